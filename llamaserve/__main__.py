@@ -1,0 +1,3 @@
+from llamaserve.cli.main import main
+
+main()

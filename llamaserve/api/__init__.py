@@ -1,0 +1,1 @@
+"""HTTP: each dialect turns a body into a request, and events into frames."""

@@ -1,0 +1,1 @@
+"""Conversation to prompt, and output text to events. Needs no model."""

@@ -1,0 +1,96 @@
+"""What a client asks for, in no dialect's words."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from llamaserve.core.notice import Notice
+from llamaserve.core.sampling import Sampling
+
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+JsonSchema = Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON text
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Role
+    content: str = ""
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str | None = None  # of the call that a tool message answers
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str
+    parameters: JsonSchema
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generation:
+    """What every request for generated text may say."""
+
+    model: str | None = None  # None means the catalog's default
+    max_tokens: int | None = None  # None leaves it to the catalog; 0 only reads the prompt
+    choices: int = 1
+    sampling: Sampling = field(default_factory=Sampling)
+    seed: int | None = None
+    logit_bias: Mapping[int | str, float] = field(default_factory=dict)  # by id or by text; -inf bans
+    stop: tuple[str, ...] = ()
+    ignore_eos: bool = False
+    loop_guard: bool | None = None
+    top_logprobs: int | None = None  # None means no logprobs; 0 gives the chosen token's alone
+    schema: JsonSchema | None = None
+    gbnf: str | None = None
+    prediction: str = ""
+    notices: tuple[Notice, ...] = ()  # what the dialect could not honour
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatRequest(Generation):
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    tool_choice: Literal["none", "auto", "required"] = "auto"
+    required_tool: str | None = None  # with "required": the one tool to call
+    parallel_calls: bool = True
+    continue_last: bool = False  # go on with the last assistant message
+    reasoning_effort: str | None = None
+    reasoning_budget: int | None = None
+    template_variables: Mapping[str, Any] = field(default_factory=dict)  # such as enable_thinking
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompletionRequest(Generation):
+    prompts: tuple[tuple[str | int, ...], ...]  # raw text and token ids; each prompt gets `choices` replies
+
+
+@dataclass(frozen=True, kw_only=True)
+class InfillRequest(Generation):
+    prefix: str
+    suffix: str
+    files: tuple[tuple[str, str], ...] = ()  # name and text of other files to show the model
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedRequest:
+    model: str | None = None
+    inputs: Sequence[str | Sequence[int]]
+    dimensions: int | None = None
+    truncate: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class RerankRequest:
+    model: str | None = None
+    query: str
+    documents: Sequence[str]
+    truncate: bool = False

@@ -1,0 +1,1 @@
+"""Scheduling, caching, speculation and finish rules. No native code, clock or threads."""
