@@ -1,0 +1,35 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from llamaserve.core.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from llamaserve.settings import Settings
+
+_MODEL_HELP = "A catalog name, a GGUF path or owner/repo[:QUANT]."
+
+CatalogOption = Annotated[Path | None, typer.Option("--catalog", metavar="FILE", help="The catalog file.")]
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)]
+OptionalModelArgument = Annotated[str | None, typer.Argument(metavar="[MODEL]", help=_MODEL_HELP)]
+HostOption = Annotated[str | None, typer.Option("--host", help="The server's address; 127.0.0.1 by default.")]
+PortOption = Annotated[int | None, typer.Option("--port", help="The server's port; 8080 by default.")]
+
+
+def settings_from(**flags: Any) -> "Settings":
+    """The flags that were given, over the LLAMASERVE_* variables."""
+    from pydantic import ValidationError
+
+    from llamaserve.settings import Settings
+
+    given = {name: value for name, value in flags.items() if value is not None}
+    try:
+        return Settings(**given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        source = f"--{name.replace('_', '-')}" if name in given else f"LLAMASERVE_{name.upper()}"
+        raise InvalidRequest(f"{source}: {problem['msg']}.") from None

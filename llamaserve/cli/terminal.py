@@ -1,0 +1,53 @@
+"""What commands print. Results go to standard output; progress, warnings and errors to standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from llamaserve.core.text import one_line, printable
+
+# Markup and emoji codes are off, since names and messages come from files and models. Style with rich.text.Text.
+console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+aside = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+
+def print_error(message: str) -> None:
+    aside.print(Text.assemble(("error: ", "bold red"), printable(message)))
+
+
+def print_warning(message: str) -> None:
+    aside.print(Text.assemble(("warning: ", "bold yellow"), printable(message)))
+
+
+def print_table(headings: list[str], rows: list[list[str]]) -> None:
+    """No cell is ever cut, and a pipe gets one line a row."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(one_line(cell)) for cell in row))
+    (console if console.is_terminal else Console(width=10_000)).print(table)
+
+
+@contextmanager
+def progress_bar(name: str) -> Iterator[Callable[[str, float], None]]:
+    """Yields a function that takes a stage, such as "downloading", and how much of it is done, from 0 to 1."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=aside, transient=True, disable=not aside.is_terminal) as bar:
+        task = bar.add_task("", total=1, visible=False)
+        shown = ""
+
+        def report(stage: str, fraction: float) -> None:
+            nonlocal shown
+            label = f"{stage.capitalize()} {one_line(name)}"
+            if label != shown and not aside.is_terminal:
+                aside.print(f"{label} ...")
+            shown = label
+            bar.update(task, description=label, completed=fraction, visible=True)
+
+        yield report

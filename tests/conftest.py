@@ -1,0 +1,13 @@
+import pytest
+
+
+@pytest.fixture
+def anyio_backend():
+    """Tests marked `anyio` run on asyncio, as the server does."""
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    """No test reads or changes the user's own models."""
+    monkeypatch.setenv("LLAMASERVE_CACHE_DIR", str(tmp_path / "cache"))
