@@ -1,0 +1,38 @@
+"""Quantises an F16 GGUF with the engine's own code."""
+
+import concurrent.futures
+import ctypes
+import os
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import llama_cpp
+
+from llamaserve.core.errors import ModelUnavailable
+from llamaserve.llama.log import listen
+
+_BUFFER_BYTES = 2**29  # the engine's default of 8 GiB is more than many machines have
+_TENSOR_COUNTER = re.compile(r"^\[ *(\d+)/ *(\d+)\]", re.MULTILINE)
+
+
+def quantize(source: Path, target: Path, quant: str, on_progress: Callable[[float], None]) -> None:
+    params = llama_cpp.llama_model_quantize_default_params()
+    params.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{quant}")
+    params.max_buf_size = _BUFFER_BYTES
+    with listen() as log, concurrent.futures.ThreadPoolExecutor(1) as thread:
+        status = thread.submit(
+            llama_cpp.llama_model_quantize, os.fsencode(source), os.fsencode(target), ctypes.pointer(params)
+        )
+        # The engine reports its progress only in its log.
+        while concurrent.futures.wait([status], timeout=0.2).not_done:
+            if counters := _TENSOR_COUNTER.findall(log.text):
+                started, total = map(int, counters[-1])
+                on_progress((started - 1) / total)
+    if status.result() != 0:
+        raise ModelUnavailable(
+            f"Can't write the {quant} model: {log.reason}. The disk has {shutil.disk_usage(target.parent).free >> 20} "
+            "MiB left. If that is too little, make room, or set LLAMASERVE_CACHE_DIR to another folder."
+        )
+    on_progress(1)

@@ -1,0 +1,83 @@
+"""Turns a folder of safetensors into a GGUF. Importing this is cheap: the heavy work runs in child processes."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from llamaserve.core.errors import ModelUnavailable
+from llamaserve.registry.child import run_in_child
+from llamaserve.registry.convert.config import BertConfig, parse_config
+
+FORMAT_VERSION = 1  # raise it when the same source would give a different file
+QUANTS = ("F16", "Q8_0", "Q4_0", "Q4_K_M")
+SOURCE_FILES = (
+    "model*.safetensors",
+    "model.safetensors.index.json",
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/*.jinja",
+    "modules.json",
+    "*_Pooling/config.json",
+)
+
+
+def check_convertible(config: Mapping[str, Any]) -> None:
+    """Refuses what a repo's config.json already rules out, before the weights are downloaded."""
+    parse_config(config)
+
+
+def default_quant(config: Mapping[str, Any]) -> str:
+    # BERT models are small, and quantising them would move every vector and score.
+    return "F16" if isinstance(parse_config(config), BertConfig) else "Q8_0"
+
+
+def convert(source: Path, target: Path, quant: str, on_progress: Callable[[float], None] = lambda _: None) -> None:
+    """Makes `target` unless it exists. It appears whole or not at all, and of two callers only one does the work."""
+    if quant not in QUANTS:
+        raise ModelUnavailable(f"Safetensors can't be converted to {quant}. Choose one of {', '.join(QUANTS)}.")
+    workspace = target.with_name(f".{target.name}.converting")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{workspace}.lock"):
+            if target.exists():
+                return
+            shutil.rmtree(workspace, ignore_errors=True)  # left by a conversion that was killed
+            try:
+                workspace.mkdir(exist_ok=True)
+                # A folder of its own, since the killed conversion's child may outlive it for a moment.
+                _publish(_build(source, Path(tempfile.mkdtemp(dir=workspace)), quant, on_progress), target)
+            finally:
+                shutil.rmtree(workspace, ignore_errors=True)
+    except OSError as error:
+        raise ModelUnavailable(
+            f"Can't write {target}: {error.strerror or error}. "
+            "Make room there, or set LLAMASERVE_CACHE_DIR to another folder."
+        ) from error
+
+
+def _build(source: Path, folder: Path, quant: str, on_progress: Callable[[float], None]) -> Path:
+    # These names don't end in .gguf, so nothing that looks for models finds half of one.
+    f16, quantized = folder / "f16.part", folder / "quantized.part"
+    write = "llamaserve.registry.convert.writer:write_f16"
+    if quant == "F16":
+        run_in_child(write, source, f16, on_progress=on_progress)
+        return f16
+    run_in_child(write, source, f16, on_progress=lambda done: on_progress(done / 2))
+    quantize = "llamaserve.llama.quantize:quantize"
+    run_in_child(quantize, f16, quantized, quant, on_progress=lambda done: on_progress(0.5 + done / 2))
+    return quantized
+
+
+def _publish(finished: Path, target: Path) -> None:
+    with finished.open("rb+") as file:
+        os.fsync(file.fileno())
+    finished.replace(target)

@@ -1,0 +1,83 @@
+"""The BERT architecture: embedding models, and cross-encoders that rerank."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import gguf
+
+from llamaserve.registry.convert.checkpoint import Checkpoint, Tensor, reading
+from llamaserve.registry.convert.config import BertConfig, unsupported
+from llamaserve.registry.convert.vocabulary import add_wordpiece
+
+_POOLING: Mapping[str, gguf.PoolingType] = {
+    "mean": gguf.PoolingType.MEAN,
+    "mean_tokens": gguf.PoolingType.MEAN,
+    "cls": gguf.PoolingType.CLS,
+    "cls_token": gguf.PoolingType.CLS,
+    "lasttoken": gguf.PoolingType.LAST,
+}
+
+
+def add_metadata(out: gguf.GGUFWriter, checkpoint: Checkpoint, config: BertConfig) -> None:
+    out.add_layer_norm_eps(config.layer_norm_eps)
+    out.add_causal_attention(False)
+    out.add_token_type_count(config.type_vocab_size)
+    out.add_pooling_type(gguf.PoolingType.RANK if config.reranks else _pooling(checkpoint))
+    if config.reranks:
+        out.add_classifier_output_labels(list(config.id2label.values()))
+    add_wordpiece(out, checkpoint, config.vocab_size)
+
+
+def tensors(checkpoint: Checkpoint, config: BertConfig) -> Iterator[Tensor]:
+    width, inner = config.hidden_size, config.intermediate_size
+    root = "bert." if checkpoint.find("bert.embeddings.word_embeddings.weight") else ""
+
+    def table(name: str, source: str, rows: int, exact: bool = False) -> Tensor:
+        return checkpoint.tensor(f"{name}.weight", f"{root}embeddings.{source}.weight", (rows, width), exact=exact)
+
+    def part(name: str, source: str, shape: tuple[int, ...], exact: bool = False) -> Iterator[Tensor]:
+        # Old checkpoints call a norm's weight and bias gamma and beta.
+        weight = checkpoint.find(f"{source}.gamma") or f"{source}.weight"
+        bias = checkpoint.find(f"{source}.beta") or f"{source}.bias"
+        yield checkpoint.tensor(f"{name}.weight", weight, shape, exact=exact)
+        yield checkpoint.tensor(f"{name}.bias", bias, shape[:1])
+
+    yield table("token_embd", "word_embeddings", config.vocab_size)
+    yield table("position_embd", "position_embeddings", config.max_position_embeddings, exact=True)
+    yield table("token_types", "token_type_embeddings", config.type_vocab_size, exact=True)
+    yield from part("token_embd_norm", f"{root}embeddings.LayerNorm", (width,))
+    for layer in range(config.num_hidden_layers):
+        for name, source, shape in (
+            ("attn_q", "attention.self.query", (width, width)),
+            ("attn_k", "attention.self.key", (width, width)),
+            ("attn_v", "attention.self.value", (width, width)),
+            ("attn_output", "attention.output.dense", (width, width)),
+            ("attn_output_norm", "attention.output.LayerNorm", (width,)),
+            ("ffn_up", "intermediate.dense", (inner, width)),
+            ("ffn_down", "output.dense", (width, inner)),
+            ("layer_output_norm", "output.LayerNorm", (width,)),
+        ):
+            yield from part(f"blk.{layer}.{name}", f"{root}encoder.layer.{layer}.{source}", shape)
+    if config.reranks:
+        # The engine's head is dense, tanh, dense, which is just BERT's pooler and then its classifier.
+        yield from part("cls", f"{root}pooler.dense", (width, width), exact=True)
+        yield from part("cls.output", "classifier", (1, width), exact=True)
+
+
+def _pooling(checkpoint: Checkpoint) -> gguf.PoolingType:
+    """How sentence-transformers makes one vector of the tokens' vectors. It takes the mean when nothing is said."""
+    with reading("modules.json"):
+        modules = checkpoint.json("modules.json", [])
+        folders = {module["type"].rpartition(".")[2]: Path(module["path"]).name for module in modules}
+    if extra := sorted(folders.keys() - {"Transformer", "Pooling", "Normalize"}):
+        raise unsupported(f"its vectors pass through a further {extra[0]!r:.40} module")
+    if "Pooling" not in folders:
+        return gguf.PoolingType.MEAN
+    name = f"{folders['Pooling']}/config.json"
+    with reading(name):
+        settings = checkpoint.json(name)
+        flags = [key.removeprefix("pooling_mode_") for key in settings if "pooling_mode_" in key and settings[key]]
+        mode = str(settings.get("pooling_mode") or " and ".join(flags))
+    if mode not in _POOLING:
+        raise unsupported(f"it pools by {mode!r:.80}, and the engine only by the mean, the first or the last token")
+    return _POOLING[mode]

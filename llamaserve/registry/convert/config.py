@@ -1,0 +1,114 @@
+"""What a repo's config.json says, for the architectures that can be converted."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+
+from llamaserve.core.errors import ModelUnavailable
+
+Size = Annotated[int, Field(gt=0, lt=2**31)]
+
+
+def unsupported(what: str) -> ModelUnavailable:
+    return ModelUnavailable(f"This model can't be converted: {what}. Use a GGUF repo of it instead.")
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class RopeConfig(_Section):
+    type: Literal["default", "linear", "yarn", "llama3"] = Field(
+        default="default", validation_alias=AliasChoices("rope_type", "type")
+    )
+    rope_theta: PositiveFloat | None = None
+    factor: PositiveFloat = 1
+    original_max_position_embeddings: Size | None = None
+    low_freq_factor: PositiveFloat = 1
+    high_freq_factor: PositiveFloat = 4
+    beta_fast: PositiveFloat | None = None
+    beta_slow: PositiveFloat | None = None
+    attention_factor: None = None  # the engine derives its own from `factor`
+
+
+class TransformerConfig(_Section):
+    architectures: list[str]
+    vocab_size: Size
+    hidden_size: Size
+    intermediate_size: Size
+    num_hidden_layers: Annotated[int, Field(gt=0, le=512)]
+    num_attention_heads: Size
+    max_position_embeddings: Size
+    eos_token_id: int | list[int] | None = None
+
+
+class LlamaConfig(TransformerConfig):
+    hidden_act: Literal["silu"] = "silu"
+    num_key_value_heads: Size | None = None
+    head_dim: Size | None = None
+    rms_norm_eps: PositiveFloat = 1e-6
+    attention_bias: bool = False
+    mlp_bias: bool = False
+    tie_word_embeddings: bool = False
+    rope_theta: PositiveFloat = 10_000
+    rope: RopeConfig | None = Field(None, validation_alias=AliasChoices("rope_parameters", "rope_scaling"))
+
+    @property
+    def kv_heads(self) -> int:
+        return self.num_key_value_heads or self.num_attention_heads
+
+    @property
+    def head_size(self) -> int:
+        return self.head_dim or self.hidden_size // self.num_attention_heads
+
+    @property
+    def rope_base(self) -> float:
+        return (self.rope and self.rope.rope_theta) or self.rope_theta
+
+
+class BertConfig(TransformerConfig):
+    hidden_act: Literal["gelu", "gelu_new", "gelu_pytorch_tanh"] = "gelu"
+    position_embedding_type: Literal["absolute"] = "absolute"
+    is_decoder: Literal[False] = False
+    layer_norm_eps: PositiveFloat = 1e-12
+    type_vocab_size: Size = 2
+    id2label: dict[str, str] = {}
+
+    @property
+    def reranks(self) -> bool:
+        return self.architectures[0] == "BertForSequenceClassification"
+
+
+_ARCHITECTURES: Mapping[str, type[LlamaConfig | BertConfig]] = {
+    "LlamaForCausalLM": LlamaConfig,
+    "BertModel": BertConfig,
+    "BertForMaskedLM": BertConfig,
+    "BertForSequenceClassification": BertConfig,
+}
+
+
+def parse_config(raw: object) -> LlamaConfig | BertConfig:
+    match raw:
+        case {"quantization_config": dict()}:
+            raise unsupported("its weights are already quantised for another engine")
+        case {"architectures": [str(name), *_]} if name in _ARCHITECTURES:
+            config = _validate(_ARCHITECTURES[name], raw)
+        case {"architectures": [str(name), *_]}:
+            raise unsupported(f"its architecture is {name!r:.80}, and only Llama and BERT are converted")
+        case _:
+            raise unsupported("its config.json names no architecture")
+    if isinstance(config, BertConfig) and config.reranks and len(config.id2label) != 1:
+        raise unsupported("it is a classifier with several labels, where a reranker gives one score")
+    return config
+
+
+def _validate(kind: type[LlamaConfig | BertConfig], raw: object) -> LlamaConfig | BertConfig:
+    try:
+        return kind.model_validate(raw)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        if first["type"] == "missing":
+            raise unsupported(f"its config.json has no {key}") from None
+        raise unsupported(f"its config.json sets {key} to {first['input']!r:.80} ({first['msg']})") from None

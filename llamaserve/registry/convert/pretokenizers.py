@@ -1,0 +1,65 @@
+"""Finds the engine's name for the way a tokenizer splits text before merging.
+
+The engine has a fixed set of splitters and a GGUF picks one by name. A wrong name raises no error and only makes the
+model worse, so the name is chosen by comparing the patterns themselves, and a tokenizer that matches none is refused.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from llamaserve.registry.convert.config import unsupported
+
+_DIGIT = r"\p{N}"
+_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_SYMBOLS = r" ?[^\s\p{L}\p{N}]+"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_LLAMA3 = rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|{_DIGIT}{{1,3}}|{_SYMBOLS}[\r\n]*|{_SPACES}"
+_QWEN2 = rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|{_DIGIT}|{_SYMBOLS}[\r\n]*|{_SPACES}"
+_TEKKEN = rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|{_DIGIT}|{_SYMBOLS}[\r\n/]*|{_SPACES}"
+
+# By the patterns in order, and whether a word that is in the vocabulary skips the merges.
+_NAMES: Mapping[tuple[tuple[str, ...], bool], str] = {
+    ((_GPT2,), False): "gpt-2",
+    ((_DIGIT, _GPT2), False): "smollm",
+    ((_LLAMA3,), True): "llama-bpe",
+    ((_LLAMA3,), False): "dbrx",
+    ((_QWEN2,), False): "qwen2",
+    ((_TEKKEN,), True): "tekken",
+}
+
+
+def pretokenizer_name(tokenizer: Mapping[str, Any]) -> str:
+    splitters = list(steps(tokenizer.get("pre_tokenizer")))
+    patterns = tuple(pattern for splitter in splitters for pattern in _patterns(splitter))
+    name = _NAMES.get((patterns, bool(tokenizer["model"].get("ignore_merges"))))
+    if name is None or splitters[-1]["type"] != "ByteLevel":
+        raise unsupported("its tokenizer splits text in a way that the converter doesn't know")
+    return name
+
+
+def steps(stage: Mapping[str, Any] | None) -> Iterator[Mapping[str, Any]]:
+    """Flattens a normalizer or a pre-tokenizer, either of which may be a sequence of others."""
+    if stage and stage["type"] == "Sequence":
+        for inner in stage.get("pretokenizers") or stage.get("normalizers") or ():
+            yield from steps(inner)
+    elif stage:
+        yield stage
+
+
+def _patterns(splitter: Mapping[str, Any]) -> list[str]:
+    match splitter:
+        case {"type": "ByteLevel", "add_prefix_space": False}:
+            return [_GPT2] if splitter.get("use_regex", True) else []
+        case {"type": "Digits", "individual_digits": True}:
+            return [_DIGIT]
+        case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Isolated"} | {
+            "type": "Split",
+            "pattern": {"Regex": str(pattern)},
+            "behavior": "Removed",
+            "invert": True,
+        }:
+            return [pattern]
+    raise unsupported(f"its tokenizer has a {splitter['type']!r:.40} step that the engine can't follow")

@@ -1,0 +1,80 @@
+"""Carries a repo's tokenizer.json, special tokens and chat templates into a GGUF."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gguf
+
+from llamaserve.registry.convert.checkpoint import Checkpoint, reading
+from llamaserve.registry.convert.config import unsupported
+from llamaserve.registry.convert.pretokenizers import pretokenizer_name, steps
+
+_MARKER = re.compile(r"<[|｜].*[|｜]>")  # repos often forget to call these special
+
+
+def add_bpe(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> None:
+    with reading("tokenizer.json"):
+        tokenizer = checkpoint.json("tokenizer.json")
+        if tokenizer["model"].get("byte_fallback") or not tokenizer["model"].get("merges"):
+            raise unsupported("its vocabulary is not byte-level BPE (it may be SentencePiece)")
+        normalizers = {step["type"] for step in steps(tokenizer.get("normalizer"))}
+        if unknown := sorted(normalizers - {"NFC"}):
+            raise unsupported(f"its tokenizer rewrites text with {unknown[0]!r:.40}, which the engine can't")
+        out.add_tokenizer_model("gpt2")
+        out.add_tokenizer_pre(pretokenizer_name(tokenizer))
+        if normalizers:
+            out.add_bool("tokenizer.ggml.normalizer.nfc", True)
+        _add_tokens(out, tokenizer["model"]["vocab"], tokenizer, size)
+    with reading("tokenizer_config.json"):
+        special = gguf.SpecialVocab(checkpoint.folder, load_merges=True, n_vocab=size)
+        special.add_special_token.setdefault("bos", False)  # or the engine guesses from the pre-tokenizer's name
+        special.chat_template = _template_files(checkpoint.folder) or special.chat_template
+        special.add_to_gguf(out, quiet=True)
+
+
+def add_wordpiece(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> None:
+    with reading("tokenizer.json"):
+        tokenizer = checkpoint.json("tokenizer.json")
+        model, normalizer = tokenizer["model"], tokenizer.get("normalizer") or {}
+        if model.get("continuing_subword_prefix") != "##" or normalizer.get("type") != "BertNormalizer":
+            raise unsupported("its vocabulary is not BERT's WordPiece")
+        out.add_tokenizer_model("bert")
+        lowercase, strip_accents = bool(normalizer.get("lowercase", True)), normalizer.get("strip_accents")
+        out.add_bool("tokenizer.ggml.normalizer.lowercase", lowercase)
+        out.add_bool("tokenizer.ggml.normalizer.strip_accents", lowercase if strip_accents is None else strip_accents)
+        # WordPiece marks the pieces that continue a word; the engine marks those that start one.
+        pieces = {text[2:] if text.startswith("##") else f"▁{text}": id for text, id in model["vocab"].items()}
+        _add_tokens(out, pieces, tokenizer, size)
+    with reading("tokenizer_config.json"):
+        special = gguf.SpecialVocab(checkpoint.folder, n_vocab=size, special_token_types=("unk", "sep", "pad", "mask"))
+        first = checkpoint.json("tokenizer_config.json", {}).get("cls_token", "[CLS]")
+        ids = special.special_token_ids
+        ids["bos"] = model["vocab"][first if isinstance(first, str) else first["content"]]
+        ids["eos"] = ids["sep"] = ids["sep"] if "sep" in ids else model["vocab"]["[SEP]"]
+        ids["unk"] = model["vocab"][model["unk_token"]]
+        special.add_special_token = {"bos": True, "eos": True, "sep": False}
+        special.add_to_gguf(out, quiet=True)
+
+
+def _add_tokens(out: gguf.GGUFWriter, pieces: Mapping[str, int], tokenizer: Mapping[str, Any], size: int) -> None:
+    known = {id: (text, gguf.TokenType.NORMAL) for text, id in pieces.items()}
+    for added in tokenizer.get("added_tokens", ()):
+        control = added.get("special") or _MARKER.fullmatch(added["content"])
+        known[added["id"]] = added["content"], gguf.TokenType.CONTROL if control else gguf.TokenType.USER_DEFINED
+    if max(known) >= size:
+        raise unsupported(f"its tokenizer has the token id {max(known)}, but its weights only {size} rows")
+    # Weights are often padded past the tokenizer's last id.
+    tokens = [known.get(id) or (f"[PAD{id}]", gguf.TokenType.UNUSED) for id in range(size)]
+    out.add_token_list([text.encode() for text, _ in tokens])
+    out.add_token_types([kind for _, kind in tokens])
+
+
+def _template_files(folder: Path) -> list[dict[str, str]]:
+    """Transformers prefers these files to the template in tokenizer_config.json."""
+    files = {path.stem: path for path in sorted(folder.glob("additional_chat_templates/*.jinja"))}
+    files["default"] = folder / "chat_template.jinja"
+    if not files["default"].exists():
+        return []
+    return [{"name": name, "template": path.read_text(encoding="utf-8")} for name, path in files.items()]
