@@ -1,4 +1,27 @@
+# The models that llamaserve offers. Listing one downloads nothing; that happens on first use.
+# Edits take effect while the server runs. The keys are in docs/reference/catalog.md.
+version: 1
 default: smollm2-360m
+
 models:
+  # A quick first download that runs anywhere.
   smollm2-360m:
     hf: HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0
+
+  # For a small GPU. Start with the first.
+  qwen3.5-4b:
+    hf: unsloth/Qwen3.5-4B-GGUF:Q4_K_M
+  llama-3.2-1b:
+    hf: bartowski/Llama-3.2-1B-Instruct-GGUF:Q4_K_M
+  llama-3.2-3b:
+    hf: bartowski/Llama-3.2-3B-Instruct-GGUF:Q4_K_M
+  gemma-4-e2b:
+    hf: ggml-org/gemma-4-E2B-it-GGUF
+  gpt-oss-20b:
+    hf: ggml-org/gpt-oss-20b-GGUF
+
+  # For /v1/embeddings and /v1/rerank.
+  all-minilm:
+    hf: sentence-transformers/all-MiniLM-L6-v2
+  ms-marco-minilm:
+    hf: cross-encoder/ms-marco-MiniLM-L6-v2

@@ -1,13 +1,17 @@
-"""What the user wrote about one model."""
+"""What the user wrote about one model. The descriptions become the reference and the catalog's JSON Schema."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from llamaserve.core.sampling import Sampling
 
 KvType = Literal["f16", "q8_0", "q4_0"]
+Tokens = Annotated[int, Field(ge=1, le=2**24)]
+Text = Annotated[str, Field(min_length=1)]
+
+TEMPLATE_NAMES = ("plain", "chatml", "llama2", "llama3", "mistral", "gemma", "alpaca", "vicuna")
 
 
 class Rope(BaseModel):
@@ -15,33 +19,57 @@ class Rope(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    scaling: Literal["none", "linear", "yarn"] | None = None
-    factor: float | None = Field(None, gt=0)
-    original_context: int | None = Field(None, gt=0)
-    base: float | None = Field(None, gt=0)
+    scaling: Literal["none", "linear", "yarn"] | None = Field(None, description="How positions are stretched.")
+    factor: float | None = Field(
+        None, gt=0, description="How many times they are stretched. With `yarn`, unset derives it from the context."
+    )
+    original_context: int | None = Field(None, gt=0, lt=2**32, description="The trained length, before scaling.")
+    base: float | None = Field(None, gt=0, description="The base frequency, also called theta.")
 
 
-class ModelSpec(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class Entry(BaseModel):
+    """The keys of one model in the catalog."""
 
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    path: Path | None = Field(None, description="A GGUF file, relative to the catalog. Give this or `hf`.")
+    hf: str | None = Field(None, description="A Hugging Face repo: `owner/repo`, `owner/repo:QUANT` or its address.")
+    aliases: tuple[Text, ...] = Field((), description="More names that requests may use.")
+    context: Tokens | Literal["auto"] = Field(
+        "auto", description="Tokens of context. `auto` is the trained length, at most 32768, less if memory is short."
+    )
+    parallel: int = Field(
+        4, ge=1, le=64, description="Requests that run at once. They share the context, and each may use all of it."
+    )
+    overflow: Literal["error", "trim"] = Field(
+        "error", description="What a prompt that is too long gets. `trim` drops the oldest turns, with a warning."
+    )
+    rope: Rope = Field(Rope(), description="Position scaling. A key left out keeps the file's own value.")
+    gpu_layers: Annotated[int, Field(ge=0, lt=2**31)] | Literal["auto", "all"] = Field(
+        "auto", description="Layers on the GPU, counting the output layer. `auto` is as many as fit."
+    )
+    gpu_memory: int | None = Field(  # bytes
+        None, ge=0, le=2**50, description="The most to use on each device. Unset is what is free, less a margin."
+    )
+    kv_cache: KvType | Literal["auto"] = Field(
+        "auto", description="Precision of the context's memory. `auto` is f16, or q8_0 on a GPU that is short of room."
+    )
+    max_tokens: Tokens | None = Field(
+        None, description="The limit for requests that name none. Unset runs until the model or the context ends."
+    )
+    template: Path | str | None = Field(  # a file, or one of TEMPLATE_NAMES
+        None, description=f"Replaces the GGUF's chat template: a Jinja file, or one of {', '.join(TEMPLATE_NAMES)}."
+    )
+    stop: tuple[Text, ...] = Field((), max_length=256, description="Texts that end a reply, beside the model's own.")
+    loop_guard: bool = Field(True, description="Ends a reply that keeps repeating one cycle.")
+    sampling: Sampling = Field(Sampling(), description="Sampling for requests that name none. It overrides the GGUF's.")
+    speculation: Literal["auto", "off"] = Field("auto", description="Drafts tokens when that makes replies faster.")
+    rpc: tuple[Text, ...] = Field((), max_length=15, description="`host:port` of each `llamaserve node` to use.")
+    idle_unload: float | None = Field(  # seconds
+        None, ge=0, le=1e8, description="Unloads the model after this long unused. Unset or `never` keeps it."
+    )
+
+
+class ModelSpec(Entry):
     name: str
     origins: dict[str, str] = {}  # key, such as "rope.base", to the file and line that set it
-
-    path: Path | None = None
-    hf: str | None = None
-    aliases: tuple[str, ...] = ()
-    context: int | Literal["auto"] = "auto"
-    parallel: int = 4
-    overflow: Literal["error", "trim"] = "error"
-    rope: Rope = Rope()
-    gpu_layers: int | Literal["auto", "all"] = "auto"
-    gpu_memory: int | None = None  # bytes
-    kv_cache: KvType | Literal["auto"] = "auto"
-    max_tokens: int | None = None
-    template: Path | str | None = None  # a file, or a built-in's name
-    stop: tuple[str, ...] = ()
-    loop_guard: bool = True
-    sampling: Sampling = Sampling()
-    speculation: Literal["auto", "off"] = "auto"
-    rpc: tuple[str, ...] = ()
-    idle_unload: float | None = None  # seconds

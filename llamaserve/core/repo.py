@@ -1,0 +1,47 @@
+"""How a model on the Hugging Face Hub is named."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import parse_qs, unquote
+
+_PART = r"\w(?:[\w.-]{0,94}\w)?"
+_HOST = re.compile(r"^(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/|^hf://", re.IGNORECASE)
+_NAME = re.compile(
+    rf"(?P<repo>{_PART}/{_PART})(?:@(?P<revision>{_PART}))?(?::\s*(?P<file>.+\.(?i:gguf))|:\s*(?P<quant>[\w-]+))?/?",
+    re.ASCII,
+)
+_PAGE = re.compile(
+    rf"(?P<repo>{_PART}/{_PART})/(?:tree|blob|resolve)/(?P<revision>{_PART})(?:/(?P<file>.+\.(?i:gguf))|/(?P<rest>.*))?",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class RepoRef:
+    """`owner/repo[@revision][:QUANT]`, with a GGUF's file name in place of the quant when one file is meant."""
+
+    repo: str
+    revision: str = "main"
+    quant: str | None = None
+    file: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Also reads the address of a repo's or a file's page."""
+        address, _, query = _HOST.sub("", text.strip()).partition("#")[0].partition("?")
+        address = unquote(address)
+        match = _NAME.fullmatch(address) or _PAGE.fullmatch(address)
+        if not match or not address.isprintable() or match["repo"].lower().endswith(".gguf"):
+            raise ValueError("expected owner/repo, owner/repo:QUANT or the address of a page on huggingface.co")
+        parts = match.groupdict()
+        file = parts["file"] or parse_qs(query).get("show_file_info", [None])[0]
+        # Large repos keep each quant in a folder of its name.
+        folder = re.fullmatch(r"([\w-]+)/?", parts.get("rest") or "", re.ASCII)
+        quant = (parts.get("quant") or (folder[1] if folder else "")).upper()
+        return cls(parts["repo"], parts["revision"] or "main", None if file or quant in ("", "LATEST") else quant, file)
+
+    def __str__(self) -> str:
+        revision = "" if self.revision == "main" else f"@{self.revision}"
+        choice = self.file or self.quant
+        return f"{self.repo}{revision}:{choice}" if choice else f"{self.repo}{revision}"

@@ -1,0 +1,37 @@
+"""Finds the GGUFs in the catalog's `folders`."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from llamaserve.registry.gguf_file import is_later_part, is_projector
+from llamaserve.registry.stamp import Stamp, stamp
+
+_DEEPEST = 5  # LM Studio needs 2, and the Hub's cache 4
+
+
+@dataclass
+class Scan:
+    models: list[Path] = field(default_factory=list)
+    folders: dict[Path, Stamp] = field(default_factory=dict)  # a folder's stamp changes when a file comes or goes
+
+
+def scan_folder(root: Path) -> Scan:
+    scan = Scan(folders={root: stamp(root)})
+    seen = {os.path.realpath(root)}
+    for parent, folders, files in os.walk(root, followlinks=True):
+        here = Path(parent)
+        below = sorted(name for name in folders if not name.startswith("."))
+        folders.clear()
+        for name in below if len(here.relative_to(root).parts) < _DEEPEST else ():
+            if (real := os.path.realpath(here / name)) not in seen:
+                seen.add(real)
+                folders.append(name)
+                scan.folders[here / name] = stamp(here / name)
+        scan.models += [here / name for name in sorted(files) if _is_model(here / name)]
+    return scan
+
+
+def _is_model(path: Path) -> bool:
+    named_as_one = path.suffix.lower() == ".gguf" and not path.name.startswith(".") and not is_later_part(path.name)
+    return named_as_one and os.path.isfile(path) and not is_projector(path)  # noqa: PTH113  (Path's can raise)

@@ -1,0 +1,77 @@
+"""The list of what llamaserve downloaded or made, which is all that it ever deletes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+from pydantic import BaseModel, ValidationError
+
+from llamaserve.core.errors import ModelUnavailable
+from llamaserve.registry.stamp import Stamp, stamp
+
+
+class Record(BaseModel):
+    gguf: Path | None = None  # set last, once the model is whole
+    converter: int | None = None  # the version of the converter that made it
+    files: set[Path] = set()  # all that it uses, ours or not
+
+
+class Contents(BaseModel):
+    version: Literal[1] = 1
+    models: dict[str, Record] = {}  # by `hf` value
+    # The files that we created, with the size and time that tell them from a later file of the same name.
+    # None stands for a name that only we use.
+    ours: dict[Path, tuple[int, int] | None] = {}
+
+    def use(self, model: str, *paths: Path) -> None:
+        self.models.setdefault(model, Record()).files.update(paths)
+
+    def is_ours(self, path: Path) -> bool:
+        return path in self.ours and os.path.lexists(path) and self.ours[path] in (None, identity(path))
+
+
+def identity(path: Path) -> tuple[int, int]:
+    status = path.lstat()
+    return status.st_size, status.st_mtime_ns
+
+
+class Ledger:
+    def __init__(self, cache_dir: Path) -> None:
+        self.path = cache_dir / "models.json"
+        self._last: tuple[Stamp, Contents] = None, Contents()
+
+    def read(self) -> Contents:
+        """A list that can't be read counts as empty here, so that the user's own files are still served."""
+        if (now := stamp(self.path)) != self._last[0]:
+            try:
+                self._last = now, self._load()
+            except (OSError, ModelUnavailable):
+                self._last = now, Contents()
+        return self._last[1]
+
+    @contextmanager
+    def edit(self) -> Iterator[Contents]:
+        """Other processes wait, and see the old list or the new one, whole."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self.path.with_suffix(".draft")
+        with FileLock(self.path.with_suffix(".lock")):
+            contents = self._load()
+            yield contents
+            with draft.open("w", encoding="utf-8") as file:
+                file.write(contents.model_dump_json(indent=1))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.path)
+
+    def _load(self) -> Contents:
+        try:
+            return Contents.model_validate_json(self.path.read_bytes())
+        except FileNotFoundError:
+            return Contents()
+        except ValidationError as error:
+            newer = any(problem["loc"] == ("version",) for problem in error.errors())
+            fix = "comes from a newer llamaserve. Upgrade" if newer else "is damaged. Delete it to start a new one"
+            raise ModelUnavailable(f"The list of downloads, {self.path}, {fix}.") from None
