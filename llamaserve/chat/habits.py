@@ -1,0 +1,79 @@
+"""The ways in which templates differ, and a conversation as one of them wants it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from llamaserve.chat import history
+from llamaserve.core.requests import Message, Tool, ToolCall
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What a template needs done for it. The defaults leave a conversation as it is."""
+
+    content_as_parts: bool = False
+    reasoning_key: str = "reasoning_content"
+    arguments_as_text: bool = False
+    null_beside_calls: bool = False
+    steps: frozenset[history.Step] = frozenset()
+
+    def messages(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
+        for step in _ORDER:
+            if step in self.steps or step is history.name_results:
+                messages = list(step(messages))
+        return [self._message(message) for message in messages]
+
+    def _message(self, message: Message) -> dict[str, Any]:
+        content: object = message.content
+        if self.null_beside_calls and message.calls and not message.content:
+            content = None
+        elif self.content_as_parts:
+            content = [{"type": "text", "text": message.content}]
+        optional = {
+            self.reasoning_key: message.reasoning,
+            "tool_calls": [self._call(call) for call in message.calls],
+            "tool_call_id": message.call_id,
+            "name": message.name,
+        }
+        # Templates test for a key, so an empty list of calls would read as a call.
+        return {"role": message.role, "content": content} | {key: value for key, value in optional.items() if value}
+
+    def _call(self, call: ToolCall) -> dict[str, Any]:
+        arguments = _arguments(call.arguments)
+        shown = json.dumps(arguments, ensure_ascii=False) if self.arguments_as_text else arguments
+        return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": shown}}
+
+
+def tool_entry(tool: Tool) -> dict[str, Any]:
+    parameters = {**tool.parameters} or {"type": "object", "properties": {}}
+    return {
+        "type": "function",
+        "function": {"name": tool.name, "description": tool.description, "parameters": parameters},
+    }
+
+
+def _arguments(text: str) -> dict[str, Any]:
+    """A call that was cut short has no object to show, so its text is shown as one argument."""
+    try:
+        value = json.loads(text.strip() or "{}")
+    except (ValueError, RecursionError):
+        value = text
+    return value if isinstance(value, dict) else {"arguments": value}
+
+
+_ORDER: tuple[history.Step, ...] = (
+    history.name_results,
+    history.developer_as_system,
+    history.calls_as_text,
+    history.results_as_text,
+    history.one_system,
+    history.fold_late_system,
+    history.system_as_user,
+    history.merge_repeats,
+    history.user_first,
+    history.one_call_a_turn,
+    history.text_before_calls,
+    history.short_ids,
+)

@@ -1,0 +1,114 @@
+"""A Jinja environment in which every step is on the meter."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+from jinja2 import Template, nodes
+from jinja2.runtime import Context, LoopContext, Macro
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+
+from llamaserve.chat.sandbox import costs
+from llamaserve.chat.sandbox.meter import Meter, TemplateTooCostly
+from llamaserve.chat.sandbox.rewrite import MADE, WEIGHED, AddChecks
+
+MOST_SOURCE = 2**18  # characters
+MOST_NAMES = 1000  # Jinja's compiler takes time for each name at each branch
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"+", "-", "*", "**", "%"})
+
+    def __init__(self, filters: Mapping[str, Callable[..., Any]], **options: Any) -> None:
+        super().__init__(optimized=False, **options)
+        self._thread = threading.local()
+        self.globals = {name: self.globals[name] for name in ("dict", "joiner", "namespace", "range")}
+        known = {**self.filters, **filters}
+        self.filters = {name: self._metered(known[name], cost) for name, cost in costs.FILTERS.items()}
+        self.filters |= {name: self._shallow(known[name]) for name in costs.SHALLOW_FILTERS}
+        self.filters |= {MADE: lambda value: self.meter.made(value), WEIGHED: self._weighed}
+        self.tests |= {name: self._metered(self.tests[name]) for name in costs.DEEP_TESTS}
+        # Jinja works these out with `%`, which formats a string.
+        self.tests |= {name: self._numeric(self.tests[name]) for name in ("divisibleby", "even", "odd")}
+
+    @property
+    def meter(self) -> Meter:
+        meter: Meter = self._thread.meter
+        return meter
+
+    def load(self, source: str) -> Template:
+        if len(source) > MOST_SOURCE:
+            raise TemplateTooCostly(f"is longer than {MOST_SOURCE} characters")
+        tree = self.parse(source)
+        names = {node.name for node in tree.find_all((nodes.Name, nodes.NSRef, nodes.Macro))}  # type: ignore[attr-defined]
+        if len(names) > MOST_NAMES:
+            raise TemplateTooCostly(f"has more than {MOST_NAMES} names")
+        return self.from_string(AddChecks().visit(tree).set_environment(self))
+
+    def run(self, template: Template, variables: dict[str, Any]) -> str:
+        self._thread.meter = Meter(variables)
+        return template.render(variables)
+
+    def concat(self, pieces: Iterable[str]) -> str:  # type: ignore[override]
+        """Joins the output of the template, and that of each macro and block."""
+        kept, size = [], 0
+        for piece in pieces:
+            kept.append(piece)
+            size += len(piece) + 1
+            self.meter.allow(size)
+        self.meter.spend(size)
+        return "".join(kept)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        self.meter.weigh(argument)
+        return super().getitem(obj, argument)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        meter = self.meter
+        meter.allow(costs.operator_cost(meter, operator, left, right))
+        return meter.made(self.binop_table[operator](left, right))
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(function, (Macro, LoopContext)):
+            args = tuple(map(self._weighed, args))
+            method = getattr(function, "__wrapped__", function)  # Jinja wraps str.format
+            if isinstance(method, (BuiltinMethodType, MethodType)):
+                self._check_method(method.__self__, method.__name__, args, kwargs)
+        self.meter.spend()
+        return self.meter.made(super().call(context, function, *args, **kwargs))
+
+    def _check_method(self, owner: object, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if isinstance(owner, str) and name in costs.STRING_METHODS:
+            if cost := costs.STRING_METHODS[name]:
+                named = {key: value for key, value in kwargs.items() if key not in ("_loop_vars", "_block_vars")}
+                self.meter.allow(cost(self.meter, owner, *args, **named))
+        elif isinstance(owner, (list, tuple)) and name in costs.COLLECTION_METHODS:
+            self.meter.weigh(owner)
+        elif not isinstance(owner, LoopContext) and not (isinstance(owner, dict) and name in costs.COLLECTION_METHODS):
+            raise SecurityError(f"a template may not call {type(owner).__name__}.{name}")
+
+    def _weighed(self, value: Any) -> Any:
+        value = list(value) if isinstance(value, Iterator) else value
+        self.meter.weigh(value)
+        return value
+
+    def _metered(self, function: Callable[..., Any], cost: costs.Cost | None = None) -> Callable[..., Any]:
+        given_by_jinja = int(hasattr(function, "jinja_pass_arg"))
+
+        @functools.wraps(function)
+        def metered(*args: Any, **kwargs: Any) -> Any:
+            own = [self._weighed(value) for value in args[given_by_jinja:]]
+            named = {key: self._weighed(value) for key, value in kwargs.items()}
+            if cost:
+                self.meter.allow(cost(self.meter, *own, **named))
+            return self.meter.made(function(*args[:given_by_jinja], *own, **named))
+
+        return metered
+
+    def _shallow(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return functools.wraps(function)(lambda *args, **kwargs: self.meter.made(function(*args, **kwargs)))
+
+    def _numeric(self, test: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda value, *args, **kwargs: test(value + 0, *args, **kwargs)

@@ -1,0 +1,56 @@
+"""Puts a check on the meter wherever a template works without calling anything."""
+
+from jinja2 import nodes
+from jinja2.visitor import NodeTransformer
+
+# The names of two filters, which no template can spell.
+MADE = "<made>"
+WEIGHED = "<weighed>"
+
+
+class AddChecks(NodeTransformer):
+    def visit_For(self, node: nodes.For) -> nodes.Node:
+        self.generic_visit(node)
+        node.body.insert(0, nodes.ExprStmt(_through(MADE, nodes.Const(None, lineno=node.lineno))))
+        if isinstance(node.test, nodes.Expr):
+            node.test = _through(MADE, node.test)
+        return node
+
+    def visit_Output(self, node: nodes.Output) -> nodes.Node:
+        self.generic_visit(node)
+        node.nodes = [_weighed(child) for child in node.nodes]
+        return node
+
+    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
+        self.generic_visit(node)
+        return _through("join", nodes.List(node.nodes, lineno=node.lineno))
+
+    def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
+        self.generic_visit(node)
+        first = node.ops[0]
+        if len(node.ops) == 1 and isinstance(first.expr, nodes.Const) and first.op in ("eq", "ne"):
+            return node
+        if len(node.ops) == 1 and isinstance(node.expr, nodes.Const):
+            first.expr = _through(MADE, first.expr)
+            return node
+        node.expr = _weighed(node.expr)
+        for operand in node.ops:
+            operand.expr = _weighed(operand.expr)
+        return node
+
+    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
+        self.generic_visit(node)
+        return _through(MADE, node) if isinstance(node.arg, nodes.Slice) else node
+
+    def visit_Pair(self, node: nodes.Pair) -> nodes.Node:
+        self.generic_visit(node)
+        node.key = _weighed(node.key)
+        return node
+
+
+def _weighed(node: nodes.Expr) -> nodes.Expr:
+    return node if isinstance(node, (nodes.Const, nodes.TemplateData)) else _through(WEIGHED, node)
+
+
+def _through(name: str, node: nodes.Expr) -> nodes.Expr:
+    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
