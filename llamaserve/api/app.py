@@ -1,0 +1,77 @@
+"""Puts the dialects' routes behind one gate."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from starlette import routing
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+
+from llamaserve.api.access import Gate, check_binding, log_refusal
+from llamaserve.api.body import Body
+from llamaserve.api.endpoint import Endpoint
+from llamaserve.api.errors import UnknownRoute, WrongMethod, error_response
+from llamaserve.api.openai import chat, completions, models
+from llamaserve.api.route import Result, Route
+from llamaserve.service.service import Service
+from llamaserve.settings import Settings
+
+
+async def health(service: Service, _: Body) -> Result:
+    """Say that the server is up, whether or not a model is loaded."""
+    return {"status": "ok"}
+
+
+ROUTES = (
+    *chat.ROUTES,
+    *completions.ROUTES,
+    *models.ROUTES,
+    Route("GET", "/health", health, public=True),
+)
+
+
+def create_app(settings: Settings | None = None) -> Starlette:
+    """The server as an ASGI app. Run it with lifespan events on: they start and stop the models."""
+    settings = settings or Settings()
+    check_binding(settings)
+    service = Service(settings)
+
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        async with service:
+            yield
+
+    app = Starlette(
+        routes=_mounted(ROUTES, service),
+        middleware=[Middleware(Gate, settings)],
+        exception_handlers={404: _no_route, 405: _no_route},
+        lifespan=lifespan,
+    )
+    app.router.redirect_slashes = False
+    app.state.service = service
+    return app
+
+
+def _mounted(routes: Sequence[Route], service: Service) -> list[routing.Route]:
+    """Each route also answers with one `/v1` more or less, so that either address works in any app."""
+    paths = [(route.path, route) for route in routes]
+    paths += [(route.path.removeprefix("/v1"), route) for route in routes if route.path.startswith("/v1/")]
+    paths += [("/v1" + route.path, route) for route in routes]
+    return [routing.Route(path, Endpoint(route, service), methods=[route.method]) for path, route in paths]
+
+
+async def _no_route(request: Request, raised: Exception) -> Response:
+    allow = (raised.headers or {}).get("Allow") if isinstance(raised, HTTPException) else None
+    error = (
+        WrongMethod(f"This route takes {allow}.")
+        if allow
+        else UnknownRoute("There is no such route. /openapi.json lists those that exist.")
+    )
+    log_refusal(request.scope, error)
+    response = error_response(error)
+    if allow:
+        response.headers["allow"] = allow
+    return response

@@ -1,0 +1,28 @@
+"""JSON and server-sent events as they go out."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from starlette.responses import Response
+
+from llamaserve.core.notice import Notice
+
+Json = dict[str, Any]
+
+# ASCII only, because some clients also split a stream's lines at U+0085 and U+2028.
+to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(to_json(body), status, headers, "application/json")
+
+
+def sse(data: Json, event: str | None = None) -> str:
+    return f"event: {event}\ndata: {to_json(data)}\n\n" if event else f"data: {to_json(data)}\n\n"
+
+
+def warnings(notices: Iterable[Notice]) -> Json:
+    """A reply's `warnings` field, or no field when there is nothing to say."""
+    listed = [{"code": notice.code, "message": notice.message} for notice in notices]
+    return {"warnings": listed} if listed else {}

@@ -1,0 +1,131 @@
+"""The fields of a request for text that OpenAI's, llama.cpp's and Ollama's clients share."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, field_validator
+from pydantic_core import from_json
+
+from llamaserve.api.body import Body, Items
+from llamaserve.api.encoding import Json
+from llamaserve.api.raw_prompts import TokenId
+from llamaserve.core.sampling import Sampling
+
+Bias = StrictBool | Annotated[float, Field(ge=-100, le=100)]  # strict, or a bias of 0 would pass for `false`
+# llama.cpp's order of samplers, which is ours too: as a list, and as the letters of its flag.
+_SAMPLERS = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Texts = Annotated[Items[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+
+
+class SamplerFields(Body, Sampling):
+    model_config = ConfigDict(extra="allow")
+
+    synonyms: ClassVar[Mapping[str, str]] = {"repetition_penalty": "repeat_penalty", "n_predict": "max_tokens"}
+
+    max_tokens: int = Field(-1, ge=-2, description="The most tokens in a reply. Negative sets no limit.")
+    seed: int = Field(-1, ge=-(2**63), lt=2**64, description="-1 picks one at random.")
+    stop: Texts = Field([])
+
+    @field_validator("dry_sequence_breakers", "mirostat", mode="before")
+    @classmethod
+    def _unquote(cls, value: object) -> object:
+        return from_json(value) if isinstance(value, str) else value  # SillyTavern keeps the list as JSON text
+
+    def generation(self) -> Json:
+        """Arguments for a `Generation`."""
+        given = self.model_fields_set & Sampling.model_fields.keys()
+        return {
+            "sampling": Sampling.model_construct(**{name: getattr(self, name) for name in given}),
+            "max_tokens": self.max_tokens if self.max_tokens >= 0 else None,
+            "seed": None if self.seed == -1 else self.seed,
+            "stop": tuple(filter(None, self.stop)),
+            "notices": self.notices(),
+        }
+
+
+class NamedSchema(Body):
+    definition: Json = Field({}, alias="schema")
+
+
+class ResponseFormat(Body):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema | None = None
+    definition: Json | None = Field(None, alias="schema")  # where llama.cpp's clients put it
+
+    def wanted(self) -> Json | None:
+        if self.type == "text":
+            return None
+        if self.type == "json_schema" and self.json_schema and "definition" in self.json_schema.model_fields_set:
+            return self.json_schema.definition
+        return self.definition or {"type": "object"}
+
+
+class Prediction(Body):
+    content: str | Items[dict[str, Any]] = ""
+
+    def text(self) -> str:
+        parts = [{"text": self.content}] if isinstance(self.content, str) else self.content
+        return "".join(str(part.get("text", "")) for part in parts)
+
+
+class GenerationBody(SamplerFields):
+    """OpenAI's fields with llama.cpp's additions: apps mix the two on the routes of both."""
+
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "samplers": (_SAMPLERS, "edskypmxt"),
+        "best_of": (1,),
+        "min_keep": (1,),
+        "tfs_z": (1,),
+        "adaptive_target": (-1,),
+        "t_max_prompt_ms": (-1,),
+        "t_max_predict_ms": (-1,),
+        **dict.fromkeys(["top_a", "min_tokens", "n_indent", "lora", "post_sampling_probs", "response_fields"], ()),
+        **dict.fromkeys(["grammar_lazy", "return_progress", "timings_per_token", "return_tokens"], ()),
+        **dict.fromkeys(["guided_json", "guided_regex", "guided_choice", "guided_grammar", "stop_token_ids"], ()),
+    }
+
+    model: str = Field("", description="A name from the model list. Empty means the default model.")
+    stream: bool = False
+    n: int = Field(1, ge=1)
+    logit_bias: dict[str, Bias] | Items[tuple[TokenId | str, Bias]] = Field(
+        {}, description="By token id or by text, as an object or as pairs. `false` bans."
+    )
+    response_format: ResponseFormat = Field(default_factory=ResponseFormat)
+    json_schema: Json | None = None
+    grammar: str = Field("", description="GBNF.")
+    prediction: Prediction = Field(default_factory=Prediction)
+    ignore_eos: bool = False
+    loop_guard: bool | None = Field(None, description="End a reply that repeats itself without end.")
+
+    def generation(self) -> Json:
+        schema = self.response_format.wanted()
+        return super().generation() | {
+            "model": self.model or None,
+            "choices": self.n,
+            "logit_bias": self._biases(),
+            "schema": self.json_schema if schema is None else schema,
+            "gbnf": self.grammar or None,
+            "prediction": self.prediction.text(),
+            "ignore_eos": self.ignore_eos,
+            "loop_guard": self.loop_guard,
+        }
+
+    def _biases(self) -> dict[int | str, float]:
+        pairs = self.logit_bias
+        if isinstance(pairs, dict):
+            pairs = [(_token_or_text(key), bias) for key, bias in pairs.items()]
+        return {token: -math.inf if bias is False else float(bias) for token, bias in pairs}
+
+
+def _token_or_text(key: str) -> int | str:
+    try:
+        return int(key) if key == key.strip() else key
+    except ValueError:
+        return key

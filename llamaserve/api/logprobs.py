@@ -1,0 +1,16 @@
+from collections.abc import Iterable
+
+from llamaserve.api.encoding import Json
+from llamaserve.core.events import TokenLogprob
+
+_LEAST = -9999.0  # stands for minus infinity, which JSON lacks
+
+
+def logprob_entries(tokens: Iterable[TokenLogprob]) -> list[Json]:
+    """The form that OpenAI's chat, llama.cpp and Ollama share."""
+    return [_entry(token) | {"top_logprobs": [_entry(other) for other in token.top]} for token in tokens]
+
+
+def _entry(token: TokenLogprob) -> Json:
+    text = token.piece.decode(errors="replace")
+    return {"id": token.id, "token": text, "bytes": list(token.piece), "logprob": max(_LEAST, token.logprob)}

@@ -1,0 +1,126 @@
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar
+
+from pydantic import Field
+
+from llamaserve.api.body import ignored
+from llamaserve.api.encoding import Json, to_json
+from llamaserve.api.generation import GenerationBody
+from llamaserve.api.logprobs import logprob_entries
+from llamaserve.api.openai.chat import ChatWriter
+from llamaserve.api.openai.writer import ChoicesWriter, StreamOptions
+from llamaserve.api.raw_prompts import RawPrompts, spell, split_prompts
+from llamaserve.api.replying import respond
+from llamaserve.api.route import Result, Route
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TextDelta, TokenLogprob
+from llamaserve.core.notice import Notice
+from llamaserve.core.requests import CompletionRequest, InfillRequest
+from llamaserve.service.reply import Reply
+from llamaserve.service.service import Service
+
+
+class CompletionBody(GenerationBody):
+    synonyms: ClassVar[Mapping[str, str]] = {**GenerationBody.synonyms, "max_completion_tokens": "max_tokens"}
+
+    prompt: RawPrompts
+    suffix: str = Field("", description="The text after the reply, for a model that can fill in the middle.")
+    echo: bool = False
+    logprobs: int | None = Field(None, ge=0, le=20)
+    stream_options: StreamOptions = Field(default_factory=StreamOptions)
+
+    def notices(self) -> tuple[Notice, ...]:
+        if self.echo and self.logprobs is not None:
+            return (*super().notices(), ignored("logprobs of the echoed prompt", "only the reply's are computed"))
+        return super().notices()
+
+    def to_request(self) -> CompletionRequest | InfillRequest:
+        if self.suffix:
+            return self.to_infill()
+        return CompletionRequest(**self.generation(), top_logprobs=self.logprobs, prompts=split_prompts(self.prompt))
+
+    def to_infill(self) -> InfillRequest:
+        match split_prompts(self.prompt):
+            case [[str(prefix)]]:
+                return InfillRequest(**self.generation(), top_logprobs=self.logprobs, prefix=prefix, suffix=self.suffix)
+        raise InvalidRequest("To fill in the middle, `prompt` must be one string.", "prompt")
+
+
+class CompletionWriter(ChoicesWriter):
+    id_prefix = "cmpl-"
+    whole_object = chunk_object = "text_completion"
+
+    def __init__(self, body: CompletionBody, echoes: Sequence[str]) -> None:
+        super().__init__(body.stream_options)
+        self._body = body
+        self._echoes = echoes  # one a prompt, or none
+        self._offsets: Counter[int] = Counter()
+
+    def whole_choices(self, reply: Reply) -> list[Json]:
+        return [
+            {"text": self._echo(index) + choice.text, "logprobs": self._logprobs(index, choice.logprobs)}
+            for index, choice in enumerate(reply.choices)
+        ]
+
+    def choice_frames(self, event: Event) -> str:
+        match event:
+            case TextDelta():
+                return self._text_chunk(event.choice, event.text)
+            case Logprobs():
+                logprobs = to_json(self._logprobs(event.choice, event.tokens))
+                return self.chunk(event.choice, f'"text":"","logprobs":{logprobs}')
+            case Accepted():
+                choices = range(len(self._echoes) * self._body.n)
+                return "".join(self._text_chunk(choice, self._echo(choice)) for choice in choices)
+            case Finished():
+                return self.last_chunk(event, {"text": "", "logprobs": None})
+        return ""
+
+    def _text_chunk(self, choice: int, text: str) -> str:
+        return self.chunk(choice, f'"text":{to_json(text)},"logprobs":null')
+
+    def _echo(self, choice: int) -> str:
+        return self._echoes[choice // self._body.n] if self._echoes else ""
+
+    def _logprobs(self, choice: int, tokens: Iterable[TokenLogprob]) -> Json | None:
+        if self._body.logprobs is None:
+            return None
+        entries, offsets = logprob_entries(tokens), []
+        for entry in entries:
+            offsets.append(len(self._echo(choice)) + self._offsets[choice])
+            self._offsets[choice] += len(entry["token"])
+        return {
+            "tokens": [entry["token"] for entry in entries],
+            "token_logprobs": [entry["logprob"] for entry in entries],
+            "top_logprobs": [_by_text([*entry["top_logprobs"], entry]) for entry in entries],
+            "text_offset": offsets,
+        }
+
+
+def _by_text(entries: list[Json]) -> dict[str, float]:
+    # Tokens that are parts of a character share a text; the likeliest keeps it.
+    best: dict[str, float] = {}
+    for entry in entries:
+        best.setdefault(entry["token"], entry["logprob"])
+    return best
+
+
+async def complete(service: Service, body: CompletionBody) -> Result:
+    """Continue raw text, with no chat template."""
+    request = body.to_request()
+    prompts = split_prompts(body.prompt) if body.echo else ()
+    echoes = [await spell(service, request.model, prompt) for prompt in prompts]
+    return await respond(service.generate(request), CompletionWriter(body, echoes), body.stream)
+
+
+async def fill_in(service: Service, body: CompletionBody) -> Result:
+    """Write the text between `prompt` and `suffix`. Answers as a chat completion, as Mistral's API does."""
+    request = body.to_infill()
+    return await respond(service.generate(request), ChatWriter(request, body.stream_options), body.stream)
+
+
+ROUTES = (
+    Route("POST", "/v1/completions", complete, CompletionBody),
+    Route("POST", "/v1/fim/completions", fill_in, CompletionBody),
+)

@@ -1,0 +1,98 @@
+"""The model list, with the context in every field where some app looks for it."""
+
+from llamaserve.api.body import Body
+from llamaserve.api.encoding import Json
+from llamaserve.api.route import Result, Route
+from llamaserve.core.cards import ModelCard
+from llamaserve.service.service import Service
+
+_CHAT_PARAMETERS = (
+    *("max_tokens", "temperature", "top_p", "top_k", "min_p", "stop", "seed", "logit_bias", "logprobs"),
+    *("presence_penalty", "frequency_penalty", "response_format", "structured_outputs", "tools", "tool_choice"),
+)
+
+
+class ModelPath(Body):
+    model: str
+
+
+def _kind(card: ModelCard) -> str:
+    return card.info.kind if card.info else "chat"
+
+
+def _known(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _entry(card: ModelCard) -> Json:
+    # No field may be called `status`: Zed would take the server for llama.cpp's router.
+    chats, info = _kind(card) == "chat", card.info
+    meta = {"n_ctx": card.context}
+    if info:
+        meta |= {"n_ctx_train": info.trained_context, "n_vocab": info.vocabulary.size, "n_embd": info.embedding_width}
+        meta |= {"n_params": info.parameters, "size": info.file_bytes}
+    entry = {
+        "id": card.spec.name,
+        "object": "model",
+        "created": int(card.modified),
+        "owned_by": "llamaserve",
+        "name": card.spec.name,
+        "aliases": card.spec.aliases,
+        "kind": info.kind if info else None,
+        "default": card.is_default,
+        "state": card.state,
+        "context_length": card.context,
+        "max_model_len": card.context,
+        "meta": _known(meta),
+        "architecture": {"input_modalities": ["text"], "output_modalities": ["text" if chats else "embeddings"]},
+        "supported_parameters": _CHAT_PARAMETERS if chats else (),
+        "pricing": {"prompt": "0", "completion": "0"},  # LibreChat reads the context only beside a price
+    }
+    return _known(entry) | {"progress": card.progress}
+
+
+def _lm_studio_entry(card: ModelCard) -> Json:
+    chats, loaded = _kind(card) == "chat", card.state == "loaded"
+    entry = {
+        "id": card.spec.name,
+        "object": "model",
+        "type": "llm" if chats else "embeddings",
+        "publisher": "llamaserve",
+        "arch": card.info.architecture if card.info else None,
+        "compatibility_type": "gguf",
+        "quantization": card.info.quantization if card.info else None,
+        "state": "loaded" if loaded else "not-loaded",
+        "max_context_length": card.context,
+        "loaded_context_length": card.context if loaded else None,
+        "capabilities": ["tool_use"] if chats else [],
+    }
+    return _known(entry)
+
+
+async def list_models(service: Service, _: Body) -> Result:
+    """List the models, the default first. Never waits for a load."""
+    cards = sorted(await service.models(), key=lambda card: not card.is_default)
+    return {"object": "list", "data": [_entry(card) for card in cards]}
+
+
+async def get_model(service: Service, path: ModelPath) -> Result:
+    """Describe one model."""
+    return _entry(await service.model(path.model))
+
+
+async def list_lm_studio_models(service: Service, _: Body) -> Result:
+    """List the models as LM Studio does."""
+    return {"object": "list", "data": [_lm_studio_entry(card) for card in await service.models()]}
+
+
+async def get_lm_studio_model(service: Service, path: ModelPath) -> Result:
+    """Describe one model as LM Studio does."""
+    return _lm_studio_entry(await service.model(path.model))
+
+
+ROUTES = (
+    Route("GET", "/v1/models", list_models),
+    Route("GET", "/v1/models/{model:path}", get_model, ModelPath),
+    Route("GET", "/api/v0/models", list_lm_studio_models),
+    Route("GET", "/api/v0/models/{model:path}", get_lm_studio_model, ModelPath),
+)

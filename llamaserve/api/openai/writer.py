@@ -1,0 +1,83 @@
+"""What chat and text completions share: the envelope around their choices."""
+
+import secrets
+import time
+from abc import abstractmethod
+
+from llamaserve.api.body import Body
+from llamaserve.api.encoding import Json, sse, to_json, warnings
+from llamaserve.api.replying import Writer
+from llamaserve.api.timings import timings
+from llamaserve.core.events import Accepted, Event, Finished, Usage
+from llamaserve.service.reply import Reply
+
+
+class StreamOptions(Body):
+    include_usage: bool = False
+
+
+class ChoicesWriter(Writer):
+    id_prefix: str
+    whole_object: str
+    chunk_object: str
+
+    def __init__(self, options: StreamOptions) -> None:
+        self._include_usage = options.include_usage
+        self._identity = {"id": self.id_prefix + secrets.token_hex(12), "created": int(time.time())}
+        self._totals = Reply()  # is given no text, which a stream need not keep
+        self._chunk_start = ""
+
+    @abstractmethod
+    def whole_choices(self, reply: Reply) -> list[Json]:
+        """Each choice's own fields."""
+
+    @abstractmethod
+    def choice_frames(self, event: Event) -> str: ...
+
+    def whole(self, reply: Reply) -> Json:
+        endings = [choice.finished for choice in reply.choices if choice.finished]
+        choices = [
+            {"index": finished.choice, **fields, **_ending(finished)}
+            for fields, finished in zip(self.whole_choices(reply), endings, strict=True)
+        ]
+        totals = {"usage": _usage(reply.usage), "timings": timings(endings[0]), **warnings(reply.notices)}
+        return {**self._identity, "object": self.whole_object, "model": reply.model, "choices": choices, **totals}
+
+    def frames(self, event: Event) -> str:
+        if isinstance(event, Accepted):
+            head = to_json({**self._identity, "object": self.chunk_object, "model": event.model})
+            self._chunk_start = f'data: {head[:-1]},"choices":['
+        if isinstance(event, (Accepted, Finished)):
+            self._totals.add(event)
+        return self.choice_frames(event)
+
+    def closing(self) -> str:
+        usage = f'{self._chunk_start}],"usage":{to_json(_usage(self._totals.usage))}}}\n\n'
+        return (usage if self._include_usage else "") + "data: [DONE]\n\n"
+
+    def chunk(self, choice: int, fields: str) -> str:
+        """A chunk around fields that are JSON already. Every token takes this path, so nothing else is encoded."""
+        return f'{self._chunk_start}{{"index":{choice},{fields},"finish_reason":null}}]}}\n\n'
+
+    def last_chunk(self, finished: Finished, fields: Json) -> str:
+        choice = {"index": finished.choice, **fields, **_ending(finished)}
+        head = {**self._identity, "object": self.chunk_object, "model": self._totals.model}
+        return sse({**head, "choices": [choice], "timings": timings(finished), **warnings(finished.notices)})
+
+
+def _ending(finished: Finished) -> Json:
+    return {"finish_reason": finished.reason, "stop_cause": finished.cause}
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        "completion_tokens_details": {
+            "reasoning_tokens": usage.reasoning_tokens,
+            "accepted_prediction_tokens": usage.accepted_draft_tokens,
+            "rejected_prediction_tokens": usage.rejected_draft_tokens,
+        },
+    }
