@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import StopCause, TokenLogprob, Usage
 from llamaserve.core.requests import JsonSchema
 from llamaserve.core.sampling import Sampling
@@ -72,3 +73,4 @@ class Output:
     text: str
     logprobs: tuple[TokenLogprob, ...] = ()
     finish: Finish | None = None
+    error: LlamaserveError | None = None  # ends the reply in place of a finish

@@ -15,7 +15,9 @@ class Sampling(BaseModel):
     top_p: float = Field(0.95, ge=0, le=1, description="Keep the likeliest tokens up to this total probability.")
     min_p: float = Field(0.05, ge=0, le=1, description="Drop tokens below this share of the best one's probability.")
     typical_p: float = Field(1, ge=0, le=1, description="Locally typical sampling; 1 is off.")
-    top_n_sigma: float = Field(-1, ge=-1, le=100, description="Keep logits this many deviations from the best; -1 is off.")
+    top_n_sigma: float = Field(
+        -1, ge=-1, le=100, description="Keep logits this many deviations from the best; -1 is off."
+    )
     presence_penalty: float = Field(0, ge=-2, le=2, description="Taken from each token that the reply already has.")
     frequency_penalty: float = Field(0, ge=-2, le=2, description="Taken once for each time the reply has the token.")
     repeat_penalty: float = Field(1, ge=0.01, le=10, description="Divides the logits of recent tokens; 1 is off.")

@@ -1,0 +1,70 @@
+"""What the scheduler needs from a model. `llama/` provides it."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from llamaserve.core.events import TokenLogprob
+
+State = bytes | memoryview  # opaque, as the backend saved it
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Tokens to append to one slot. The last `rows` of them get logits."""
+
+    slot: int
+    start: int
+    tokens: list[int]
+    rows: int
+
+
+class Backend(Protocol):
+    """Slots that share one pool of `context` cells."""
+
+    context: int
+    slots: int
+    max_batch: int
+    max_rows: int
+    rolls_back: bool  # can forget the tokens of its last step; a recurrent model can't
+    keeps_all: bool  # can go back to any length and share cells; a sliding-window model can't either
+
+    def decode(self, spans: list[Span]) -> float | None:
+        """Returns the seconds taken, or None, with nothing changed, when the pool is full."""
+
+    def can_truncate(self, slot: int, length: int) -> bool: ...
+
+    def truncate(self, slot: int, length: int) -> None: ...
+
+    def share(self, source: int, target: int, length: int) -> None: ...
+
+    def state_size(self, slot: int) -> int: ...
+
+    def save(self, slot: int, *, partial: bool = False) -> State:
+        """A partial state holds only what `truncate` can't bring back."""
+
+    def restore(self, slot: int, state: State, *, partial: bool = False) -> bool: ...
+
+
+class Sampler(Protocol):
+    """Chooses one reply's tokens, within its grammar."""
+
+    @property
+    def complete(self) -> bool:
+        """The grammar allows nothing more."""
+
+    def forced(self) -> int | None:
+        """The next token, when the grammar leaves no choice."""
+
+    def choose(self, row: int, imposed: int | None) -> tuple[int, TokenLogprob | None]:
+        """Takes `imposed`, or else samples from this row of the last step's logits."""
+
+    def impose(self, token: int) -> None: ...
+
+
+class Spelling(Protocol):
+    def piece(self, token: int) -> bytes: ...
+
+    def is_control(self, token: int) -> bool: ...
+
+    def spell(self, text: str) -> list[int]:
+        """Tokens for text that continues a reply."""

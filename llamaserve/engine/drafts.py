@@ -1,0 +1,73 @@
+"""Guesses a reply's next tokens from what followed the same tokens before, and learns how far to trust itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from llamaserve.engine.tokens import searchable
+
+MAX_DRAFT = 31
+_MATCH_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16)
+# The chance that a match goes on for one more token, before this reply has shown its own:
+# for matches of 1, 2-3, 4-7, 8-15 and more tokens.
+_FIRST_ODDS = (0.2, 0.4, 0.65, 0.8, 0.92)
+_FIRST_WEIGHT = 3
+_MEMORY = 32  # guesses; a reply may turn from copying to composing
+_HOPELESS = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    tokens: list[int]
+    chances: list[float]  # that the reply keeps this token and all before it
+
+
+class Drafter:
+    def __init__(self, prompt: Sequence[int], prediction: Sequence[int]) -> None:
+        self._history = searchable(prompt)
+        # The prompt's tail leads into the prediction, so that it matches from the first token.
+        self._prediction = self._history[-_MATCH_LENGTHS[-1] :] + searchable(prediction) if prediction else ""
+        self._odds = list(_FIRST_ODDS)
+        self._guesses = [_FIRST_WEIGHT] * len(_FIRST_ODDS)
+        self._find_match()
+
+    def add(self, token: int) -> None:
+        """Scores the standing guess whether or not it was drafted, so learning costs no steps."""
+        guess = self._continuation(1)
+        self._history += chr(token)
+        if guess:
+            level = _level(self._matched)
+            self._guesses[level] = min(self._guesses[level] + 1, _MEMORY)
+            self._odds[level] += ((guess == chr(token)) - self._odds[level]) / self._guesses[level]
+        if guess == chr(token):
+            self._matched += 1
+            self._position += 1
+        else:
+            self._find_match()
+
+    def propose(self, limit: int) -> Draft:
+        draft, chance = Draft([], []), 1.0
+        for matched, character in enumerate(self._continuation(min(limit, MAX_DRAFT)), start=self._matched):
+            chance *= self._odds[_level(matched)]
+            if chance < _HOPELESS:
+                break
+            draft.tokens.append(ord(character))
+            draft.chances.append(chance)
+        return draft
+
+    def _continuation(self, count: int) -> str:
+        source = self._prediction if self._in_prediction else self._history
+        return source[self._position : self._position + count] if self._matched else ""
+
+    def _find_match(self) -> None:
+        self._matched, self._position, self._in_prediction = 0, 0, False
+        for length in _MATCH_LENGTHS:
+            suffix = self._history[-length:]
+            predicted = self._prediction.find(suffix, 0, -1)
+            start = predicted if predicted >= 0 else self._history.rfind(suffix, 0, -1)
+            if start < 0:
+                return
+            self._matched, self._position, self._in_prediction = len(suffix), start + len(suffix), predicted >= 0
+
+
+def _level(matched: int) -> int:
+    return min(matched.bit_length(), len(_FIRST_ODDS)) - 1

@@ -1,0 +1,112 @@
+"""Hands out slots that already hold as much of a prompt as any slot or store has."""
+
+from collections.abc import Sequence
+
+from llamaserve.engine.backend import Backend
+from llamaserve.engine.slots import Slot
+from llamaserve.engine.snapshots import Snapshot, Store, Stored
+from llamaserve.engine.tokens import common_prefix
+
+WORTH_KEEPING = 32  # fewer tokens are read again sooner than saved, restored or waited for
+
+
+class PrefixCache:
+    def __init__(self, backend: Backend, stores: Sequence[Store]) -> None:
+        self._backend = backend
+        self._stores = stores  # fastest first
+        self._slots = [Slot(backend, index) for index in range(backend.slots)]
+        self._idle = list(self._slots)  # least recently used first
+
+    @property
+    def has_free_slot(self) -> bool:
+        return bool(self._idle)
+
+    def reusable(self, tokens: list[int]) -> int:
+        return max(self._best_slot(tokens)[0], self._best_stored(tokens)[0])
+
+    def acquire(self, tokens: list[int]) -> Slot | None:
+        """A slot that holds a prefix of `tokens`, or None while busy slots leave no room to restore one."""
+        live_length, source = self._best_slot(tokens)
+        stored_length, store, entry = self._best_stored(tokens)
+        snapshot = store.load(entry) if store and entry and stored_length >= live_length + WORTH_KEEPING else None
+        slot = self._restored(snapshot) if snapshot else self._derived(source, live_length)
+        if slot:
+            self._idle.remove(slot)
+            slot.rewind(common_prefix(slot.tokens, tokens))
+            slot.wanted_checkpoints.clear()
+        return slot
+
+    def release(self, slot: Slot) -> None:
+        self._idle.append(slot)
+
+    def evict_one(self) -> bool:
+        """Frees the cells of the least recently used idle slot, if any has some."""
+        slot = next((slot for slot in self._idle if slot.tokens), None)
+        if slot:
+            self._evict(slot)
+        return slot is not None
+
+    def keep_all(self) -> None:
+        for slot in self._slots:
+            self._keep(slot)
+
+    def _derived(self, source: Slot, length: int) -> Slot | None:
+        if source in self._idle and length and length + WORTH_KEEPING >= source.prompt_length:
+            return source  # the same conversation goes on, and at most its last reply is lost
+        slot = self._spare_slot()
+        if slot is source:
+            self._keep(slot)
+        elif not self._backend.keeps_all and length >= WORTH_KEEPING:
+            return self._restored(source.snapshot())
+        else:
+            self._evict(slot)
+            if self._backend.keeps_all and length:
+                slot.share(source, length)
+        return slot
+
+    def _restored(self, snapshot: Snapshot) -> Slot | None:
+        slot = self._spare_slot()
+        self._evict(slot)
+        while not slot.restore(snapshot):
+            if not self.evict_one():
+                return slot if len(self._idle) == len(self._slots) else None
+        return slot
+
+    def _spare_slot(self) -> Slot:
+        return next((slot for slot in self._idle if not slot.tokens), self._idle[0])
+
+    def _evict(self, slot: Slot) -> None:
+        self._keep(slot)
+        slot.rewind(0)
+
+    def _keep(self, slot: Slot) -> None:
+        if len(slot.tokens) < WORTH_KEEPING:
+            return
+        size = self._backend.state_size(slot.index)
+        lacking = [store for store in self._stores if size <= store.capacity and not self._covers(store, slot.tokens)]
+        if lacking:
+            snapshot = slot.snapshot()
+            for store in lacking:
+                store.put(snapshot)
+
+    def _covers(self, store: Store, tokens: list[int]) -> bool:
+        return any(self._reach(entry, tokens) > len(tokens) - WORTH_KEEPING for entry in store.entries())
+
+    def _best_slot(self, tokens: list[int]) -> tuple[int, Slot]:
+        def reach(slot: Slot) -> int:
+            common = common_prefix(slot.tokens, tokens)
+            return common if common and self._backend.can_truncate(slot.index, common) else self._reach(slot, tokens)
+
+        # Idle slots come first, because on a tie one of them can be taken as it is.
+        return max(((reach(slot), slot) for slot in (*self._idle, *self._slots)), key=lambda found: found[0])
+
+    def _best_stored(self, tokens: list[int]) -> tuple[int, Store | None, Stored | None]:
+        found = ((self._reach(entry, tokens), store, entry) for store in self._stores for entry in store.entries())
+        return max(found, key=lambda found: found[0], default=(0, None, None))
+
+    def _reach(self, entry: Stored, tokens: list[int]) -> int:
+        """How many of `tokens` the entry can be wound back to."""
+        common = common_prefix(entry.tokens, tokens)
+        if self._backend.keeps_all or common == len(entry.tokens):
+            return common
+        return max((point for point in entry.checkpoints if point <= common), default=0)

@@ -1,0 +1,146 @@
+"""One reply in progress: takes tokens, and decides when it is over."""
+
+from collections import deque
+
+from llamaserve.core.events import StopCause, TokenLogprob, Usage
+from llamaserve.core.jobs import Finish, Job, Output
+from llamaserve.engine.backend import Sampler, Spelling
+from llamaserve.engine.drafts import Draft, Drafter
+from llamaserve.engine.loops import LoopGuard
+from llamaserve.engine.reply_text import Phase, ReplyText
+
+
+class Sequence:
+    def __init__(self, job: Job, sampler: Sampler, spelling: Spelling, context: int, speculate: bool) -> None:
+        self.job = job
+        self.tokens = list(job.prompt)
+        self.cached_tokens: int | None = None  # set when it first gets a slot
+        self.is_streaming = False
+        self.cause: StopCause | None = None
+        self._sampler = sampler
+        self._spelling = spelling
+        self._context = context
+        self._text = ReplyText(job, at_line_start=spelling.piece(job.prompt[-1]).endswith(b"\n"))
+        self._drafter = Drafter(job.prompt, job.prediction) if speculate else None
+        self._loop_guard = LoopGuard() if job.loop_guard else None
+        self._closer: deque[int] | None = None  # what is left to write, once the thinking budget is spent
+        self._logprobs: deque[tuple[int, int, TokenLogprob]] = deque()  # with where its text starts and ends
+        self._stop_string: str | None = None
+        self._reasoning_tokens = self._accepted = self._rejected = 0
+        self._skip_ahead()
+
+    @property
+    def room(self) -> int:
+        """How many more tokens the reply may have."""
+        room = self._context - len(self.tokens)
+        return room if self.job.max_tokens is None else min(room, self.job.max_tokens - self._generated)
+
+    def propose(self, limit: int) -> Draft:
+        return self._drafter.propose(min(limit, self.room - 1)) if self._drafter else Draft([], [])
+
+    def advance(self, first_row: int, draft: list[int]) -> int:
+        """Samples one token, and one more for each drafted token that it confirms. Returns how many it confirmed."""
+        confirmed = 0
+        self._check_length()
+        while not self.cause:
+            token, logprob = self._sampler.choose(first_row + confirmed, self._certain_token())
+            self._take(token, logprob)
+            if confirmed == len(draft) or token != draft[confirmed]:
+                break
+            confirmed += 1
+        self._accepted += confirmed
+        self._rejected += len(draft) - confirmed
+        self._skip_ahead()
+        return confirmed
+
+    def output(self) -> Output | None:
+        finish = self._finish(self.cause) if self.cause else None
+        text, logprobs = self._text.take(), self._shown_logprobs()
+        is_first, self.is_streaming = not self.is_streaming, True
+        return Output(self.job.id, text, logprobs, finish) if text or logprobs or finish or is_first else None
+
+    @property
+    def _generated(self) -> int:
+        return len(self.tokens) - len(self.job.prompt)
+
+    def _skip_ahead(self) -> None:
+        """Takes the tokens that leave the model no choice; they need no step of their own."""
+        if self._drafter and self.job.top_logprobs is None:
+            while not self.cause and self.room > 0 and (token := self._certain_token()) is not None:
+                self._sampler.impose(token)
+                self._take(token, None)
+                self._accepted += 1
+
+    def _certain_token(self) -> int | None:
+        thinking = self.job.thinking
+        if thinking and thinking.budget is not None and self._text.phase is Phase.THINKING:
+            is_spent = self._reasoning_tokens >= thinking.budget and not self._text.in_mid_character
+            if is_spent and self._closer is None:
+                self._closer = deque(self._spelling.spell(thinking.closer))
+            if self._closer:
+                return self._closer.popleft()
+        return self._sampler.forced()
+
+    def _take(self, token: int, logprob: TokenLogprob | None) -> None:
+        self.tokens.append(token)
+        if self._drafter:
+            self._drafter.add(token)
+        if token in self.job.ending.tokens:
+            self.cause = "end_token"
+            return
+        was_thinking, start = self._text.phase is Phase.THINKING, self._text.written
+        self._write(token)
+        self._reasoning_tokens += was_thinking or self._text.phase is Phase.THINKING
+        if logprob:
+            self._logprobs.append((start, self._text.written, logprob))
+        if self.cause:
+            return
+        if self._sampler.complete:
+            self.cause = "grammar"
+        elif self._loop_guard and self._loop_guard.trips_on(token):
+            self.cause = "loop"
+        else:
+            self._check_length()
+
+    def _write(self, token: int) -> None:
+        piece = self._spelling.piece(token)
+        if token in self.job.visible_tokens or not self._spelling.is_control(token):
+            self._text.add(piece)
+            self._note_ending(self._text.ended_by)
+        elif self._text.phase is not Phase.THINKING:
+            name = piece.decode(errors="replace")
+            self._note_ending(next((stop for stop in self.job.stop if stop and stop.strip() == name), None))
+
+    def _note_ending(self, text: str | None) -> None:
+        if text in self.job.stop:
+            self.cause, self._stop_string = "stop_string", text
+        elif text is not None:
+            self.cause = "end_token"
+
+    def _check_length(self) -> None:
+        if self.room <= 0 and not self.cause:
+            self.cause = "max_tokens" if self._generated == self.job.max_tokens else "context_full"
+
+    def _shown_logprobs(self) -> tuple[TokenLogprob, ...]:
+        """A token's logprob waits with its text, or it would give away part of a stop string."""
+        shown, released = [], self._text.released
+        while self._logprobs:
+            start, end, logprob = self._logprobs[0]
+            if end > released and not (self.cause and start < released):
+                break
+            shown.append(logprob)
+            self._logprobs.popleft()
+        return tuple(shown)
+
+    def _finish(self, cause: StopCause) -> Finish:
+        self._text.close()
+        self._note_ending(self._text.ended_by)
+        usage = Usage(
+            prompt_tokens=len(self.job.prompt),
+            cached_tokens=self.cached_tokens or 0,
+            completion_tokens=self._generated,
+            reasoning_tokens=self._reasoning_tokens,
+            accepted_draft_tokens=self._accepted,
+            rejected_draft_tokens=self._rejected,
+        )
+        return Finish(self.cause or cause, usage, self._stop_string, self._text.phase is Phase.THINKING)

@@ -1,0 +1,66 @@
+"""Conversations that have left the model's memory."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from llamaserve.engine.backend import State
+from llamaserve.engine.tokens import common_prefix
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    tokens: list[int]
+    state: State
+    checkpoints: dict[int, State]  # partial states, by the length they lead back to
+
+    @property
+    def size(self) -> int:
+        return len(self.state) + sum(map(len, self.checkpoints.values()))
+
+
+class Stored(Protocol):
+    """Enough of a snapshot to tell whether it is worth loading."""
+
+    @property
+    def tokens(self) -> list[int]: ...
+
+    @property
+    def checkpoints(self) -> Iterable[int]: ...
+
+
+class Store(Protocol):
+    capacity: int
+
+    def entries(self) -> Iterable[Stored]: ...
+
+    def load(self, entry: Stored) -> Snapshot | None:
+        """None when the entry turns out to be unreadable."""
+
+    def put(self, snapshot: Snapshot) -> None: ...
+
+
+def is_prefix(entry: Stored, of: Stored) -> bool:
+    return common_prefix(entry.tokens, of.tokens) == len(entry.tokens)
+
+
+class RamStore:
+    """Drops the least recently used snapshots beyond `capacity` bytes."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._snapshots: list[Snapshot] = []
+
+    def entries(self) -> Iterable[Stored]:
+        return self._snapshots
+
+    def load(self, entry: Stored) -> Snapshot:
+        assert isinstance(entry, Snapshot)
+        self._snapshots = [*(kept for kept in self._snapshots if kept is not entry), entry]
+        return entry
+
+    def put(self, snapshot: Snapshot) -> None:
+        self._snapshots = [*(kept for kept in self._snapshots if not is_prefix(kept, snapshot)), snapshot]
+        excess = sum(kept.size for kept in self._snapshots) - self.capacity
+        while excess > 0:
+            excess -= self._snapshots.pop(0).size

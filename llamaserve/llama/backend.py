@@ -1,0 +1,131 @@
+"""The scheduler's `Backend`, on a llama.cpp context."""
+
+import ctypes
+import time
+from typing import Any
+
+import llama_cpp
+import numpy as np
+
+from llamaserve.core.errors import DoesNotFit
+from llamaserve.engine.backend import Span, State
+from llamaserve.llama.loading import LoadedModel, max_outputs
+
+_NO_FREE_CELLS = 1
+_PARTIAL_STATE = 1
+
+
+class LlamaBackend:
+    def __init__(self, loaded: LoadedModel) -> None:
+        self._context = loaded.context
+        self._memory: Any = llama_cpp.llama_get_memory(loaded.context)
+        self._window: int = llama_cpp.llama_model_n_swa(loaded.model)
+        self._width: int = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(loaded.model))
+        self._positions: list[int] = []  # in the last batch, of each row of logits
+        self.context = loaded.options.context
+        self.slots = loaded.options.parallel
+        # One graph run a step: a sliding window may overwrite between two runs what a rejected draft needs.
+        self.max_batch: int = min(llama_cpp.llama_n_ubatch(loaded.context), self.context)
+        self.max_rows = max_outputs(self.slots)
+        self._batch = _Batch(max(self.max_batch, 2))
+        self.rolls_back = self._tries_to_roll_back()
+        self.keeps_all = self.rolls_back and not self._window
+
+    def decode(self, spans: list[Span]) -> float | None:
+        self._positions = self._batch.fill(spans)
+        start = time.perf_counter()
+        status = llama_cpp.llama_decode(self._context, self._batch.struct)
+        if status == _NO_FREE_CELLS:
+            return None
+        if status:
+            raise DoesNotFit(
+                f"The engine failed a step (status {status}), most likely for lack of memory. "
+                "Lower `context` or `gpu_layers` in the catalog."
+            )
+        llama_cpp.llama_synchronize(self._context)  # a GPU returns before it has finished
+        return time.perf_counter() - start
+
+    def logits(self, row: int) -> np.ndarray:
+        """A writable view, good until the next step."""
+        pointer = llama_cpp.llama_get_logits_ith(self._context, self._positions[row])
+        return np.frombuffer(
+            (ctypes.c_float * self._width).from_address(ctypes.addressof(pointer.contents)), np.float32
+        )
+
+    def sample(self, chain: Any, row: int) -> int:
+        return llama_cpp.llama_sampler_sample(chain, self._context, self._positions[row])
+
+    def can_truncate(self, slot: int, length: int) -> bool:
+        if not self._window or not self.rolls_back:
+            return self.rolls_back
+        # The engine reports success even when the window before `length` has been overwritten.
+        return 0 <= llama_cpp.llama_memory_seq_pos_min(self._memory, slot) <= max(0, length - self._window + 1)
+
+    def truncate(self, slot: int, length: int) -> None:
+        if not llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1):
+            raise RuntimeError(f"the engine refused to cut slot {slot} to {length} tokens")
+
+    def share(self, source: int, target: int, length: int) -> None:
+        llama_cpp.llama_memory_seq_cp(self._memory, source, target, 0, length)
+
+    def state_size(self, slot: int, *, partial: bool = False) -> int:
+        return llama_cpp.llama_state_seq_get_size_ext(self._context, slot, _PARTIAL_STATE * partial)
+
+    def save(self, slot: int, *, partial: bool = False) -> State:
+        state = np.empty(self.state_size(slot, partial=partial), np.uint8)  # bytearray would zero it first
+        flags = _PARTIAL_STATE * partial
+        return state.data[
+            : llama_cpp.llama_state_seq_get_data_ext(self._context, _bytes(state), len(state), slot, flags)
+        ]
+
+    def restore(self, slot: int, state: State, *, partial: bool = False) -> bool:
+        data, flags = _bytes(np.frombuffer(state, np.uint8)), _PARTIAL_STATE * partial
+        restored = llama_cpp.llama_state_seq_set_data_ext(self._context, data, len(state), slot, flags) > 0
+        if not restored:
+            self.truncate(slot, 0)
+        return restored
+
+    def _tries_to_roll_back(self) -> bool:
+        self.decode([Span(0, 0, [0, 0], 0)])
+        removed = llama_cpp.llama_memory_seq_rm(self._memory, 0, 1, -1)
+        self.truncate(0, 0)
+        return bool(removed)
+
+
+class _Batch:
+    """The engine's batch, filled through numpy rather than with a foreign call a token."""
+
+    def __init__(self, capacity: int) -> None:
+        self._tokens, self._positions, self._slots = (np.zeros(capacity, np.int32) for _ in range(3))
+        self._has_logits = np.zeros(capacity, np.int8)
+        self._slot_counts = np.ones(capacity, np.int32)
+        self._slot_addresses = self._slots.ctypes.data + self._slots.itemsize * np.arange(capacity, dtype=np.uintp)
+        self.struct = llama_cpp.llama_batch()
+        arrays = {
+            "token": self._tokens,
+            "pos": self._positions,
+            "n_seq_id": self._slot_counts,
+            "seq_id": self._slot_addresses,
+            "logits": self._has_logits,
+        }
+        for name, array in arrays.items():
+            setattr(self.struct, name, array.ctypes.data_as(type(getattr(self.struct, name))))
+
+    def fill(self, spans: list[Span]) -> list[int]:
+        """Returns the places of the tokens that get logits."""
+        rows: list[int] = []
+        end = 0
+        for span in spans:
+            start, end = end, end + len(span.tokens)
+            self._tokens[start:end] = span.tokens
+            self._positions[start:end] = range(span.start, span.start + len(span.tokens))
+            self._slots[start:end] = span.slot
+            self._has_logits[start:end] = 0
+            self._has_logits[end - span.rows : end] = 1
+            rows += range(end - span.rows, end)
+        self.struct.n_tokens = end
+        return rows
+
+
+def _bytes(array: np.ndarray) -> Any:
+    return array.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))

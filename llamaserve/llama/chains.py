@@ -1,0 +1,88 @@
+"""Builds llama.cpp's sampler chain for a job, in llama-server's order."""
+
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+import llama_cpp
+
+from llamaserve.core.jobs import Job
+from llamaserve.core.sampling import Sampling
+from llamaserve.llama.vocabulary import Vocabulary
+
+_GREEDY_BELOW = 1e-4  # dividing by less overflows the logits
+_MIROSTAT_CANDIDATES = 100
+
+
+class Chains:
+    def __init__(self, vocabulary: Vocabulary, context: int) -> None:
+        self._vocabulary = vocabulary
+        self._context = context
+        self._dry: tuple[object, Any] = (None, None)  # the last one built, since building reads the whole vocabulary
+
+    def build(self, job: Job) -> Any:
+        seed = llama_cpp.LLAMA_DEFAULT_SEED if job.seed is None else job.seed % llama_cpp.LLAMA_DEFAULT_SEED
+        chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
+        for sampler in (*self._penalties(job), *self._choosers(job.sampling, seed)):
+            llama_cpp.llama_sampler_chain_add(chain, sampler)
+        return chain
+
+    def _penalties(self, job: Job) -> Iterator[Any]:
+        sampling, width = job.sampling, self._vocabulary.size
+        if sampling.repeat_penalty != 1 and (reach := self._reach(sampling.repeat_last_n)):
+            repeats = llama_cpp.llama_sampler_init_penalties(width, reach, sampling.repeat_penalty, 0, 0)
+            yield _having_read(repeats, job, reach)
+        if (
+            sampling.frequency_penalty or sampling.presence_penalty
+        ):  # as OpenAI has them: the whole reply, and only that
+            yield llama_cpp.llama_sampler_init_penalties(
+                width, self._context, 1, sampling.frequency_penalty, sampling.presence_penalty
+            )
+        if sampling.dry_multiplier and (reach := self._reach(sampling.dry_penalty_last_n)):
+            yield _having_read(self._new_dry(sampling, reach), job, reach)
+
+    def _choosers(self, sampling: Sampling, seed: int) -> Iterator[Any]:
+        if sampling.temperature < _GREEDY_BELOW:
+            yield llama_cpp.llama_sampler_init_greedy()
+        elif sampling.mirostat:
+            yield llama_cpp.llama_sampler_init_temp(sampling.temperature)
+            yield self._mirostat(sampling, seed)
+        else:
+            yield llama_cpp.llama_sampler_init_top_n_sigma(sampling.top_n_sigma)
+            yield llama_cpp.llama_sampler_init_top_k(sampling.top_k)
+            yield llama_cpp.llama_sampler_init_typical(sampling.typical_p, 1)
+            yield llama_cpp.llama_sampler_init_top_p(sampling.top_p, 1)
+            yield llama_cpp.llama_sampler_init_min_p(sampling.min_p, 1)
+            yield llama_cpp.llama_sampler_init_xtc(sampling.xtc_probability, sampling.xtc_threshold, 1, seed)
+            yield llama_cpp.llama_sampler_init_temp_ext(
+                sampling.temperature, sampling.dynatemp_range, sampling.dynatemp_exponent
+            )
+            yield llama_cpp.llama_sampler_init_dist(seed)
+
+    def _mirostat(self, sampling: Sampling, seed: int) -> Any:
+        tau, eta = sampling.mirostat_tau, sampling.mirostat_eta
+        if sampling.mirostat == 2:
+            return llama_cpp.llama_sampler_init_mirostat_v2(seed, tau, eta)
+        return llama_cpp.llama_sampler_init_mirostat(self._vocabulary.size, seed, tau, eta, _MIROSTAT_CANDIDATES)
+
+    def _new_dry(self, sampling: Sampling, reach: int) -> Any:
+        numbers = (sampling.dry_multiplier, sampling.dry_base, sampling.dry_allowed_length, reach)
+        breakers = [text.encode(errors="ignore") for text in sampling.dry_sequence_breakers]
+        key, sampler = self._dry
+        if key != (numbers, breakers):
+            if sampler:
+                llama_cpp.llama_sampler_free(sampler)
+            texts = (ctypes.c_char_p * len(breakers))(*breakers)
+            sampler = llama_cpp.llama_sampler_init_dry(self._vocabulary.pointer, *numbers, texts, len(breakers))
+            self._dry = ((numbers, breakers), sampler)
+        return llama_cpp.llama_sampler_clone(sampler)
+
+    def _reach(self, last_n: int) -> int:
+        """To the engine -1 means off; to clients it means everything."""
+        return self._context if last_n < 0 else min(last_n, self._context)
+
+
+def _having_read(sampler: Any, job: Job, count: int) -> Any:
+    for token in job.prompt[-count:]:
+        llama_cpp.llama_sampler_accept(sampler, token)
+    return sampler

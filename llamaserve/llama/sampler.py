@@ -1,0 +1,81 @@
+"""The scheduler's `Sampler`: bias, then the grammar's mask, then llama.cpp's chain."""
+
+import weakref
+
+import llama_cpp
+import numpy as np
+
+from llamaserve.core.events import TokenLogprob
+from llamaserve.core.jobs import Job
+from llamaserve.llama.backend import LlamaBackend
+from llamaserve.llama.chains import Chains
+from llamaserve.llama.masks import Masks
+from llamaserve.llama.vocabulary import Vocabulary
+
+_BAN = 1e9  # finite, so that banning all that a grammar allows still leaves a token to choose
+_IMPOSSIBLE = -9999.0  # JSON has no infinity
+
+
+class Samplers:
+    def __init__(self, backend: LlamaBackend, vocabulary: Vocabulary) -> None:
+        self.backend = backend
+        self.vocabulary = vocabulary
+        self.chains = Chains(vocabulary, backend.context)
+        self.masks = Masks(vocabulary)
+        self.bans = dict.fromkeys(vocabulary.suppressed(), -_BAN)
+
+
+class LlamaSampler:
+    def __init__(self, shared: Samplers, job: Job) -> None:
+        shared.vocabulary.check(job.logit_bias, "logit_bias")
+        bias = {**job.logit_bias, **shared.bans}
+        self._backend, self._vocabulary = shared.backend, shared.vocabulary
+        self._top_logprobs = job.top_logprobs
+        self._biased = np.array(list(bias), np.intp)
+        self._bias = np.nan_to_num(np.array(list(bias.values())).clip(-_BAN, _BAN)).astype(np.float32)
+        self._mask = shared.masks.compile(job) if job.grammar else None
+        self._chain = shared.chains.build(job)
+        weakref.finalize(self, llama_cpp.llama_sampler_free, self._chain)
+
+    @property
+    def complete(self) -> bool:
+        return self._mask is not None and self._mask.complete
+
+    def forced(self) -> int | None:
+        return self._mask.forced() if self._mask else None
+
+    def choose(self, row: int, imposed: int | None) -> tuple[int, TokenLogprob | None]:
+        logprobs = None if self._top_logprobs is None else _log_softmax(self._backend.logits(row))
+        if imposed is None:
+            token = self._sample(row)
+        else:
+            self.impose(token := imposed)
+        return token, None if logprobs is None else self._report(token, logprobs)
+
+    def impose(self, token: int) -> None:
+        llama_cpp.llama_sampler_accept(self._chain, token)
+        if self._mask:
+            self._mask.accept(token)
+
+    def _sample(self, row: int) -> int:
+        if len(self._bias):
+            self._backend.logits(row)[self._biased] += self._bias
+        if self._mask:
+            self._mask.apply(self._backend.logits(row))
+        token = self._backend.sample(self._chain, row)  # the chain accepts its own choice
+        if self._mask:
+            self._mask.accept(token)
+        return token
+
+    def _report(self, token: int, logprobs: np.ndarray) -> TokenLogprob:
+        def entry(token: int, top: tuple[TokenLogprob, ...] = ()) -> TokenLogprob:
+            return TokenLogprob(token, self._vocabulary.piece(token), float(logprobs[token]), top)
+
+        count = min(self._top_logprobs or 0, len(logprobs))
+        best = np.argpartition(logprobs, -count)[-count:].tolist() if count else []
+        return entry(token, tuple(sorted(map(entry, best), key=lambda entry: -entry.logprob)))
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max()
+    return np.fmax(shifted - np.log(np.exp(shifted).sum()), _IMPOSSIBLE)

@@ -1,0 +1,120 @@
+"""Text to tokens and back."""
+
+import ctypes
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import llama_cpp
+
+from llamaserve.core.errors import ContextOverflow, InvalidRequest
+from llamaserve.core.prompt import Prompt, Verbatim
+
+_HIDDEN = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+_MARKER = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
+_SLICE = 65536  # characters
+
+
+class Vocabulary:
+    def __init__(self, model: Any) -> None:
+        self.pointer: Any = llama_cpp.llama_model_get_vocab(model)
+        self.size: int = llama_cpp.llama_vocab_n_tokens(self.pointer)
+        self._pieces: dict[int, bytes] = {}
+        bos = llama_cpp.llama_vocab_bos(self.pointer)
+        self._opening = [bos] if llama_cpp.llama_vocab_get_add_bos(self.pointer) and bos >= 0 else []
+        self._adds_space = b"".join(map(self.piece, self._run("a"))) == b" a"
+
+    def check(self, tokens: Iterable[int], param: str) -> None:
+        """The engine aborts on an id that it lacks."""
+        for token in tokens:
+            if not 0 <= token < self.size:
+                raise InvalidRequest(f"Token id {token} in `{param}` is outside 0 to {self.size - 1}.", param)
+
+    def piece(self, token: int) -> bytes:
+        if token not in self._pieces:
+            self._pieces[token] = self.read_piece(token)
+        return self._pieces[token]
+
+    def read_piece(self, token: int, room: int = 64) -> bytes:
+        buffer = ctypes.create_string_buffer(room)
+        length = llama_cpp.llama_token_to_piece(self.pointer, token, buffer, room, 0, True)
+        return buffer.raw[:length] if length >= 0 else self.read_piece(token, -length)
+
+    def is_control(self, token: int) -> bool:
+        return bool(llama_cpp.llama_vocab_get_attr(self.pointer, token) & _HIDDEN)
+
+    def suppressed(self) -> list[int]:
+        """Tokens that the file says must never be sampled."""
+        count = ctypes.c_int32()
+        tokens = llama_cpp.llama_vocab_get_suppress_tokens(self.pointer, ctypes.byref(count))
+        return [token for token in tokens[: count.value] if 0 <= token < self.size] if count.value else []
+
+    def tokenize(self, prompt: Prompt, context: int | None = None) -> list[int]:
+        if context is not None:
+            self._refuse_if_far_past(prompt, context)
+        tokens: list[int] = []
+        follows_text = False
+        for part in prompt.parts:
+            match part:
+                case int():
+                    self.check([part], "prompt")
+                    tokens.append(part)
+                case Verbatim(text):
+                    tokens += self._verbatim(text, follows_text)
+                case str():
+                    tokens += self.spell(part) if follows_text else self._run(part)
+            follows_text = bool(tokens) and not isinstance(part, int) and not self._is_marker(tokens[-1])
+        return tokens if not prompt.add_bos or tokens[:1] == self._opening else self._opening + tokens
+
+    def spell(self, text: str, controls: bool = True) -> list[int]:
+        """Tokens for text that continues other text, without the space that SentencePiece puts first."""
+        if self._adds_space:
+            lead, tokens = self._run("\n"), self._run("\n" + text, controls)
+            if tokens[: len(lead)] == lead:
+                return tokens[len(lead) :]
+        return self._run(text, controls)
+
+    def _verbatim(self, text: str, follows_text: bool, whole: bool = True) -> list[int]:
+        tokens = self.spell(text, controls=False) if follows_text else self._run(text, controls=False)
+        # The engine always finds user-defined tokens, and may merge its way to a mistyped one.
+        spells_marker = any(
+            self._is_marker(token) or (whole and self.piece(token) == text.encode()) for token in tokens
+        )
+        if len(text) < 2 or not spells_marker:
+            return tokens
+        half = len(text) // 2
+        return self._verbatim(text[:half], follows_text, False) + self._verbatim(text[half:], True, False)
+
+    def _is_marker(self, token: int) -> bool:
+        return bool(llama_cpp.llama_vocab_get_attr(self.pointer, token) & _MARKER)
+
+    def _refuse_if_far_past(self, prompt: Prompt, context: int) -> None:
+        """Reads a huge prompt in slices, and stops with an estimate once it can't fit."""
+        texts = [part if isinstance(part, str) else part.text for part in prompt.parts if not isinstance(part, int)]
+        length = sum(map(len, texts))
+        if length <= max(_SLICE, 8 * context):
+            return
+        read = count = 0
+        for text in _slices(texts):
+            read += len(text)
+            count += len(self._run(text))
+            if count > 2 * context:
+                raise ContextOverflow(count * length // read, context)
+
+    def _run(self, text: str, controls: bool = True) -> list[int]:
+        try:
+            data = text.encode()
+        except UnicodeEncodeError:
+            raise InvalidRequest("The text holds half of a UTF-16 surrogate pair. Send whole characters.") from None
+        room = len(data) + 4
+        while True:
+            tokens = (llama_cpp.llama_token * room)()
+            count = llama_cpp.llama_tokenize(self.pointer, data, len(data), tokens, room, False, controls)
+            if count >= 0:
+                return tokens[:count]
+            room = -count
+
+
+def _slices(texts: list[str]) -> Iterator[str]:
+    for text in texts:
+        for start in range(0, len(text), _SLICE):
+            yield text[start : start + _SLICE]

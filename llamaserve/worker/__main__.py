@@ -1,0 +1,30 @@
+"""The process that holds one model. `core.wire` has its protocol."""
+
+import os
+import sys
+import traceback
+
+from llamaserve.core.errors import LlamaserveError
+from llamaserve.worker.pipe import Pipe
+
+
+def main() -> None:
+    pipe = Pipe()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's own threads would only spin beside the engine's
+    from llamaserve.worker.serving import Worker
+
+    try:
+        worker = Worker(pipe, pipe.receive())
+    except LlamaserveError as error:
+        pipe.send(error)
+    else:
+        worker.run()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Exception:
+        traceback.print_exc()
+    sys.stderr.flush()
+    os._exit(1)  # a normal exit would wait for the thread that reads the pipe

@@ -1,0 +1,161 @@
+"""Snapshots that outlive the process, in files that only their owner can read.
+
+A file is: magic, version, the three counts, tokens, checkpoint lengths and sizes, states, then a CRC-32 of it all.
+Its name starts with a digest of everything that a state depends on, so another model's files are never opened.
+"""
+
+import hashlib
+import os
+import struct
+import tempfile
+import time
+import zlib
+from array import array
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import BoundedSemaphore
+from typing import BinaryIO
+
+from llamaserve.engine.backend import State
+from llamaserve.engine.snapshots import Snapshot, Stored, is_prefix
+
+VERSION = 1
+_MAGIC = b"LSKV"
+_HEADER = struct.Struct("<4sIQQQ")  # magic, version, tokens, checkpoints, state bytes
+_CHECKPOINT = struct.Struct("<QQ")  # length, bytes
+_CRC = struct.Struct("<I")
+_BACKLOG = 2  # snapshots waiting to be written; more would hold memory without bound
+_ABANDONED_SECONDS = 3600
+
+
+@dataclass(frozen=True, eq=False)
+class _Entry:
+    path: Path
+    tokens: list[int]
+    checkpoints: dict[int, int]  # bytes, by length
+    state_size: int
+
+
+class DiskStore:
+    def __init__(self, folder: Path, capacity: int, key: str) -> None:
+        self.capacity = capacity
+        self._folder = folder
+        self._prefix = hashlib.sha256(f"{VERSION} {key}".encode(errors="replace")).hexdigest()[:24]
+        self._writer = ThreadPoolExecutor(1)
+        self._backlog = BoundedSemaphore(_BACKLOG)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._trim()
+        # Only the writer replaces this list, and always whole, so readers need no lock.
+        self._entries = [entry for path in folder.glob(f"{self._prefix}-*.kv") if (entry := _read_entry(path))]
+
+    def entries(self) -> Iterable[Stored]:
+        return [entry for entry in self._entries if entry.path.exists()]
+
+    def load(self, entry: Stored) -> Snapshot | None:
+        assert isinstance(entry, _Entry)
+        try:
+            snapshot = _read_snapshot(entry)
+            os.utime(entry.path)
+        except (OSError, ValueError):
+            _discard(entry.path)
+            return None
+        return snapshot
+
+    def put(self, snapshot: Snapshot) -> None:
+        self._backlog.acquire()
+        self._writer.submit(self._write, snapshot).add_done_callback(lambda _: self._backlog.release())
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _write(self, snapshot: Snapshot) -> None:
+        name = hashlib.sha256(array("i", snapshot.tokens)).hexdigest()[:24]
+        path = self._folder / f"{self._prefix}-{name}.kv"
+        with suppress(OSError):  # a full disk costs this snapshot and nothing else
+            _write_whole(path, _pieces(snapshot))
+            for entry in self._entries:
+                if entry.path != path and is_prefix(entry, snapshot):
+                    _discard(entry.path)
+            self._trim()
+            sizes = {length: len(state) for length, state in snapshot.checkpoints.items()}
+            kept = [entry for entry in self._entries if entry.path != path and entry.path.exists()]
+            self._entries = [*kept, _Entry(path, snapshot.tokens, sizes, len(snapshot.state))]
+
+    def _trim(self) -> None:
+        """Keeps the newest files of all models within the capacity, and clears what a kill left half written."""
+        files = []
+        for path in self._folder.iterdir():
+            with suppress(OSError):
+                status = path.stat()
+                if path.suffix == ".kv":
+                    files.append((status.st_mtime, status.st_size, path))
+                elif path.suffix == ".part" and time.time() - status.st_mtime > _ABANDONED_SECONDS:
+                    path.unlink()
+        total = 0
+        for _, size, path in sorted(files, reverse=True):
+            if (total := total + size) > self.capacity:
+                _discard(path)
+
+
+def _pieces(snapshot: Snapshot) -> Iterator[State]:
+    yield _HEADER.pack(_MAGIC, VERSION, len(snapshot.tokens), len(snapshot.checkpoints), len(snapshot.state))
+    yield array("i", snapshot.tokens).tobytes()
+    yield from (_CHECKPOINT.pack(length, len(state)) for length, state in snapshot.checkpoints.items())
+    yield snapshot.state
+    yield from snapshot.checkpoints.values()
+
+
+def _write_whole(path: Path, pieces: Iterable[State]) -> None:
+    descriptor, name = tempfile.mkstemp(".part", dir=path.parent)  # made with mode 0600
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            checksum = 0
+            for piece in pieces:
+                file.write(piece)
+                checksum = zlib.crc32(piece, checksum)
+            file.write(_CRC.pack(checksum))
+        Path(name).replace(path)
+    finally:
+        _discard(Path(name))
+
+
+def _read_entry(path: Path) -> _Entry | None:
+    try:
+        with path.open("rb") as file:
+            return _read_index(path, file)
+    except (OSError, ValueError, struct.error):
+        _discard(path)
+        return None
+
+
+def _read_index(path: Path, file: BinaryIO) -> _Entry:
+    magic, version, token_count, checkpoint_count, state_size = _HEADER.unpack(file.read(_HEADER.size))
+    if (magic, version) != (_MAGIC, VERSION) or max(token_count, checkpoint_count) > path.stat().st_size:
+        raise ValueError("not a snapshot of this version")
+    tokens = array("i", file.read(4 * token_count)).tolist()
+    checkpoints = dict(_CHECKPOINT.iter_unpack(file.read(_CHECKPOINT.size * checkpoint_count)))
+    return _Entry(path, tokens, checkpoints, state_size)
+
+
+def _read_snapshot(entry: _Entry) -> Snapshot:
+    data = memoryview(entry.path.read_bytes())
+    end = len(data) - _CRC.size
+    checkpoints: dict[int, State] = {}
+    for length, size in reversed(entry.checkpoints.items()):
+        checkpoints[length], end = data[end - size : end], end - size
+    snapshot = Snapshot(entry.tokens, data[end - entry.state_size : end], dict(reversed(checkpoints.items())))
+    # Summing what will be used, not what was read, also catches a file replaced since it was indexed.
+    checksum = 0
+    for piece in _pieces(snapshot):
+        checksum = zlib.crc32(piece, checksum)
+    if data[-_CRC.size :] != _CRC.pack(checksum):
+        raise ValueError("cut or corrupt")
+    return snapshot
+
+
+def _discard(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
