@@ -47,15 +47,16 @@ def add_wordpiece(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> No
         # WordPiece marks the pieces that continue a word; the engine marks those that start one.
         pieces = {text[2:] if text.startswith("##") else f"▁{text}": id for text, id in model["vocab"].items()}
         _add_tokens(out, pieces, tokenizer, size)
+        out.add_unk_token_id(model["vocab"][model["unk_token"]])
     with reading("tokenizer_config.json"):
-        special = gguf.SpecialVocab(checkpoint.folder, n_vocab=size, special_token_types=("unk", "sep", "pad", "mask"))
-        first = checkpoint.json("tokenizer_config.json", {}).get("cls_token", "[CLS]")
-        ids = special.special_token_ids
-        ids["bos"] = model["vocab"][first if isinstance(first, str) else first["content"]]
-        ids["eos"] = ids["sep"] = ids["sep"] if "sep" in ids else model["vocab"]["[SEP]"]
-        ids["unk"] = model["vocab"][model["unk_token"]]
-        special.add_special_token = {"bos": True, "eos": True, "sep": False}
-        special.add_to_gguf(out, quiet=True)
+        names = checkpoint.json("tokenizer_config.json", {})
+        for role, add in ("cls", out.add_bos_token_id), ("sep", out.add_sep_token_id), ("pad", out.add_pad_token_id):
+            name = names.get(f"{role}_token") or f"[{role.upper()}]"
+            add(model["vocab"][name if isinstance(name, str) else name["content"]])
+    # The engine's words for "[CLS] a [SEP] b [SEP]".
+    out.add_add_bos_token(True)
+    out.add_add_eos_token(True)
+    out.add_add_sep_token(False)
 
 
 def _add_tokens(out: gguf.GGUFWriter, pieces: Mapping[str, int], tokenizer: Mapping[str, Any], size: int) -> None:
