@@ -8,6 +8,8 @@ from llamaserve.core.sampling import Sampling
 from llamaserve.core.spec import Rope
 
 ModelKind = Literal["chat", "embedding", "rerank"]
+# How a model tells positions apart. Llama 3 has a tensor of "rope_factors"; Phi-3 has two, for "long_rope".
+Positions = Literal["rope", "rope_factors", "long_rope", "learned", "other"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +43,8 @@ class ModelInfo:
     template: str | None = None
     tool_template: str | None = None  # some files carry a second template for requests with tools
     sampling: Sampling = field(default_factory=Sampling)
-    rope: Rope = field(default_factory=Rope)
+    rope: Rope = field(default_factory=Rope)  # the keys that the file has
+    positions: Positions = "rope"
     embedding_width: int = 0
     parameters: int = 0
     quantization: str = ""

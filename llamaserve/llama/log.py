@@ -1,0 +1,75 @@
+"""The engine's log. Warnings and errors go to stderr, and a caller may listen to all of it."""
+
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+import llama_cpp
+
+from llamaserve.core.text import one_line
+
+# The bindings' own logger has other numbers, and so hides errors.
+_WARNING, _ERROR, _CONTINUED = 3, 4, 5
+_LONGEST_REASON = 300
+
+
+@dataclass
+class Transcript:
+    """What the engine wrote while someone listened."""
+
+    messages: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+    def find(self, pattern: str) -> list[re.Match[str]]:
+        """Matches at the start of messages only, since the engine also quotes a file's own text."""
+        return list(filter(None, map(re.compile(pattern).match, self.messages)))
+
+    @property
+    def reason(self) -> str:
+        """The first error, which is the cause of the others, without the name of the function that wrote it."""
+        if not self.errors:
+            return "the engine gave no reason"
+        return one_line(self.errors[0].strip().split(": ", 1)[-1][:_LONGEST_REASON]).rstrip(".")
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.listeners: list[Transcript] = []
+        self.level = 0
+        self.callback = llama_cpp.llama_log_callback(self._write)
+        llama_cpp.llama_log_set(self.callback, None)  # type: ignore[arg-type]
+
+    def _write(self, level: int, raw: bytes, _: object) -> None:
+        if level != _CONTINUED:
+            self.level = level
+        text = raw.decode(errors="replace")
+        for transcript in self.listeners:
+            transcript.messages.append(text)
+            if level == _ERROR:
+                transcript.errors.append(text)
+        if self.level >= _WARNING:
+            with suppress(OSError):
+                print(text, end="", file=sys.stderr, flush=True)
+
+
+@functools.cache
+def start_engine() -> _Log:
+    """Takes over the engine's log and starts its back ends, once a process."""
+    os.environ.setdefault("GGML_NO_BACKTRACE", "1")  # an abort would start a debugger, and bury its own reason
+    log = _Log()
+    llama_cpp.llama_backend_init()
+    return log
+
+
+@contextmanager
+def listen() -> Iterator[Transcript]:
+    listeners = start_engine().listeners
+    listeners.append(Transcript())
+    try:
+        yield listeners[-1]
+    finally:
+        listeners.pop()

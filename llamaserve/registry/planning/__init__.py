@@ -1,0 +1,1 @@
+"""The parts of the planner: what fits where, and which rope settings apply."""
