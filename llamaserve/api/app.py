@@ -10,11 +10,12 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 
+from llamaserve.api import llamacpp, metrics, ollama, openai
 from llamaserve.api.access import Gate, check_binding, log_refusal
 from llamaserve.api.body import Body
 from llamaserve.api.endpoint import Endpoint
 from llamaserve.api.errors import UnknownRoute, WrongMethod, error_response
-from llamaserve.api.openai import chat, completions, models
+from llamaserve.api.openapi import openapi_document
 from llamaserve.api.route import Result, Route
 from llamaserve.service.service import Service
 from llamaserve.settings import Settings
@@ -25,11 +26,18 @@ async def health(service: Service, _: Body) -> Result:
     return {"status": "ok"}
 
 
-ROUTES = (
-    *chat.ROUTES,
-    *completions.ROUTES,
-    *models.ROUTES,
+async def openapi(service: Service, _: Body) -> Result:
+    """Give this document."""
+    return openapi_document(ROUTES)
+
+
+ROUTES: tuple[Route, ...] = (
+    *openai.ROUTES,
+    *ollama.ROUTES,
+    *llamacpp.ROUTES,
+    *metrics.ROUTES,
     Route("GET", "/health", health, public=True),
+    Route("GET", "/openapi.json", openapi),
 )
 
 
@@ -37,7 +45,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
     """The server as an ASGI app. Run it with lifespan events on: they start and stop the models."""
     settings = settings or Settings()
     check_binding(settings)
-    service = Service(settings)
+    service = metrics.MeteredService(settings)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:

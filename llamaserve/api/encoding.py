@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import pydantic_core
 from starlette.responses import Response
 
 from llamaserve.core.notice import Notice
@@ -18,6 +19,11 @@ def json_response(body: object, status: int = 200, headers: Mapping[str, str] | 
     return Response(to_json(body), status, headers, "application/json")
 
 
+def numbers_response(body: Json) -> Response:
+    """For embeddings, whose floats pydantic writes many times faster than `json` does."""
+    return Response(pydantic_core.to_json(body, inf_nan_mode="null"), media_type="application/json")
+
+
 def sse(data: Json, event: str | None = None) -> str:
     return f"event: {event}\ndata: {to_json(data)}\n\n" if event else f"data: {to_json(data)}\n\n"
 
@@ -26,3 +32,8 @@ def warnings(notices: Iterable[Notice]) -> Json:
     """A reply's `warnings` field, or no field when there is nothing to say."""
     listed = [{"code": notice.code, "message": notice.message} for notice in notices]
     return {"warnings": listed} if listed else {}
+
+
+def known(fields: Json) -> Json:
+    """Without the fields that have no value: clients cope with a missing number better than with null."""
+    return {name: value for name, value in fields.items() if value is not None}

@@ -7,9 +7,10 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, field_validator
 from pydantic_core import from_json
 
-from llamaserve.api.body import Body, Items
+from llamaserve.api.body import Body, Items, ignored
 from llamaserve.api.encoding import Json
 from llamaserve.api.raw_prompts import TokenId
+from llamaserve.core.notice import Notice
 from llamaserve.core.sampling import Sampling
 
 Bias = StrictBool | Annotated[float, Field(ge=-100, le=100)]  # strict, or a bias of 0 would pass for `false`
@@ -27,7 +28,12 @@ Texts = Annotated[Items[str], BeforeValidator(_listed, json_schema_input_type=st
 class SamplerFields(Body, Sampling):
     model_config = ConfigDict(extra="allow")
 
-    synonyms: ClassVar[Mapping[str, str]] = {"repetition_penalty": "repeat_penalty", "n_predict": "max_tokens"}
+    synonyms: ClassVar[Mapping[str, str]] = {
+        "repetition_penalty": "repeat_penalty",
+        "n_predict": "max_tokens",
+        "num_predict": "max_tokens",
+        "n_cmpl": "n",
+    }
 
     max_tokens: int = Field(-1, ge=-2, description="The most tokens in a reply. Negative sets no limit.")
     seed: int = Field(-1, ge=-(2**63), lt=2**64, description="-1 picks one at random.")
@@ -116,6 +122,10 @@ class GenerationBody(SamplerFields):
             "ignore_eos": self.ignore_eos,
             "loop_guard": self.loop_guard,
         }
+
+    def notices(self) -> tuple[Notice, ...]:
+        uncached = (self.model_extra or {}).get("cache_prompt") is False
+        return super().notices() + ((ignored("cache_prompt", "a known prefix is always reused"),) if uncached else ())
 
     def _biases(self) -> dict[int | str, float]:
         pairs = self.logit_bias

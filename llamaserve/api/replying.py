@@ -8,7 +8,7 @@ from time import monotonic
 
 from starlette.types import Receive, Scope, Send
 
-from llamaserve.api.encoding import Json, sse
+from llamaserve.api.encoding import Json, json_response, sse
 from llamaserve.api.errors import explained, openai_error
 from llamaserve.api.route import Result
 from llamaserve.core.errors import LlamaserveError
@@ -24,7 +24,7 @@ class Writer(ABC):
     media_type = "text/event-stream"
 
     @abstractmethod
-    def whole(self, reply: Reply) -> Json:
+    def whole(self, reply: Reply) -> Json | list[Json]:
         """The plain reply."""
 
     @abstractmethod
@@ -53,7 +53,7 @@ async def respond(events: AsyncGenerator[Event, None], writer: Writer, stream: b
     if stream:
         return Stream(events, writer)
     async with aclosing(events):
-        return writer.whole(await fold(events))
+        return json_response(writer.whole(await fold(events)))
 
 
 class Stream:

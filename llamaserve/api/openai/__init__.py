@@ -1,1 +1,19 @@
-"""OpenAI's chat, completions, models, embeddings, and rerank beside them."""
+"""OpenAI's chat, completions, models and embeddings, with rerank beside them."""
+
+from llamaserve.api.openai import chat, completions, embeddings, models, rerank
+from llamaserve.api.openai.chat_body import ChatBody
+from llamaserve.api.route import Route
+
+ROUTES = (
+    Route("POST", "/v1/chat/completions", chat.chat, ChatBody),
+    Route("POST", "/v1/chat/completions/input_tokens", chat.count_tokens, ChatBody),
+    Route("POST", "/v1/completions", completions.complete, completions.CompletionBody),
+    Route("POST", "/v1/fim/completions", completions.fill_in, completions.CompletionBody),
+    Route("POST", "/v1/embeddings", embeddings.embed, embeddings.EmbeddingsBody),
+    Route("POST", "/v1/rerank", rerank.rerank, rerank.RerankBody),
+    Route("POST", "/v2/rerank", rerank.rerank, rerank.RerankBody),
+    Route("GET", "/v1/models", models.list_models),
+    Route("GET", "/v1/models/{model:path}", models.get_model, models.ModelPath),
+    Route("GET", "/api/v0/models", models.list_lm_studio_models),
+    Route("GET", "/api/v0/models/{model:path}", models.get_lm_studio_model, models.ModelPath),
+)

@@ -5,7 +5,7 @@ from llamaserve.api.logprobs import logprob_entries
 from llamaserve.api.openai.chat_body import ChatBody
 from llamaserve.api.openai.writer import ChoicesWriter, StreamOptions
 from llamaserve.api.replying import respond
-from llamaserve.api.route import Result, Route
+from llamaserve.api.route import Result
 from llamaserve.core.events import (
     Accepted,
     ArgumentsDelta,
@@ -87,9 +87,3 @@ async def chat(service: Service, body: ChatBody) -> Result:
 async def count_tokens(service: Service, body: ChatBody) -> Result:
     """Count a conversation's tokens."""
     return {"object": "response.input_tokens", "input_tokens": await service.count_tokens(body.to_request())}
-
-
-ROUTES = (
-    Route("POST", "/v1/chat/completions", chat, ChatBody),
-    Route("POST", "/v1/chat/completions/input_tokens", count_tokens, ChatBody),
-)

@@ -39,6 +39,7 @@ class Reasoning(Body):
 class ChatBody(GenerationBody):
     synonyms: ClassVar[Mapping[str, str]] = {
         **GenerationBody.synonyms,
+        "n_probs": "top_logprobs",
         "reasoning_budget_tokens": "reasoning_budget",
         "thinking_budget_tokens": "reasoning_budget",
     }
@@ -48,7 +49,7 @@ class ChatBody(GenerationBody):
         "verbosity": ("medium",),
         "function_call": ("none", "auto"),
         "reasoning_format": ("auto", "deepseek"),
-        **dict.fromkeys(["audio", "functions", "store", "web_search_options", "chat_template", "echo", "n_probs"], ()),
+        **dict.fromkeys(["audio", "functions", "store", "web_search_options", "chat_template", "echo"], ()),
     }
 
     messages: Items[ChatMessage] = Field(min_length=1)

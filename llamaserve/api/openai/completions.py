@@ -12,7 +12,7 @@ from llamaserve.api.openai.chat import ChatWriter
 from llamaserve.api.openai.writer import ChoicesWriter, StreamOptions
 from llamaserve.api.raw_prompts import RawPrompts, spell, split_prompts
 from llamaserve.api.replying import respond
-from llamaserve.api.route import Result, Route
+from llamaserve.api.route import Result
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TextDelta, TokenLogprob
 from llamaserve.core.notice import Notice
@@ -118,9 +118,3 @@ async def fill_in(service: Service, body: CompletionBody) -> Result:
     """Write the text between `prompt` and `suffix`. Answers as a chat completion, as Mistral's API does."""
     request = body.to_infill()
     return await respond(service.generate(request), ChatWriter(request, body.stream_options), body.stream)
-
-
-ROUTES = (
-    Route("POST", "/v1/completions", complete, CompletionBody),
-    Route("POST", "/v1/fim/completions", fill_in, CompletionBody),
-)

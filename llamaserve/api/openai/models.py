@@ -1,8 +1,8 @@
 """The model list, with the context in every field where some app looks for it."""
 
 from llamaserve.api.body import Body
-from llamaserve.api.encoding import Json
-from llamaserve.api.route import Result, Route
+from llamaserve.api.encoding import Json, known
+from llamaserve.api.route import Result
 from llamaserve.core.cards import ModelCard
 from llamaserve.service.service import Service
 
@@ -18,10 +18,6 @@ class ModelPath(Body):
 
 def _kind(card: ModelCard) -> str:
     return card.info.kind if card.info else "chat"
-
-
-def _known(fields: Json) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _entry(card: ModelCard) -> Json:
@@ -43,12 +39,12 @@ def _entry(card: ModelCard) -> Json:
         "state": card.state,
         "context_length": card.context,
         "max_model_len": card.context,
-        "meta": _known(meta),
+        "meta": known(meta),
         "architecture": {"input_modalities": ["text"], "output_modalities": ["text" if chats else "embeddings"]},
         "supported_parameters": _CHAT_PARAMETERS if chats else (),
         "pricing": {"prompt": "0", "completion": "0"},  # LibreChat reads the context only beside a price
     }
-    return _known(entry) | {"progress": card.progress}
+    return known(entry) | {"progress": card.progress}
 
 
 def _lm_studio_entry(card: ModelCard) -> Json:
@@ -66,7 +62,7 @@ def _lm_studio_entry(card: ModelCard) -> Json:
         "loaded_context_length": card.context if loaded else None,
         "capabilities": ["tool_use"] if chats else [],
     }
-    return _known(entry)
+    return known(entry)
 
 
 async def list_models(service: Service, _: Body) -> Result:
@@ -88,11 +84,3 @@ async def list_lm_studio_models(service: Service, _: Body) -> Result:
 async def get_lm_studio_model(service: Service, path: ModelPath) -> Result:
     """Describe one model as LM Studio does."""
     return _lm_studio_entry(await service.model(path.model))
-
-
-ROUTES = (
-    Route("GET", "/v1/models", list_models),
-    Route("GET", "/v1/models/{model:path}", get_model, ModelPath),
-    Route("GET", "/api/v0/models", list_lm_studio_models),
-    Route("GET", "/api/v0/models/{model:path}", get_lm_studio_model, ModelPath),
-)

@@ -1,0 +1,51 @@
+from pydantic import Field
+
+from llamaserve.api.body import Body, Items
+from llamaserve.api.encoding import Json
+from llamaserve.api.generation import GenerationBody
+from llamaserve.api.llamacpp.writer import NativeWriter
+from llamaserve.api.raw_prompts import RawPrompts, split_prompts
+from llamaserve.api.replying import respond
+from llamaserve.api.route import Result
+from llamaserve.core.requests import CompletionRequest, InfillRequest
+from llamaserve.service.service import Service
+
+
+class NativeBody(GenerationBody):
+    n_probs: int = Field(0, ge=0, le=20)
+
+    def generation(self) -> Json:
+        return super().generation() | {"top_logprobs": self.n_probs or None}
+
+
+class NativeCompletionBody(NativeBody):
+    prompt: RawPrompts
+
+
+class ExtraFile(Body):
+    filename: str = "tmp"
+    text: str
+
+
+class InfillBody(NativeBody):
+    input_prefix: str = ""
+    input_suffix: str = ""
+    input_extra: Items[ExtraFile] = Field([])
+    prompt: str = Field("", description="Goes after `input_prefix`.")
+
+
+async def complete(service: Service, body: NativeCompletionBody) -> Result:
+    """Continue raw text, with no chat template."""
+    request = CompletionRequest(**body.generation(), prompts=split_prompts(body.prompt))
+    return await respond(service.generate(request), NativeWriter(), body.stream)
+
+
+async def infill(service: Service, body: InfillBody) -> Result:
+    """Write the text between a prefix and a suffix."""
+    request = InfillRequest(
+        **body.generation(),
+        prefix=body.input_prefix + body.prompt,
+        suffix=body.input_suffix,
+        files=tuple((file.filename, file.text) for file in body.input_extra),
+    )
+    return await respond(service.generate(request), NativeWriter(), body.stream)

@@ -1,0 +1,31 @@
+from llamaserve.api.abilities import abilities_of
+from llamaserve.api.body import Body
+from llamaserve.api.encoding import known
+from llamaserve.api.route import Result
+from llamaserve.service.service import Service
+
+
+class PropsQuery(Body):
+    model: str = ""
+
+
+async def props(service: Service, query: PropsQuery) -> Result:
+    """Describe the default model, or the one that `model` names."""
+    card = await service.model(query.model or None)
+    abilities, spec, info = await abilities_of(service, card), card.spec, card.info
+    sampling = spec.sampling.over(info.sampling) if info else spec.sampling
+    params = sampling.model_dump() | {"n_predict": spec.max_tokens or -1, "stop": spec.stop}
+    bos, eos = (info.vocabulary.bos, info.vocabulary.eos) if info else (None, None)
+    tools = abilities.kind == "chat"  # a template without tools gets a generic prompt
+    return {
+        "default_generation_settings": known({"n_ctx": card.context, "params": params}),
+        "total_slots": spec.parallel,
+        "model_alias": spec.name,
+        "model_path": spec.name,  # apps show it as the model's name; the real path is nobody's business
+        "modalities": {"vision": False, "audio": False},
+        "chat_template": abilities.template,
+        "chat_template_caps": {"supports_tools": tools, "supports_tool_calls": tools, "supports_system_role": True},
+        "bos_token": bos.text if bos else "",
+        "eos_token": eos.text if eos else "",
+        "is_sleeping": card.state != "loaded",
+    }

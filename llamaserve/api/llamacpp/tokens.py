@@ -1,0 +1,42 @@
+from pydantic import Field
+
+from llamaserve.api.body import Body, Items
+from llamaserve.api.raw_prompts import TokenId, spell
+from llamaserve.api.route import Result
+from llamaserve.core.prompt import Prompt, Verbatim
+from llamaserve.service.service import Service
+
+
+class TokenizeBody(Body):
+    model: str = ""
+    content: str = ""
+    add_special: bool = Field(False, description="Start with BOS, if the model asks for one.")
+    parse_special: bool = Field(True, description="Read a marker's name as that marker.")
+    with_pieces: bool = False
+
+
+class DetokenizeBody(Body):
+    model: str = ""
+    tokens: Items[TokenId] = Field([])
+
+
+async def tokenize(service: Service, body: TokenizeBody) -> Result:
+    """Turn text into token ids."""
+    text = body.content if body.parse_special else Verbatim(body.content)
+    tokens = await service.tokenize(body.model or None, Prompt((text,), add_bos=body.add_special))
+    if not body.with_pieces:
+        return {"tokens": tokens}
+    pieces = await service.pieces(body.model or None, tokens)
+    return {"tokens": [{"id": token, "piece": _shown(piece)} for token, piece in zip(tokens, pieces, strict=True)]}
+
+
+async def detokenize(service: Service, body: DetokenizeBody) -> Result:
+    """Turn token ids into text."""
+    return {"content": await spell(service, body.model or None, body.tokens)}
+
+
+def _shown(piece: bytes) -> str | list[int]:
+    try:
+        return piece.decode()
+    except UnicodeDecodeError:
+        return list(piece)

@@ -1,0 +1,73 @@
+from llamaserve.api.encoding import Json, sse, to_json, warnings
+from llamaserve.api.errors import openai_error, status_of
+from llamaserve.api.logprobs import logprob_entries
+from llamaserve.api.replying import Writer
+from llamaserve.api.timings import timings
+from llamaserve.core.errors import ContextOverflow, LlamaserveError
+from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TextDelta
+from llamaserve.service.reply import Choice, Reply
+
+_STOP_TYPES = {"end_token": "eos", "grammar": "eos", "stop_string": "word"}
+
+
+def llamacpp_error(error: LlamaserveError) -> Json:
+    details = openai_error(error)["error"] | {"code": status_of(error)}
+    if isinstance(error, ContextOverflow):
+        details |= {"type": "exceed_context_size_error", "n_prompt_tokens": error.prompt_tokens, "n_ctx": error.context}
+    return {"error": details}
+
+
+class NativeWriter(Writer):
+    def __init__(self) -> None:
+        self._model = ""
+
+    def whole(self, reply: Reply) -> Json | list[Json]:
+        self._model = reply.model
+        results = [self._result(choice) for choice in reply.choices]
+        return results if len(results) > 1 else results[0]
+
+    def frames(self, event: Event) -> str:
+        match event:
+            case TextDelta():
+                return f'data: {{"index":{event.choice},"content":{to_json(event.text)},"stop":false}}\n\n'
+            case Logprobs():
+                probabilities = logprob_entries(event.tokens)
+                return sse(
+                    {"index": event.choice, "content": "", "stop": False, "completion_probabilities": probabilities}
+                )
+            case Finished():
+                return sse({"content": "", **self._ending(event)})
+            case Accepted():
+                self._model = event.model
+        return ""
+
+    def failure(self, error: LlamaserveError) -> str:
+        return sse(llamacpp_error(error))
+
+    def _result(self, choice: Choice) -> Json:
+        assert choice.finished
+        probabilities = {"completion_probabilities": logprob_entries(choice.logprobs)} if choice.logprobs else {}
+        return {
+            "content": choice.text,
+            "has_new_line": "\n" in choice.text,
+            **probabilities,
+            **self._ending(choice.finished),
+        }
+
+    def _ending(self, finished: Finished) -> Json:
+        usage = finished.usage
+        return {
+            "index": finished.choice,
+            "model": self._model,
+            "stop": True,
+            "stop_type": _STOP_TYPES.get(finished.cause, "limit"),
+            "stop_cause": finished.cause,
+            "stopping_word": finished.stop_string or "",
+            "truncated": finished.cause == "context_full",
+            "tokens": [],
+            "tokens_evaluated": usage.prompt_tokens,
+            "tokens_predicted": usage.completion_tokens,
+            "tokens_cached": usage.prompt_tokens + usage.completion_tokens,  # what the cache holds now
+            "timings": timings(finished),
+            **warnings(finished.notices),
+        }

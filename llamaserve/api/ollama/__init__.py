@@ -1,0 +1,16 @@
+"""Ollama's API."""
+
+from llamaserve.api.ollama import embed, models, replies
+from llamaserve.api.ollama.writer import ollama_error
+from llamaserve.api.route import Route
+
+ROUTES = (
+    Route("POST", "/api/chat", replies.chat, replies.OllamaChatBody, ollama_error),
+    Route("POST", "/api/generate", replies.generate, replies.GenerateBody, ollama_error),
+    Route("POST", "/api/embed", embed.embed, embed.EmbedBody, ollama_error),
+    Route("POST", "/api/embeddings", embed.embed_one, embed.EmbedBody, ollama_error),
+    Route("POST", "/api/show", models.show, models.ShowBody, ollama_error),
+    Route("GET", "/api/tags", models.tags, errors=ollama_error),
+    Route("GET", "/api/ps", models.ps, errors=ollama_error),
+    Route("GET", "/api/version", models.version, errors=ollama_error),
+)

@@ -1,0 +1,42 @@
+"""What all of Ollama's requests to a model share: `options` and `keep_alive`."""
+
+import re
+
+from pydantic import Field
+
+from llamaserve.api.body import Body, ignored
+from llamaserve.api.generation import SamplerFields
+from llamaserve.core.notice import Notice
+from llamaserve.service.service import Service
+
+_NO_TIME = re.compile(r"0+(\.0+)?(ns|us|ms|s|m|h)?")
+
+
+class Options(SamplerFields):
+    num_ctx: int | None = Field(None, description="Not applied: the catalog sets the context.")
+
+    def notices(self) -> tuple[Notice, ...]:
+        """Any option that is not a field here is one of Ollama's that we don't apply, or a slip of the pen."""
+        names = [name[:60] for name in list(self.model_extra or ())[:20]]
+        return tuple(ignored(f"options.{name}", "this server has no such option for a request") for name in names)
+
+
+class ModelBody(Body):
+    model: str = ""
+    options: Options = Field(default_factory=Options)
+    keep_alive: float | str | None = Field(None, description="0, with no prompt, unloads the model.")
+
+    def unloads(self) -> bool:
+        return self.keep_alive == 0 or bool(_NO_TIME.fullmatch(str(self.keep_alive)))
+
+    async def all_notices(self, service: Service) -> tuple[Notice, ...]:
+        notices = self.notices() + self.options.notices()
+        if self.keep_alive is not None:
+            notices += (ignored("keep_alive", "the catalog's `idle_unload` says how long a model stays loaded"),)
+        if (
+            self.options.num_ctx
+            and (context := (await service.model(self.model or None)).context) != self.options.num_ctx
+        ):
+            actual = f"the model's context is {context} tokens. " if context else ""
+            notices += (ignored("options.num_ctx", f"{actual}`context` in the catalog sets it"),)
+        return notices

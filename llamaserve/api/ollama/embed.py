@@ -1,0 +1,51 @@
+import time
+from collections.abc import Mapping
+from typing import ClassVar
+
+from pydantic import Field
+
+from llamaserve.api.encoding import Json, numbers_response, warnings
+from llamaserve.api.generation import Texts
+from llamaserve.api.ollama.body import ModelBody
+from llamaserve.api.ollama.writer import nanoseconds
+from llamaserve.api.route import Result
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.requests import EmbedRequest
+from llamaserve.service.service import Service
+
+
+class EmbedBody(ModelBody):
+    synonyms: ClassVar[Mapping[str, str]] = {"prompt": "input"}
+
+    input: Texts = Field([])
+    dimensions: int | None = Field(None, ge=1)
+    truncate: bool = Field(False, description="Cut an input that is too long, in place of refusing it.")
+
+
+async def _embed(service: Service, body: EmbedBody) -> Json:
+    if not body.input:
+        return {"model": (await service.model(body.model or None)).spec.name, "embeddings": []}
+    started = time.monotonic()
+    encoded = await service.encode(
+        EmbedRequest(model=body.model or None, inputs=body.input, dimensions=body.dimensions, truncate=body.truncate)
+    )
+    return {
+        "model": body.model or encoded.model,
+        "embeddings": [[*row] for row in encoded.rows],
+        "total_duration": nanoseconds(time.monotonic() - started),
+        "prompt_eval_count": encoded.tokens,
+        **warnings(await body.all_notices(service) + encoded.notices),
+    }
+
+
+async def embed(service: Service, body: EmbedBody) -> Result:
+    """Turn texts into unit vectors."""
+    return numbers_response(await _embed(service, body))
+
+
+async def embed_one(service: Service, body: EmbedBody) -> Result:
+    """Turn one `prompt` into a unit vector, as Ollama's older route does."""
+    if len(body.input) != 1:
+        raise InvalidRequest("This route takes one text, as `prompt`. Use /api/embed for a list.", "prompt")
+    reply = await _embed(service, body)
+    return numbers_response({"embedding": reply.pop("embeddings")[0], **reply})

@@ -1,0 +1,108 @@
+import hashlib
+from collections.abc import Mapping
+from typing import ClassVar
+
+from llamaserve.api.abilities import Abilities, abilities_of
+from llamaserve.api.body import Body
+from llamaserve.api.encoding import Json, known
+from llamaserve.api.ollama.writer import timestamp
+from llamaserve.api.route import Result
+from llamaserve.core.cards import ModelCard
+from llamaserve.service.service import Service
+
+_API_VERSION = "0.13.4"  # the oldest Ollama that Codex and Copilot both accept
+_NEVER = "2999-01-01T00:00:00Z"
+
+
+class ShowBody(Body):
+    synonyms: ClassVar[Mapping[str, str]] = {"name": "model"}
+
+    model: str = ""
+
+
+async def version(service: Service, _: Body) -> Result:
+    """Give the version of Ollama's API that this server speaks."""
+    return {"version": _API_VERSION}
+
+
+async def tags(service: Service, _: Body) -> Result:
+    """List the models, downloaded or not."""
+    return {"models": [_entry(card) for card in await service.models()]}
+
+
+async def ps(service: Service, _: Body) -> Result:
+    """List the loaded models."""
+    return {"models": [_entry(card) | _running(card) for card in await service.models() if card.state == "loaded"]}
+
+
+async def show(service: Service, body: ShowBody) -> Result:
+    """Describe one model."""
+    card = await service.model(body.model or None)
+    abilities = await abilities_of(service, card)
+    return {
+        "modified_at": timestamp(card.modified),
+        "template": abilities.template,
+        "parameters": f"num_ctx {card.context}" if card.context else "",
+        "details": _details(card),
+        "model_info": _model_info(card),
+        "capabilities": _capabilities(abilities),
+    }
+
+
+def _entry(card: ModelCard) -> Json:
+    name, size = card.spec.name, card.info.file_bytes if card.info else 0
+    return {
+        "name": name,
+        "model": name,
+        "modified_at": timestamp(card.modified),
+        "size": size,
+        # Apps use the digest as a key, and hashing the file would take minutes.
+        "digest": hashlib.sha256(ascii((name, card.modified)).encode()).hexdigest(),
+        "details": _details(card),
+    }
+
+
+def _running(card: ModelCard) -> Json:
+    return {
+        "size": card.device_bytes + card.host_bytes,
+        "size_vram": card.device_bytes,
+        "context_length": card.context,
+        "expires_at": timestamp(card.unloads_at) if card.unloads_at else _NEVER,
+        "requests": card.requests,
+    }
+
+
+def _family(card: ModelCard) -> str:
+    return card.info.architecture if card.info else "unknown"
+
+
+def _details(card: ModelCard) -> Json:
+    count = card.info.parameters if card.info else 0
+    size = f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.0f}M"
+    return {
+        "parent_model": "",
+        "format": "gguf",
+        "family": _family(card),
+        "families": [_family(card)],
+        "parameter_size": size if count else "",
+        "quantization_level": card.info.quantization if card.info else "",
+    }
+
+
+def _model_info(card: ModelCard) -> Json:
+    family, info = _family(card), card.info
+    return known(
+        {
+            "general.architecture": family,
+            "general.basename": card.spec.name,
+            "general.parameter_count": info.parameters if info else None,
+            f"{family}.context_length": card.context,  # the one in use: apps size their history by it
+            f"{family}.embedding_length": info.embedding_width if info else None,
+        }
+    )
+
+
+def _capabilities(abilities: Abilities) -> list[str]:
+    if abilities.kind != "chat":
+        return [abilities.kind]
+    return ["completion", "tools", *["thinking"] * abilities.thinks, *["insert"] * abilities.infills]

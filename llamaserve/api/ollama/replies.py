@@ -1,0 +1,104 @@
+"""/api/chat and /api/generate."""
+
+from collections.abc import Mapping
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from llamaserve.api.body import Items, ignored
+from llamaserve.api.encoding import Json, warnings
+from llamaserve.api.messages import TEXT_ONLY, ChatMessage, FunctionTool, function_tools, tool_notices
+from llamaserve.api.ollama.body import ModelBody
+from llamaserve.api.ollama.writer import LineWriter
+from llamaserve.api.replying import respond
+from llamaserve.api.route import Result
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.notice import Notice
+from llamaserve.core.requests import ChatRequest, CompletionRequest, InfillRequest, Message
+from llamaserve.service.service import Service
+
+
+class ReplyBody(ModelBody):
+    stream: bool = True
+    format: Literal["", "json"] | Json = ""
+    think: bool | str | None = Field(None, description="On, off, or a reasoning effort.")
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=20)
+
+    async def generation(self, service: Service) -> Json:
+        return self.options.generation() | {
+            "model": self.model or None,
+            "schema": {"type": "object"} if self.format == "json" else self.format or None,
+            "top_logprobs": self.top_logprobs if self.logprobs or self.top_logprobs else None,
+            "notices": await self.all_notices(service),
+        }
+
+    def thinking(self) -> Json:
+        if isinstance(self.think, str):
+            return {"reasoning_effort": self.think}
+        return {} if self.think is None else {"template_variables": {"enable_thinking": self.think}}
+
+
+class OllamaChatBody(ReplyBody):
+    messages: Items[ChatMessage] = Field([])
+    tools: Items[FunctionTool] = Field([])
+
+    def notices(self) -> tuple[Notice, ...]:
+        return super().notices() + tool_notices(self.tools)
+
+
+class GenerateBody(ReplyBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {"template": (), "context": ()}
+
+    prompt: str = ""
+    suffix: str = ""
+    system: str = ""
+    raw: bool = Field(False, description="Use the prompt as it is, with no chat template.")
+
+    def notices(self) -> tuple[Notice, ...]:
+        unused = self.system and (self.raw or self.suffix)
+        return super().notices() + ((ignored("system", "this prompt has no chat template"),) if unused else ())
+
+
+async def chat(service: Service, body: OllamaChatBody) -> Result:
+    """Reply to a conversation. With no messages, load or unload the model."""
+    writer = LineWriter(body.model, chat=True)
+    if not body.messages:
+        return await _load_or_unload(service, body, writer)
+    last = body.messages[-1]
+    request = ChatRequest(
+        **await body.generation(service),
+        **body.thinking(),
+        messages=tuple(message.to_message() for message in body.messages),
+        tools=function_tools(body.tools),
+        continue_last=last.role == "assistant" and not last.tool_calls,
+    )
+    return await respond(service.generate(request), writer, body.stream)
+
+
+async def generate(service: Service, body: GenerateBody) -> Result:
+    """Reply to one prompt. With no prompt, load or unload the model."""
+    if (body.model_extra or {}).get("images"):
+        raise InvalidRequest(f"{TEXT_ONLY}. Remove `images`.", "images")
+    writer = LineWriter(body.model, chat=False)
+    if not (body.prompt or body.suffix):
+        return await _load_or_unload(service, body, writer)
+    return await respond(service.generate(_request(body, await body.generation(service))), writer, body.stream)
+
+
+def _request(body: GenerateBody, fields: Json) -> ChatRequest | CompletionRequest | InfillRequest:
+    if body.suffix:
+        return InfillRequest(**fields, prefix=body.prompt, suffix=body.suffix)
+    if body.raw:
+        return CompletionRequest(**fields, prompts=((body.prompt,),))
+    system = (Message("system", body.system),) if body.system else ()
+    return ChatRequest(**fields, **body.thinking(), messages=(*system, Message("user", body.prompt)))
+
+
+async def _load_or_unload(service: Service, body: ReplyBody, writer: LineWriter) -> Json:
+    name = (await service.model(body.model or None)).spec.name
+    if body.unloads():
+        await service.unload(name)
+        return writer.line() | {"done": True, "done_reason": "unload"}
+    await service.load(name)
+    return writer.line() | {"done": True, "done_reason": "load"} | warnings(await body.all_notices(service))

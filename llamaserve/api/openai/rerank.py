@@ -1,0 +1,52 @@
+"""Rerank in the shape that Jina and Cohere share."""
+
+import math
+from collections.abc import Mapping
+from typing import ClassVar
+
+from pydantic import Field
+
+from llamaserve.api.body import Body, Items
+from llamaserve.api.encoding import warnings
+from llamaserve.api.route import Result
+from llamaserve.core.requests import RerankRequest
+from llamaserve.service.service import Service
+
+
+class Document(Body):
+    text: str
+
+
+class RerankBody(Body):
+    synonyms: ClassVar[Mapping[str, str]] = {"top_k": "top_n", "truncation": "truncate"}
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = dict.fromkeys(
+        ["max_tokens_per_doc", "max_chunks_per_doc", "rank_fields"], ()
+    )
+
+    model: str = ""
+    query: str
+    documents: Items[str | Document] = Field(min_length=1)
+    top_n: int | None = Field(None, ge=1)
+    return_documents: bool = False
+    truncate: bool = Field(False, description="Cut a document that is too long, in place of refusing it.")
+
+
+def _sigmoid(logit: float) -> float:
+    small = math.exp(-abs(logit))
+    return (1 if logit >= 0 else small) / (1 + small)
+
+
+async def rerank(service: Service, body: RerankBody) -> Result:
+    """Order documents by their relevance to a query, from 1 down to 0."""
+    texts = [each if isinstance(each, str) else each.text for each in body.documents]
+    request = RerankRequest(model=body.model or None, query=body.query, documents=texts, truncate=body.truncate)
+    encoded = await service.encode(request)
+    logits = [row[0] for row in encoded.rows]
+    results = [
+        {"index": index, "relevance_score": _sigmoid(logits[index])}
+        | ({"document": {"text": texts[index]}} if body.return_documents else {})
+        for index in sorted(range(len(logits)), key=lambda index: -logits[index])[: body.top_n]
+    ]
+    usage = {"prompt_tokens": encoded.tokens, "total_tokens": encoded.tokens}
+    said = warnings(body.notices() + encoded.notices)
+    return {"object": "list", "model": encoded.model, "results": results, "usage": usage, **said}
