@@ -1,0 +1,1 @@
+"""From what a model writes to reasoning, text and tool calls."""

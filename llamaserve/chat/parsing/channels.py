@@ -1,0 +1,49 @@
+"""How each family of models sets its reasoning apart from its answer."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Channels:
+    opener: str  # of the reasoning
+    closer: str
+    lead: str = ""  # of the answer
+    framing: tuple[str, ...] = ()  # other markers around the answer, which are not part of it
+    reopens: bool = False  # reasoning may follow text, since no text quotes this opener
+
+    @property
+    def markers(self) -> set[str]:
+        return {self.opener, self.closer, self.lead, *self.framing} - {""}
+
+
+# A template that puts one tag on each side of the reasoning needs no entry: detection reads the tags from it.
+CHANNELS = (
+    Channels(
+        "<|channel|>analysis<|message|>",
+        "<|end|><|start|>assistant",
+        lead="<|channel|>final<|message|>",
+        framing=(
+            "<|channel|>commentary<|message|>",
+            "<|channel|>final <|constrain|>json<|message|>",
+            "<|end|>",
+            "<|start|>assistant",
+        ),
+        reopens=True,
+    ),
+    Channels("<|channel>thought", "<channel|>"),
+    Channels("<|START_THINKING|>", "<|END_THINKING|>", "<|START_RESPONSE|>", ("<|END_RESPONSE|>",)),
+    Channels("<|START_THINKING|>", "<|END_THINKING|>", "<|START_TEXT|>", ("<|END_TEXT|>",)),
+    Channels("to=self<|message|>", "<|eom|><|start|>assistant", "to=user<|message|>", ("<|eom|><|start|>assistant",)),
+    Channels("<|think|>", "<|end|><|begin|>assistant", "<|content|>", ("<|end|><|begin|>assistant",)),
+    Channels("<|content_thinking|>", "<|end_message|><|message_model|>", "<|content_text|>", ("<|end_message|>",)),
+    Channels(
+        "<|open|>think<|sep|>",
+        "<|close|>think<|sep|><|open|>response<|sep|>",
+        framing=("<|close|>response<|sep|>", "<|close|>message<|sep|>"),
+    ),
+    Channels("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", framing=("[END FINAL RESPONSE]",)),
+    Channels("<|inner_prefix|>", "<|inner_suffix|>"),
+    Channels("[THINK]", "[/THINK]"),
+    Channels("<think>", "</think>", "<response>", ("</response>",)),
+    Channels("<think>", "</think>"),
+)

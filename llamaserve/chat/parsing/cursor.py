@@ -1,0 +1,109 @@
+"""Text that is still arriving, read as if it were all there.
+
+A reader is a generator that yields when it needs more text. It never sees where one piece ended and the next began,
+so every split of a reply gives the same result.
+"""
+
+import re
+from collections.abc import Callable, Collection, Generator
+from typing import TypeVar
+
+Result = TypeVar("Result")
+Reading = Generator[None, None, Result]
+Emit = Callable[[str], None]
+
+_SPACE = re.compile(r"\s*")
+
+
+class Mismatch(Exception):
+    """The text is not what the reader was looking for."""
+
+
+class Cursor:
+    def __init__(self, text: str = "", *, ended: bool = False) -> None:
+        self.ended = ended  # no more text will come
+        self._text = text
+        self._index = 0
+        self._offset = 0  # of `_text` in the whole reply
+        self._earlier: list[str] = []  # what came before `_text`, in pieces, so that feeding never copies it
+
+    @property
+    def position(self) -> int:
+        return self._offset + self._index
+
+    @property
+    def exhausted(self) -> bool:
+        return self.ended and self._index == len(self._text)
+
+    def feed(self, text: str) -> None:
+        if self._index:
+            self._earlier.append(self._text[: self._index])
+        self._text, self._offset, self._index = self._text[self._index :] + text, self.position, 0
+
+    def rewind(self, position: int) -> None:
+        pieces = [self._text]
+        while self._offset > position:
+            pieces.append(self._earlier.pop())
+            self._offset -= len(pieces[-1])
+        self._text, self._index = "".join(reversed(pieces)), position - self._offset
+
+    def since(self, position: int) -> str:
+        length = self.position - position
+        self.rewind(position)
+        return self.advance(length)
+
+    def advance(self, length: int) -> str:
+        text = self._text[self._index : self._index + length]
+        self._index += len(text)
+        return text
+
+    def ahead(self, length: int) -> Reading[str]:
+        while not self.ended and len(self._text) - self._index < length:
+            yield
+        return self._text[self._index : self._index + length]
+
+    def peek(self, words: Collection[str]) -> Reading[str]:
+        """The longest of the words that comes next, or ""."""
+        while not self.ended and any(map(self._ends_inside, words)):
+            yield
+        return max((word for word in words if self._text.startswith(word, self._index)), key=len, default="")
+
+    def take(self, *words: str) -> Reading[str]:
+        return self.advance(len((yield from self.peek(words))))
+
+    def expect(self, *words: str) -> Reading[str]:
+        if word := (yield from self.take(*words)):
+            return word
+        if any(map(self._ends_inside, words)):
+            self._index = len(self._text)
+        raise Mismatch
+
+    def run(self, characters: re.Pattern[str]) -> Reading[str]:
+        """Takes all that a pattern of the form `[...]*` matches."""
+        pieces: list[str] = []
+        yield from self._stream(characters, pieces.append)
+        return "".join(pieces)
+
+    def skip_space(self) -> Reading[str]:
+        return self.run(_SPACE)
+
+    def until(self, stops: Collection[str], emit: Emit) -> Reading[str]:
+        """Emits the text before the first of the stops. Returns that stop, not yet taken, or "" at the end."""
+        initials = re.escape("".join(sorted({stop[0] for stop in stops})))
+        harmless = re.compile(f"[^{initials}]*" if stops else "(?s).*")
+        while True:
+            yield from self._stream(harmless, emit)
+            if (stop := (yield from self.peek(stops))) or self.exhausted:
+                return stop
+            emit(self.advance(1))
+
+    def _stream(self, characters: re.Pattern[str], emit: Emit) -> Reading[None]:
+        while True:
+            if (match := characters.match(self._text, self._index)) and match[0]:
+                emit(self.advance(len(match[0])))
+            if self.ended or self._index < len(self._text):
+                return
+            yield
+
+    def _ends_inside(self, word: str) -> bool:
+        return len(word) > len(self._text) - self._index and word.startswith(self._text[self._index :])

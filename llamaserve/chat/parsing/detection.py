@@ -1,0 +1,102 @@
+"""Learns how a model writes its replies by rendering made-up conversations with its template."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+
+from llamaserve.chat.conversation import Renderer
+from llamaserve.chat.parsing.channels import CHANNELS, Channels
+from llamaserve.chat.parsing.formats import FORMATS, GENERIC, CallFormat, Tags
+from llamaserve.chat.parsing.parser import ReplyParser, ReplyShape
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.events import ArgumentsDelta, TextDelta
+from llamaserve.core.model_info import VocabularyInfo
+from llamaserve.core.requests import Message, Tool, ToolCall
+
+_PROPERTIES = {"city": {"type": "string", "description": "Where"}, "days": {"type": "integer", "description": "When"}}
+_TOOL = Tool("probe_tool", "Probe description", {"type": "object", "properties": _PROPERTIES, "required": ["city"]})
+_CALL = ToolCall("probe0001", _TOOL.name, json.dumps({"city": "Probe city", "days": 2}))
+_QUESTION = Message("user", "Probe question")
+_CALLING = Message("assistant", calls=(_CALL,))
+_RESULT = Message("tool", "Probe result", call_id=_CALL.id, name=_TOOL.name)
+_ANSWER = Message("assistant", "Probe answer", reasoning="Probe reasoning")
+
+_TAG = r"(<[^<>\s]{1,40}>|\[[^\[\]\s]{1,40}\])"
+_TAGGED_REASONING = re.compile(rf"{_TAG}\s{{0,4}}{_ANSWER.reasoning}\s{{0,4}}{_TAG}")
+_LONGEST_REPLY = 4096  # no honest template needs more for one short call
+
+
+@dataclass(frozen=True)
+class ToolSupport:
+    """What the template does itself. The rest is written into the messages."""
+
+    format: CallFormat = GENERIC
+    lists_tools: bool = False
+    writes_calls: bool = False
+    writes_results: bool = False
+
+
+def detect_tools(renderer: Renderer, vocabulary: VocabularyInfo) -> ToolSupport:
+    prompt = _render(renderer, [_QUESTION], [_TOOL], open_reply=True)
+    called = _render(renderer, [_QUESTION, _CALLING], [_TOOL])
+    lists_tools, writes_calls = _TOOL.name in prompt, "Probe city" in called
+    if writes_calls:
+        format = _format_that_parses(prompt, called)
+    else:
+        format = _format_that_is_named(prompt, vocabulary) if lists_tools else None
+    if format is None:
+        return ToolSupport()
+    answered = _render(renderer, [_QUESTION, _CALLING, _RESULT], [_TOOL], open_reply=True)
+    return ToolSupport(format, lists_tools, writes_calls, writes_results=_RESULT.content in answered)
+
+
+def detect_channels(renderer: Renderer, vocabulary: VocabularyInfo) -> Channels | None:
+    answered = _render(renderer, [_QUESTION, _ANSWER], [])
+    evidence = renderer.template.source + answered
+    for channels in CHANNELS:
+        if all(marker in evidence for marker in (channels.opener, channels.lead)):
+            return channels
+    if tags := _TAGGED_REASONING.search(answered):
+        return Channels(tags[1], tags[2])
+    # A template that only strips old reasoning names the closer alone, and a borrowed one names nothing.
+    plain = (channels for channels in CHANNELS if not channels.lead)
+    return next((c for c in plain if c.closer in evidence or c.closer in vocabulary.special), None)
+
+
+def _render(renderer: Renderer, messages: Sequence[Message], tools: Sequence[Tool], open_reply: bool = False) -> str:
+    try:
+        return renderer.render(messages, tools, open_reply=open_reply)
+    except InvalidRequest:
+        return ""
+
+
+def _format_that_parses(prompt: str, called: str) -> CallFormat | None:
+    """The format that reads the call back and leaves the least unexplained."""
+    # The reply begins where the prompt ends, unless the prompt opens a block that finished turns leave out.
+    starts = len(commonprefix([prompt, called])), max(called.rfind(_QUESTION.content), 0)
+    for start in starts:
+        reply = called[start : start + _LONGEST_REPLY]
+        leftovers = {format: left for format in FORMATS if (left := _leftover(format, reply)) is not None}
+        if leftovers:
+            return min(leftovers, key=leftovers.__getitem__)
+    return None
+
+
+def _leftover(format: CallFormat, reply: str) -> int | None:
+    parser = ReplyParser(ReplyShape(format=format, tools={_TOOL.name: _TOOL.parameters}))
+    deltas = parser.feed(reply) + parser.close()
+    if "".join(delta.text for delta in deltas if isinstance(delta, ArgumentsDelta)) != _CALL.arguments:
+        return None
+    return sum(len(delta.text) for delta in deltas if isinstance(delta, TextDelta))
+
+
+def _format_that_is_named(prompt: str, vocabulary: VocabularyInfo) -> CallFormat | None:
+    """For a template that lists tools but can't write a call: the format whose opener it or the vocabulary has."""
+    for evidence in (prompt, vocabulary.special):
+        for format in FORMATS:
+            markers = [opener for opener in format.openers if re.fullmatch(_TAG, opener)]
+            if not isinstance(format.arguments, Tags) and any(marker in evidence for marker in markers):
+                return format
+    return None

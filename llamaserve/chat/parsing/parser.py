@@ -1,0 +1,103 @@
+"""The one parser of replies, plain or streamed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from llamaserve.chat.parsing.calls import CallReader
+from llamaserve.chat.parsing.channels import Channels
+from llamaserve.chat.parsing.cursor import Cursor, Reading
+from llamaserve.chat.parsing.formats import GENERIC, CallFormat
+from llamaserve.chat.parsing.outbox import Outbox
+from llamaserve.core.events import Delta
+from llamaserve.core.jobs import Thinking
+from llamaserve.core.notice import Notice
+from llamaserve.core.requests import JsonSchema
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplyShape:
+    """What one request's replies may hold. By default, only text."""
+
+    channels: Channels | None = None
+    thinking: Thinking | None = None
+    format: CallFormat = GENERIC
+    tools: Mapping[str, JsonSchema] = field(default_factory=dict)  # parameters by name
+    parallel_calls: bool = True
+    constrained: bool = False  # a grammar shapes the answer, so a marker inside it is data
+    is_json: bool = False
+
+
+class ReplyParser:
+    def __init__(self, shape: ReplyShape, choice: int = 0) -> None:
+        self._shape = shape
+        self._cursor = Cursor()
+        self._outbox = Outbox(choice, expects_calls=bool(shape.tools), parallel_calls=shape.parallel_calls)
+        self._calls = CallReader(self._cursor, self._outbox, shape.format, shape.tools)
+        self._reading = self._reply()
+
+    @property
+    def calls(self) -> int:
+        return self._outbox.calls
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        return tuple(sorted(self._outbox.notices, key=lambda notice: notice.code))
+
+    def feed(self, text: str) -> list[Delta]:
+        self._cursor.feed(text)
+        next(self._reading, None)
+        return self._outbox.drain()
+
+    def close(self, cut_short: bool = False) -> list[Delta]:
+        """Releases what was held back. `cut_short` says that a limit ended the reply, and not the model."""
+        self._cursor.ended = True
+        self._calls.cut_short = cut_short
+        return self.feed("")
+
+    def _reply(self) -> Reading[None]:
+        shape, thinking = self._shape, self._shape.thinking
+        if thinking and (thinking.starts_inside or (yield from self._opens_with(thinking.opener))):
+            yield from self._reasoning(thinking)
+        if shape.channels and shape.channels.lead:
+            yield from self._opens_with(shape.channels.lead)
+        if shape.is_json:
+            yield from self._cursor.skip_space()
+        if shape.tools:
+            self._outbox.text((yield from self._cursor.skip_space()))
+            if (yield from self._calls.at_call()):
+                yield from self._calls.calls()
+        yield from self._answer()
+        self._outbox.end_text()
+
+    def _opens_with(self, marker: str) -> Reading[bool]:
+        start = self._cursor.position
+        yield from self._cursor.skip_space()
+        if (yield from self._cursor.take(marker)):
+            return True
+        self._cursor.rewind(start)
+        return False
+
+    def _reasoning(self, thinking: Thinking) -> Reading[None]:
+        yield from self._opens_with(thinking.opener)  # some models repeat the opener that the template wrote
+        yield from self._cursor.skip_space()
+        yield from self._cursor.until([thinking.closer], self._outbox.reasoning)
+        yield from self._cursor.take(thinking.closer)
+        self._outbox.end_reasoning()
+        _, line_break, indentation = (yield from self._cursor.skip_space()).rpartition("\n")
+        if line_break:
+            self._cursor.rewind(self._cursor.position - len(indentation))
+
+    def _answer(self) -> Reading[None]:
+        shape, channels = self._shape, self._shape.channels
+        openers = shape.format.openers if shape.tools else set()
+        framing = {channels.lead, *channels.framing} - {""} if channels else set()
+        reopener = {channels.opener} if channels and channels.reopens else set()
+        stops = set() if shape.constrained else openers | framing | reopener
+        while found := (yield from self._cursor.until(stops, self._outbox.text)):
+            if found in openers:
+                yield from self._calls.calls()
+            elif channels and found in reopener:
+                self._outbox.end_text()
+                yield from self._reasoning(Thinking(channels.opener, channels.closer))
+            else:
+                self._cursor.advance(len(found))

@@ -1,0 +1,56 @@
+"""The little language that formats are written in.
+
+A pattern is literal text with `$slots`. A line break stands for any whitespace, or none.
+"""
+
+import re
+from collections.abc import Iterable
+
+from llamaserve.chat.parsing.cursor import Cursor, Mismatch, Reading
+
+GAP = "\n"
+
+_STEP = re.compile(r"(\$[a-z_]+|\n)")
+_FREE_SLOTS = {"$id": re.compile(r"[\w-]*"), "$key": re.compile(r'[^<>"\n]*'), "$is_string": re.compile("[a-z]*")}
+
+
+def steps(pattern: str) -> list[str]:
+    return [step for step in _STEP.split(pattern) if step]
+
+
+def words(pattern: str) -> list[str]:
+    """The literal parts."""
+    return [word for word in _STEP.split(pattern)[::2] if word]
+
+
+def first_step(pattern: str) -> str:
+    return steps(pattern.lstrip(GAP))[0]
+
+
+def fill(pattern: str, **slots: str) -> str:
+    return _STEP.sub(lambda step: slots.get(step[0][1:], step[0]), pattern)
+
+
+def match(cursor: Cursor, pattern: str, names: Iterable[str] = ()) -> Reading[dict[str, str]]:
+    """Reads a pattern and returns what stood in its slots. `$name` is one of the names."""
+    slots = {}
+    for step in steps(pattern):
+        if step == GAP:
+            yield from cursor.skip_space()
+        elif step == "$name":
+            slots["name"] = yield from cursor.expect(*names)
+        elif step in _FREE_SLOTS:
+            slots[step[1:]] = yield from cursor.run(_FREE_SLOTS[step])
+        else:
+            yield from cursor.expect(step)
+    return slots
+
+
+def attempt(cursor: Cursor, pattern: str, names: Iterable[str] = ()) -> Reading[dict[str, str] | None]:
+    """Like `match`, but takes nothing and returns None when the text differs."""
+    start = cursor.position
+    try:
+        return (yield from match(cursor, pattern, names))
+    except Mismatch:
+        cursor.rewind(start)
+        return None

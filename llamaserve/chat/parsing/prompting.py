@@ -1,0 +1,94 @@
+"""Writes tools, earlier calls and their results into the messages, where the template would leave them out."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from llamaserve.chat.parsing.formats import CallFormat, Keywords, Tags
+from llamaserve.chat.parsing.literals import to_json
+from llamaserve.chat.parsing.patterns import GAP, fill
+from llamaserve.core.requests import ChatRequest, Message, ToolCall
+
+_EXAMPLE = ToolCall("call1", "tool_name", '{"argument_name": "value"}')
+_INSTRUCTIONS = """\
+You have these tools:
+{tools}
+
+To use one, write a call in exactly this form, then stop and wait for its result:
+{example}
+
+{demand}"""
+
+
+def with_tool_prompt(request: ChatRequest, messages: Sequence[Message], format: CallFormat) -> tuple[Message, ...]:
+    tools = [_json({"name": t.name, "description": t.description, "parameters": t.parameters}) for t in request.tools]
+    demand = "If no tool is needed, or you have the result, answer in plain words."
+    if request.tool_choice == "required":
+        demand = f"Call {request.required_tool or 'a tool'} now."
+    text = _INSTRUCTIONS.format(tools="\n".join(tools), example=write_calls(format, [_EXAMPLE]), demand=demand)
+    if messages and messages[0].role in ("system", "developer"):
+        return replace(messages[0], content=f"{messages[0].content}\n\n{text}"), *messages[1:]
+    return Message("system", text), *messages
+
+
+def with_calls_as_text(messages: Sequence[Message], format: CallFormat) -> tuple[Message, ...]:
+    return tuple(
+        replace(message, content=f"{message.content}\n{write_calls(format, message.calls)}".lstrip("\n"), calls=())
+        if message.calls
+        else message
+        for message in messages
+    )
+
+
+def with_results_as_text(messages: Sequence[Message]) -> tuple[Message, ...]:
+    return tuple(
+        Message("user", f"<tool_response>\n{message.content}\n</tool_response>") if message.role == "tool" else message
+        for message in messages
+    )
+
+
+def write_calls(format: CallFormat, calls: Sequence[ToolCall]) -> str:
+    pattern = fill(format.calls[0], object=format.object)
+    written = [
+        fill(pattern, name=call.name, arguments=_arguments(format, call.arguments), id=str(index), extra_id="")
+        for index, call in enumerate(calls)
+    ]
+    return format.before + format.between.join(written) + format.after
+
+
+def _arguments(format: CallFormat, text: str) -> str:
+    notation, strict = format.arguments, to_json(text or "{}")
+    if notation is None or not strict or not strict.startswith("{"):
+        return strict or text
+    try:
+        arguments = json.loads(strict)
+    except ValueError:  # an integer of thousands of digits
+        return text
+    if isinstance(notation, Keywords):
+        return _keywords(notation, arguments)
+    return "".join(_tagged(notation, key, value) + GAP for key, value in arguments.items())
+
+
+def _tagged(tags: Tags, key: str, value: Any) -> str:
+    is_string = isinstance(value, str)
+    return fill(tags.argument, key=key, value=value if is_string else _json(value), is_string=_json(is_string), id="0")
+
+
+def _keywords(notation: Keywords, arguments: dict[str, Any]) -> str:
+    members = (key + notation.assign + write_value(notation, value) for key, value in arguments.items())
+    return notation.open + notation.comma.join(members) + notation.close
+
+
+def write_value(notation: Keywords, value: Any) -> str:
+    if notation.quote and isinstance(value, str):
+        return notation.quote + value + notation.quote
+    if notation.quote and isinstance(value, dict):
+        return _keywords(notation, value)
+    if notation.quote and isinstance(value, list):
+        return f"[{notation.comma.join(write_value(notation, item) for item in value)}]"
+    return _json(value)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

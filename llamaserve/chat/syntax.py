@@ -1,0 +1,142 @@
+"""How one model writes reasoning and tool calls, and what to expect of its reply to one request."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from llamaserve.chat.conversation import Renderer
+from llamaserve.chat.parsing.detection import detect_channels, detect_tools
+from llamaserve.chat.parsing.grammars import answer_grammar, chat_grammar
+from llamaserve.chat.parsing.parser import ReplyParser, ReplyShape
+from llamaserve.chat.parsing.prompting import with_calls_as_text, with_results_as_text, with_tool_prompt
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.jobs import Grammar, Thinking
+from llamaserve.core.model_info import VocabularyInfo
+from llamaserve.core.notice import Notice
+from llamaserve.core.requests import ChatRequest, Generation
+
+_GENERIC_TOOLS = Notice(
+    "generic_tool_prompt",
+    "This model's chat template has no tool format that llamaserve can use, so the tools are described in a generic "
+    "system prompt. A model that was trained for tools calls them more reliably.",
+)
+_NO_REASONING = Notice(
+    "reasoning_unsupported", "This model's chat template has no reasoning, so the reasoning settings have no effect."
+)
+
+
+@dataclass(frozen=True)
+class Expectation:
+    grammar: Grammar | None
+    shape: ReplyShape = field(default_factory=ReplyShape)
+
+    @property
+    def thinking(self) -> Thinking | None:
+        return self.shape.thinking
+
+    def new_parser(self, choice: int) -> ReplyParser:
+        return ReplyParser(self.shape, choice)
+
+
+def raw_expectation(request: Generation) -> Expectation:
+    """For a completion, whose text is passed on as it is."""
+    return Expectation(answer_grammar(request))
+
+
+class ReplySyntax:
+    def __init__(self, renderer: Renderer, vocabulary: VocabularyInfo) -> None:
+        self.tools = detect_tools(renderer, vocabulary)
+        self.channels = detect_channels(renderer, vocabulary)
+
+    @property
+    def native_tools(self) -> bool:
+        return self.tools.lists_tools
+
+    @property
+    def thinks(self) -> bool:
+        return self.channels is not None
+
+    @property
+    def markers(self) -> frozenset[str]:
+        """The texts that the parser needs to see."""
+        return frozenset(self.tools.format.markers | (self.channels.markers if self.channels else set()))
+
+    def adapt(self, request: ChatRequest) -> ChatRequest:
+        """The request as the template should see it."""
+        _check_tool_choice(request)
+        messages, notices = request.messages, request.notices
+        tools = () if request.tool_choice == "none" else request.tools
+        if not self.tools.writes_results:
+            messages = with_results_as_text(messages)
+        if not self.tools.writes_calls:
+            messages = with_calls_as_text(messages, self.tools.format)
+        if tools and not self.native_tools:
+            messages, tools = with_tool_prompt(request, messages, self.tools.format), ()
+            notices += (_GENERIC_TOOLS,)
+        if not self.thinks and (request.reasoning_budget or _wants_thinking(request)):
+            notices += (_NO_REASONING,)
+        return replace(request, messages=messages, tools=tools, notices=notices, template_variables=_variables(request))
+
+    def expect(self, request: ChatRequest, prompt: str) -> Expectation:
+        """Takes the request as the client sent it, and the prompt that was rendered for it."""
+        thinking = self._thinking(request, prompt)
+        lead = self.channels.lead if self.channels and (thinking or not _written(request)) else ""
+        if prompt.rstrip().endswith(lead):
+            lead = ""
+        grammar = chat_grammar(request, self.tools.format, lead)
+        shape = ReplyShape(
+            channels=self.channels,
+            thinking=thinking,
+            format=self.tools.format,
+            tools={} if request.tool_choice == "none" else {tool.name: tool.parameters for tool in request.tools},
+            parallel_calls=request.parallel_calls,
+            constrained=grammar is not None,
+            is_json=request.schema is not None,
+        )
+        return Expectation(grammar, shape)
+
+    def _thinking(self, request: ChatRequest, prompt: str) -> Thinking | None:
+        if self.channels is None:
+            return None
+        opener, closer = self.channels.opener, self.channels.closer
+        written = _written(request)
+        inside = written.startswith(opener) and closer not in written if written else prompt.rstrip().endswith(opener)
+        if written and not inside:
+            return None
+        # A template that ignores the switch still gets its block closed at once.
+        budget = 0 if _wants_thinking(request) is False else request.reasoning_budget
+        return Thinking(opener, closer, inside, budget)
+
+
+def _written(request: ChatRequest) -> str:
+    """The beginning of the reply, where the client gives one."""
+    return request.messages[-1].content.strip() if request.continue_last and request.messages else ""
+
+
+def _check_tool_choice(request: ChatRequest) -> None:
+    names = [tool.name for tool in request.tools]
+    if request.tool_choice == "required" and not names:
+        raise InvalidRequest("`tool_choice` asks for a call, but the request has no `tools`.", "tool_choice")
+    if request.required_tool is not None and request.required_tool not in names:
+        message = f"`tool_choice` names {request.required_tool!r}, but the tools are: {', '.join(names)}."
+        raise InvalidRequest(message, "tool_choice")
+    if len(set(names)) < len(names) or not all(names):
+        raise InvalidRequest("Each tool needs a name of its own.", "tools")
+
+
+def _wants_thinking(request: ChatRequest) -> bool | None:
+    """None where the request leaves it to the template."""
+    for switch in ("enable_thinking", "thinking"):
+        if isinstance(value := request.template_variables.get(switch), bool):
+            return value
+    if request.reasoning_effort is not None:
+        return request.reasoning_effort != "none"
+    return None if request.reasoning_budget is None else request.reasoning_budget > 0
+
+
+def _variables(request: ChatRequest) -> dict[str, Any]:
+    variables: dict[str, Any] = {}
+    if (wanted := _wants_thinking(request)) is not None:
+        variables = {"enable_thinking": wanted, "thinking": wanted}  # templates know the switch by either name
+    if request.reasoning_effort not in (None, "none"):
+        variables["reasoning_effort"] = request.reasoning_effort
+    return variables | dict(request.template_variables)
