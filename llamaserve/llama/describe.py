@@ -78,7 +78,11 @@ def _flaw(model: Model, vocab: Vocab) -> str | None:
 def _kind(model: Model, header: Header) -> ModelKind:
     pooling = header.get(".pooling_type", int)
     has_classifier = "cls.output.weight" in header.tensors or (not pooling and "cls.weight" in header.tensors)
-    if pooling == llama_cpp.LLAMA_POOLING_TYPE_RANK or has_classifier:
+    if (
+        pooling == llama_cpp.LLAMA_POOLING_TYPE_RANK
+        or has_classifier
+        or header.get("tokenizer.chat_template.rerank", str)
+    ):
         return "rerank"
     if pooling or header.get(".attention.causal", bool) is False or not llama_cpp.llama_model_has_decoder(model):
         return "embedding"

@@ -32,13 +32,27 @@ class Planner:
     def describe(self, path: Path) -> ModelInfo:
         return self._survey(path, LoadOptions.parallel).info
 
-    def plan(self, spec: ModelSpec, path: Path, vram: int | None = None) -> Plan:
-        """The plan for the memory that is free now, or for one imagined card of `vram` bytes."""
+    def plan(
+        self,
+        spec: ModelSpec,
+        path: Path,
+        vram: int | None = None,
+        *,
+        loaded: Sequence[Plan] = (),
+        unloading: Sequence[Plan] = (),
+    ) -> Plan:
+        """The plan for the memory that is free now, or for one imagined card of `vram` bytes.
+
+        `loaded` and `unloading` are the models in memory. What the second hold counts as free.
+        """
         survey = self._survey(path, spec.parallel)
         if vram is not None:
             return self._imagine(spec, path, survey, vram)
-        devices = find_devices(spec.rpc) if spec.gpu_layers != 0 else []
-        ram = hardware.ram_for_a_model()
+        devices = []
+        if spec.gpu_layers != 0:
+            _check_not_held(spec.rpc, (*loaded, *unloading))
+            devices = [_freed(device, unloading) for device in find_devices(spec.rpc)]
+        ram = hardware.ram_for_a_model() + sum(plan.host_bytes for plan in unloading)
         try:
             plan = self._rehearsed(spec, path, survey, hardware.room_on(devices, spec.gpu_memory, ram))
         except DoesNotFit:
@@ -57,11 +71,9 @@ class Planner:
         else:
             room = Room(host.weights + (host.kv + host.compute) // 2, dict.fromkeys(failed.budgets, 0))
         try:
-            plan = self._rehearsed(spec, path, self._survey(path, spec.parallel), room)
+            return self._rehearsed(spec, path, self._survey(path, spec.parallel), room)
         except DoesNotFit:
             return None
-        message = f"{spec.name} did not load with the memory that seemed free, so it runs on a smaller plan."
-        return _noting(plan, Notice("smaller_plan", message))
 
     def _imagine(self, spec: ModelSpec, path: Path, survey: Survey, vram: int) -> Plan:
         # The card may be meant for another machine, so this one's RAM sets no limit.
@@ -106,6 +118,20 @@ def find_devices(nodes: Sequence[str] = ()) -> list[Device]:
     except WorkerDied as death:
         names = ", ".join(nodes) or "this machine's GPUs"
         raise ModelUnavailable(f"The engine could not ask {names} for their memory. {death.message}") from None
+
+
+def _check_not_held(nodes: Sequence[str], others: Sequence[Plan]) -> None:
+    for other in others:
+        if held := next((node for node in nodes if other.options.gpu_layers and node in other.options.rpc), None):
+            raise ModelUnavailable(
+                f"The node {held} is held by another model, {other.options.path.name}, and a node serves one at a "
+                "time. Unload that one with `llamaserve stop`, or start another node."
+            )
+
+
+def _freed(device: Device, unloading: Sequence[Plan]) -> Device:
+    held = sum(plan.devices[device.name].total for plan in unloading if device.name in plan.devices)
+    return replace(device, free=min(device.free + held, device.total))
 
 
 def _dry_load(function: str, path: Path, *arguments: object) -> Any:
