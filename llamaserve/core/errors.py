@@ -63,5 +63,12 @@ class DoesNotFit(ModelUnavailable):
     code = "out_of_memory"
 
 
+class ShuttingDown(ModelUnavailable):
+    code = "shutting_down"
+
+    def __init__(self) -> None:
+        super().__init__("The server is shutting down. Send the request again when it is back.")
+
+
 class WorkerDied(ModelUnavailable):
     code = "worker_died"
