@@ -30,9 +30,14 @@ class Settings(BaseSettings):
 
     max_body: ByteSize = Field(ByteSize(32 * 2**20), description="The largest request body.")
     max_nesting: int = Field(64, ge=1, description="The deepest nesting of JSON in a request.")
+    max_objects: int = Field(200_000, ge=1, description="The most JSON objects and arrays in a request.")
+    max_values: int = Field(2_000_000, ge=1, description="The most JSON values in a request.")
     max_messages: int = Field(10_000, ge=1, description="The most messages in a conversation.")
     max_stop_strings: int = Field(256, ge=1, description="The most stop strings in a request.")
     max_choices: int = Field(64, ge=1, description="The most replies to one request: `n` times its prompts.")
     max_schema: ByteSize = Field(ByteSize(2**20), description="The largest schema, grammar or set of tools.")
     max_inputs: int = Field(2048, ge=1, description="The most texts to embed or rerank in a request.")
     max_queue: int = Field(256, ge=1, description="The most requests that run or wait at once.")
+    max_unread: ByteSize = Field(
+        ByteSize(16 * 2**20), description="The most of a stream that is kept for a slow reader."
+    )

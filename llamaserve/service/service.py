@@ -1,0 +1,229 @@
+"""The one pipeline that every dialect calls."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self, TypeVar
+
+from llamaserve.chat.format import ChatFormat
+from llamaserve.core import wire
+from llamaserve.core.cards import ModelCard
+from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull, UnknownModel
+from llamaserve.core.events import Encoded, Event
+from llamaserve.core.model_info import ModelInfo, ModelKind
+from llamaserve.core.notice import Notice
+from llamaserve.core.prompt import Prompt
+from llamaserve.core.requests import ChatRequest, EmbedRequest, RerankRequest
+from llamaserve.core.spec import ModelSpec
+from llamaserve.registry.catalog import Catalog
+from llamaserve.registry.catalog_source import CatalogSource
+from llamaserve.registry.gguf_file import check_gguf
+from llamaserve.registry.loader import Loader
+from llamaserve.registry.planner import Planner
+from llamaserve.registry.pool import Pool
+from llamaserve.registry.resident import FileVersion, RunningModel
+from llamaserve.registry.store import Store
+from llamaserve.registry.threads import Threads
+from llamaserve.service import journal
+from llamaserve.service.cards import Cards
+from llamaserve.service.jobs import JobMaker, TextRequest, check_tokens
+from llamaserve.service.limits import check_limits
+from llamaserve.service.memo import Memo
+from llamaserve.service.outbox import Outbox
+from llamaserve.service.relay import Relay
+from llamaserve.service.surrogates import mended
+from llamaserve.settings import Settings
+
+log = logging.getLogger(__name__)
+Request = TypeVar("Request")
+
+_SWEEP_SECONDS = 1
+_LIST_PATIENCE = 2  # seconds; the least patient app gives the model list 3
+_CARD_PATIENCE = 8
+_KINDS = {"chat": "a model that writes text", "embedding": "an embedding model", "rerank": "a rerank model"}
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        store, planner = Store(settings.cache_dir), Planner(settings.cache_dir)
+        load_message = functools.partial(
+            wire.Load,
+            threads=settings.threads,
+            ram_cache_bytes=settings.ram_cache,
+            disk_cache=settings.cache_dir / "prompts" if settings.disk_cache else None,
+            disk_cache_bytes=settings.disk_cache,
+        )
+        self._source = CatalogSource(settings.catalog, store, settings.models)
+        for spec in map(self._source.current().find, self._source.extra_names):
+            if spec.path:
+                check_gguf(spec.path)  # a slip on the command line ends the command
+        self._pool = Pool(Loader(store, planner, load_message))
+        self._cards = Cards(store, planner, self._pool)
+        self._formats: Memo[tuple[ChatFormat, Threads]] = Memo()
+        self._reading_catalog = Threads(1)
+        self._checking = Threads(4)
+        self._requests = 0
+        self._background: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> Self:
+        self._background = [asyncio.create_task(self._preload()), asyncio.create_task(self._sweep())]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Unloads every model. A request that still runs or waits gets ShuttingDown."""
+        for task in self._background:
+            task.cancel()
+        await self._pool.close()
+
+    async def generate(self, request: TextRequest) -> AsyncGenerator[Event, None]:
+        """All that can be refused is raised before the first event. Closing the generator cancels the reply."""
+        # The work is a task of its own, so a client that reads slowly holds neither the model nor a place in the queue.
+        outbox = Outbox(self.settings.max_unread)
+        writer = asyncio.create_task(self._generate(request, outbox))
+        try:
+            async for event in outbox.read(writer):
+                yield event
+        finally:
+            if not writer.cancel() and not writer.cancelled():
+                writer.exception()  # marks it as seen
+
+    async def count_tokens(self, request: ChatRequest) -> int:
+        async with self._serving(request, request.model, "chat") as (request, spec, model, _):
+            _, prompts = await (await self._job_maker(spec, model)).render(request, context=None)
+            return len(prompts[0])
+
+    async def tokenize(self, name: str | None, prompt: Prompt) -> list[int]:
+        async with self._serving(prompt, name) as (prompt, _, model, _):
+            return await model.worker.ask(wire.Tokenize(prompt))
+
+    async def pieces(self, name: str | None, tokens: Sequence[int]) -> list[bytes]:
+        async with self._serving(None, name) as (_, _, model, _):
+            check_tokens(tokens, model, "tokens")
+            return await model.worker.ask(wire.Detokenize(tokens))
+
+    async def encode(self, request: EmbedRequest | RerankRequest) -> Encoded:
+        kind: ModelKind = "embedding" if isinstance(request, EmbedRequest) else "rerank"
+        async with self._serving(request, request.model, kind) as (request, spec, model, notices):
+            began = time.perf_counter()
+            encoded = await model.worker.ask(wire.Encode(request))
+        encoded = replace(encoded, model=spec.name, notices=(*notices, *model.notices, *encoded.notices))
+        journal.log_encoded(encoded, time.perf_counter() - began)
+        return encoded
+
+    async def models(self) -> list[ModelCard]:
+        catalog = await self._catalog()
+        return await self._cards.of(list(catalog.models.values()), catalog.default, _LIST_PATIENCE)
+
+    async def model(self, name: str | None) -> ModelCard:
+        spec, _ = await self._find(name)
+        (card,) = await self._cards.of([spec], (await self._catalog()).default, _CARD_PATIENCE)
+        return card
+
+    async def chat_format(self, name: str | None) -> ChatFormat | None:
+        """None until the model's file is on disk."""
+        spec, _ = await self._find(name)
+        if not (file := self._cards.file(spec)):
+            return None
+        format, _ = await self._format(spec, file)
+        return format
+
+    async def load(self, name: str | None) -> None:
+        async with self._serving(None, name):
+            pass
+
+    async def unload(self, name: str | None) -> None:
+        await self._pool.unload((await self._catalog()).find(name).name)
+
+    async def _generate(self, request: TextRequest, outbox: Outbox) -> None:
+        async with self._serving(request, request.model, "chat") as (request, spec, model, notices):
+            maker = await self._job_maker(spec, model)
+            work = await maker.make(replace(request, notices=(*notices, *request.notices)))
+            relay = Relay(work, outbox.put)
+            await model.worker.run(work.jobs, relay)
+        journal.log_reply(spec.name, relay.ends)
+
+    @contextlib.asynccontextmanager
+    async def _serving(
+        self, request: Request, name: str | None, kind: ModelKind | None = None
+    ) -> AsyncIterator[tuple[Request, ModelSpec, RunningModel, list[Notice]]]:
+        """Admits a request and holds its model for it."""
+        spec = None
+        self._requests += 1
+        try:
+            if self._requests > self.settings.max_queue:
+                raise QueueFull(
+                    f"{self.settings.max_queue} requests are already running or waiting, which is the limit "
+                    "(max_queue). Try again shortly, or start the server with a higher LLAMASERVE_MAX_QUEUE."
+                )
+            spec, notices = await self._find(name)
+            request = await self._checking.run(self._checked, request, notices)
+            async with self._pool.lease(spec) as model:
+                _check_kind(spec, model.info, kind)
+                yield request, spec, model, notices
+        except BaseException as error:
+            journal.log_failure(spec.name if spec else "request", error)
+            raise
+        finally:
+            self._requests -= 1
+
+    def _checked(self, request: Request, notices: list[Notice]) -> Request:
+        check_limits(request, self.settings)
+        whole: Request = mended(request)
+        if whole != request:
+            notices.append(Notice("invalid_unicode", "Half a character (a lone surrogate) was read as U+FFFD."))
+        return whole
+
+    async def _catalog(self) -> Catalog:
+        return await self._reading_catalog.run(self._source.current)
+
+    async def _find(self, name: str | None) -> tuple[ModelSpec, list[Notice]]:
+        catalog = await self._catalog()
+        name = mended(name)
+        try:
+            return catalog.find(name), []
+        except UnknownModel:
+            if self.settings.unknown_model == "error" or not name or not catalog.default:
+                raise
+        spec = catalog.find(None)
+        message = f"There is no model named {name!r:.100}, so '{spec.name}' answered (--unknown-model default)."
+        return spec, [Notice("unknown_model", message)]
+
+    async def _job_maker(self, spec: ModelSpec, model: RunningModel) -> JobMaker:
+        return JobMaker(spec, model, *await self._format(spec, model.file))
+
+    async def _format(self, spec: ModelSpec, file: FileVersion) -> tuple[ChatFormat, Threads]:
+        """Each model renders on threads of its own, so that a slow template delays no other model."""
+
+        async def build() -> tuple[ChatFormat, Threads]:
+            rendering = Threads(2)
+            return await rendering.run(ChatFormat, spec, await self._cards.info(file)), rendering
+
+        template = FileVersion.of(spec.template) if isinstance(spec.template, Path) else None
+        return await asyncio.shield(self._formats.get(spec.name, (spec, file, template), build))
+
+    async def _preload(self) -> None:
+        for name in self._source.extra_names:
+            with contextlib.suppress(LlamaserveError):  # it is in the log, and a request for the model tries again
+                await self.load(name)
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            specs = (await self._catalog()).models
+            self._pool.sweep(specs)
+            self._formats.keep(specs)
+            self._cards.keep(specs)
+
+
+def _check_kind(spec: ModelSpec, info: ModelInfo, wanted: ModelKind | None) -> None:
+    if wanted and info.kind != wanted:
+        raise InvalidRequest(f"'{spec.name}' is {_KINDS[info.kind]}, and this route needs {_KINDS[wanted]}.", "model")
