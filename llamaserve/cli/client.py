@@ -1,0 +1,108 @@
+"""Talks to a server on behalf of a command."""
+
+import json
+import secrets
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from llamaserve.core.errors import LlamaserveError, UnknownModel
+
+if TYPE_CHECKING:
+    from llamaserve.settings import Settings
+
+SERVER_HEADER = "llamaserve"  # tells us from the other programs that like our port
+_PROBE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Client:
+    url: str
+    key: str | None = None
+
+    @classmethod
+    def of(cls, settings: "Settings") -> "Client":
+        key = settings.api_key.get_secret_value() if settings.api_key else None
+        return cls(base_url(settings.host, settings.port), key)
+
+    def finds_server(self) -> bool:
+        try:
+            with closing(self._connect(_PROBE_SECONDS)) as connection:
+                connection.request("GET", "/health")
+                return connection.getresponse().getheader("server") == SERVER_HEADER
+        except (OSError, HTTPException):
+            return False
+
+    def call(self, path: str, body: object = None) -> Any:
+        with self._send(path, body) as response:
+            return json.load(response)
+
+    def stream(self, path: str, body: object) -> Iterator[Any]:
+        with self._send(path, body) as response:
+            for line in response:
+                if line.startswith(b"data: [DONE]"):
+                    return
+                if line.startswith(b"data: "):
+                    chunk = json.loads(line.removeprefix(b"data: "))
+                    if "error" in chunk:
+                        raise LlamaserveError(chunk["error"]["message"])
+                    yield chunk
+        raise LlamaserveError(f"The server at {self.url} went away in the middle of the reply.")
+
+    def model(self, name: str | None) -> Any:
+        """The server's entry for this name or alias, or for its default."""
+        if name:
+            return self.call(f"/v1/models/{quote(name, errors='replace')}")
+        if models := self.call("/v1/models")["data"]:
+            return next((model for model in models if model["default"]), models[0])
+        raise UnknownModel("There are no models. Add one to the catalog, or run `llamaserve pull`.")
+
+    def _connect(self, timeout: float | None = None) -> HTTPConnection:
+        return HTTPConnection(self.url.removeprefix("http://"), timeout=timeout)
+
+    @contextmanager
+    def _send(self, path: str, body: object) -> Iterator[HTTPResponse]:
+        headers = {"content-type": b"application/json"} | ({"x-api-key": self.key.encode()} if self.key else {})
+        method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
+        try:
+            with closing(self._connect()) as connection:
+                connection.request(method, path, content, headers)
+                with connection.getresponse() as response:
+                    if response.status != 200:
+                        raise _refusal(response)
+                    yield response
+        except (OSError, HTTPException) as error:
+            raise LlamaserveError(f"The connection to {self.url} failed: {error}") from None
+
+
+def base_url(host: str, port: int) -> str:
+    """Where a program on this machine reaches a server that listens on `host`."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host := host.strip("[]"), host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@contextmanager
+def private_client(settings: "Settings", model: str | None) -> Iterator[Client]:
+    """Starts a server for this command alone, with `model` as its only extra."""
+    from pydantic import SecretStr
+
+    from llamaserve.cli.server import private_server
+
+    key = secrets.token_hex()
+    own = {"host": "127.0.0.1", "port": 0, "api_key": SecretStr(key), "shutdown_seconds": 0}
+    with private_server(settings.model_copy(update=own | {"models": [model] if model else []})) as port:
+        yield Client(base_url("127.0.0.1", port), key)
+
+
+def _refusal(response: HTTPResponse) -> LlamaserveError:
+    if response.status == 401:
+        return LlamaserveError("The server wants its API key. Set LLAMASERVE_API_KEY to it.")
+    try:
+        error = json.load(response)["error"]
+    except ValueError:
+        error = f"The server answered {response.status} {response.reason}."
+    kind = UnknownModel if response.status == 404 else LlamaserveError
+    return kind(error if isinstance(error, str) else error["message"])

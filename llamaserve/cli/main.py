@@ -1,0 +1,52 @@
+"""The `llamaserve` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from llamaserve.cli.chat import chat
+from llamaserve.cli.models import list_models, pull, rm
+from llamaserve.cli.running import ps, stop
+from llamaserve.cli.serve import serve
+from llamaserve.cli.terminal import console, print_error
+from llamaserve.core.errors import LlamaserveError
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        console.print(f"llamaserve {version('llamaserve')}")
+        raise typer.Exit
+
+
+def _overview(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """A local chat server on llama.cpp whose replies end where the model meant them to."""
+
+
+app = typer.Typer(
+    callback=_overview,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(serve)
+app.command()(chat)
+app.command()(pull)
+app.command("list")(list_models)
+app.command()(rm)
+app.command()(ps)
+app.command()(stop)
+
+
+def main() -> None:
+    try:
+        app(prog_name="llamaserve")
+    except LlamaserveError as error:
+        print_error(error.message)
+        sys.exit(1)

@@ -1,0 +1,114 @@
+"""Runs the app on uvicorn: the socket, the log and the way out."""
+
+import asyncio
+import errno
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+import uvicorn
+
+from llamaserve.api.app import create_app
+from llamaserve.cli.client import SERVER_HEADER, base_url
+from llamaserve.core.errors import LlamaserveError
+from llamaserve.core.text import printable
+from llamaserve.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_SECONDS_FOR_LAST_WORDS = 5  # for replies that were ended to tell their clients so
+_KEEP_ALIVE_SECONDS = 120  # longer than clients keep a connection, so that none is closed as it is reused
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, settings: Settings) -> None:
+        app = create_app(settings)
+        self.listener = _listen(settings.host, settings.port)
+        self.port: int = self.listener.getsockname()[1]
+        self._service = app.state.service
+        self._grace = settings.shutdown_seconds
+        config = uvicorn.Config(
+            app,
+            loop="asyncio",
+            ws="none",
+            lifespan="on",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            headers=[("server", SERVER_HEADER)],
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=round(self._grace) + _SECONDS_FOR_LAST_WORDS,
+        )
+        super().__init__(config)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self.should_exit and sig == signal.SIGINT:
+            os._exit(128 + sig)  # each worker exits when its pipe closes
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if running := len(self.server_state.tasks):
+            log.info("Stopping. Running requests (%d) have %g s to finish; Ctrl-C quits now.", running, self._grace)
+        deadline = asyncio.create_task(self._end_replies())
+        await super().shutdown(sockets)
+        deadline.cancel()
+
+    async def _end_replies(self) -> None:
+        await asyncio.sleep(self._grace)
+        await self._service.close()
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        # Indented, a line from a model's file can't pass for a record.
+        return printable(super().format(record)).replace("\n", "\n    ")
+
+
+def run_server(settings: Settings) -> None:
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S"))
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("llamaserve").setLevel(logging.INFO)
+
+    server = _Server(settings)
+    url = base_url(settings.host, server.port)
+    log.info("Paste this address into your app: %s/v1", url)
+    log.info("Or chat in a browser: %s", url)
+    gc.freeze()  # what was imported stays, and collecting it again would pause the streams
+    server.run([server.listener])
+
+
+@contextmanager
+def private_server(settings: Settings) -> Iterator[int]:
+    """Serves on a thread of this process, with no log, until the block ends. Yields the port."""
+    logging.basicConfig(handlers=[logging.NullHandler()])
+    server = _Server(settings)
+    thread = threading.Thread(target=server.run, args=[[server.listener]], daemon=True)
+    thread.start()
+    try:
+        yield server.port
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host.strip("[]"), port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise LlamaserveError(
+                f"Port {port} is in use. Stop what holds it, or choose another with --port."
+            ) from None
+        raise LlamaserveError(f"Can't listen on {host}, port {port}: {error}. Check --host and --port.") from None
+    # Connections inherit this. Without it, a token waits for the client to acknowledge the one before.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
