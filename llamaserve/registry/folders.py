@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llamaserve.registry.gguf_file import is_later_part, is_projector
+from llamaserve.registry.gguf_file import first_part, is_projector
 from llamaserve.registry.stamp import Stamp, stamp
 
 _DEEPEST = 5  # LM Studio needs 2, and the Hub's cache 4
@@ -33,5 +33,5 @@ def scan_folder(root: Path) -> Scan:
 
 
 def _is_model(path: Path) -> bool:
-    named_as_one = path.suffix.lower() == ".gguf" and not path.name.startswith(".") and not is_later_part(path.name)
-    return named_as_one and os.path.isfile(path) and not is_projector(path)  # noqa: PTH113  (Path's can raise)
+    named = path.suffix.lower() == ".gguf" and not path.name.startswith(".") and path.name == first_part(path.name)
+    return named and os.path.isfile(path) and not is_projector(path)  # noqa: PTH113  (Path's can raise)

@@ -5,29 +5,20 @@ import struct
 from pathlib import Path
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
+from llamaserve.core.gguf_files import parts_of
 
-_SPLIT = re.compile(r"-(\d{5})-of-(\d{5})(\.gguf)$", re.IGNORECASE)
+_SPLIT = re.compile(r"-(\d{5})(-of-\d{5})\.gguf\Z")
 _PROJECTOR = b"general.architecture" + struct.pack("<IQ", 8, 4) + b"clip"
 _HEAD = 4096
 
 
-def part_names(name: str) -> list[str]:
-    """Every file of the model that this file belongs to, in order. The engine is given the first."""
-    if not (split := _SPLIT.search(name)) or not int(split[2]):
-        return [name]
-    return [f"{name[: split.start()]}-{part:05}-of-{split[2]}{split[3]}" for part in range(1, int(split[2]) + 1)]
-
-
-def is_later_part(name: str) -> bool:
-    return bool((split := _SPLIT.search(name)) and int(split[1]) > 1)
-
-
-def parts(path: Path) -> list[Path]:
-    return [path.parent / name for name in part_names(path.name)]
+def first_part(name: str) -> str:
+    """Of a split model, the file that the engine must be given."""
+    return _SPLIT.sub(r"-00001\2.gguf", name)
 
 
 def model_stem(name: str) -> str:
-    return Path(_SPLIT.sub(r"\3", name)).stem
+    return Path(_SPLIT.sub(".gguf", name)).stem
 
 
 def is_projector(path: Path) -> bool:
@@ -40,7 +31,7 @@ def is_projector(path: Path) -> bool:
 
 def check_gguf(path: Path) -> None:
     """Raises unless every part of the model is there and starts as a GGUF does."""
-    for part in parts(path):
+    for part in parts_of(path):
         try:
             head = _head(part) if part.is_file() else None
         except OSError as error:
