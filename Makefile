@@ -1,0 +1,32 @@
+# Every target does the set-up that it needs. Pass options with ARGS, as in `make run ARGS="--port 9000"`.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint bench soak docs setup setup-dev
+
+run: setup
+	$(BIN)/llamaserve serve $(ARGS)
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+lint: setup-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup-dev
+	$(BIN)/python -m benchmarks.bench $(ARGS)
+
+soak: setup-dev
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+docs: setup
+	$(BIN)/python -m scripts.references
+
+setup:
+	@$(PYTHON) scripts/set_up.py
+
+setup-dev:
+	@$(PYTHON) scripts/set_up.py --dev
