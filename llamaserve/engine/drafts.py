@@ -55,8 +55,12 @@ class Drafter:
         return draft
 
     def _continuation(self, count: int) -> str:
-        source = self._prediction if self._in_prediction else self._history
-        return source[self._position : self._position + count] if self._matched else ""
+        if not self._matched:
+            return ""
+        if self._in_prediction:
+            return self._prediction[self._position : self._position + count]
+        # A match that runs into the end of the history is a cycle, so it goes round again.
+        return (self._history[self._position : self._position + count] * count)[:count]
 
     def _find_match(self) -> None:
         self._matched, self._position, self._in_prediction = 0, 0, False

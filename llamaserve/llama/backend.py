@@ -48,18 +48,17 @@ class LlamaBackend:
     def logits(self, row: int) -> np.ndarray:
         """A writable view, good until the next step."""
         pointer = llama_cpp.llama_get_logits_ith(self._context, self._positions[row])
-        return np.frombuffer(
-            (ctypes.c_float * self._width).from_address(ctypes.addressof(pointer.contents)), np.float32
-        )
+        return np.ctypeslib.as_array(pointer, (self._width,))
 
     def sample(self, chain: Any, row: int) -> int:
-        return llama_cpp.llama_sampler_sample(chain, self._context, self._positions[row])
+        return int(llama_cpp.llama_sampler_sample(chain, self._context, self._positions[row]))
 
     def can_truncate(self, slot: int, length: int) -> bool:
         if not self._window or not self.rolls_back:
             return self.rolls_back
         # The engine reports success even when the window before `length` has been overwritten.
-        return 0 <= llama_cpp.llama_memory_seq_pos_min(self._memory, slot) <= max(0, length - self._window + 1)
+        oldest: int = llama_cpp.llama_memory_seq_pos_min(self._memory, slot)
+        return 0 <= oldest <= max(0, length - self._window + 1)
 
     def truncate(self, slot: int, length: int) -> None:
         if not llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1):
@@ -69,7 +68,7 @@ class LlamaBackend:
         llama_cpp.llama_memory_seq_cp(self._memory, source, target, 0, length)
 
     def state_size(self, slot: int, *, partial: bool = False) -> int:
-        return llama_cpp.llama_state_seq_get_size_ext(self._context, slot, _PARTIAL_STATE * partial)
+        return int(llama_cpp.llama_state_seq_get_size_ext(self._context, slot, _PARTIAL_STATE * partial))
 
     def save(self, slot: int, *, partial: bool = False) -> State:
         state = np.empty(self.state_size(slot, partial=partial), np.uint8)  # bytearray would zero it first
@@ -80,7 +79,7 @@ class LlamaBackend:
 
     def restore(self, slot: int, state: State, *, partial: bool = False) -> bool:
         data, flags = _bytes(np.frombuffer(state, np.uint8)), _PARTIAL_STATE * partial
-        restored = llama_cpp.llama_state_seq_set_data_ext(self._context, data, len(state), slot, flags) > 0
+        restored = bool(llama_cpp.llama_state_seq_set_data_ext(self._context, data, len(state), slot, flags))
         if not restored:
             self.truncate(slot, 0)
         return restored
@@ -101,7 +100,7 @@ class _Batch:
         self._slot_counts = np.ones(capacity, np.int32)
         self._slot_addresses = self._slots.ctypes.data + self._slots.itemsize * np.arange(capacity, dtype=np.uintp)
         self.struct = llama_cpp.llama_batch()
-        arrays = {
+        arrays: dict[str, np.ndarray] = {
             "token": self._tokens,
             "pos": self._positions,
             "n_seq_id": self._slot_counts,

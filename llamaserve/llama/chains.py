@@ -48,7 +48,7 @@ class Chains:
             yield llama_cpp.llama_sampler_init_temp(sampling.temperature)
             yield self._mirostat(sampling, seed)
         else:
-            yield llama_cpp.llama_sampler_init_top_n_sigma(sampling.top_n_sigma)
+            yield llama_cpp.llama_sampler_init_top_n_sigma(sampling.top_n_sigma or -1)
             yield llama_cpp.llama_sampler_init_top_k(sampling.top_k)
             yield llama_cpp.llama_sampler_init_typical(sampling.typical_p, 1)
             yield llama_cpp.llama_sampler_init_top_p(sampling.top_p, 1)

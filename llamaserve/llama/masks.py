@@ -74,7 +74,7 @@ class Masks:
             tokens=[spelling(token) for token in range(vocabulary.size)],
             vocab_ptr=vocabulary.pointer,
             tokenize_fptr=ctypes.cast(native.library.llama_tokenize, ctypes.c_void_p).value,
-            eos_token=sorted(ending) or max(0, llama_cpp.llama_vocab_eos(vocabulary.pointer)),
+            eos_token=sorted(ending) or [max(0, llama_cpp.llama_vocab_eos(vocabulary.pointer))],
             slices=None,
         )
         return tokenizer

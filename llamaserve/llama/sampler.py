@@ -5,6 +5,7 @@ import weakref
 import llama_cpp
 import numpy as np
 
+from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import TokenLogprob
 from llamaserve.core.jobs import Job
 from llamaserve.llama.backend import LlamaBackend
@@ -12,17 +13,19 @@ from llamaserve.llama.chains import Chains
 from llamaserve.llama.masks import Masks
 from llamaserve.llama.vocabulary import Vocabulary
 
-_BAN = 1e9  # finite, so that banning all that a grammar allows still leaves a token to choose
+_MOST_BIAS = 1e6  # more could overflow when divided by a low temperature
 _IMPOSSIBLE = -9999.0  # JSON has no infinity
 
 
 class Samplers:
+    """What one model's samplers share."""
+
     def __init__(self, backend: LlamaBackend, vocabulary: Vocabulary) -> None:
         self.backend = backend
         self.vocabulary = vocabulary
         self.chains = Chains(vocabulary, backend.context)
         self.masks = Masks(vocabulary)
-        self.bans = dict.fromkeys(vocabulary.suppressed(), -_BAN)
+        self.bans = dict.fromkeys(vocabulary.suppressed(), -np.inf)
 
 
 class LlamaSampler:
@@ -32,7 +35,7 @@ class LlamaSampler:
         self._backend, self._vocabulary = shared.backend, shared.vocabulary
         self._top_logprobs = job.top_logprobs
         self._biased = np.array(list(bias), np.intp)
-        self._bias = np.nan_to_num(np.array(list(bias.values())).clip(-_BAN, _BAN)).astype(np.float32)
+        self._bias = np.array([-np.inf if value < -_MOST_BIAS else min(_MOST_BIAS, value) for value in bias.values()])
         self._mask = shared.masks.compile(job) if job.grammar else None
         self._chain = shared.chains.build(job)
         weakref.finalize(self, llama_cpp.llama_sampler_free, self._chain)
@@ -62,6 +65,8 @@ class LlamaSampler:
             self._backend.logits(row)[self._biased] += self._bias
         if self._mask:
             self._mask.apply(self._backend.logits(row))
+        if len(self._bias) and self._backend.logits(row).max() == -np.inf:
+            raise InvalidRequest("`logit_bias` bans every token that could come next. Ban fewer.", "logit_bias")
         token = self._backend.sample(self._chain, row)  # the chain accepts its own choice
         if self._mask:
             self._mask.accept(token)
@@ -78,4 +83,5 @@ class LlamaSampler:
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
     shifted = logits - logits.max()
-    return np.fmax(shifted - np.log(np.exp(shifted).sum()), _IMPOSSIBLE)
+    logprobs: np.ndarray = np.fmax(shifted - np.log(np.exp(shifted).sum()), _IMPOSSIBLE)
+    return logprobs

@@ -1,9 +1,8 @@
 """Runs a chat model."""
 
-import psutil
-
 from llamaserve.core.errors import ContextOverflow, InvalidRequest
 from llamaserve.core.jobs import Job
+from llamaserve.core.machine import free_ram
 from llamaserve.core.wire import Load
 from llamaserve.engine.prefix_cache import PrefixCache
 from llamaserve.engine.scheduler import Scheduler
@@ -53,4 +52,4 @@ class Generator:
 
 
 def _ram_cache_bytes() -> int:
-    return min(_MOST_RAM_CACHE, psutil.virtual_memory().available // 4)
+    return min(_MOST_RAM_CACHE, free_ram() // 4)

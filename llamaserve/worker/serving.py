@@ -96,7 +96,8 @@ class Worker:
                 self._vocabulary.check(tokens, "tokens")
                 return [self._vocabulary.piece(token) for token in tokens]
             case Start(jobs), Generator() as generator:
-                return self._chores.put(partial(generator.scheduler.add, [generator.prepare(job) for job in jobs]))
+                self._chores.put(partial(generator.scheduler.add, [generator.prepare(job) for job in jobs]))
+                return None
             case Encode(request), Encoder() as encoder:
                 return encoder.encode(request)
         raise InvalidRequest("This kind of model can't answer this kind of request.", "model")

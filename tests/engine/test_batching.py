@@ -1,0 +1,49 @@
+from llamaserve.core.jobs import Job
+from tests.support.fake_engine import LETTERS, FakeBackend, FakeEngine
+from tests.support.replies import drain
+
+COUNTING = [*LETTERS] * 10
+
+
+def step_sizes(cost, jobs=1, memory="plain", **options):
+    engine = FakeEngine(FakeBackend(memory, cost=cost), surprise=0, **options)
+    engine.add(*(Job(id=id, prompt=COUNTING, max_tokens=200) for id in range(jobs)))
+    replies = drain(engine.scheduler)
+    assert all(len(reply.text) == 200 for reply in replies.values())
+    return [sum(len(span.tokens) for span in spans) for spans in engine.backend.steps], replies[0].finish.usage
+
+
+def test_a_predictable_reply_takes_few_steps_and_reports_its_drafts():
+    sizes, usage = step_sizes(lambda size: 0.01 + size / 5000)
+    assert len(sizes) < 20
+    assert usage.accepted_draft_tokens + len(sizes) >= 200 and usage.rejected_draft_tokens == 0
+
+
+def test_nothing_is_drafted_where_a_larger_step_never_pays():
+    sizes, usage = step_sizes(lambda size: size / 100)
+    assert set(sizes[1:]) == {1} and usage.accepted_draft_tokens == 0
+
+
+def test_nothing_is_drafted_on_a_model_that_cannot_roll_back():
+    assert step_sizes(lambda size: 0.01, memory="recurrent")[1].accepted_draft_tokens == 0
+
+
+def test_drafts_settle_on_the_size_that_the_kernels_favour():
+    sizes, _ = step_sizes(lambda size: 0.012 if size == 4 else size / 100)
+    assert set(sizes[1:-3]) == {4}
+
+
+def test_two_streams_take_turns_where_a_step_of_two_costs_more_than_two_steps():
+    sizes, _ = step_sizes(lambda size: 0.013 if size == 1 else 0.016 * size, jobs=2, speculate=False)
+    assert set(sizes[3:]) == {1}
+
+
+def test_a_prompt_is_read_in_short_chunks_only_while_another_streams():
+    engine = FakeEngine(FakeBackend(max_batch=512, cost=lambda size: 0.01 + size / 500), speculate=False)
+    engine.add(Job(id=1, prompt=[1], max_tokens=10))
+    engine.scheduler.step()
+    engine.add(Job(id=2, prompt=COUNTING * 30, max_tokens=1))
+    drain(engine.scheduler)
+    sizes = [sum(len(span.tokens) for span in spans) for spans in engine.backend.steps]
+    assert all(0.05 < engine.backend.cost(size) <= 0.1 for size in sizes[1:10])
+    assert sizes[10] == 512

@@ -1,0 +1,37 @@
+import pytest
+
+from llamaserve.engine.costs import StepCosts
+
+
+def learned(times, depth=0):
+    costs = StepCosts()
+    for size, seconds in times.items():
+        costs.record(size, depth, seconds)
+    return costs
+
+
+def test_measured_sizes_keep_their_uneven_costs_and_others_lie_between():
+    seconds = learned({1: 10, 3: 22, 4: 19, 8: 27}).curve(0)
+    assert [seconds(size) for size in (3, 4, 6, 16)] == pytest.approx([22, 19, 23, 54])
+
+
+def test_a_depth_borrows_the_shallow_shape_until_it_has_its_own_measure():
+    costs = learned({1: 10, 4: 20})
+    costs.record(1, 3000, 25)
+    assert costs.curve(3000)(4) == pytest.approx(50)
+    costs.record(4, 3000, 70)
+    assert (costs.curve(3000)(4), costs.curve(0)(4)) == (70, 20)
+
+
+def test_one_slow_step_does_not_move_an_estimate():
+    costs = learned({1: 10})
+    costs.record(1, 0, 500)
+    assert costs.curve(0)(1) == 10
+
+
+def test_a_size_that_once_looked_slow_is_forgotten_in_time():
+    costs = learned({1: 10, 4: 20})
+    costs.record(4, 3000, 900)
+    for _ in range(2001):
+        costs.record(1, 3000, 25)
+    assert costs.curve(3000)(4) == pytest.approx(50)

@@ -1,0 +1,125 @@
+"""A model for scheduler tests. It samples from what its memory really holds, and refuses what llama.cpp would."""
+
+import itertools
+import pickle
+import random
+import zlib
+
+from llamaserve.engine.costs import StepCosts
+from llamaserve.engine.prefix_cache import PrefixCache
+from llamaserve.engine.scheduler import Scheduler
+from llamaserve.engine.sequence import Sequence
+from llamaserve.engine.snapshots import RamStore
+
+MARKER = 0
+LETTERS = range(97, 103)
+
+
+class FakeBackend:
+    """`memory` is "plain", "window" or "recurrent"."""
+
+    max_rows = 64
+
+    def __init__(self, memory="plain", context=4096, slots=4, max_batch=64, cost=lambda size: 0.01 + size / 2000):
+        self.context, self.slots, self.max_batch, self.cost = context, slots, max_batch, cost
+        self.rolls_back, self.keeps_all = memory != "recurrent", memory == "plain"
+        self.cells = [[] for _ in range(slots)]  # (identity, token)
+        self.floor = [0] * slots  # the shortest length that a slot can be cut to
+        self.steps = []
+        self._identities = itertools.count()
+
+    def decode(self, spans):
+        size = sum(len(span.tokens) for span in spans)
+        assert 0 < size <= self.max_batch and sum(span.rows for span in spans) <= self.max_rows
+        if size > self._free():
+            return None
+        self.rows = []
+        for span in spans:
+            cells = self.cells[span.slot]
+            assert span.start == len(cells)
+            cells += self._new_cells(span.tokens)
+            held = [token for _, token in cells]
+            self.rows += [held[: len(held) - back] for back in reversed(range(span.rows))]
+            if not self.keeps_all:
+                self.floor[span.slot] = span.start if self.rolls_back else len(cells)
+        self.steps.append(spans)
+        return self.cost(size)
+
+    @property
+    def tokens_read(self):
+        return sum(len(span.tokens) for spans in self.steps for span in spans)
+
+    def can_truncate(self, slot, length):
+        return self.rolls_back and length >= self.floor[slot]
+
+    def truncate(self, slot, length):
+        assert length == 0 or length >= self.floor[slot]
+        del self.cells[slot][length:]
+        self.floor[slot] = min(self.floor[slot], length)
+
+    def share(self, source, target, length):
+        assert self.keeps_all and not self.cells[target]
+        self.cells[target] = self.cells[source][:length]
+
+    def state_size(self, slot):
+        return len(self.save(slot))
+
+    def save(self, slot, *, partial=False):
+        return pickle.dumps([token for _, token in self.cells[slot]])
+
+    def restore(self, slot, state, *, partial=False):
+        tokens = pickle.loads(state)
+        if partial:
+            assert [token for _, token in self.cells[slot][: len(tokens)]] == tokens
+        else:
+            self.truncate(slot, 0)
+            if len(tokens) > self._free():
+                return False
+            self.cells[slot] = self._new_cells(tokens)
+        self.floor[slot] = 0 if self.keeps_all else len(tokens)
+        return True
+
+    def _new_cells(self, tokens):
+        return [(next(self._identities), token) for token in tokens]
+
+    def _free(self):
+        return self.context - len({identity for cells in self.cells for identity, _ in cells})
+
+
+class FakeSampler:
+    """Mostly counts through the letters, which drafts can guess; sometimes jumps, by a hash of the whole context."""
+
+    complete = False
+
+    def __init__(self, backend, seed, surprise):
+        self._backend, self._rng, self._surprise = backend, random.Random(seed), surprise
+
+    def forced(self):
+        return None
+
+    def choose(self, row, imposed):
+        held = self._backend.rows[row]
+        jump = zlib.crc32(bytes(held)) if self._rng.random() < self._surprise else held[-1]
+        return LETTERS[jump % len(LETTERS)], None
+
+
+class FakeSpelling:
+    def piece(self, token):
+        return bytes([token])
+
+    def is_control(self, token):
+        return token == MARKER
+
+
+class FakeEngine:
+    def __init__(self, backend, store_bytes=10**6, speculate=True, surprise=0.15):
+        self.backend, self.speculate, self.surprise = backend, speculate, surprise
+        costs = StepCosts()
+        for size in (1, 2, 3, 4, 8, 16, 32):
+            costs.record(size, 0, backend.cost(size))
+        self.scheduler = Scheduler(backend, PrefixCache(backend, [RamStore(store_bytes)]), costs)
+
+    def add(self, *jobs):
+        for job in jobs:
+            sampler = FakeSampler(self.backend, job.id, self.surprise)
+            self.scheduler.add([Sequence(job, sampler, FakeSpelling(), self.backend.context, self.speculate)])

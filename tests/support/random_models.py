@@ -1,0 +1,96 @@
+"""Tiny GGUFs with random weights, whose every logit depends on the whole context: a cache mistake shows at once."""
+
+import gguf
+import numpy as np
+
+from tests.support.puppet import BYTE_CHARS
+from tests.support.scripts import CHATML
+
+WINDOW = 32
+WIDTH = HEAD = 64
+TOKENS = [*map(BYTE_CHARS.get, range(256)), BYTE_CHARS[0] + BYTE_CHARS[1], "<|im_start|>", "<|im_end|>"]
+OPENER, CLOSER = len(TOKENS) - 2, len(TOKENS) - 1
+
+SQUARE, VECTOR = (WIDTH, WIDTH), (WIDTH,)
+FEED_FORWARD = {"ffn_gate.weight": SQUARE, "ffn_up.weight": SQUARE, "ffn_down.weight": SQUARE}
+ATTENTION = {f"attn_{name}.weight": SQUARE for name in ("q", "k", "v", "output")}
+DELTA_NET = {
+    "attn_qkv.weight": (3 * WIDTH, WIDTH),
+    "attn_gate.weight": SQUARE,
+    "ssm_conv1d.weight": (3 * WIDTH, 4),
+    "ssm_dt.bias": (1,),
+    "ssm_a": (1,),
+    "ssm_alpha.weight": (1, WIDTH),
+    "ssm_beta.weight": (1, WIDTH),
+    "ssm_out.weight": SQUARE,
+}
+
+
+def norms(*names):
+    return {f"{name}_norm.weight": VECTOR for name in names}
+
+
+BLOCKS = {
+    "llama": [ATTENTION | norms("attn", "ffn")] * 2,
+    "gemma3": [ATTENTION | norms("attn", "attn_q", "attn_k", "post_attention", "ffn", "post_ffw")] * 6,
+    "qwen35": [DELTA_NET | norms("attn", "post_attention", "ssm")] * 3
+    + [ATTENTION | {"attn_q.weight": (2 * WIDTH, WIDTH)} | norms("attn", "post_attention", "attn_q", "attn_k")],
+}
+
+
+def write_random_model(path, architecture, context=4096, seed=0):
+    """`architecture` is "llama", "gemma3" (sliding window) or "qwen35" (hybrid). Returns `path`."""
+    out = gguf.GGUFWriter(path, architecture)
+    _add_shape(out, architecture, context)
+    _add_vocabulary(out)
+    shapes = {"token_embd.weight": (len(TOKENS), WIDTH), "output.weight": (len(TOKENS), WIDTH)} | norms("output")
+    for index, block in enumerate(BLOCKS[architecture]):
+        shapes |= {f"blk.{index}.{name}": shape for name, shape in (block | FEED_FORWARD).items()}
+    rng = np.random.default_rng(seed)
+    for name, shape in shapes.items():
+        out.add_tensor(name, _weights(name, shape, rng).astype(np.float32))
+    out.write_header_to_file()
+    out.write_kv_data_to_file()
+    out.write_tensors_to_file()
+    out.close()
+    return path
+
+
+def _weights(name, shape, rng):
+    if name.endswith("norm.weight"):
+        return np.ones(shape)
+    if name.endswith("ssm_a"):
+        return np.full(shape, -0.02)  # a slow decay, so that the recurrent state remembers
+    scale = 1 if name == "token_embd.weight" else shape[-1] ** -0.5
+    return rng.normal(size=shape) * scale * (4 if name.endswith("attn_output.weight") else 1)
+
+
+def _add_shape(out, architecture, context):
+    out.add_context_length(context)
+    out.add_embedding_length(WIDTH)
+    out.add_block_count(len(BLOCKS[architecture]))
+    out.add_feed_forward_length(WIDTH)
+    out.add_head_count(1)
+    out.add_head_count_kv(1)
+    out.add_layer_norm_rms_eps(1e-6)
+    if architecture == "gemma3":
+        out.add_sliding_window(WINDOW)
+    if architecture == "qwen35":
+        out.add_rope_dimension_sections([11, 11, 10, 0])
+        out.add_ssm_conv_kernel(4)
+        out.add_ssm_inner_size(WIDTH)
+        out.add_ssm_state_size(HEAD)
+        out.add_ssm_time_step_rank(1)
+        out.add_ssm_group_count(1)
+
+
+def _add_vocabulary(out):
+    out.add_tokenizer_model("gpt2")
+    out.add_tokenizer_pre("gpt-2")
+    out.add_token_list(TOKENS)
+    out.add_token_types([gguf.TokenType.NORMAL] * OPENER + [gguf.TokenType.CONTROL] * 2)
+    out.add_token_merges([f"{BYTE_CHARS[0]} {BYTE_CHARS[1]}"])
+    out.add_bos_token_id(OPENER)
+    out.add_eos_token_id(CLOSER)
+    out.add_add_bos_token(False)
+    out.add_chat_template(CHATML)

@@ -1,0 +1,71 @@
+import os
+import stat
+import sys
+
+import pytest
+
+from llamaserve.engine.snapshots import Snapshot
+from llamaserve.worker import disk_store
+from llamaserve.worker.disk_store import DiskStore
+
+SNAPSHOT = Snapshot([5, 6, 7], b"state" * 4, {1: b"one", 2: b"second"})
+
+
+def saved(folder, *snapshots, capacity=10**6, key="model"):
+    store = DiskStore(folder, capacity, key)
+    for snapshot in snapshots:
+        store.put(snapshot)
+    store.close()
+    return store
+
+
+def loaded(store):
+    snapshots = filter(None, map(store.load, store.entries()))
+    return [(s.tokens, bytes(s.state), {n: bytes(state) for n, state in s.checkpoints.items()}) for s in snapshots]
+
+
+def test_a_snapshot_survives_a_restart_for_its_own_key_only(tmp_path):
+    saved(tmp_path, SNAPSHOT)
+    assert loaded(saved(tmp_path, key="other")) == []
+    assert loaded(saved(tmp_path)) == [(SNAPSHOT.tokens, SNAPSHOT.state, SNAPSHOT.checkpoints)]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no mode bits")
+def test_files_are_private(tmp_path):
+    saved(tmp_path / "cache", SNAPSHOT)
+    assert [stat.S_IMODE(path.stat().st_mode) for path in sorted(tmp_path.rglob("*"))] == [0o700, 0o600]
+
+
+def test_any_cut_or_changed_byte_is_a_miss(tmp_path):
+    saved(tmp_path, SNAPSHOT)
+    (path,) = tmp_path.iterdir()
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        for damaged in (whole[:place], whole[:place] + bytes([whole[place] ^ 0x81]) + whole[place + 1 :]):
+            path.write_bytes(damaged)
+            assert loaded(saved(tmp_path)) == []
+            assert not path.exists()
+
+
+def test_a_longer_conversation_replaces_its_beginning(tmp_path):
+    saved(tmp_path, SNAPSHOT, Snapshot([5, 6, 7, 8], b"more", {}))
+    assert [entry.tokens for entry in saved(tmp_path).entries()] == [[5, 6, 7, 8]]
+
+
+def test_the_oldest_files_of_any_model_make_room(tmp_path):
+    saved(tmp_path, Snapshot([1], bytes(600), {}), key="old")
+    os.utime(next(tmp_path.iterdir()), (0, 0))
+    assert len(loaded(saved(tmp_path, Snapshot([2], bytes(600), {}), capacity=1000))) == 1
+    assert loaded(saved(tmp_path, key="old")) == []
+
+
+def test_a_full_disk_leaves_the_old_state(tmp_path, monkeypatch):
+    def fills_up(snapshot):
+        yield b"half"
+        raise OSError("No space left on device")
+
+    saved(tmp_path, SNAPSHOT)
+    before = list(tmp_path.iterdir())
+    monkeypatch.setattr(disk_store, "_pieces", fills_up)
+    saved(tmp_path, Snapshot([5, 6, 7, 8], b"more", {}))
+    assert list(tmp_path.iterdir()) == before
