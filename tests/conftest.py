@@ -1,7 +1,7 @@
 import pytest
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def anyio_backend():
     """Tests marked `anyio` run on asyncio, as the server does."""
     return "asyncio"

@@ -25,6 +25,7 @@ class Pool:
         self._tasks: dict[Resident, asyncio.Task[None]] = {}  # oldest first; at most one of a name is not leaving
         self._loading = asyncio.Lock()  # one load at a time, since each changes the memory that the next plans for
         self._changed = asyncio.Event()  # a model has become idle, or has gone
+        self._draining: Resident | None = None  # new requests wait, or steady traffic would keep it loaded for ever
         self._closed = False
 
     @property
@@ -72,6 +73,9 @@ class Pool:
     async def _acquire(self, spec: ModelSpec) -> tuple[Resident, RunningModel]:
         while True:
             resident = self._resident_for(spec)
+            if resident is self._draining:
+                await self._changed.wait()
+                continue
             was_idle = resident.model and not resident.users
             resident.users += 1
             try:
@@ -90,7 +94,7 @@ class Pool:
         resident.users -= 1
         resident.last_used = self._clock()
         if not resident.users:
-            self._changed.set()
+            self._announce()
             if resident.leaving:
                 self._stop(resident)
 
@@ -132,7 +136,7 @@ class Pool:
     def _forget(self, resident: Resident) -> None:
         del self._tasks[resident]
         resident.settled.set()
-        self._changed.set()
+        self._announce()
 
     async def _host(self, resident: Resident) -> None:
         try:
@@ -148,7 +152,7 @@ class Pool:
         path = await self._loader.fetch(resident.spec, resident.report)
         resident.report("loading")
         async with self._loading:
-            plan = await self._make_room(resident.spec, path)
+            plan = await self._make_room(resident, path)
             model = resident.model = await self._loader.start(resident.spec, plan, resident.report)
         log.info("Loaded %s with a context of %d tokens", resident.name, model.context)
         for notice in model.notices:
@@ -158,9 +162,12 @@ class Pool:
         resident.settled.set()
         return model
 
-    async def _make_room(self, spec: ModelSpec, path: Path) -> Plan:
+    async def _make_room(self, newcomer: Resident, path: Path) -> Plan:
         """Unloads other models until the plan is as good as it would be with none."""
-        await self._outlast_predecessor(spec)
+        spec = newcomer.spec
+        # An earlier load of this name may still be saving its cache, or hold a node, which serves one at a time.
+        while any(old.name == spec.name and (spec.rpc or not old.users) for old in self._loaded()):
+            await self._changed.wait()
         others = self.plans
         # A model that can never fit fails here, before it has cost any other its place.
         best = await self._loader.plan(spec, path, loaded=(), unloading=others)
@@ -171,22 +178,31 @@ class Pool:
                 plan = await self._loader.plan(spec, path, loaded=others, unloading=())
                 if not plan.reduced or plan.options == best.options:
                     return plan
-            while self.plans == others:
-                self._changed.clear()
-                self._evict_one(f"to make room for {spec.name}")
-                await self._changed.wait()
+            try:
+                while self.plans == others:
+                    self._evict_for(newcomer)
+                    await self._changed.wait()
+            finally:
+                self._draining = None
+                self._announce()
         return await self._loader.plan(spec, path, loaded=(), unloading=())
 
-    def _evict_one(self, reason: str) -> None:
-        loaded = sorted((resident for resident in self._tasks if resident.model), key=lambda each: each.last_used)
+    def _evict_for(self, newcomer: Resident) -> None:
+        loaded = self._loaded()
         idle = [resident for resident in loaded if not resident.users]
-        # With none idle, a busy one finishes its replies and takes no more, or steady traffic would keep it for ever.
-        candidates = idle or loaded
-        if not any(resident.leaving for resident in candidates):
-            self._dismiss(candidates[0], reason)
+        # One that is leaving anyway comes first, then the least recently used.
+        first = min(idle or loaded, key=lambda resident: (not resident.leaving, resident.last_used))
+        if not newcomer.users:
+            self._dismiss(newcomer, "since nobody waits for it any more")
+        elif idle:
+            self._dismiss(first, f"to make room for {newcomer.name}")
+        elif not self._draining:
+            log.info("%s waits for %s to finish its replies, since both do not fit", newcomer.name, first.name)
+            self._draining = first
 
-    async def _outlast_predecessor(self, spec: ModelSpec) -> None:
-        """An earlier load of this name may still be saving its cache, or hold a node, which serves one at a time."""
-        while any(old.model and old.name == spec.name and (spec.rpc or not old.users) for old in self._tasks):
-            self._changed.clear()
-            await self._changed.wait()
+    def _loaded(self) -> list[Resident]:
+        return [resident for resident in self._tasks if resident.model]
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed.clear()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from llamaserve.chat.format import ChatFormat, Turn
 from llamaserve.core import wire
-from llamaserve.core.errors import ContextOverflow, InvalidRequest
+from llamaserve.core.errors import ContextOverflow
 from llamaserve.core.jobs import Ending, Job
 from llamaserve.core.notice import Notice
 from llamaserve.core.prompt import Prompt
@@ -49,7 +49,7 @@ class JobMaker:
         else:
             turn, prompts = await self.render(request, self.model.context)
         for prompt in prompts:
-            if len(prompt) >= self.model.context:
+            if len(prompt) >= self.model.context:  # a reply needs room for one token
                 raise ContextOverflow(len(prompt), self.model.context)
 
         pattern = Job(
@@ -111,7 +111,6 @@ class JobMaker:
         for key, amount in bias.items():
             tokens = await self._tokenize(key, self.model.context) if isinstance(key, str) else [key]
             by_id.update(dict.fromkeys(tokens, amount))
-        check_tokens(list(by_id), self.model, "logit_bias")
         return by_id
 
     async def _tokenize_prediction(self, text: str) -> list[int]:
@@ -120,15 +119,6 @@ class JobMaker:
 
     async def _tokenize(self, text: str, context: int | None = None) -> list[int]:
         return await self.model.worker.ask(wire.Tokenize(Prompt((text,), add_bos=False), context))
-
-
-def check_tokens(tokens: Sequence[int], model: RunningModel, param: str) -> None:
-    size = model.info.vocabulary.size
-    for token in min(tokens, default=0), max(tokens, default=0):
-        if not 0 <= token < size:
-            raise InvalidRequest(
-                f"{param}: {token} is not a token of this model, whose ids are 0 to {size - 1}.", param
-            )
 
 
 def _without_ending(job: Job) -> Job:

@@ -50,15 +50,16 @@ class Relay:
             self._finish(choice, output.finish, timings)
 
     def _finish(self, choice: _Choice, finish: Finish, timings: Timings) -> None:
-        for delta in choice.parser.close():
+        cut_short = finish.cause in _CUT_SHORT
+        for delta in choice.parser.close(cut_short=cut_short):
             self._emit(delta)
         usage = finish.usage
         if choice.index % self._work.request.choices:
             usage = replace(usage, prompt_tokens=0, cached_tokens=0)
-        reason: FinishReason = (
-            "length" if finish.cause in _CUT_SHORT else "tool_calls" if choice.parser.calls else "stop"
+        reason: FinishReason = "length" if cut_short else "tool_calls" if choice.parser.calls else "stop"
+        notices = tuple(
+            dict.fromkeys((*self._work.notices, *choice.parser.notices, *self._explain(finish, choice.blank)))
         )
-        notices = tuple(dict.fromkeys((*self._work.notices, *self._explain(finish, choice.blank))))
         self.ends.append(Finished(choice.index, reason, finish.cause, finish.stop_string, usage, timings, notices))
         self._emit(self.ends[-1])
 

@@ -31,7 +31,7 @@ from llamaserve.registry.store import Store
 from llamaserve.registry.threads import Threads
 from llamaserve.service import journal
 from llamaserve.service.cards import Cards
-from llamaserve.service.jobs import JobMaker, TextRequest, check_tokens
+from llamaserve.service.jobs import JobMaker, TextRequest
 from llamaserve.service.limits import check_limits
 from llamaserve.service.memo import Memo
 from llamaserve.service.outbox import Outbox
@@ -107,7 +107,6 @@ class Service:
 
     async def pieces(self, name: str | None, tokens: Sequence[int]) -> list[bytes]:
         async with self._serving(None, name) as (_, _, model, _):
-            check_tokens(tokens, model, "tokens")
             return await model.worker.ask(wire.Detokenize(tokens))
 
     async def encode(self, request: EmbedRequest | RerankRequest) -> Encoded:

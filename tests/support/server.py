@@ -5,11 +5,12 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import psutil
 import yaml
 
 from tests.support.puppet import Puppet
@@ -30,6 +31,14 @@ class Server:
         import openai
 
         return openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0, timeout=120)
+
+    def workers(self):
+        found = set()
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                if child.cmdline()[-1:] == ["llamaserve.worker"]:
+                    found.add(child)
+        return found
 
     def log(self):
         return self.log_file.read_text(encoding="utf-8", errors="replace")
@@ -52,6 +61,11 @@ def wait_until(condition, complaint=lambda: "it never happened", seconds=120):
         assert time.monotonic() < deadline, complaint()
         time.sleep(0.03)
     return result
+
+
+def llamaserve(*arguments, stdin=""):
+    command = [sys.executable, "-m", "llamaserve", *map(str, arguments)]
+    return subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8", timeout=120)
 
 
 def write_catalog(folder, models):
