@@ -6,9 +6,12 @@ from typing import Annotated
 import typer
 
 from llamaserve.cli.chat import chat
+from llamaserve.cli.doctor import doctor
 from llamaserve.cli.models import list_models, pull, rm
+from llamaserve.cli.node import node
 from llamaserve.cli.running import ps, stop
 from llamaserve.cli.serve import serve
+from llamaserve.cli.show import show
 from llamaserve.cli.terminal import console, print_error
 from llamaserve.core.errors import LlamaserveError
 
@@ -42,6 +45,9 @@ app.command("list")(list_models)
 app.command()(rm)
 app.command()(ps)
 app.command()(stop)
+app.command()(show)
+app.command()(doctor)
+app.command()(node)
 
 
 def main() -> None:

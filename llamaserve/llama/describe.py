@@ -62,7 +62,7 @@ def describe_open(path: Path, model: Model, header: Header) -> ModelInfo:
 
 def _flaw(model: Model, vocab: Vocab) -> str | None:
     """What the engine would load, only to abort or talk nonsense later."""
-    if llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_NONE:  # type: ignore[arg-type]
+    if llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_NONE:
         return "it has no tokenizer"
     if llama_cpp.llama_vocab_get_add_bos(vocab) and llama_cpp.llama_vocab_bos(vocab) < 0:
         return "it asks for a BOS token and has none"
@@ -81,7 +81,7 @@ def _kind(model: Model, header: Header) -> ModelKind:
     if (
         pooling == llama_cpp.LLAMA_POOLING_TYPE_RANK
         or has_classifier
-        or header.get("tokenizer.chat_template.rerank", str)
+        or "tokenizer.chat_template.rerank" in header.metadata
     ):
         return "rerank"
     if pooling or header.get(".attention.causal", bool) is False or not llama_cpp.llama_model_has_decoder(model):

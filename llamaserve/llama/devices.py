@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from llamaserve.core.costs import Device
+from llamaserve.core.engine_build import no_rpc
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.core.rebuild import no_rpc
 from llamaserve.core.text import one_line
 from llamaserve.llama import native
 from llamaserve.llama.log import start_engine
@@ -86,14 +86,16 @@ def _claim_node(address: str, claims: ExitStack) -> list[int]:
 def _check_listening(address: str) -> None:
     host, _, port = address.rpartition(":")
     try:
-        socket.create_connection((host.strip("[]"), int(port)), NODE_SECONDS).close()
+        with socket.socket(socket.AF_INET) as probe:  # the engine speaks IPv4 only
+            probe.settimeout(NODE_SECONDS)
+            probe.connect((host, int(port)))
     except TimeoutError:
         # A held node queues only a connection or two, and then is as silent as a machine that is off.
         raise ModelUnavailable(
             f"The node {one_line(address)} does not answer: it is unreachable, or is held by another model. "
             "Check the machine and its firewall, or stop that model."
         ) from None
-    except (OSError, ValueError, OverflowError) as error:
+    except (OSError, ValueError, TypeError, OverflowError) as error:
         raise ModelUnavailable(
             f"The node {one_line(address)} is unreachable ({error}). Start `llamaserve node` there, "
             "or correct the entry's `rpc`."

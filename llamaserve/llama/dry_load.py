@@ -63,7 +63,7 @@ def _context_costs(model: Model, options: LoadOptions, header: Header) -> Contex
 
 
 def _blocks(model: Model) -> int:
-    return llama_cpp.llama_model_n_layer(model) + llama_cpp.llama_model_n_layer_nextn(model)
+    return int(llama_cpp.llama_model_n_layer(model) + llama_cpp.llama_model_n_layer_nextn(model))
 
 
 def _weights(model: Model, header: Header) -> Weights:

@@ -89,8 +89,8 @@ def open_model(
     device_list = (ctypes.c_void_p * (len(devices) + 1))(*devices)
     placements = _expert_placements(options.cpu_experts)
     params = llama_cpp.llama_model_default_params()
-    params.devices = ctypes.addressof(device_list)  # type: ignore[assignment]
-    params.tensor_buft_overrides = ctypes.addressof(placements)  # type: ignore[assignment]
+    params.devices = ctypes.addressof(device_list)
+    params.tensor_buft_overrides = ctypes.addressof(placements)
     params.tensor_split = (ctypes.c_float * max(len(devices), llama_cpp.llama_max_devices()))(
         *filter(None, options.split)
     )

@@ -41,7 +41,7 @@ class _Log:
         self.listeners: list[Transcript] = []
         self.level = 0
         self.callback = llama_cpp.llama_log_callback(self._write)
-        llama_cpp.llama_log_set(self.callback, None)  # type: ignore[arg-type]
+        llama_cpp.llama_log_set(self.callback, None)
 
     def _write(self, level: int, raw: bytes, _: object) -> None:
         if level != _CONTINUED:

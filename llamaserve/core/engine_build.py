@@ -1,6 +1,14 @@
-"""The command that gives the engine a back end that it was built without."""
+"""What the engine was built with, and the command that adds what it lacks."""
 
+from dataclasses import dataclass
 from importlib.metadata import version
+
+
+@dataclass(frozen=True)
+class Build:
+    version: str
+    features: tuple[str, ...]  # such as AVX2
+    has_rpc: bool
 
 
 def rebuild_command(*backends: str) -> str:

@@ -1,0 +1,82 @@
+"""Asks a model a few questions with short answers, and looks at how the replies end."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+from llamaserve.chat.markers import SHAPE
+from llamaserve.cli.checks.finding import Finding
+from llamaserve.core.model_info import ModelInfo
+from llamaserve.core.requests import ChatRequest, Message
+from llamaserve.core.sampling import Sampling
+from llamaserve.core.spec import ModelSpec
+from llamaserve.service.reply import Choice
+
+QUESTIONS = (
+    "What is the capital of France? Answer in one sentence.",
+    "Say hello in a few words.",
+    "What is two plus three? Answer briefly.",
+)
+MOST_TOKENS = 384
+_THINKING_TOKENS = 128
+_NEW_TURN = re.compile(rf"{SHAPE}|\n(?:#+ )?(?:User|USER|Human|Instruction|Question):")
+
+
+def requests(spec: ModelSpec) -> list[ChatRequest]:
+    return [
+        ChatRequest(
+            model=spec.name,
+            messages=(Message("user", question),),
+            max_tokens=MOST_TOKENS,
+            reasoning_budget=_THINKING_TOKENS,
+            sampling=Sampling(temperature=0),
+            top_logprobs=0,  # they show the control tokens that the text leaves out
+        )
+        for question in QUESTIONS
+    ]
+
+
+def judge_replies(replies: Sequence[Choice], spec: ModelSpec, info: ModelInfo) -> Iterator[Finding]:
+    endless = [reply for reply in replies if reply.finished and reply.finished.reason == "length"]
+    empty = [reply for reply in replies if reply not in endless and not (reply.text.strip() or reply.calls)]
+    total = len(replies)
+    if len(endless) > total / 2:
+        yield _never_stops(f"{len(endless)} of {total} short questions got a reply that did not end.", endless, info)
+    elif len(empty) > total / 2:
+        yield _stops_at_once(f"{len(empty)} of {total} questions got an empty reply.", spec, info)
+    else:
+        good = [reply for reply in replies if reply not in endless and reply not in empty] or replies
+        message = f"{len(good)} of {total} ended by themselves, such as {good[0].text.strip()[:80]!r}"
+        yield Finding("ok" if len(good) == total else "note", "replies", message)
+
+
+def _never_stops(evidence: str, replies: Sequence[Choice], info: ModelInfo) -> Finding:
+    if marker := next(filter(None, (_missed_marker(reply, info) for reply in replies)), None):
+        message = f"{evidence} The model writes {marker!r} and goes on."
+        return Finding("fault", "never stops", message, (f"stop: [{json.dumps(marker, ensure_ascii=False)}]",))
+    message = (
+        f"{evidence} It writes nothing like an end marker, so it is likely a base model, and an instruct model is "
+        "the cure. These lines curb and bound its replies."
+    )
+    return Finding("fault", "never stops", message, ("max_tokens: 512", "sampling: {repeat_penalty: 1.1}"))
+
+
+def _missed_marker(reply: Choice, info: ModelInfo) -> str | None:
+    controls = {token.id: text for text, token in info.vocabulary.special.items() if token.type == "control"}
+    if control := next((controls[token.id] for token in reply.logprobs if token.id in controls), None):
+        return control
+    return found[0] if (found := _NEW_TURN.search(reply.text)) else None
+
+
+def _stops_at_once(evidence: str, spec: ModelSpec, info: ModelInfo) -> Finding:
+    if spec.stop:
+        message = f"{evidence} If the model opens with one of the catalog's `stop` texts, that ends it."
+        return Finding("fault", "stops at once", message, ("stop: []",))
+    if spec.template == "plain" or not (spec.template or info.template):
+        message = (
+            f"{evidence} A plain transcript does not draw it out. Use an instruct model; if this is one, "
+            "name the template that it was trained with, such as this."
+        )
+        return Finding("fault", "stops at once", message, ("template: chatml",))
+    message = f"{evidence} A base model does this with a chat prompt. Use an instruct model, or a plain transcript."
+    return Finding("fault", "stops at once", message, ("template: plain",))

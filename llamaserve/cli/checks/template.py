@@ -1,0 +1,46 @@
+"""Whether a model's template is the one that its vocabulary was made for."""
+
+from collections.abc import Iterator
+
+from llamaserve.chat import builtin
+from llamaserve.chat.conversation import Renderer
+from llamaserve.chat.template import Template
+from llamaserve.chat.turn_markers import find_turn_markers
+from llamaserve.cli.checks.finding import Finding
+from llamaserve.core.errors import LlamaserveError
+from llamaserve.core.model_info import ModelInfo
+from llamaserve.core.spec import ModelSpec
+
+
+def judge_template(spec: ModelSpec, info: ModelInfo, source: str) -> Iterator[Finding]:
+    """A marker that the vocabulary lacks is no fault alone: some families are trained on markers spelled as text."""
+    tokens, used = info.vocabulary.special.keys(), _markers(source, info)
+    own = _markers(info.template, info) if spec.template and info.template else frozenset()
+    if own and own <= tokens and not own & used:
+        message = f"The catalog's template writes none of the model's own markers ({_listed(own)})."
+        yield Finding("fault", "wrong template", f"{message} Remove `template` ({spec.origins.get('template')}).")
+        return
+    families = {name: _markers(builtin.source(name), info) for name in builtin.NAMES}
+    family = next((name for name, markers in families.items() if markers and markers <= tokens), None)
+    if not family or families[family] & used:
+        return
+    belongs = f"its vocabulary has those of {family} ({_listed(families[family])})"
+    eos = info.vocabulary.eos
+    if foreign := used.difference(tokens) & frozenset().union(*families.values()):
+        message = f"The template writes markers that the model does not know ({_listed(foreign)}), and {belongs}."
+        yield Finding("fault", "wrong template", message, (f"template: {family}",))
+    elif not spec.template and not info.template and eos and eos.text in families[family]:
+        message = f"The file has no template, but it ends its turns with {eos.text}, and {belongs}."
+        yield Finding("fault", "wrong template", message, (f"template: {family}",))
+
+
+def _markers(source: str, info: ModelInfo) -> frozenset[str]:
+    """Those that a template writes around messages, apart from a BOS and an EOS that it takes from the file."""
+    try:
+        return find_turn_markers(Renderer(Template(source)), info.vocabulary).frame
+    except LlamaserveError:
+        return frozenset()
+
+
+def _listed(markers: frozenset[str]) -> str:
+    return " ".join(sorted(markers))

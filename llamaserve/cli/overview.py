@@ -1,0 +1,108 @@
+"""All that can be known of a model without loading it, and where each setting comes from."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from llamaserve.chat.format import ChatFormat
+from llamaserve.cli.terminal import progress_bar
+from llamaserve.core.model_info import ModelInfo
+from llamaserve.core.notice import Notice
+from llamaserve.core.plan import Plan
+from llamaserve.core.spec import Entry, ModelSpec
+from llamaserve.registry.catalog_source import resolve
+from llamaserve.registry.planner import Planner
+from llamaserve.registry.planning.rope import effective_rope, file_rope, has_rope
+from llamaserve.registry.store import Store
+from llamaserve.settings import Settings
+
+
+class Setting(NamedTuple):
+    name: str
+    value: object
+    source: str
+
+
+@dataclass(frozen=True)
+class Overview:
+    spec: ModelSpec
+    info: ModelInfo
+    plan: Plan
+    format: ChatFormat | None  # only a model that writes text has one
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        return (*self.plan.notices, *(self.format.notices if self.format else ()))
+
+
+def look_at(model: str, settings: Settings, vram: int | None = None) -> Overview:
+    store, planner = Store(settings.cache_dir), Planner(settings.cache_dir)
+    spec = resolve(model, settings.catalog, store)
+    with progress_bar(spec.name) as report:
+        path = store.fetch(spec, report)
+    info = planner.describe(path)
+    return Overview(spec, info, planner.plan(spec, path, vram), ChatFormat(spec, info) if info.kind == "chat" else None)
+
+
+def as_data(overview: Overview) -> dict[str, Any]:
+    markers = overview.format.end_markers if overview.format else ()
+    return {
+        "settings": {name: {"value": value, "source": source} for name, value, source in settings_in_force(overview)},
+        "end_markers": [{"text": marker.text, "source": marker.source} for marker in markers],
+        "memory": {"device_bytes": overview.plan.device_bytes, "host_bytes": overview.plan.host_bytes},
+        "warnings": [asdict(notice) for notice in overview.notices],
+    }
+
+
+def settings_in_force(overview: Overview) -> Iterator[Setting]:
+    """In the catalog's own order and words."""
+    spec, options = overview.spec, overview.plan.options
+    for name in Entry.model_fields:
+        written, source = getattr(spec, name), spec.origins.get(name, "default")
+        match name:
+            case "rope":
+                yield from _rope(overview)
+            case "sampling":
+                yield from _sampling(overview)
+            case "template":
+                yield _template(overview)
+            case "path":
+                yield Setting(name, str(options.path), spec.origins.get("hf", source) if spec.hf else source)
+            case "context" | "gpu_layers" | "kv_cache":
+                value = getattr(options, name)
+                yield Setting(name, value, source if value == written else f"{source} ({written})")
+            case _:
+                yield Setting(name, list(written) if isinstance(written, tuple) else written, source)
+
+
+def _rope(overview: Overview) -> Iterator[Setting]:
+    spec, info = overview.spec, overview.info
+    if not has_rope(info):
+        return
+    own = file_rope(info)
+    for key, value in effective_rope(spec.rope, info, overview.plan.options.context):
+        if value is None:  # the one scaling that only a file can ask for
+            value, source = "longrope", "GGUF"
+        elif value == getattr(spec.rope, key):
+            source = spec.origins.get(f"rope.{key}", "catalog")
+        elif value != getattr(own, key):
+            source = f"{spec.origins.get('rope.factor' if key == 'scaling' else 'rope.scaling', 'catalog')} (derived)"
+        else:
+            source = "GGUF" if getattr(info.rope, key) or key == "original_context" else "default"
+        yield Setting(f"rope.{key}", value, source)
+
+
+def _sampling(overview: Overview) -> Iterator[Setting]:
+    spec, recommended = overview.spec, overview.info.sampling
+    for key, value in spec.sampling.over(recommended).model_dump(mode="json").items():
+        fallback = "GGUF" if key in recommended.model_fields_set else "default"
+        yield Setting(f"sampling.{key}", value, spec.origins.get(f"sampling.{key}", fallback))
+
+
+def _template(overview: Overview) -> Setting:
+    spec = overview.spec
+    if spec.template:
+        return Setting("template", str(spec.template), spec.origins.get("template", "catalog"))
+    if overview.info.template:
+        return Setting("template", "embedded", "GGUF")
+    return Setting("template", "plain" if overview.format else None, "default")

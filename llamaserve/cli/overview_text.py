@@ -1,0 +1,61 @@
+"""An overview for people: tables, and a bar for each memory."""
+
+import json
+from dataclasses import astuple
+from itertools import accumulate, pairwise
+
+from rich.text import Text
+
+from llamaserve.cli.overview import Overview, settings_in_force
+from llamaserve.cli.terminal import console, print_table
+from llamaserve.core.plan import Footprint, Plan
+from llamaserve.core.text import one_line
+from llamaserve.core.units import format_size
+
+_BAR_WIDTH = 48
+_PARTS = (("weights", "#", "blue"), ("KV", "=", "green"), ("compute", "+", "yellow"))
+
+
+def print_overview(overview: Overview) -> None:
+    info = overview.info
+    size = f"{info.parameters / 1e9:.1f}B" if info.parameters >= 1e9 else f"{info.parameters / 1e6:.3g}M"
+    facts = f"{info.architecture} {info.kind} model, {size} parameters, {info.quantization}"
+    console.print(one_line(f"{overview.spec.name}: {facts}, trained on {info.trained_context} tokens"), end="\n\n")
+    rows = [[name, _spelled(value), source] for name, value, source in settings_in_force(overview)]
+    print_table(["SETTING", "VALUE", "SOURCE"], rows)
+    if overview.format:
+        console.print()
+        print_table(["END MARKER", "SOURCE"], [[marker.text, marker.source] for marker in overview.format.end_markers])
+    console.print()
+    _print_plan(overview.plan)
+
+
+def _spelled(value: object) -> str:
+    if value is None or value == []:
+        return "-"
+    if isinstance(value, str):
+        return value
+    return f"{value:.10g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+
+
+def _print_plan(plan: Plan) -> None:
+    options = plan.options
+    for (name, budget), layers in zip(plan.budgets.items(), options.split, strict=True):
+        footprint = plan.devices.get(name, Footprint())
+        use = f"{format_size(footprint.total)} of the {format_size(budget)} that it may use"
+        _print_memory(f"{name}: {layers} of {plan.layers} layers, {use}", footprint, budget)
+    experts = f" and the experts of {options.cpu_experts}" if options.cpu_experts else ""
+    layers_left = plan.layers - options.gpu_layers
+    heading = f"RAM: {layers_left} of {plan.layers} layers{experts}, {format_size(plan.host_bytes)}"
+    _print_memory(heading, plan.host, plan.host_bytes)
+
+
+def _print_memory(heading: str, footprint: Footprint, whole: int) -> None:
+    sizes = astuple(footprint)
+    edges = [round(_BAR_WIDTH * size / max(whole, 1)) for size in accumulate(sizes, initial=0)]
+    bar, legend = Text(), Text()
+    for (label, mark, color), size, (start, end) in zip(_PARTS, sizes, pairwise(edges), strict=True):
+        bar.append(mark * (end - start), color)
+        legend.append(f"  {mark} {label} {format_size(size)}", color)
+    console.print(Text(one_line(heading), "bold"))
+    console.print(Text.assemble("  [", bar, "." * (_BAR_WIDTH - len(bar)), "]\n", legend))

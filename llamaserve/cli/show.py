@@ -1,0 +1,41 @@
+"""`show`: every setting in force with its source, the end markers and the memory plan."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from llamaserve.cli.options import CatalogOption, ModelArgument, settings_from
+from llamaserve.cli.terminal import print_warning
+from llamaserve.core.units import parse_size
+
+
+def _card_size(text: str) -> int:
+    try:
+        size = parse_size(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    if 0 < size < 1024:
+        raise typer.BadParameter(f"that is {size} bytes; write a unit, as in {size}GiB")
+    return size
+
+
+def show(
+    model: ModelArgument,
+    vram: Annotated[
+        int | None, typer.Option(parser=_card_size, metavar="SIZE", help="Plan for a card of this size, such as 6GiB.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    catalog: CatalogOption = None,
+) -> None:
+    """Print every setting in force with its source, the end markers and the memory plan."""
+    from llamaserve.cli.overview import as_data, look_at
+    from llamaserve.cli.overview_text import print_overview
+
+    overview = look_at(model, settings_from(catalog=catalog), vram)
+    if as_json:
+        print(json.dumps(as_data(overview), indent=2))
+        return
+    print_overview(overview)
+    for notice in overview.notices:
+        print_warning(notice.message)
