@@ -1,29 +1,42 @@
 """Renders a conversation, adapted to what its template turns out to take."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
 from llamaserve.chat import history
-from llamaserve.chat.habits import Habits, tool_entry
+from llamaserve.chat.habits import Habits
 from llamaserve.chat.probing import find_habits
 from llamaserve.chat.template import Template, TemplateFailed
+from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.requests import Message, Tool
 
-# What is left to try when a template refuses a conversation of a shape that no probe had.
-_STRICT = frozenset[history.Step](
-    {history.developer_as_system, history.one_system, history.fold_late_system}
-    | {history.merge_repeats, history.user_first}
+Variables = Mapping[str, Any]
+
+_NONE: Variables = MappingProxyType({})
+_CUT = "CutTheReplyHere "
+
+# What is left to try, in order, when a template refuses a conversation of a shape that no probe had.
+_LAST_RESORTS: tuple[tuple[history.Step, ...], ...] = (
+    (history.one_system, history.fold_late_system, history.merge_repeats, history.user_first),
+    (history.text_before_calls,),
+    (history.answer_results,),
+    (history.system_as_user, history.merge_repeats, history.user_first, history.calls_as_text, history.results_as_text),
 )
-_AS_TEXT = frozenset[history.Step]({history.calls_as_text, history.results_as_text})
 
 
 class Renderer:
     def __init__(self, template: Template) -> None:
         self.template = template
+        self._habits: dict[bool, Habits] = {}
+
+    def habits(self, *, with_tools: bool) -> Habits:
+        if with_tools not in self._habits:
+            self._habits[with_tools] = find_habits(self._render, self.template.source, with_tools=with_tools)
+        return self._habits[with_tools]
 
     def render(
         self,
@@ -31,30 +44,32 @@ class Renderer:
         tools: Sequence[Tool] = (),
         *,
         open_reply: bool = True,
-        variables: Mapping[str, Any] = MappingProxyType({}),
-        shield: Callable[[Any], Any] = lambda value: value,
+        variables: Variables = _NONE,
     ) -> str:
-        """`shield` may change every value on its way into the template. Raises InvalidRequest."""
-
-        def attempt(habits: Habits) -> str:
-            return self._render(habits, messages, tools, open_reply, variables, shield)
-
-        habits = self._habits_with_tools if tools else self._habits
+        """Raises InvalidRequest."""
+        habits = self.habits(with_tools=bool(tools))
         try:
-            return attempt(habits)
-        except TemplateFailed as refusal:
-            for more in (_STRICT, _STRICT | _AS_TEXT):
+            return self._render(habits, messages, tools, open_reply, variables)
+        except TemplateFailed:
+            for steps in _LAST_RESORTS:
                 with suppress(TemplateFailed):
-                    return attempt(replace(habits, steps=habits.steps | more))
-            raise refusal
+                    return self._render(habits.plus(*steps), messages, tools, open_reply, variables)
+            raise
 
-    @cached_property
-    def _habits(self) -> Habits:
-        return find_habits(self._render, self.template.source, with_tools=False)
-
-    @cached_property
-    def _habits_with_tools(self) -> Habits:
-        return find_habits(self._render, self.template.source, with_tools=True)
+    def render_unfinished(self, messages: Sequence[Message], tools: Sequence[Tool], *, variables: Variables) -> str:
+        """Ends inside the last message, so that the model goes on with it."""
+        if not messages or messages[-1].role != "assistant" or messages[-1].calls:
+            raise InvalidRequest("Only an assistant message without tool calls can be continued.", "messages")
+        *earlier, last = messages
+        if last.content:
+            marked = replace(last, content=last.content + _CUT)
+        else:
+            marked = replace(last, reasoning=last.reasoning and last.reasoning + _CUT)
+        text = self.render([*earlier, marked], tools, open_reply=False, variables=variables)
+        before, found, after = text.rpartition(_CUT.strip())
+        if found and _CUT in marked.content + marked.reasoning:
+            return before if after.startswith(" ") else before.rstrip()  # the template trims its messages
+        return self.render(earlier, tools, variables=variables) + last.content
 
     def _render(
         self,
@@ -62,8 +77,7 @@ class Renderer:
         messages: Sequence[Message],
         tools: Sequence[Tool],
         open_reply: bool = True,
-        variables: Mapping[str, Any] = MappingProxyType({}),
-        shield: Callable[[Any], Any] = lambda value: value,
+        variables: Variables = _NONE,
     ) -> str:
-        own = {"tools": [tool_entry(tool) for tool in tools] or None, "add_generation_prompt": open_reply}
-        return self.template.render(shield(habits.messages(messages)), **shield({**variables, **own}))
+        given = {**variables, **habits.variables(tools), "add_generation_prompt": open_reply}
+        return self.template.render(habits.messages(messages), **deepcopy(given))  # a template may edit lists

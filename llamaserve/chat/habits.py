@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Any, Self
 
 from llamaserve.chat import history
 from llamaserve.core.requests import Message, Tool, ToolCall
@@ -14,10 +15,15 @@ class Habits:
     """What a template needs done for it. The defaults leave a conversation as it is."""
 
     content_as_parts: bool = False
+    every_variable: bool = False  # it fails on a variable that is not set
     reasoning_key: str = "reasoning_content"
+    always_reasoning: bool = False
     arguments_as_text: bool = False
     null_beside_calls: bool = False
     steps: frozenset[history.Step] = frozenset()
+
+    def plus(self, *steps: history.Step) -> Self:
+        return replace(self, steps=self.steps | {*steps})
 
     def messages(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
         for step in _ORDER:
@@ -25,12 +31,22 @@ class Habits:
                 messages = list(step(messages))
         return [self._message(message) for message in messages]
 
+    def variables(self, tools: Sequence[Tool]) -> dict[str, Any]:
+        entries = [_tool(tool) for tool in tools]
+        if not self.every_variable:
+            return {"tools": entries or None}
+        functions = json.dumps([entry["function"] for entry in entries], indent=2, ensure_ascii=False)
+        return {"tools": entries, "functions": functions, "datetime": f"{date.today():%b %d %Y}"}
+
     def _message(self, message: Message) -> dict[str, Any]:
         content: object = message.content
         if self.null_beside_calls and message.calls and not message.content:
             content = None
         elif self.content_as_parts:
             content = [{"type": "text", "text": message.content}]
+        entry = {"role": message.role, "content": content}
+        if self.always_reasoning and message.role == "assistant":
+            entry[self.reasoning_key] = ""
         optional = {
             self.reasoning_key: message.reasoning,
             "tool_calls": [self._call(call) for call in message.calls],
@@ -38,15 +54,15 @@ class Habits:
             "name": message.name,
         }
         # Templates test for a key, so an empty list of calls would read as a call.
-        return {"role": message.role, "content": content} | {key: value for key, value in optional.items() if value}
+        return entry | {key: value for key, value in optional.items() if value}
 
     def _call(self, call: ToolCall) -> dict[str, Any]:
-        arguments = _arguments(call.arguments)
+        arguments = as_object(call.arguments)
         shown = json.dumps(arguments, ensure_ascii=False) if self.arguments_as_text else arguments
         return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": shown}}
 
 
-def tool_entry(tool: Tool) -> dict[str, Any]:
+def _tool(tool: Tool) -> dict[str, Any]:
     parameters = {**tool.parameters} or {"type": "object", "properties": {}}
     return {
         "type": "function",
@@ -54,7 +70,7 @@ def tool_entry(tool: Tool) -> dict[str, Any]:
     }
 
 
-def _arguments(text: str) -> dict[str, Any]:
+def as_object(text: str) -> dict[str, Any]:
     """A call that was cut short has no object to show, so its text is shown as one argument."""
     try:
         value = json.loads(text.strip() or "{}")
@@ -71,9 +87,11 @@ _ORDER: tuple[history.Step, ...] = (
     history.one_system,
     history.fold_late_system,
     history.system_as_user,
+    history.system_as_user_mid_turn,
     history.merge_repeats,
     history.user_first,
     history.one_call_a_turn,
     history.text_before_calls,
+    history.answer_results,
     history.short_ids,
 )

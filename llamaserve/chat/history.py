@@ -36,6 +36,11 @@ def system_as_user(messages: Sequence[Message]) -> Iterator[Message]:
             yield from run
 
 
+def system_as_user_mid_turn(messages: Sequence[Message]) -> Iterable[Message]:
+    """For templates that put the system message in the last turn, and only if that is the user's."""
+    return messages if messages and messages[-1].role == "user" else system_as_user(messages)
+
+
 def merge_repeats(messages: Sequence[Message]) -> Iterator[Message]:
     for role, group in groupby(messages, lambda m: m.role):
         run = list(group)
@@ -90,14 +95,22 @@ def text_before_calls(messages: Sequence[Message]) -> Iterator[Message]:
     """For templates that show a turn's calls or its text, but not both."""
     for m in messages:
         if m.calls and m.content.strip():
-            yield replace(m, calls=())
-            m = Message("assistant", calls=m.calls)
+            yield Message("assistant", m.content)
+            m = replace(m, content="")
+        yield m
+
+
+def answer_results(messages: Sequence[Message]) -> Iterator[Message]:
+    """For templates that let the user speak only after the assistant has answered a tool's result."""
+    for before, m in zip([None, *messages], messages, strict=False):
+        if before and before.role == "tool" and m.role == "user":
+            yield Message("assistant", " ")  # some refuse an empty answer
         yield m
 
 
 def calls_as_text(messages: Sequence[Message]) -> Iterator[Message]:
     for m in messages:
-        yield replace(m, content=_joined([m.content, *map(_call_text, m.calls)], "\n"), calls=()) if m.calls else m
+        yield replace(m, content=_joined([m.content, *map(_call_text, m.calls)]), calls=()) if m.calls else m
 
 
 def results_as_text(messages: Sequence[Message]) -> Iterator[Message]:
@@ -136,5 +149,5 @@ def _merged(run: Sequence[Message]) -> Message:
     )
 
 
-def _joined(texts: Iterable[str], separator: str = "\n\n") -> str:
-    return separator.join(filter(None, texts))
+def _joined(texts: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, texts))

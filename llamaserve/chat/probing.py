@@ -31,7 +31,8 @@ _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
 
 def find_habits(render: Render, source: str, *, with_tools: bool) -> Habits:
     probe = _Probe(render, (TOOL,) if with_tools else ())
-    probe.choose([USER], [probe.habits, Habits(content_as_parts=True)])
+    probe.choose([USER], [Habits(), Habits(content_as_parts=True), Habits(every_variable=True)])
+    probe.choose([USER, ANSWER, USER_2], [probe.habits, replace(probe.habits, always_reasoning=True)])
     _probe_roles(probe, source)
     _probe_calls(probe)
     thinking = [[USER, replace(ANSWER, reasoning=REASONING)], [USER, replace(CALLING, reasoning=REASONING), RESULT]]
@@ -49,24 +50,29 @@ def _probe_roles(probe: "_Probe", source: str) -> None:
     probe.need([replace(SYSTEM, role="developer"), USER], history.developer_as_system)
     probe.need([SYSTEM, SYSTEM_2, USER], history.one_system)
     probe.need([SYSTEM, replace(SYSTEM_2, role="developer"), USER], history.one_system)
-    probe.need([SYSTEM, USER, ANSWER, SYSTEM_2, USER_2], history.fold_late_system)
-    probe.need([SYSTEM, USER, ANSWER, replace(SYSTEM_2, role="developer"), USER_2], history.fold_late_system)
+    for late in (SYSTEM_2, replace(SYSTEM_2, role="developer")):
+        messages = [SYSTEM, USER, ANSWER, late, USER_2]
+        probe.need(messages, history.fold_late_system)
+        if late.content not in probe.text(probe.habits, messages).partition(ANSWER.content)[2]:
+            probe.add(history.fold_late_system)
+    probe.need([SYSTEM, USER, ANSWER], history.system_as_user_mid_turn)
     probe.need([USER, USER_2, ANSWER, ANSWER_2, USER_3], history.merge_repeats)
-    probe.need([SYSTEM, ANSWER, USER], history.user_first)
+    probe.need([ANSWER, USER], history.user_first)
 
 
 def _probe_calls(probe: "_Probe") -> None:
     extra_steps: list[set[history.Step]] = [set(), {history.short_ids}, {history.results_as_text}]
     ways = [
-        replace(probe.habits, steps=probe.habits.steps | steps, arguments_as_text=text, null_beside_calls=null)
+        replace(probe.habits.plus(*steps), arguments_as_text=text, null_beside_calls=null)
         for steps, text, null in product(extra_steps, (False, True), (False, True))
     ]
     if not probe.choose([USER, CALLING, RESULT], ways):
         probe.add(history.calls_as_text, history.results_as_text)
+        return
     probe.need([USER, replace(CALLING, calls=(CALL, CALL_2)), RESULT, RESULT_2], history.one_call_a_turn)
     probe.choose(
         [USER, replace(ANSWER, calls=(CALL,)), RESULT],
-        [probe.habits, replace(probe.habits, steps=probe.habits.steps | {history.text_before_calls})],
+        [probe.habits, probe.habits.plus(history.text_before_calls)],
     )
 
 
@@ -77,7 +83,7 @@ class _Probe:
         self.habits = Habits()
 
     def add(self, *steps: history.Step) -> None:
-        self.habits = replace(self.habits, steps=self.habits.steps | {*steps})
+        self.habits = self.habits.plus(*steps)
 
     def need(self, messages: Sequence[Message], step: history.Step) -> None:
         if not self._shows(self.habits, messages):
@@ -98,9 +104,8 @@ class _Probe:
             return ""
 
     def _shows(self, habits: Habits, messages: Sequence[Message]) -> bool:
-        """Whether every text is there and in its turn, and none is in the notation of a Python object."""
+        """Whether every text is there, and none is in the notation of a Python object."""
         text = self.text(habits, messages)
-        places = [text.find(message.content) for message in messages if message.content]
         values = [value for m in messages for call in m.calls for value in re.findall(r"Value\w+", call.arguments)]
         printed_raw = "'text': '" in text or "{'word': 'Value" in text
-        return -1 not in places and places == sorted(places) and all(v in text for v in values) and not printed_raw
+        return all(m.content in text for m in messages) and all(value in text for value in values) and not printed_raw

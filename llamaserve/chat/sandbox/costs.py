@@ -105,4 +105,6 @@ STRING_METHODS: Mapping[str, Cost | None] = MappingProxyType(
     | dict.fromkeys(["strip", "lstrip", "rstrip", "rfind", "rindex", "rpartition", "rsplit"], _searched)
     | {"format": _braces, "join": lambda meter, text, items: _joined(meter, items, text), "replace": _replaced}
 )
-COLLECTION_METHODS = frozenset({"copy", "count", "get", "index", "items", "keys", "values"})
+DICT_METHODS = frozenset({"copy", "get", "items", "keys", "values"})
+LIST_SEARCHES = frozenset({"count", "index"})
+LIST_EDITS = frozenset({"append", "pop"})  # Transformers forbids these, but templates written for llama.cpp use them

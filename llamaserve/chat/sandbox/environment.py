@@ -7,8 +7,9 @@ from types import BuiltinMethodType, MethodType
 from typing import Any
 
 from jinja2 import Template, nodes
+from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context, LoopContext, Macro
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from llamaserve.chat.sandbox import costs
 from llamaserve.chat.sandbox.meter import Meter, TemplateTooCostly
@@ -16,6 +17,8 @@ from llamaserve.chat.sandbox.rewrite import MADE, WEIGHED, AddChecks
 
 MOST_SOURCE = 2**18  # characters
 MOST_NAMES = 1000  # Jinja's compiler takes time for each name at each branch
+
+_NAMED = (nodes.Name, nodes.NSRef, nodes.Macro)
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
@@ -29,29 +32,31 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters = {name: self._metered(known[name], cost) for name, cost in costs.FILTERS.items()}
         self.filters |= {name: self._shallow(known[name]) for name in costs.SHALLOW_FILTERS}
         self.filters |= {MADE: lambda value: self.meter.made(value), WEIGHED: self._weighed}
-        self.tests |= {name: self._metered(self.tests[name]) for name in costs.DEEP_TESTS}
+        tests: dict[str, Any] = self.tests
+        tests |= {name: self._metered(tests[name]) for name in costs.DEEP_TESTS}
         # Jinja works these out with `%`, which formats a string.
-        self.tests |= {name: self._numeric(self.tests[name]) for name in ("divisibleby", "even", "odd")}
+        tests |= {name: self._numeric(tests[name]) for name in ("divisibleby", "even", "odd")}
 
     @property
     def meter(self) -> Meter:
         meter: Meter = self._thread.meter
         return meter
 
-    def load(self, source: str) -> Template:
+    def load(self, source: str) -> tuple[Template, frozenset[str]]:
+        """Returns the template and the names in it."""
         if len(source) > MOST_SOURCE:
             raise TemplateTooCostly(f"is longer than {MOST_SOURCE} characters")
         tree = self.parse(source)
-        names = {node.name for node in tree.find_all((nodes.Name, nodes.NSRef, nodes.Macro))}  # type: ignore[attr-defined]
+        names = frozenset(node.name for node in tree.find_all(_NAMED))  # type: ignore[attr-defined]
         if len(names) > MOST_NAMES:
             raise TemplateTooCostly(f"has more than {MOST_NAMES} names")
-        return self.from_string(AddChecks().visit(tree).set_environment(self))
+        return self.from_string(AddChecks().visit(tree).set_environment(self)), names
 
     def run(self, template: Template, variables: dict[str, Any]) -> str:
         self._thread.meter = Meter(variables)
         return template.render(variables)
 
-    def concat(self, pieces: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(self, pieces: Iterable[str]) -> str:
         """Joins the output of the template, and that of each macro and block."""
         kept, size = [], 0
         for piece in pieces:
@@ -60,6 +65,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
             self.meter.allow(size)
         self.meter.spend(size)
         return "".join(kept)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        return (isinstance(obj, list) and attr in costs.LIST_EDITS) or super().is_safe_attribute(obj, attr, value)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         self.meter.weigh(argument)
@@ -84,9 +92,11 @@ class Sandbox(ImmutableSandboxedEnvironment):
             if cost := costs.STRING_METHODS[name]:
                 named = {key: value for key, value in kwargs.items() if key not in ("_loop_vars", "_block_vars")}
                 self.meter.allow(cost(self.meter, owner, *args, **named))
-        elif isinstance(owner, (list, tuple)) and name in costs.COLLECTION_METHODS:
+        elif isinstance(owner, (list, tuple)) and name in costs.LIST_SEARCHES:
             self.meter.weigh(owner)
-        elif not isinstance(owner, LoopContext) and not (isinstance(owner, dict) and name in costs.COLLECTION_METHODS):
+        elif isinstance(owner, list) and name in costs.LIST_EDITS:
+            self.meter.made(owner)
+        elif not isinstance(owner, LoopContext) and not (isinstance(owner, dict) and name in costs.DICT_METHODS):
             raise SecurityError(f"a template may not call {type(owner).__name__}.{name}")
 
     def _weighed(self, value: Any) -> Any:
@@ -103,7 +113,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
             named = {key: self._weighed(value) for key, value in kwargs.items()}
             if cost:
                 self.meter.allow(cost(self.meter, *own, **named))
-            return self.meter.made(function(*args[:given_by_jinja], *own, **named))
+            result = function(*args[:given_by_jinja], *own, **named)
+            if isinstance(result, Iterator):  # runs now, while its input is still what was weighed
+                return iter(self.meter.made(list(result)))
+            return self.meter.made(result)
 
         return metered
 

@@ -27,7 +27,7 @@ _ATOMS = (int, float, NoneType, Undefined, Macro, BuiltinMethodType, FunctionTyp
 
 class TemplateTooCostly(LimitExceeded):
     def __init__(self, what: str) -> None:
-        super().__init__(f"The chat template was stopped because it {what}. Set another `template:` in the catalog.")
+        super().__init__(f"The chat template was stopped because it {what}.")
 
 
 class Meter:

@@ -1,0 +1,40 @@
+"""The prompt for filling in the middle of a file."""
+
+from llamaserve.chat.shield import Part, Shield
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.model_info import VocabularyInfo
+from llamaserve.core.prompt import Prompt
+from llamaserve.core.requests import InfillRequest
+
+
+def infill_prompt(request: InfillRequest, vocabulary: VocabularyInfo, shield: Shield) -> Prompt:
+    tokens = {role: token.id for role, token in vocabulary.infill.items()}
+    if missing := [role for role in ("prefix", "suffix", "middle") if role not in tokens]:
+        raise InvalidRequest(
+            f"This model can't fill in the middle: its vocabulary has no {' or '.join(missing)} token. "
+            "Use a code model that was trained for infill.",
+            "model",
+        )
+    pieces = [
+        *_other_files(request, tokens),
+        tokens["prefix"],
+        request.prefix,
+        tokens["suffix"],
+        request.suffix,
+        tokens["middle"],
+    ]
+    parts: list[Part] = []
+    for piece in pieces:
+        parts += [piece] if isinstance(piece, int) else shield.as_text(piece)
+    return Prompt(tuple(parts))
+
+
+def _other_files(request: InfillRequest, tokens: dict[str, int]) -> list[str | int]:
+    if not request.files:
+        return []
+    if "separator" not in tokens:
+        return ["".join(f"{text}\n\n" for _, text in request.files)]
+    pieces: list[str | int] = [tokens["repo"], "project\n"] if "repo" in tokens else []
+    for name, text in request.files:
+        pieces += [tokens["separator"], f"{name}\n{text}"]
+    return [*pieces, tokens["separator"], "current\n"]  # a request does not name the file being edited

@@ -1,0 +1,56 @@
+"""One template, and all that probing it has shown."""
+
+from llamaserve.chat.conversation import Renderer
+from llamaserve.chat.probing import USER
+from llamaserve.chat.shield import Shield
+from llamaserve.chat.syntax import Expectation, ReplySyntax
+from llamaserve.chat.template import Template, TemplateFailed
+from llamaserve.chat.turn_markers import find_turn_markers
+from llamaserve.core.model_info import VocabularyInfo
+from llamaserve.core.notice import Notice
+from llamaserve.core.prompt import Prompt
+from llamaserve.core.requests import ChatRequest
+
+
+class Prompter:
+    def __init__(self, source: str, vocabulary: VocabularyInfo) -> None:
+        """Raises InvalidRequest for a template that no request could use."""
+        self._bos, eos = (token.text if token else "" for token in (vocabulary.bos, vocabulary.eos))
+        self.template = Template(source, self._bos, eos)
+        self._renderer = Renderer(self.template)
+        self._check_that_it_shows_messages()
+        self.turns = find_turn_markers(self._renderer, vocabulary)
+        self.syntax = ReplySyntax(self._renderer, vocabulary)
+        self.shield = Shield(vocabulary, self.turns)
+        controls = (token for token in vocabulary.special.values() if token.type == "control" and token.text)
+        needed = "\0".join(self.syntax.markers)
+        self.visible_tokens = frozenset(token.id for token in controls if token.text in needed)
+
+    def prompt(self, request: ChatRequest) -> tuple[Prompt, Expectation, tuple[Notice, ...]]:
+        numbered, number = self.shield.number(request)
+        adapted = self.syntax.adapt(numbered)
+        render = self._renderer.render_unfinished if request.continue_last else self._renderer.render
+        text = self._one_bos(render(adapted.messages, adapted.tools, variables=adapted.template_variables))
+        expected = self.syntax.expect(request, text.replace(number, ""))
+        return Prompt(self.shield.split(text, number)), expected, (*adapted.notices, *self._unread_variables(request))
+
+    def _unread_variables(self, request: ChatRequest) -> list[Notice]:
+        # The thinking switch works whatever the template reads, and has a notice of its own.
+        unread = sorted(request.template_variables.keys() - self.template.names - {"enable_thinking", "thinking"})
+        message = f"The chat template does not read these `chat_template_kwargs`: {', '.join(unread):.200}."
+        return [Notice("unused_template_variables", message)] if unread else []
+
+    def _one_bos(self, text: str) -> str:
+        """The tokenizer adds none to a prompt that starts with one, so blanks and repeats in front have to go."""
+        rest = text.lstrip()
+        if not self._bos or not rest.startswith(self._bos):
+            return text
+        return rest.removeprefix(self._bos) if rest.startswith(self._bos * 2) else rest
+
+    def _check_that_it_shows_messages(self) -> None:
+        try:
+            shown = self._renderer.render([USER])
+        except TemplateFailed:
+            return  # it may need variables that only a request has
+        if USER.content.lower() not in shown.lower():
+            raise TemplateFailed("The chat template leaves out the user's message.")

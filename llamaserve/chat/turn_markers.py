@@ -1,0 +1,144 @@
+"""Learns from probe conversations what a template writes between turns, and what it writes inside a reply."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from llamaserve.chat import history
+from llamaserve.chat.conversation import Renderer
+from llamaserve.chat.markers import SHAPE, any_of, shared_start, token_texts
+from llamaserve.chat.probing import (
+    ANSWER,
+    CALL,
+    CALL_2,
+    CALLING,
+    REASONING,
+    RESULT,
+    SYSTEM,
+    SYSTEM_2,
+    TOOL,
+    USER,
+    USER_2,
+)
+from llamaserve.chat.template import TemplateFailed
+from llamaserve.core.model_info import VocabularyInfo
+from llamaserve.core.requests import Message
+
+_THINKING_ON = {"enable_thinking": True, "thinking": True}
+_BARE_TAG = re.compile(r"<[a-z]+>")
+_MOST_TEXT = 2**16  # of a probe's output that is searched for markers
+
+
+@dataclass(frozen=True)
+class TurnMarkers:
+    ends: tuple[str, ...] = ()  # close the assistant's turn, or open someone else's
+    words: tuple[str, ...] = ()  # open a turn in a template that has no markers
+    inside: frozenset[str] = frozenset()  # written within one reply
+    frame: frozenset[str] = frozenset()  # all that is written around the messages of a plain conversation
+    written: frozenset[str] = frozenset()  # all that the template is known to write
+
+
+def find_turn_markers(renderer: Renderer, vocabulary: VocabularyInfo) -> TurnMarkers:
+    return _Reader(renderer, vocabulary).read()
+
+
+class _Reader:
+    def __init__(self, renderer: Renderer, vocabulary: VocabularyInfo) -> None:
+        self._renderer = renderer
+        self._vocabulary = vocabulary
+        self._pattern = re.compile(f"{any_of(token_texts(vocabulary))}|{SHAPE}")
+        self._written = set(self._markers(renderer.template.source))
+
+    def read(self) -> TurnMarkers:
+        gaps = [
+            _between(self._render([USER, ANSWER], open_reply=False), ANSWER.content),
+            _between(self._render([USER, ANSWER, USER_2]), ANSWER.content, USER_2.content),
+            _between(self._render([USER, ANSWER, SYSTEM_2, USER_2]), ANSWER.content, SYSTEM_2.content),
+        ]
+        inside = self._inside_a_reply(gaps[0] + gaps[1])
+        ends = [marker for gap in gaps for marker in self._leading_markers(gap, inside)]
+        words = [] if ends else [gap.strip().splitlines()[0].strip() for gap in gaps[1:] if gap.strip()]
+        plain = self._render([SYSTEM, USER, ANSWER, USER_2])
+        opening = self._leading_markers(_between(plain, "", SYSTEM.content), inside)
+        ends += [marker for marker in opening if marker in self._vocabulary.special]
+        ends += [marker for marker in self._around_a_result() if marker not in inside]
+        return TurnMarkers(
+            ends=tuple(dict.fromkeys(ends)),
+            words=tuple(dict.fromkeys(words)),
+            inside=frozenset(inside),
+            frame=frozenset(self._markers(plain)),
+            written=frozenset(self._written),
+        )
+
+    def _inside_a_reply(self, after_answer: str) -> set[str]:
+        steps = self._renderer.habits(with_tools=True).steps
+        calling = replace(
+            CALLING,
+            content="" if history.text_before_calls in steps else ANSWER.content,
+            reasoning=REASONING,
+            calls=(CALL,) if history.one_call_a_turn in steps else (CALL, CALL_2),
+        )
+        thinking = self._in_reply(replace(ANSWER, reasoning=REASONING)) | self._in_reply(ANSWER)
+        inside = thinking | self._in_reply(calling)
+        inside |= {f"</{marker[1:]}" for marker in inside if _BARE_TAG.fullmatch(marker)}
+        if self._leading_markers(after_answer, inside):
+            return inside
+        # The only closer is also written before a call, or is the file's own EOS. Without it, no reply would end.
+        eos = self._vocabulary.eos
+        return inside - {m for m in self._markers(after_answer)[:1] if m not in thinking or (eos and m == eos.text)}
+
+    def _in_reply(self, reply: Message) -> set[str]:
+        """The markers from where the model starts writing up to the last text of its reply."""
+        with_tools = bool(reply.calls)
+        opened = _between(self._render([USER], with_tools, thinking=True), USER.content)
+        whole = _between(self._render([USER, reply], with_tools, open_reply=False, thinking=True), USER.content)
+        start = len(shared_start(opened, whole))
+        end = max(whole.rfind(text) for text in (ANSWER.content, "ValueOne", "ValueTwo"))
+        return {found[0] for found in self._pattern.finditer(whole, 0, max(end, 0)) if found.end() > start}
+
+    def _around_a_result(self) -> list[str]:
+        """The last control token of a call, and the first token of its result."""
+        called = _between(self._render([USER, CALLING], with_tools=True, open_reply=False), "ValueOne")
+        gap = _between(self._render([USER, CALLING, RESULT], with_tools=True), "ValueOne", RESULT.content)
+        shared = len(shared_start(called, gap))
+        closer = [found[0] for found in self._pattern.finditer(gap) if found.end() <= shared][-1:]
+        opener = [found[0]] if (found := self._pattern.match(gap[shared:].lstrip())) else []
+        tokens = self._vocabulary.special
+        return [m for m in closer if m in tokens and tokens[m].type == "control"] + [m for m in opener if m in tokens]
+
+    def _leading_markers(self, gap: str, inside: set[str]) -> list[str]:
+        """The markers up to the name of the next role: `<|eot|><|start|>user<|body|>` gives the first two."""
+        markers: list[str] = []
+        position = 0
+        for found in self._pattern.finditer(gap):
+            # A tag such as <user> also occurs in ordinary XML, so it is matched as text only if nothing else is.
+            risky = found[0] not in self._vocabulary.special and _BARE_TAG.fullmatch(found[0])
+            if markers and (gap[position : found.start()].strip() or risky):
+                break
+            if found[0] not in inside:
+                markers.append(found[0])
+            position = found.end()
+        return markers
+
+    def _render(
+        self, messages: Sequence[Message], with_tools: bool = False, open_reply: bool = True, thinking: bool = False
+    ) -> str:
+        try:
+            text = self._renderer.render(
+                messages, [TOOL] * with_tools, open_reply=open_reply, variables=_THINKING_ON if thinking else {}
+            )[-_MOST_TEXT:]
+        except TemplateFailed:
+            return ""
+        self._written.update(self._markers(text))
+        return text
+
+    def _markers(self, text: str) -> list[str]:
+        return self._pattern.findall(text)
+
+
+def _between(text: str, start: str, end: str | None = None) -> str:
+    """What follows `start`, up to `end`; nothing if either is missing."""
+    if start not in text:
+        return ""
+    rest = text[text.index(start) + len(start) :]
+    return rest if end is None else rest[: max(rest.find(end), 0)]
