@@ -1,0 +1,68 @@
+"""A model's Markdown as HTML that runs nothing and loads nothing."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pygments
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from pygments.formatters.html import HtmlFormatter
+from pygments.lexers import get_all_lexers, get_lexer_by_name
+
+_LANGUAGES = frozenset(alias for _, aliases, _, _ in get_all_lexers(plugins=False) for alias in aliases)
+_LINK_SCHEMES = ("http://", "https://", "mailto:")
+# Some lexers take quadratic time, so code past either size is left uncoloured.
+_MOST_CODE = 50_000
+_LONGEST_LINE = 1_000
+
+
+@dataclass(frozen=True)
+class Rendering:
+    settled: str  # HTML of the blocks that more text can't change
+    open: str  # HTML of the blocks after them
+    open_text: str  # their source, which is all that needs rendering again when the text grows
+
+
+def render(text: str) -> Rendering:
+    parser = _Parser("js-default", {"html": False, "breaks": True, "highlight": _highlight}).disable("image")
+    tokens = parser.parse(text)
+    _set_attributes(tokens)
+    lines = io.StringIO(text, newline="").readlines()
+    first_token, first_line = _last_certain_block(tokens, lines)
+    return Rendering(
+        settled=parser.renderer.render(tokens[:first_token], parser.options, {}),
+        open=parser.renderer.render(tokens[first_token:], parser.options, {}),
+        open_text="".join(lines[first_line:]),
+    )
+
+
+class _Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return url.lower().startswith(_LINK_SCHEMES)
+
+
+def _highlight(code: str, language: str, _attributes: str) -> str:
+    """Coloured HTML, or nothing, which has the parser escape the code."""
+    too_large = len(code) > _MOST_CODE or any(len(line) > _LONGEST_LINE for line in code.split("\n"))
+    if too_large or language.lower() not in _LANGUAGES:
+        return ""
+    html: str = pygments.highlight(code, get_lexer_by_name(language, stripnl=False), HtmlFormatter(nowrap=True))
+    return html if code.endswith("\n") else html.removesuffix("\n")
+
+
+def _last_certain_block(tokens: Sequence[Token], lines: Sequence[str]) -> tuple[int, int]:
+    """Where the last block with a whole first line starts. A part of a line may yet join the block before it."""
+    for index, token in reversed(list(enumerate(tokens))):
+        if token.level == 0 and token.map and lines[token.map[0]].endswith("\n"):
+            return index, token.map[0]
+    return 0, 0
+
+
+def _set_attributes(tokens: Sequence[Token]) -> None:
+    for token in tokens:
+        if token.type == "link_open":
+            token.attrs |= {"target": "_blank", "rel": "noopener noreferrer"}
+        if style := token.attrs.pop("style", None):  # a column's alignment; the page's policy forbids inline styles
+            token.attrs["class"] = str(style).removeprefix("text-align:")
+        _set_attributes(token.children or ())
