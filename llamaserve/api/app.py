@@ -10,7 +10,7 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 
-from llamaserve.api import llamacpp, metrics, ollama, openai
+from llamaserve.api import anthropic, llamacpp, metrics, ollama, openai, page, responses
 from llamaserve.api.access import Gate, check_binding, log_refusal
 from llamaserve.api.body import Body
 from llamaserve.api.endpoint import Endpoint
@@ -33,9 +33,12 @@ async def openapi(service: Service, _: Body) -> Result:
 
 ROUTES: tuple[Route, ...] = (
     *openai.ROUTES,
+    *responses.ROUTES,
+    *anthropic.ROUTES,
     *ollama.ROUTES,
     *llamacpp.ROUTES,
     *metrics.ROUTES,
+    *page.ROUTES,
     Route("GET", "/health", health, public=True),
     Route("GET", "/openapi.json", openapi),
 )

@@ -1,0 +1,109 @@
+"""The body of a request for a message."""
+
+from collections.abc import Mapping
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from llamaserve.api.anthropic.conversation import Turn
+from llamaserve.api.body import Body, Items, ignored
+from llamaserve.api.encoding import Json
+from llamaserve.api.generation import ResponseFormat, SamplerFields
+from llamaserve.api.messages import Part, joined
+from llamaserve.core.notice import Notice
+from llamaserve.core.requests import ChatRequest, Message, Tool
+
+# Claude Code's first system line is a header for Anthropic's billing. It varies, so it would defeat the prefix cache.
+_ATTRIBUTION = "x-anthropic-billing-header:"
+_TOOL_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
+
+
+class ToolDefinition(Body):
+    type: str = "custom"  # any other is a tool that Anthropic defines
+    name: str = Field(min_length=1)
+    description: str = ""
+    input_schema: Json = {"type": "object", "properties": {}}
+
+
+class ToolChoice(Body):
+    type: Literal["auto", "none", "any", "tool"] = "auto"
+    name: str | None = None
+    disable_parallel_tool_use: bool = False
+
+    @model_validator(mode="after")
+    def _names_its_tool(self) -> Self:
+        if self.type == "tool" and not self.name:
+            raise ValueError("A choice of type `tool` needs a `name`")
+        return self
+
+
+class Thinking(Body):
+    type: str = Field("adaptive", description="`enabled` or `disabled`. Any other leaves it to the model.")
+    budget_tokens: int | None = Field(None, ge=0)
+
+
+class OutputConfig(Body):
+    effort: str | None = None
+    format: ResponseFormat | None = None
+
+
+class MessagesBody(SamplerFields):
+    synonyms: ClassVar[Mapping[str, str]] = {**SamplerFields.synonyms, "stop_sequences": "stop"}
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "context_management": ({"edits": []}, {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}),
+        "container": (),
+        "mcp_servers": (),
+    }
+
+    model: str = Field("", description="A name from the model list. Empty means the default model.")
+    messages: Items[Turn] = Field(min_length=1)
+    system: str | Items[Part] = ""
+    stream: bool = False
+    tools: Items[ToolDefinition] = []
+    tool_choice: ToolChoice = Field(default_factory=ToolChoice)
+    thinking: Thinking = Field(default_factory=Thinking)
+    output_config: OutputConfig = Field(default_factory=OutputConfig)
+    output_format: ResponseFormat = Field(default_factory=ResponseFormat)
+    loop_guard: bool | None = None
+
+    def to_request(self) -> ChatRequest:
+        messages = [message for turn in self.messages for message in turn.to_messages()]
+        last = messages[-1]
+        return ChatRequest(
+            **self.generation() | self._tools() | self._thinking(),
+            model=self.model or None,
+            messages=(*self._system(), *messages),
+            continue_last=last.role == "assistant" and not last.calls,
+            schema=(self.output_config.format or self.output_format).wanted(),
+            loop_guard=self.loop_guard,
+        )
+
+    def notices(self) -> tuple[Notice, ...]:
+        notices = super().notices() + tuple(dict.fromkeys(each for turn in self.messages for each in turn.omissions()))
+        if hosted := [f"tools[{index}]" for index, tool in enumerate(self.tools) if tool.type != "custom"]:
+            notices += (ignored(", ".join(hosted[:20]), "Anthropic's own tools are not supported"),)
+        return notices
+
+    def _system(self) -> list[Message]:
+        text = joined(self.system)
+        if text.startswith(_ATTRIBUTION):
+            text = text.partition("\n")[2]
+        return [Message("system", text)] if text else []
+
+    def _tools(self) -> Json:
+        choice = self.tool_choice
+        own = (tool for tool in self.tools if tool.type == "custom")
+        return {
+            "tools": tuple(Tool(tool.name, tool.description, tool.input_schema) for tool in own),
+            "tool_choice": _TOOL_CHOICES[choice.type],
+            "required_tool": choice.name if choice.type == "tool" else None,
+            "parallel_calls": not choice.disable_parallel_tool_use,
+        }
+
+    def _thinking(self) -> Json:
+        switch = {"enable_thinking": self.thinking.type == "enabled"}
+        return {
+            "reasoning_effort": self.output_config.effort,
+            "reasoning_budget": self.thinking.budget_tokens,
+            "template_variables": switch if self.thinking.type in ("enabled", "disabled") else {},
+        }

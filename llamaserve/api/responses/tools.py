@@ -1,0 +1,111 @@
+"""Responses' tools as plain functions: a namespace joins its tools' names, and a custom tool takes one string."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from pydantic import Field, model_validator
+from pydantic_core import from_json
+
+from llamaserve.api.body import Body, Items, ignored
+from llamaserve.api.encoding import Json
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.notice import Notice
+from llamaserve.core.requests import Tool
+
+_CALLABLE = ("function", "custom")
+_ONE_STRING = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+
+class InputFormat(Body):
+    syntax: str = ""
+    definition: str = ""
+
+
+class Member(Body):
+    type: str = "function"
+    name: str = ""
+    description: str = ""
+    parameters: Json = {"type": "object", "properties": {}}
+    format: InputFormat = Field(default_factory=InputFormat)
+
+    @model_validator(mode="after")
+    def _is_named(self) -> Self:
+        if self.type in (*_CALLABLE, "namespace") and not self.name:
+            raise ValueError("A tool needs a `name` beside its `type`")
+        return self
+
+
+class ToolDefinition(Member):
+    tools: Items[Member] = []  # of a namespace
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A tool as the client knows it."""
+
+    name: str
+    namespace: str = ""
+    custom: bool = False
+
+
+class Toolbox:
+    def __init__(self, definitions: Sequence[ToolDefinition]) -> None:
+        self.tools: list[Tool] = []
+        self._origins: dict[str, Origin] = {}
+        self._notices: dict[Notice, None] = {}
+        for namespace, preface, member in _members(definitions):
+            if member.type in _CALLABLE:
+                self._add(namespace, preface, member)
+            else:
+                self._notices[ignored("tools", "only function, custom and namespace tools are supported")] = None
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        return tuple(self._notices)
+
+    def origin(self, name: str) -> Origin:
+        return self._origins.get(name) or Origin(name)
+
+    def _add(self, namespace: str, preface: str, member: Member) -> None:
+        name, custom = joined_name(namespace, member.name), member.type == "custom"
+        if name in self._origins:
+            raise InvalidRequest(f"Two tools have the name {name[:100]!r}. Rename one of them.", "tools")
+        description = [preface, member.description]
+        if grammar := member.format.definition:
+            description.append(f"`input` follows this {member.format.syntax} grammar:\n{grammar}")
+            self._notices[ignored("format", "a custom tool's grammar is shown to the model, but not enforced")] = None
+        self._origins[name] = Origin(member.name, namespace, custom)
+        self.tools.append(
+            Tool(name, "\n\n".join(filter(None, description)), _ONE_STRING if custom else member.parameters)
+        )
+
+
+def _members(definitions: Sequence[ToolDefinition]) -> Iterator[tuple[str, str, Member]]:
+    """Each tool with its namespace's name. The namespace's description goes with its first tool."""
+    for tool in definitions:
+        if tool.type != "namespace":
+            yield "", "", tool
+        for index, member in enumerate(tool.tools):
+            yield tool.name, "" if index else tool.description, member
+
+
+def joined_name(namespace: str, name: str) -> str:
+    return f"{namespace.removesuffix('__')}__{name}" if namespace else name
+
+
+def to_arguments(custom_input: str) -> str:
+    return json.dumps({"input": custom_input}, ensure_ascii=False)
+
+
+def to_custom_input(arguments: str) -> str:
+    """The one string, or the arguments as they are if the model wrote something else."""
+    try:
+        parsed = from_json(arguments)
+    except ValueError:
+        return arguments
+    match parsed:
+        case {"input": str(text)}:
+            return text
+    return arguments
