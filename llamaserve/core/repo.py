@@ -31,15 +31,18 @@ class RepoRef:
         """Also reads the address of a repo's or a file's page."""
         address, _, query = _HOST.sub("", text.strip()).partition("#")[0].partition("?")
         address = unquote(address)
+        if shown := parse_qs(query).get("show_file_info"):
+            address = f"{'/'.join(address.split('/')[:2])}:{shown[0]}"
         match = _NAME.fullmatch(address) or _PAGE.fullmatch(address)
         if not match or not address.isprintable() or match["repo"].lower().endswith(".gguf"):
             raise ValueError("expected owner/repo, owner/repo:QUANT or the address of a page on huggingface.co")
         parts = match.groupdict()
-        file = parts["file"] or parse_qs(query).get("show_file_info", [None])[0]
         # Large repos keep each quant in a folder of its name.
         folder = re.fullmatch(r"([\w-]+)/?", parts.get("rest") or "", re.ASCII)
         quant = (parts.get("quant") or (folder[1] if folder else "")).upper()
-        return cls(parts["repo"], parts["revision"] or "main", None if file or quant in ("", "LATEST") else quant, file)
+        return cls(
+            parts["repo"], parts["revision"] or "main", None if quant in ("", "LATEST") else quant, parts["file"]
+        )
 
     def __str__(self) -> str:
         revision = "" if self.revision == "main" else f"@{self.revision}"

@@ -130,5 +130,5 @@ def _folders(section: Node, folder: Path) -> tuple[Setting, ...]:
             if item.value:
                 folders.append(Setting(read_path(item.value, folder), item.origin))
         except ValueError as error:
-            raise item.error(f"`folders` can't be {item.value[:100]!r}: {error}.") from None
+            raise item.error(f"`folders` can't be {str(item.value)[:100]!r}: {error}.") from None
     return tuple(folders)

@@ -3,14 +3,15 @@
 import logging
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from llamaserve.core.errors import CatalogError, UnknownModel
 from llamaserve.core.repo import RepoRef
 from llamaserve.core.spec import ModelSpec
 from llamaserve.registry.catalog import Catalog, did_you_mean
-from llamaserve.registry.catalog_entry import Setting, make_spec
+from llamaserve.registry.catalog_entry import Setting, Written, make_spec
 from llamaserve.registry.catalog_file import CatalogFile, locate_catalog, read_catalog, shipped_catalog
 from llamaserve.registry.folders import scan_folder
 from llamaserve.registry.gguf_file import model_stem
@@ -18,6 +19,8 @@ from llamaserve.registry.stamp import Stamp, stamp
 from llamaserve.registry.store import Store
 
 log = logging.getLogger(__name__)
+
+_COMMAND_LINE = "command line"
 
 
 class CatalogSource:
@@ -30,99 +33,99 @@ class CatalogSource:
         self._lock = threading.Lock()
         self._watched = self._stamp_files()
         self._file = read_catalog(self.path)
-        self._named: dict[str, tuple[str, Setting]] = {}  # from the command line: a name, to its key and value
+        self._named: dict[str, Written] = {}  # the command line's models that the catalog lacks
         listed = Catalog(self._gather(self._file))
         self.extra_names = tuple(dict.fromkeys(self._name(model, listed) for model in extra))
-        self._catalog = self._build(self._file, strict=True)
+        self._catalog = _with_default_checked(self._build(self._file), self._file)
 
     def current(self) -> Catalog:
         with self._lock:
-            if any(stamp(path) != seen for path, seen in self._watched.items()):
-                self._refresh()
+            if changed := {path for path, seen in self._watched.items() if stamp(path) != seen}:
+                self._watched = self._stamp_files()
+                must_read = self.path in changed or self.problem
+                self._catalog = self._read_again() if must_read else self._build(self._file)
             return self._catalog
 
     def _stamp_files(self) -> dict[Path, Stamp]:
         return {path: stamp(path) for path in (self.path, self._store.ledger.path)}
 
-    def _refresh(self) -> None:
-        self._watched = self._stamp_files()
+    def _read_again(self) -> Catalog:
         try:
             file = read_catalog(self.path)
-            self._catalog = self._build(file, strict=file.default != self._file.default)
-            self._file, self.problem = file, None
+            catalog = _with_default_checked(self._build(file), file)
         except CatalogError as error:
             if error.message != self.problem:
                 log.error("%s The last good catalog stays in force.", error.message)
             self.problem = error.message
-            self._catalog = self._build(self._file, strict=False)
+            return self._build(self._file)
+        self._file, self.problem = file, None
+        log.info("Read %s again.", self.path)
+        return catalog
 
-    def _build(self, file: CatalogFile, *, strict: bool) -> Catalog:
-        """`strict` refuses a `default` that names nothing. One whose file merely went away is no mistake."""
+    def _build(self, file: CatalogFile) -> Catalog:
         models = self._gather(file)
-        default = file.default and Catalog(models).get(file.default.value)
-        if file.default and not default and strict:
-            value, origin = file.default
-            raise CatalogError(f"{origin}: `default` names no model: {value[:100]!r}.{did_you_mean(value, models)}")
-        if self.extra_names and (not file.default or self.path == shipped_catalog()):
-            return Catalog(models, self.extra_names[0])
-        return Catalog(
-            models, default.name if default else file.default.value if file.default else next(iter(models), None)
-        )
+        # Someone who runs `serve MODEL` means that one, unless a catalog of their own says otherwise.
+        if file.default and not (self.extra_names and self.path == shipped_catalog()):
+            default = Catalog(models).get(file.default.value)
+            return Catalog(models, default.name if default else file.default.value)
+        return Catalog(models, next((name for name in (*self.extra_names, *models) if name in models), None))
 
     def _gather(self, file: CatalogFile) -> dict[str, ModelSpec]:
-        models = dict(file.models)
-        for name, (key, setting) in self._named.items():
-            models[name] = make_spec(name, file.defaults | {key: setting})
-        names = {name for spec in models.values() for name in (spec.name, *spec.aliases)}
-        places = {spec.path or spec.hf for spec in models.values() if spec.hf or spec.name in self._named}
-        for choices, key, setting in self._found(file):
-            name = next((name for name in choices if name not in names), None)
-            if name and setting.value not in places:
-                models[name] = make_spec(name, file.defaults | {key: setting})
-                names.add(name)
-                places.add(setting.value)
+        models = {**file.models} | {name: make_spec(name, file.defaults | own) for name, own in self._named.items()}
+        taken = {name for spec in models.values() for name in (spec.name, *spec.aliases)}
+        for path, origin in self._in_folders(file).items():
+            stem = model_stem(path.name)
+            free = [name for name in (stem, f"{path.parent.name}/{stem}", path.as_posix()) if name not in taken]
+            if free and not (stem in models and models[stem].path == path):
+                models[free[0]] = make_spec(free[0], file.defaults | {"path": Setting(path, origin)})
+                taken.add(free[0])
+        taken |= {spec.hf for spec in models.values() if spec.hf}
+        for repo in self._store.pulled():
+            if repo not in taken:
+                models[repo] = make_spec(repo, file.defaults | {"hf": Setting(repo, "llamaserve pull")})
         return models
 
-    def _found(self, file: CatalogFile) -> Iterator[tuple[list[str], str, Setting]]:
-        """The models that nobody listed, each with the names that it could take."""
+    def _in_folders(self, file: CatalogFile) -> dict[Path, str]:
+        """Each GGUF, with the line that lists its folder."""
+        found: dict[Path, str] = {}
         for folder, origin in file.folders:
             scan = scan_folder(folder)
             self._watched |= scan.folders
-            for path in scan.models:
-                stem = model_stem(path.name)
-                entry = file.models.get(stem)
-                if not entry or entry.path != path:
-                    yield (
-                        [stem, f"{path.parent.name}/{stem}", (path.parent / stem).as_posix()],
-                        "path",
-                        Setting(path, origin),
-                    )
-        for repo in self._store.pulled():
-            yield [repo], "hf", Setting(repo, "llamaserve pull")
+            found |= dict.fromkeys(scan.models, origin)
+        return found
 
     def _name(self, model: str, listed: Catalog) -> str:
         """The name under which a command's MODEL is served."""
         if spec := listed.get(model):
             return spec.name
         path = Path(os.path.expanduser(model)).absolute()  # noqa: PTH111  (Path's raises for an unknown user)
-        try:
-            repo = None if stamp(path) else str(RepoRef.parse(model))
-        except ValueError:
-            repo = None
-        if repo:
-            if spec := listed.get(repo):
-                return spec.name
-            self._named[repo] = "hf", Setting(repo, "command line")
-            return repo
-        if not stamp(path) and path.suffix.lower() != ".gguf":
-            return listed.find(model).name
-        name = model_stem(path.name)
-        if (spec := listed.get(name)) and spec.path and os.path.realpath(spec.path) == os.path.realpath(path):
+        if not stamp(path):
+            with suppress(ValueError):
+                return self._name_repo(str(RepoRef.parse(model)), listed)
+            if path.suffix.lower() != ".gguf":
+                return listed.find(model).name
+        return self._name_file(path, listed)
+
+    def _name_repo(self, repo: str, listed: Catalog) -> str:
+        if spec := listed.get(repo):
             return spec.name
-        if name in self._named and self._named[name][1].value != path:
+        self._named[repo] = {"hf": Setting(repo, _COMMAND_LINE)}
+        return repo
+
+    def _name_file(self, path: Path, listed: Catalog) -> str:
+        name, own = model_stem(path.name), {"path": Setting(path, _COMMAND_LINE)}
+        spec = listed.models.get(name)
+        is_listed = spec and spec.path and os.path.realpath(spec.path) == os.path.realpath(path)
+        if not is_listed and self._named.setdefault(name, own) != own:
             raise UnknownModel(f"Two files would both be served as {name!r}. Give them names in a catalog.")
-        self._named[name] = "path", Setting(path, "command line")
         return name
+
+
+def _with_default_checked(catalog: Catalog, file: CatalogFile) -> Catalog:
+    if file.default and not catalog.get(name := file.default.value):
+        nearest = did_you_mean(name, catalog.models)
+        raise CatalogError(f"{file.default.origin}: `default` names no model: {name[:100]!r}.{nearest}")
+    return catalog
 
 
 def resolve(model: str | None, catalog_path: Path | None, store: Store) -> ModelSpec:
