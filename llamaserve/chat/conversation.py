@@ -51,9 +51,9 @@ class Renderer:
         try:
             return self._render(habits, messages, tools, open_reply, variables)
         except TemplateFailed:
-            for steps in _LAST_RESORTS:
+            for other in (*(habits.plus(*steps) for steps in _LAST_RESORTS), replace(habits, content_as_parts=True)):
                 with suppress(TemplateFailed):
-                    return self._render(habits.plus(*steps), messages, tools, open_reply, variables)
+                    return self._render(other, messages, tools, open_reply, variables)
             raise
 
     def render_unfinished(self, messages: Sequence[Message], tools: Sequence[Tool], *, variables: Variables) -> str:
@@ -79,5 +79,6 @@ class Renderer:
         open_reply: bool = True,
         variables: Variables = _NONE,
     ) -> str:
-        given = {**variables, **habits.variables(tools), "add_generation_prompt": open_reply}
-        return self.template.render(habits.messages(messages), **deepcopy(given))  # a template may edit lists
+        given = deepcopy({**variables, **habits.variables(tools)})  # a template may edit lists
+        given["add_generation_prompt"] = open_reply
+        return self.template.render(habits.messages(messages, variables), **given)

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from llamaserve.chat import builtin
 from llamaserve.chat.end_markers import ending, find_end_markers
 from llamaserve.chat.infill import infill_prompt
 from llamaserve.chat.parsing.parser import ReplyParser
 from llamaserve.chat.prompter import Prompter
-from llamaserve.chat.sources import BUILT_INS, built_in, choose_template
+from llamaserve.chat.sources import BUILT_INS, choose_template
 from llamaserve.chat.syntax import raw_expectation
 from llamaserve.core.errors import CatalogError, InvalidRequest
 from llamaserve.core.jobs import Ending, Grammar, Thinking
@@ -53,7 +54,7 @@ class ChatFormat:
             if spec.template:
                 raise CatalogError(f"{self.template_origin}: {error.message}") from None
             # Completions need no template, so the model still serves those.
-            self._chat = self._tools = Prompter(built_in("plain"), info.vocabulary)
+            self._chat = self._tools = Prompter(builtin.source("plain"), info.vocabulary)
             self._fault = f"{error.message} {_FIX}"
             self.notices = (Notice("broken_template", self._fault),)
         self.supports_tools = self._tools.syntax.native_tools

@@ -1,7 +1,7 @@
 """The ways in which templates differ, and a conversation as one of them wants it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, Self
@@ -25,11 +25,11 @@ class Habits:
     def plus(self, *steps: history.Step) -> Self:
         return replace(self, steps=self.steps | {*steps})
 
-    def messages(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
+    def messages(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> list[dict[str, Any]]:
         for step in _ORDER:
             if step in self.steps or step is history.name_results:
                 messages = list(step(messages))
-        return [self._message(message) for message in messages]
+        return [self._message(message, variables) for message in messages]
 
     def variables(self, tools: Sequence[Tool]) -> dict[str, Any]:
         entries = [_tool(tool) for tool in tools]
@@ -38,12 +38,13 @@ class Habits:
         functions = json.dumps([entry["function"] for entry in entries], indent=2, ensure_ascii=False)
         return {"tools": entries, "functions": functions, "datetime": f"{date.today():%b %d %Y}"}
 
-    def _message(self, message: Message) -> dict[str, Any]:
+    def _message(self, message: Message, variables: Mapping[str, Any]) -> dict[str, Any]:
         content: object = message.content
         if self.null_beside_calls and message.calls and not message.content:
             content = None
         elif self.content_as_parts:
-            content = [{"type": "text", "text": message.content}]
+            # A part is also where a translation model looks for its languages.
+            content = [{**variables, "type": "text", "text": message.content}]
         entry = {"role": message.role, "content": content}
         if self.always_reasoning and message.role == "assistant":
             entry[self.reasoning_key] = ""

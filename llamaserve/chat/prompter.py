@@ -1,5 +1,7 @@
 """One template, and all that probing it has shown."""
 
+import re
+
 from llamaserve.chat.conversation import Renderer
 from llamaserve.chat.probing import USER
 from llamaserve.chat.shield import Shield
@@ -17,6 +19,7 @@ class Prompter:
         """Raises InvalidRequest for a template that no request could use."""
         self._bos, eos = (token.text if token else "" for token in (vocabulary.bos, vocabulary.eos))
         self.template = Template(source, self._bos, eos)
+        self._words = set(re.findall(r"\w+", source))
         self._renderer = Renderer(self.template)
         self._check_that_it_shows_messages()
         self.turns = find_turn_markers(self._renderer, vocabulary)
@@ -36,7 +39,7 @@ class Prompter:
 
     def _unread_variables(self, request: ChatRequest) -> list[Notice]:
         # The thinking switch works whatever the template reads, and has a notice of its own.
-        unread = sorted(request.template_variables.keys() - self.template.names - {"enable_thinking", "thinking"})
+        unread = sorted(request.template_variables.keys() - self._words - {"enable_thinking", "thinking"})
         message = f"The chat template does not read these `chat_template_kwargs`: {', '.join(unread):.200}."
         return [Notice("unused_template_variables", message)] if unread else []
 

@@ -1,15 +1,15 @@
 """Chooses a model's template: the catalog's, else the file's own, else a plain transcript."""
 
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 
+from llamaserve.chat import builtin
 from llamaserve.chat.sandbox.environment import MOST_SOURCE
 from llamaserve.core.errors import CatalogError
 from llamaserve.core.model_info import ModelInfo
-from llamaserve.core.spec import TEMPLATE_NAMES, ModelSpec
+from llamaserve.core.spec import ModelSpec
 
-BUILT_INS = ", ".join(TEMPLATE_NAMES)
+BUILT_INS = ", ".join(builtin.NAMES)
 
 
 @dataclass(frozen=True)
@@ -24,22 +24,18 @@ def choose_template(spec: ModelSpec, info: ModelInfo) -> TemplateSource:
     where = spec.origins.get("template", "catalog")
     if isinstance(spec.template, Path):
         return TemplateSource(_read(spec.template, where), where)
-    if spec.template in TEMPLATE_NAMES:
-        return TemplateSource(built_in(spec.template), where)
+    if spec.template in builtin.NAMES:
+        return TemplateSource(builtin.source(spec.template), where)
     if spec.template:
         raise CatalogError(
             f"{where}: there is no template named {spec.template!r}. Give a file, or one of {BUILT_INS}."
         )
     own = info.template or info.tool_template or ""
-    if own.strip() in TEMPLATE_NAMES:  # llama.cpp lets a file name a template
-        return TemplateSource(built_in(own.strip()), "GGUF")
+    if own.strip() in builtin.NAMES:  # llama.cpp lets a file name a template
+        return TemplateSource(builtin.source(own.strip()), "GGUF")
     if own.strip():
         return TemplateSource(own, "GGUF", info.tool_template)
-    return TemplateSource(built_in("plain"), "default", is_guess=True)
-
-
-def built_in(name: str) -> str:
-    return files("llamaserve.chat").joinpath("templates", f"{name}.jinja").read_text("utf-8")
+    return TemplateSource(builtin.source("plain"), "default", is_guess=True)
 
 
 def _read(path: Path, where: str) -> str:

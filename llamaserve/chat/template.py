@@ -30,7 +30,7 @@ class Template:
         )
         self._sandbox.globals |= {"raise_exception": _raise_exception, "strftime_now": _strftime_now}
         try:
-            self._compiled, self.names = self._sandbox.load(source)
+            self._compiled = self._sandbox.load(source)
         except (TemplateError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
             line = f"line {error.lineno}: " if isinstance(error, TemplateSyntaxError) else ""
             raise TemplateFailed(f"The chat template is not valid Jinja: {line}{_reason(error)}") from None

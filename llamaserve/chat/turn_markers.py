@@ -55,9 +55,10 @@ class _Reader:
             _between(self._render([USER, ANSWER, USER_2]), ANSWER.content, USER_2.content),
             _between(self._render([USER, ANSWER, SYSTEM_2, USER_2]), ANSWER.content, SYSTEM_2.content),
         ]
-        inside = self._inside_a_reply(gaps[0] + gaps[1])
+        inside = self._inside_a_reply(tail=gaps[0], gap=gaps[1])
         ends = [marker for gap in gaps for marker in self._leading_markers(gap, inside)]
-        words = [] if ends else [gap.strip().splitlines()[0].strip() for gap in gaps[1:] if gap.strip()]
+        unmarked = [gap.strip() for gap in gaps[1:] if not ends and not self._markers(gap)]
+        words = [gap.splitlines()[0].strip() for gap in unmarked if gap]
         plain = self._render([SYSTEM, USER, ANSWER, USER_2])
         opening = self._leading_markers(_between(plain, "", SYSTEM.content), inside)
         ends += [marker for marker in opening if marker in self._vocabulary.special]
@@ -70,7 +71,8 @@ class _Reader:
             written=frozenset(self._written),
         )
 
-    def _inside_a_reply(self, after_answer: str) -> set[str]:
+    def _inside_a_reply(self, tail: str, gap: str) -> set[str]:
+        """Takes what follows an answer at the end of a conversation, and before the user's next message."""
         steps = self._renderer.habits(with_tools=True).steps
         calling = replace(
             CALLING,
@@ -79,13 +81,12 @@ class _Reader:
             calls=(CALL,) if history.one_call_a_turn in steps else (CALL, CALL_2),
         )
         thinking = self._in_reply(replace(ANSWER, reasoning=REASONING)) | self._in_reply(ANSWER)
-        inside = thinking | self._in_reply(calling)
+        # Some templates close the turn after each call. That is still the closer, or no plain reply would end.
+        closers = self._markers(tail)[-1:] or self._markers(gap)[:1]
+        eos = [self._vocabulary.eos.text] if self._vocabulary.eos else []
+        inside = thinking | (self._in_reply(calling) - {*closers, *eos})
         inside |= {f"</{marker[1:]}" for marker in inside if _BARE_TAG.fullmatch(marker)}
-        if self._leading_markers(after_answer, inside):
-            return inside
-        # The only closer is also written before a call, or is the file's own EOS. Without it, no reply would end.
-        eos = self._vocabulary.eos
-        return inside - {m for m in self._markers(after_answer)[:1] if m not in thinking or (eos and m == eos.text)}
+        return inside if self._leading_markers(tail or gap, inside) else inside - {*eos}
 
     def _in_reply(self, reply: Message) -> set[str]:
         """The markers from where the model starts writing up to the last text of its reply."""

@@ -42,15 +42,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
         meter: Meter = self._thread.meter
         return meter
 
-    def load(self, source: str) -> tuple[Template, frozenset[str]]:
-        """Returns the template and the names in it."""
+    def load(self, source: str) -> Template:
         if len(source) > MOST_SOURCE:
             raise TemplateTooCostly(f"is longer than {MOST_SOURCE} characters")
         tree = self.parse(source)
         names = frozenset(node.name for node in tree.find_all(_NAMED))  # type: ignore[attr-defined]
         if len(names) > MOST_NAMES:
             raise TemplateTooCostly(f"has more than {MOST_NAMES} names")
-        return self.from_string(AddChecks().visit(tree).set_environment(self)), names
+        return self.from_string(AddChecks().visit(tree).set_environment(self))
 
     def run(self, template: Template, variables: dict[str, Any]) -> str:
         self._thread.meter = Meter(variables)
