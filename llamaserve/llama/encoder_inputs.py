@@ -103,7 +103,7 @@ class InputReader:
         """The text's tokens. Reading stops early once they are more than twice the limit."""
         characters = self._limit * _CHARACTERS_A_TOKEN
         while True:
-            tokens = self._vocabulary._run(text[:characters], controls=False)
+            tokens = self._vocabulary.encode(text[:characters], controls=False)
             if characters >= len(text) or len(tokens) > 2 * self._limit:
                 return tokens[: 2 * self._limit + 1]
             characters *= 4

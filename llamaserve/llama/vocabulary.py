@@ -21,7 +21,7 @@ class Vocabulary:
         self._pieces: dict[int, bytes] = {}
         bos = llama_cpp.llama_vocab_bos(self.pointer)
         self._opening = [bos] if llama_cpp.llama_vocab_get_add_bos(self.pointer) and bos >= 0 else []
-        self._adds_space = b"".join(map(self.piece, self._run("a"))) == b" a"
+        self._adds_space = b"".join(map(self.piece, self.encode("a"))) == b" a"
 
     def check(self, tokens: Iterable[int], param: str) -> None:
         """The engine aborts on an id that it lacks."""
@@ -61,20 +61,20 @@ class Vocabulary:
                 case Verbatim(text):
                     tokens += self._verbatim(text, follows_text)
                 case str():
-                    tokens += self.spell(part) if follows_text else self._run(part)
+                    tokens += self.spell(part) if follows_text else self.encode(part)
             follows_text = bool(tokens) and not isinstance(part, int) and not self._is_marker(tokens[-1])
         return tokens if not prompt.add_bos or tokens[:1] == self._opening else self._opening + tokens
 
     def spell(self, text: str, controls: bool = True) -> list[int]:
         """Tokens for text that continues other text, without the space that SentencePiece puts first."""
         if self._adds_space:
-            lead, tokens = self._run("\n"), self._run("\n" + text, controls)
+            lead, tokens = self.encode("\n"), self.encode("\n" + text, controls)
             if tokens[: len(lead)] == lead:
                 return tokens[len(lead) :]
-        return self._run(text, controls)
+        return self.encode(text, controls)
 
     def _verbatim(self, text: str, follows_text: bool, whole: bool = True) -> list[int]:
-        tokens = self.spell(text, controls=False) if follows_text else self._run(text, controls=False)
+        tokens = self.spell(text, controls=False) if follows_text else self.encode(text, controls=False)
         # The engine always finds user-defined tokens, and may merge its way to a mistyped one.
         spells_marker = any(
             self._is_marker(token) or (whole and self.piece(token) == text.encode()) for token in tokens
@@ -96,11 +96,11 @@ class Vocabulary:
         read = count = 0
         for text in _slices(texts):
             read += len(text)
-            count += len(self._run(text))
+            count += len(self.encode(text))
             if count > 2 * context:
                 raise ContextOverflow(count * length // read, context)
 
-    def _run(self, text: str, controls: bool = True) -> list[int]:
+    def encode(self, text: str, controls: bool = True) -> list[int]:
         try:
             data = text.encode()
         except UnicodeEncodeError:

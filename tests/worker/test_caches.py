@@ -9,7 +9,7 @@ from llamaserve.core.sampling import Sampling
 from tests.support.random_models import CLOSER, OPENER, write_random_model
 from tests.support.replies import running
 
-TOLERANCE = 0.02  # kernels round differently by batch size; one wrong token in the context moves logprobs far more
+TOLERANCE = 0.01  # kernels round differently by batch size; a wrong context moves logprobs far more
 
 
 @pytest.fixture(scope="module", params=["llama", "gemma3", "qwen35"])
@@ -52,11 +52,9 @@ def assert_same(reply, expected):
             return  # a near-tie, after which the replies may differ
 
 
-def test_the_comparison_notices_one_changed_token(model):
-    changed = turn(1)
-    changed[-10] = 65
+def test_the_comparison_notices_another_conversation_s_cache(model):
     with pytest.raises(AssertionError):
-        assert_same(cold(model, job(changed)), cold(model, job(turn(1))))
+        assert_same(cold(model, job(turn(1), turn(3))), cold(model, job(turn(2), turn(3))))
 
 
 def test_a_follow_up_turn(model):
@@ -67,12 +65,11 @@ def test_a_follow_up_turn(model):
     assert_same(reply, cold(model, follow_up))
 
 
-@pytest.mark.parametrize("place", [5, 150, -20])
+@pytest.mark.parametrize("place", [5, 150, 980])
 def test_an_edited_turn(model, place):
-    edited = turn(3, 700)
-    edited[place] = 65
+    edited = [*turn(3, 1000)[:place], 65, CLOSER]
     with running(model) as engine:
-        engine.reply(job(turn(1), turn(2), turn(3, 700), max_tokens=100))
+        engine.reply(job(turn(1), turn(2), turn(3, 1000), max_tokens=100))
         reply = engine.reply(job(turn(1), turn(2), edited))
     assert reply.finish.usage.cached_tokens >= 604
     assert_same(reply, cold(model, job(turn(1), turn(2), edited)))

@@ -1,0 +1,45 @@
+"""Times servers turn by turn on the same work, so that a noisy machine slows them alike."""
+
+import random
+import statistics
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.servers import llamaserve
+from benchmarks.workloads import WORKLOADS, Server, document
+
+RESTART_CHARACTERS = 8500  # about 2,000 tokens
+
+
+@dataclass(frozen=True)
+class Result:
+    workload: str
+    times: list[list[float]]  # by server, ours first, then by round
+
+    def median(self, server: int) -> float:
+        return statistics.median(self.times[server])
+
+    def speedup(self, over: int = 1) -> float:
+        """The median of the round-by-round ratios; above 1, we are faster."""
+        return statistics.median(theirs / ours for ours, theirs in zip(self.times[0], self.times[over], strict=True))
+
+
+def race(workload: str, servers: list[Server], rounds: int, seed: int) -> Result:
+    times: list[list[float]] = [[] for _ in servers]
+    for turn in range(rounds):
+        for index in range(len(servers))[:: -1 if turn % 2 else 1]:
+            times[index].append(WORKLOADS[workload](servers[index], random.Random(f"{seed} {workload} {turn}")))
+    return Result(workload, times)
+
+
+def restart(model: Path, rounds: int, seed: int) -> Result:
+    """ms to the first token of a long prompt: from the disk cache after a restart, against our own cold time."""
+    rng, warm, cold = random.Random(seed), [], []
+    with tempfile.TemporaryDirectory() as cache:
+        for _ in range(rounds):
+            text = document(rng, RESTART_CHARACTERS)
+            for times in (cold, warm):
+                with llamaserve(model, Path(cache), "--disk-cache", "1GiB") as racer:
+                    times.append(1000 * racer.server.chat("Summarise.", 1, text).seconds)
+    return Result("restart", [warm, cold])
