@@ -9,7 +9,7 @@ from llamaserve.cli.checks.template import judge_template
 from llamaserve.cli.overview import Overview, look_at
 from llamaserve.core.cards import ModelCard
 from llamaserve.core.costs import Device
-from llamaserve.core.errors import ModelUnavailable
+from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.notice import Notice
 from llamaserve.core.requests import EmbedRequest, RerankRequest
 from llamaserve.core.spec import ModelSpec
@@ -29,8 +29,8 @@ def check_model(model: str, settings: Settings) -> Iterator[Finding]:
     try:
         devices = find_devices(overview.spec.rpc)
         findings, card = asyncio.run(_run(overview, settings.model_copy(update={"models": [model]})))
-    except ModelUnavailable as error:
-        yield Finding("fault", "does not load", error.message)
+    except LlamaserveError as error:
+        yield Finding("fault", "does not run", error.message)
         return
     yield judge_placement(overview.spec, devices, card)
     yield from findings
@@ -56,6 +56,8 @@ def _judge_notice(notice: Notice, overview: Overview) -> Finding:
         context = overview.plan.options.context
         line = scaling_lines(info, context) if has_rope(info) else f"context: {info.trained_context}"
         return Finding("fault", "context past training", notice.message, (line,))
+    if notice.code == "broken_template":
+        return Finding("fault", "wrong template", notice.message)
     if notice.code == "gpu_unused":
         return Finding("fault", "GPU unused", notice.message)
     return Finding("note", notice.code.replace("_", " "), notice.message)

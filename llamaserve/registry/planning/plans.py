@@ -1,0 +1,71 @@
+"""From a model's survey, its settings and the room that there is, to a plan. Pure functions."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from llamaserve.core.costs import Rehearsal, Survey
+from llamaserve.core.notice import Notice
+from llamaserve.core.plan import LoadOptions, Plan
+from llamaserve.core.spec import ModelSpec
+from llamaserve.registry.planning import rope
+from llamaserve.registry.planning.fitting import fit, ideal
+from llamaserve.registry.planning.layout import Choice, Room
+
+
+def plan_within(spec: ModelSpec, path: Path, survey: Survey, room: Room) -> Plan:
+    layout, info = fit(spec, survey, room), survey.info
+    choice, layers = layout.choice, len(survey.weights.layers)
+    options = LoadOptions(
+        path=path,
+        kind=info.kind,
+        context=choice.context,
+        parallel=spec.parallel,
+        kv_cache=choice.kv_cache,
+        rope=rope.overrides(spec.rope, info, choice.context),
+        gpu_layers=choice.gpu_layers,
+        split=layout.split,
+        cpu_experts=choice.cpu_experts,
+        rpc=spec.rpc,
+    )
+    given_up = "; ".join(_given_up(choice, ideal(spec, survey, room)))
+    notices = rope.rope_notices(spec, info, choice.context)
+    if given_up:
+        notices += (Notice("memory_short", f"To fit in memory, {spec.name} runs with {given_up}."),)
+    return Plan(options, layout.host, layout.devices, room.devices, layers, bool(given_up), notices)
+
+
+def _given_up(choice: Choice, wanted: Choice) -> Iterator[str]:
+    if choice.context < wanted.context:
+        yield f"a context of {choice.context} tokens, not {wanted.context}"
+    if choice.kv_cache != wanted.kv_cache:
+        yield f"a {choice.kv_cache} KV cache"
+    if choice.cpu_experts:
+        yield f"the experts of its first {choice.cpu_experts} layers on the CPU"
+    if choice.gpu_layers < wanted.gpu_layers:
+        yield f"{choice.gpu_layers} of its {wanted.gpu_layers} layers on the GPU"
+
+
+def corrected(plan: Plan, rehearsal: Rehearsal, room: Room) -> Plan:
+    """The plan with the working memory that its own dry load found."""
+    devices = {
+        name: replace(footprint, compute=rehearsal.device_compute.get(name, footprint.compute))
+        for name, footprint in plan.devices.items()
+    }
+    host = replace(plan.host, compute=rehearsal.host_compute)
+    return replace(plan, host=host, devices=devices, budgets=room.devices, notices=plan.notices + rehearsal.notices)
+
+
+def is_within(plan: Plan, room: Room) -> bool:
+    fits_ram = room.ram is None or plan.host_bytes <= room.ram
+    return fits_ram and all(footprint.total <= room.devices[name] for name, footprint in plan.devices.items())
+
+
+def less_the_error(room: Room, estimate: Plan, real: Plan) -> Room:
+    """The room in which the next estimate leaves space for what this one missed."""
+    errors = {name: max(real.devices[name].total - guess.total, 0) for name, guess in estimate.devices.items()}
+    return replace(
+        room,
+        ram=room.ram and max(room.ram - max(real.host_bytes - estimate.host_bytes, 0), 0),
+        devices={name: max(budget - errors.get(name, 0), 0) for name, budget in room.devices.items()},
+    )
