@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, FailFast, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from llamaserve.api.encoding import Json
@@ -11,7 +11,7 @@ from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.notice import Notice
 
 T = TypeVar("T")
-Items = Annotated[list[T], FailFast()]  # a list that stops at its first bad item, so that refusing it is quick
+Items = Annotated[list[T], Field(fail_fast=True)]  # stops at its first bad item, so that refusing it is quick
 
 
 class Body(BaseModel):

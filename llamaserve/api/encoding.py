@@ -1,6 +1,7 @@
-"""JSON and server-sent events as they go out."""
+"""JSON, and server-sent events."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,6 +14,20 @@ Json = dict[str, Any]
 
 # ASCII only, because some clients also split a stream's lines at U+0085 and U+2028.
 to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def from_json(text: str) -> Any:
+    """Raises ValueError for all that is not JSON, NaN and infinities included."""
+    try:
+        return json.loads(text, parse_float=_finite, parse_constant=_finite)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number
 
 
 def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -12,7 +12,7 @@ from llamaserve.api.access import check_key, log_refusal
 from llamaserve.api.body import Body
 from llamaserve.api.encoding import json_response
 from llamaserve.api.errors import error_response, explained
-from llamaserve.api.reading import read_json
+from llamaserve.api.reading import read_body
 from llamaserve.api.route import Route
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.service.service import Service
@@ -39,7 +39,7 @@ class Endpoint:
             check_key(request.headers, self.service.settings)
         if self.route.method == "GET":
             return self.route.body.parse({**request.query_params, **request.path_params})
-        return self.route.body.parse(await read_json(request, self.service.settings))
+        return await read_body(request, self.route.body, self.service.settings)
 
     async def _answer(self, body: Body, scope: Scope, receive: Receive, send: Send) -> None:
         try:

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, field_validator
-from pydantic_core import from_json
 
 from llamaserve.api.body import Body, Items, ignored
-from llamaserve.api.encoding import Json
+from llamaserve.api.encoding import Json, from_json
 from llamaserve.api.raw_prompts import TokenId
 from llamaserve.core.notice import Notice
 from llamaserve.core.sampling import Sampling
@@ -111,12 +110,11 @@ class GenerationBody(SamplerFields):
     loop_guard: bool | None = Field(None, description="End a reply that repeats itself without end.")
 
     def generation(self) -> Json:
-        schema = self.response_format.wanted()
         return super().generation() | {
             "model": self.model or None,
             "choices": self.n,
             "logit_bias": self._biases(),
-            "schema": self.json_schema if schema is None else schema,
+            "schema": self._schema(),
             "gbnf": self.grammar or None,
             "prediction": self.prediction.text(),
             "ignore_eos": self.ignore_eos,
@@ -124,8 +122,16 @@ class GenerationBody(SamplerFields):
         }
 
     def notices(self) -> tuple[Notice, ...]:
-        uncached = (self.model_extra or {}).get("cache_prompt") is False
-        return super().notices() + ((ignored("cache_prompt", "a known prefix is always reused"),) if uncached else ())
+        notices = super().notices()
+        if (self.model_extra or {}).get("cache_prompt") is False:
+            notices += (ignored("cache_prompt", "a known prefix is always reused"),)
+        if self.ignore_eos and (self.grammar or self._schema() is not None):
+            notices += (ignored("ignore_eos", "a reply ends where its schema or grammar does"),)
+        return notices
+
+    def _schema(self) -> Json | None:
+        wanted = self.response_format.wanted()
+        return self.json_schema if wanted is None else wanted
 
     def _biases(self) -> dict[int | str, float]:
         pairs = self.logit_bias

@@ -1,9 +1,22 @@
 from collections.abc import Iterable
 
 from llamaserve.api.encoding import Json
-from llamaserve.core.events import TokenLogprob
+from llamaserve.core.events import Logprobs, TokenLogprob
 
 _LEAST = -9999.0  # stands for minus infinity, which JSON lacks
+
+
+class HeldLogprobs:
+    """Logprobs come just before their text, and a stream's clients want the two in one chunk."""
+
+    def __init__(self) -> None:
+        self._tokens: dict[int, list[TokenLogprob]] = {}
+
+    def hold(self, event: Logprobs) -> None:
+        self._tokens.setdefault(event.choice, []).extend(event.tokens)
+
+    def take(self, choice: int) -> list[TokenLogprob] | None:
+        return self._tokens.pop(choice, None)
 
 
 def logprob_entries(tokens: Iterable[TokenLogprob]) -> list[Json]:

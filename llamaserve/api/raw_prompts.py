@@ -26,4 +26,6 @@ def split_prompts(given: str | list[int | str | list[int | str]]) -> tuple[tuple
 async def spell(service: Service, model: str | None, parts: Sequence[str | int]) -> str:
     tokens = [part for part in parts if isinstance(part, int)]
     pieces = iter(await service.pieces(model, tokens) if tokens else ())
-    return b"".join(next(pieces) if isinstance(part, int) else part.encode() for part in parts).decode(errors="replace")
+    return b"".join(next(pieces) if isinstance(part, int) else part.encode(errors="replace") for part in parts).decode(
+        errors="replace"
+    )

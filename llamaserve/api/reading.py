@@ -1,5 +1,6 @@
-"""From a request's bytes to JSON, with every limit checked before it can cost memory."""
+"""From a request's bytes to its model, with every limit checked before it can cost memory."""
 
+import asyncio
 import gzip
 import io
 import re
@@ -8,28 +9,37 @@ from array import array
 from itertools import accumulate
 
 import zstandard
-from pydantic_core import from_json
 from starlette.requests import Request
 
-from llamaserve.api.encoding import Json
+from llamaserve.api.body import Body
+from llamaserve.api.encoding import Json, from_json
 from llamaserve.api.errors import BodyTooLarge, UnknownEncoding
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
 from llamaserve.settings import Settings
 
+_SMALL_BODY = 2**18
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b'"[]{},'))
 _STRING = re.compile(rb'"[^"]*"')
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
-async def read_json(request: Request, settings: Settings) -> Json:
+async def read_body(request: Request, model: type[Body], settings: Settings) -> Body:
     raw = await _read_bytes(request, settings.max_body)
-    raw = _decompress(raw, request.headers.get("content-encoding", "").strip().lower(), settings.max_body)
+    encoding = request.headers.get("content-encoding", "").strip().lower()
+
+    def parse() -> Body:
+        return model.parse(parse_json(_decompress(raw, encoding, settings.max_body), settings))
+
+    # A big body is parsed on a thread, so that other clients' streams go on.
+    return await asyncio.to_thread(parse) if encoding or len(raw) > _SMALL_BODY else parse()
+
+
+def parse_json(raw: bytes, settings: Settings) -> Json:
     _check_shape(raw, settings)
     try:
-        data = from_json(raw.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        data = from_json(raw.decode("utf-8-sig"))
     except ValueError as error:
-        hint = "NaN, Infinity and half of a surrogate pair are not JSON either."
-        raise InvalidRequest(f"The body is not valid JSON: {error}. {hint}") from None
+        raise InvalidRequest(f"The body is not valid JSON: {error}.") from None
     if not isinstance(data, dict):
         raise InvalidRequest("The body must be a JSON object.")
     return data

@@ -1,10 +1,10 @@
-from llamaserve.api.encoding import Json, sse, to_json, warnings
+from llamaserve.api.encoding import Json, sse, warnings
 from llamaserve.api.errors import openai_error, status_of
-from llamaserve.api.logprobs import logprob_entries
+from llamaserve.api.logprobs import HeldLogprobs, logprob_entries
 from llamaserve.api.replying import Writer
 from llamaserve.api.timings import timings
 from llamaserve.core.errors import ContextOverflow, LlamaserveError
-from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TextDelta
+from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TextDelta, TokenLogprob
 from llamaserve.service.reply import Choice, Reply
 
 _STOP_TYPES = {"end_token": "eos", "grammar": "eos", "stop_string": "word"}
@@ -20,6 +20,7 @@ def llamacpp_error(error: LlamaserveError) -> Json:
 class NativeWriter(Writer):
     def __init__(self) -> None:
         self._model = ""
+        self._held = HeldLogprobs()
 
     def whole(self, reply: Reply) -> Json | list[Json]:
         self._model = reply.model
@@ -29,14 +30,11 @@ class NativeWriter(Writer):
     def frames(self, event: Event) -> str:
         match event:
             case TextDelta():
-                return f'data: {{"index":{event.choice},"content":{to_json(event.text)},"stop":false}}\n\n'
+                return sse({"index": event.choice, **_said(event.text, self._held.take(event.choice)), "stop": False})
             case Logprobs():
-                probabilities = logprob_entries(event.tokens)
-                return sse(
-                    {"index": event.choice, "content": "", "stop": False, "completion_probabilities": probabilities}
-                )
+                self._held.hold(event)
             case Finished():
-                return sse({"content": "", **self._ending(event)})
+                return sse(_said("", self._held.take(event.choice)) | self._ending(event))
             case Accepted():
                 self._model = event.model
         return ""
@@ -46,13 +44,7 @@ class NativeWriter(Writer):
 
     def _result(self, choice: Choice) -> Json:
         assert choice.finished
-        probabilities = {"completion_probabilities": logprob_entries(choice.logprobs)} if choice.logprobs else {}
-        return {
-            "content": choice.text,
-            "has_new_line": "\n" in choice.text,
-            **probabilities,
-            **self._ending(choice.finished),
-        }
+        return _said(choice.text, choice.logprobs) | self._ending(choice.finished)
 
     def _ending(self, finished: Finished) -> Json:
         usage = finished.usage
@@ -64,10 +56,13 @@ class NativeWriter(Writer):
             "stop_cause": finished.cause,
             "stopping_word": finished.stop_string or "",
             "truncated": finished.cause == "context_full",
-            "tokens": [],
             "tokens_evaluated": usage.prompt_tokens,
             "tokens_predicted": usage.completion_tokens,
             "tokens_cached": usage.prompt_tokens + usage.completion_tokens,  # what the cache holds now
             "timings": timings(finished),
             **warnings(finished.notices),
         }
+
+
+def _said(text: str, tokens: list[TokenLogprob] | None) -> Json:
+    return {"content": text, "completion_probabilities": logprob_entries(tokens)} if tokens else {"content": text}

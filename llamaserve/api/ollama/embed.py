@@ -30,7 +30,7 @@ async def _embed(service: Service, body: EmbedBody) -> Json:
         EmbedRequest(model=body.model or None, inputs=body.input, dimensions=body.dimensions, truncate=body.truncate)
     )
     return {
-        "model": body.model or encoded.model,
+        "model": encoded.model,
         "embeddings": [[*row] for row in encoded.rows],
         "total_duration": nanoseconds(time.monotonic() - started),
         "prompt_eval_count": encoded.tokens,

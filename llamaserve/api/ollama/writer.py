@@ -3,10 +3,8 @@
 import time
 from datetime import UTC, datetime
 
-from pydantic_core import from_json
-
-from llamaserve.api.encoding import Json, to_json, warnings
-from llamaserve.api.logprobs import logprob_entries
+from llamaserve.api.encoding import Json, from_json, to_json, warnings
+from llamaserve.api.logprobs import HeldLogprobs, logprob_entries
 from llamaserve.api.replying import Writer
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import Accepted, Event, Finished, Logprobs, ReasoningDelta, TextDelta
@@ -34,6 +32,7 @@ class LineWriter(Writer):
         self._chat = chat
         self._started = time.time()
         self._created = timestamp(self._started)
+        self._logprobs = HeldLogprobs()
         self._calls = Reply()  # Ollama sends calls whole, so they wait here for the reply's end
 
     def line(self, text: str = "", thinking: str = "", calls: list[Json] | None = None) -> Json:
@@ -42,7 +41,9 @@ class LineWriter(Writer):
             said["thinking"] = thinking
         if calls:
             said["tool_calls"] = calls
-        line = {"model": self._model, "created_at": self._created, "done": False}
+        line: Json = {"model": self._model, "created_at": self._created, "done": False}
+        if tokens := self._logprobs.take(0):
+            line["logprobs"] = logprob_entries(tokens)
         return line | ({"message": said} if self._chat else said)
 
     def whole(self, reply: Reply) -> Json:
@@ -50,8 +51,8 @@ class LineWriter(Writer):
         [choice] = reply.choices
         assert choice.finished
         calls, unfinished = _sort_calls(choice.calls)
-        logprobs = {"logprobs": logprob_entries(choice.logprobs)} if choice.logprobs else {}
-        return self.line(choice.text + unfinished, choice.reasoning, calls) | logprobs | self._done(choice.finished)
+        self._logprobs.hold(Logprobs(0, tuple(choice.logprobs)))
+        return self.line(choice.text + unfinished, choice.reasoning, calls) | self._done(choice.finished)
 
     def frames(self, event: Event) -> str:
         match event:
@@ -60,7 +61,7 @@ class LineWriter(Writer):
             case ReasoningDelta():
                 return _framed(self.line(thinking=event.text))
             case Logprobs():
-                return _framed(self.line() | {"logprobs": logprob_entries(event.tokens)})
+                self._logprobs.hold(event)
             case Accepted():
                 self._model = self._model or event.model
             case Finished():
@@ -105,7 +106,7 @@ def _sort_calls(calls: list[ToolCall]) -> tuple[list[Json], str]:
     unfinished = ""
     for call in calls:
         try:
-            arguments = from_json(call.arguments, allow_inf_nan=False)
+            arguments = from_json(call.arguments)
         except ValueError:
             arguments = None
         if isinstance(arguments, dict):

@@ -1,5 +1,3 @@
-from collections.abc import Iterable
-
 from llamaserve.api.encoding import Json, to_json
 from llamaserve.api.logprobs import logprob_entries
 from llamaserve.api.openai.chat_body import ChatBody
@@ -12,13 +10,11 @@ from llamaserve.core.events import (
     CallStarted,
     Event,
     Finished,
-    Logprobs,
     ReasoningDelta,
     TextDelta,
     TokenLogprob,
 )
-from llamaserve.core.requests import Generation
-from llamaserve.service.reply import Choice, Reply
+from llamaserve.service.reply import Choice
 from llamaserve.service.service import Service
 
 
@@ -27,16 +23,15 @@ class ChatWriter(ChoicesWriter):
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
-    def __init__(self, request: Generation, options: StreamOptions) -> None:
+    def __init__(self, choices: int, options: StreamOptions) -> None:
         super().__init__(options)
-        self._choices = request.choices
-        self._logprobs = request.top_logprobs is not None
+        self._choices = choices
 
-    def whole_choices(self, reply: Reply) -> list[Json]:
-        return [
-            {"message": _message(choice), "logprobs": _logprobs(choice.logprobs) if self._logprobs else None}
-            for choice in reply.choices
-        ]
+    def whole_choice(self, index: int, choice: Choice) -> Json:
+        return {"message": _message(choice)}
+
+    def logprobs(self, choice: int, tokens: list[TokenLogprob]) -> Json:
+        return {"content": logprob_entries(tokens), "refusal": None}
 
     def choice_frames(self, event: Event) -> str:
         match event:
@@ -48,13 +43,12 @@ class ChatWriter(ChoicesWriter):
                 return self._call_chunk(event.choice, {"index": event.index, "function": {"arguments": event.text}})
             case CallStarted():
                 return self._call_chunk(event.choice, {"index": event.index, **_call(event.id, event.name, "")})
-            case Logprobs():
-                return self.chunk(event.choice, f'"delta":{{}},"logprobs":{to_json(_logprobs(event.tokens))}')
             case Accepted():
                 opening = '"delta":{"role":"assistant","content":""}'
                 return "".join(self.chunk(choice, opening) for choice in range(self._choices))
             case Finished():
                 return self.last_chunk(event, {"delta": {}})
+        return ""
 
     def _call_chunk(self, choice: int, call: Json) -> str:
         return self.chunk(choice, f'"delta":{{"tool_calls":[{to_json(call)}]}}')
@@ -74,14 +68,9 @@ def _call(call_id: str, name: str, arguments: str) -> Json:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _logprobs(tokens: Iterable[TokenLogprob]) -> Json:
-    return {"content": logprob_entries(tokens), "refusal": None}
-
-
 async def chat(service: Service, body: ChatBody) -> Result:
     """Reply to a conversation."""
-    request = body.to_request()
-    return await respond(service.generate(request), ChatWriter(request, body.stream_options), body.stream)
+    return await respond(service.generate(body.to_request()), ChatWriter(body.n, body.stream_options), body.stream)
 
 
 async def count_tokens(service: Service, body: ChatBody) -> Result:

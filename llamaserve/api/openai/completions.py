@@ -1,5 +1,5 @@
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from pydantic import Field
@@ -14,10 +14,10 @@ from llamaserve.api.raw_prompts import RawPrompts, spell, split_prompts
 from llamaserve.api.replying import respond
 from llamaserve.api.route import Result
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TextDelta, TokenLogprob
+from llamaserve.core.events import Accepted, Event, Finished, TextDelta, TokenLogprob
 from llamaserve.core.notice import Notice
 from llamaserve.core.requests import CompletionRequest, InfillRequest
-from llamaserve.service.reply import Reply
+from llamaserve.service.reply import Choice
 from llamaserve.service.service import Service
 
 
@@ -57,35 +57,27 @@ class CompletionWriter(ChoicesWriter):
         self._echoes = echoes  # one a prompt, or none
         self._offsets: Counter[int] = Counter()
 
-    def whole_choices(self, reply: Reply) -> list[Json]:
-        return [
-            {"text": self._echo(index) + choice.text, "logprobs": self._logprobs(index, choice.logprobs)}
-            for index, choice in enumerate(reply.choices)
-        ]
+    def whole_choice(self, index: int, choice: Choice) -> Json:
+        return {"text": self._echo(index) + choice.text}
 
     def choice_frames(self, event: Event) -> str:
         match event:
             case TextDelta():
                 return self._text_chunk(event.choice, event.text)
-            case Logprobs():
-                logprobs = to_json(self._logprobs(event.choice, event.tokens))
-                return self.chunk(event.choice, f'"text":"","logprobs":{logprobs}')
             case Accepted():
                 choices = range(len(self._echoes) * self._body.n)
                 return "".join(self._text_chunk(choice, self._echo(choice)) for choice in choices)
             case Finished():
-                return self.last_chunk(event, {"text": "", "logprobs": None})
+                return self.last_chunk(event, {"text": ""})
         return ""
 
     def _text_chunk(self, choice: int, text: str) -> str:
-        return self.chunk(choice, f'"text":{to_json(text)},"logprobs":null')
+        return self.chunk(choice, f'"text":{to_json(text)}')
 
     def _echo(self, choice: int) -> str:
         return self._echoes[choice // self._body.n] if self._echoes else ""
 
-    def _logprobs(self, choice: int, tokens: Iterable[TokenLogprob]) -> Json | None:
-        if self._body.logprobs is None:
-            return None
+    def logprobs(self, choice: int, tokens: list[TokenLogprob]) -> Json:
         entries, offsets = logprob_entries(tokens), []
         for entry in entries:
             offsets.append(len(self._echo(choice)) + self._offsets[choice])
@@ -116,5 +108,4 @@ async def complete(service: Service, body: CompletionBody) -> Result:
 
 async def fill_in(service: Service, body: CompletionBody) -> Result:
     """Write the text between `prompt` and `suffix`. Answers as a chat completion, as Mistral's API does."""
-    request = body.to_infill()
-    return await respond(service.generate(request), ChatWriter(request, body.stream_options), body.stream)
+    return await respond(service.generate(body.to_infill()), ChatWriter(body.n, body.stream_options), body.stream)

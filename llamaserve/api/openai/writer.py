@@ -6,10 +6,11 @@ from abc import abstractmethod
 
 from llamaserve.api.body import Body
 from llamaserve.api.encoding import Json, sse, to_json, warnings
+from llamaserve.api.logprobs import HeldLogprobs
 from llamaserve.api.replying import Writer
 from llamaserve.api.timings import timings
-from llamaserve.core.events import Accepted, Event, Finished, Usage
-from llamaserve.service.reply import Reply
+from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TokenLogprob, Usage
+from llamaserve.service.reply import Choice, Reply
 
 
 class StreamOptions(Body):
@@ -25,29 +26,36 @@ class ChoicesWriter(Writer):
         self._include_usage = options.include_usage
         self._identity = {"id": self.id_prefix + secrets.token_hex(12), "created": int(time.time())}
         self._totals = Reply()  # is given no text, which a stream need not keep
+        self._held = HeldLogprobs()
         self._chunk_start = ""
 
     @abstractmethod
-    def whole_choices(self, reply: Reply) -> list[Json]:
-        """Each choice's own fields."""
+    def whole_choice(self, index: int, choice: Choice) -> Json:
+        """What the choice says, in a plain reply."""
 
     @abstractmethod
     def choice_frames(self, event: Event) -> str: ...
 
+    @abstractmethod
+    def logprobs(self, choice: int, tokens: list[TokenLogprob]) -> Json: ...
+
     def whole(self, reply: Reply) -> Json:
         endings = [choice.finished for choice in reply.choices if choice.finished]
         choices = [
-            {"index": finished.choice, **fields, **_ending(finished)}
-            for fields, finished in zip(self.whole_choices(reply), endings, strict=True)
+            self._choice(finished, self.whole_choice(finished.choice, choice), choice.logprobs)
+            for choice, finished in zip(reply.choices, endings, strict=True)
         ]
         totals = {"usage": _usage(reply.usage), "timings": timings(endings[0]), **warnings(reply.notices)}
         return {**self._identity, "object": self.whole_object, "model": reply.model, "choices": choices, **totals}
 
     def frames(self, event: Event) -> str:
-        if isinstance(event, Accepted):
+        if isinstance(event, Logprobs):
+            self._held.hold(event)
+        elif isinstance(event, Accepted):
             head = to_json({**self._identity, "object": self.chunk_object, "model": event.model})
             self._chunk_start = f'data: {head[:-1]},"choices":['
-        if isinstance(event, (Accepted, Finished)):
+            self._totals.add(event)
+        elif isinstance(event, Finished):
             self._totals.add(event)
         return self.choice_frames(event)
 
@@ -57,16 +65,23 @@ class ChoicesWriter(Writer):
 
     def chunk(self, choice: int, fields: str) -> str:
         """A chunk around fields that are JSON already. Every token takes this path, so nothing else is encoded."""
-        return f'{self._chunk_start}{{"index":{choice},{fields},"finish_reason":null}}]}}\n\n'
+        tokens = self._held.take(choice)
+        logprobs = to_json(self.logprobs(choice, tokens)) if tokens else "null"
+        return f'{self._chunk_start}{{"index":{choice},{fields},"logprobs":{logprobs},"finish_reason":null}}]}}\n\n'
 
     def last_chunk(self, finished: Finished, fields: Json) -> str:
-        choice = {"index": finished.choice, **fields, **_ending(finished)}
+        choice = self._choice(finished, fields, self._held.take(finished.choice))
         head = {**self._identity, "object": self.chunk_object, "model": self._totals.model}
         return sse({**head, "choices": [choice], "timings": timings(finished), **warnings(finished.notices)})
 
-
-def _ending(finished: Finished) -> Json:
-    return {"finish_reason": finished.reason, "stop_cause": finished.cause}
+    def _choice(self, finished: Finished, fields: Json, tokens: list[TokenLogprob] | None) -> Json:
+        return {
+            "index": finished.choice,
+            **fields,
+            "logprobs": self.logprobs(finished.choice, tokens) if tokens else None,
+            "finish_reason": finished.reason,
+            "stop_cause": finished.cause,
+        }
 
 
 def _usage(usage: Usage) -> Json:
