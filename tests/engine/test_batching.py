@@ -1,6 +1,6 @@
 from llamaserve.core.jobs import Job
 from tests.support.fake_engine import LETTERS, FakeBackend, FakeEngine
-from tests.support.replies import drain
+from tests.support.running import drain
 
 COUNTING = [*LETTERS] * 10
 

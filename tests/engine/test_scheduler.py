@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from llamaserve.core.jobs import Ending, Job
 from tests.support.fake_engine import LETTERS, MARKER, FakeBackend, FakeEngine
-from tests.support.replies import Gathered, drain
+from tests.support.running import Gathered, drain
 
 MEMORIES = ["plain", "window", "recurrent"]
 

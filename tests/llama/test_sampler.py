@@ -9,7 +9,7 @@ from llamaserve.core.errors import ContextOverflow, InvalidRequest
 from llamaserve.core.jobs import Ending, Grammar, Job, Thinking
 from llamaserve.core.sampling import Sampling
 from tests.support.random_models import CLOSER, write_random_model
-from tests.support.replies import running
+from tests.support.running import running
 from tests.support.scripts import chatml
 
 ASCII_ONLY = dict.fromkeys(range(128, 256), -math.inf)

@@ -4,7 +4,7 @@ from gguf import TokenType
 from llamaserve.core.errors import ContextOverflow, InvalidRequest
 from llamaserve.core.prompt import Prompt, Verbatim
 from tests.support.puppet import Puppet
-from tests.support.replies import running
+from tests.support.running import running
 
 
 @pytest.fixture(scope="module")

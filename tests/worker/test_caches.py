@@ -7,7 +7,7 @@ import pytest
 from llamaserve.core.jobs import Ending, Job
 from llamaserve.core.sampling import Sampling
 from tests.support.random_models import CLOSER, OPENER, write_random_model
-from tests.support.replies import running
+from tests.support.running import running
 
 TOLERANCE = 0.01  # kernels round differently by batch size; a wrong context moves logprobs far more
 

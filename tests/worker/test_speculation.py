@@ -7,7 +7,7 @@ from llamaserve.core.sampling import Sampling
 from llamaserve.engine.costs import StepCosts
 from tests.support.random_models import write_random_model
 from tests.support.real_models import real_model
-from tests.support.replies import running
+from tests.support.running import running
 
 SAMPLES = 1500
 CHI_SQUARED_LIMIT = 24.3  # 7 degrees of freedom, p = 0.001
