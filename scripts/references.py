@@ -1,0 +1,130 @@
+"""Writes docs/reference/ from the code. `make docs` runs it."""
+
+import inspect
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import typer
+from pydantic import BaseModel, ByteSize
+from pydantic.fields import FieldInfo
+
+from llamaserve.cli.main import app
+from llamaserve.core.spec import Entry
+from llamaserve.core.units import format_size
+from llamaserve.registry.catalog_entry import GROUPS, SYNONYMS
+from llamaserve.registry.catalog_file import TOP_KEYS
+from llamaserve.settings import Settings
+from scripts.catalog_schema import Schema, catalog_schema, forms
+
+FOLDER = Path(__file__).parents[1] / "docs" / "reference"
+NAMED_FORMS = {"gpu_memory": "a size, such as `6GiB`", "idle_unload": "a time, such as `10m`"}
+
+
+def references() -> dict[str, str]:
+    return {
+        "commands.md": _page("Commands", _commands()),
+        "settings.md": _page("Server settings", _settings()),
+        "catalog.md": _page("Catalog keys", _catalog()),
+        "catalog.schema.json": json.dumps(catalog_schema(), indent=2) + "\n",
+    }
+
+
+def _commands() -> Iterator[str]:
+    yield "`llamaserve` and `python -m llamaserve` are the same program. Each command takes `--help`."
+    for name, command in _command_table().items():
+        arguments = [param.metavar for param in command.params if param.param_type_name == "argument"]
+        yield f"## {name}"
+        yield inspect.cleandoc(command.help)
+        yield f"```sh\n{' '.join(['llamaserve', name, *arguments])} [OPTIONS]\n```"
+        yield _table(["Argument", "Meaning"], ([f"`{_usage(param)}`", param.help or ""] for param in command.params))
+
+
+def _usage(param: Any) -> str:
+    if param.param_type_name == "argument":
+        return str(param.metavar)
+    return ", ".join(param.opts) + ("" if param.is_flag else f" {param.metavar or param.name.upper()}")
+
+
+def _settings() -> Iterator[str]:
+    flags = {param.name: _usage(param).split()[0] for param in _command_table()["serve"].params}
+    yield (
+        "A flag of `llamaserve serve` wins over its variable, and the variable over the default. "
+        "In Python, pass the same names in lower case to `llamaserve.Settings`. "
+        "A list is written as JSON: `LLAMASERVE_ALLOW_HOST='[\"box.lan\"]'`."
+    )
+    rows = (
+        [
+            f"`LLAMASERVE_{name.upper()}`",
+            f"`{flags[name]}`" if name in flags else "",
+            _default(field),
+            field.description,
+        ]
+        for name, field in Settings.model_fields.items()
+    )
+    yield _table(["Variable", "Flag", "Default", "Meaning"], rows)
+
+
+def _catalog() -> Iterator[str]:
+    yield "[Models](../models.md) shows how to write a catalog. Editors can use [its schema](catalog.schema.json)."
+    yield "## Top level"
+    yield _table(["Key", "Meaning"], ([f"`{key}`", meaning] for key, meaning in TOP_KEYS.items()))
+    yield "## A model"
+    yield _keys(Entry)
+    for group, model in GROUPS.items():
+        yield f"## `{group}`"
+        yield _keys(model)
+    yield "## llama-cpp-python's names"
+    yield (
+        "An entry may use these in place of ours. `rope_freq_scale` is 1 / `rope.factor`. As in llama-cpp-python, "
+        "`n_gpu_layers: -1` means all, and 0 for the others means the model's own value. "
+        "Two spellings that disagree are an error."
+    )
+    yield _table(["Name", "Sets"], ([f"`{synonym}`", f"`{key}`"] for synonym, key in SYNONYMS.items()))
+
+
+def _keys(model: type[BaseModel]) -> str:
+    values = {name: ", ".join(dict.fromkeys(map(_in_words, own))) for name, own in forms(model).items()} | NAMED_FORMS
+    rows = (
+        [f"`{name}`", values[name], _default(field), field.description] for name, field in model.model_fields.items()
+    )
+    return _table(["Key", "Values", "Default", "Meaning"], rows)
+
+
+def _in_words(form: Schema) -> str:
+    if words := form.get("enum") or ([form["const"]] if "const" in form else None):
+        return ", ".join(f"`{word}`" for word in words)
+    if form.get("type") not in ("integer", "number"):
+        return {"string": "text", "boolean": "`true`, `false`", "array": "texts"}.get(form.get("type", ""), "see below")
+    if "exclusiveMinimum" in form:
+        return f"above {form['exclusiveMinimum']:g}"
+    most = form.get("maximum", 2**31)
+    return f"{form['minimum']:g} or more" if most >= 2**24 else f"{form['minimum']:g} to {most:g}"
+
+
+def _default(field: FieldInfo) -> str:
+    value = field.default
+    if field.default_factory or isinstance(value, BaseModel) or value in (None, (), []):
+        return ""
+    if isinstance(value, ByteSize) and value:
+        return f"`{format_size(value).replace(' ', '')}`"
+    return f"`{value if isinstance(value, str) else json.dumps(value)}`"
+
+
+def _command_table() -> dict[str, Any]:
+    return dict(typer.main.get_group(app).commands)
+
+
+def _table(headings: list[str], rows: Iterable[list[Any]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+
+
+def _page(title: str, blocks: Iterable[str]) -> str:
+    return "\n\n".join(["<!-- Generated from the code by `make docs`. -->", f"# {title}", *blocks]) + "\n"
+
+
+if __name__ == "__main__":
+    for file_name, text in references().items():
+        (FOLDER / file_name).write_text(text, encoding="utf-8", newline="\n")

@@ -1,0 +1,38 @@
+import re
+
+import jsonschema
+import pytest
+import yaml
+
+from llamaserve.registry.catalog_file import parse_catalog, shipped_catalog
+from scripts.catalog_schema import catalog_schema
+from scripts.references import FOLDER, references
+
+
+def test_the_references_are_current():
+    stale = [name for name, text in references().items() if (FOLDER / name).read_text(encoding="utf-8") != text]
+    assert not stale, "run `make docs`"
+
+
+def test_the_schema_and_the_reader_take_the_shipped_catalog_and_the_manuals():
+    manual = re.findall(r"```yaml\n(.*?)```", (FOLDER.parent / "models.md").read_text(encoding="utf-8"), re.DOTALL)
+    assert manual
+    for text in (shipped_catalog().read_text(encoding="utf-8"), *manual):
+        jsonschema.validate(yaml.safe_load(text), catalog_schema())
+        parse_catalog(text.encode(), shipped_catalog())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "model: {}",
+        "models: {m: {context: 8k}}",
+        "models: {m: {path: m.gguf, contxt: 8k}}",
+        "models: {m: {path: m.gguf, kv_cache: q5}}",
+        "models: {m: {path: m.gguf, sampling: {temperature: 3}}}",
+        "defaults: {path: m.gguf}",
+    ],
+)
+def test_the_schema_refuses_a_mistake(text):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(yaml.safe_load(text), catalog_schema())
