@@ -5,12 +5,13 @@ import json
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import constants, errors, model_info
 
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable
 from llamaserve.core.repo import RepoRef
-from llamaserve.registry.convert import QUANTS, SOURCE_FILES, check_convertible, default_quant
+from llamaserve.registry.convert import QUANTS, SOURCE_FILES, check_convertible, check_tokenizer, default_quant
 from llamaserve.registry.hub_cache import TIMEOUT, Snapshot, cached_snapshot
 from llamaserve.registry.ledger import Ledger
 from llamaserve.registry.quants import choose_gguf, models_among
@@ -54,15 +55,23 @@ def _fetch(snapshot: Snapshot, files: list[str], on_progress: Callable[[float], 
         raise ModelUnavailable(
             f"{ref.repo} has no GGUF, and can't be converted to {ref.quant}. Choose one of {', '.join(QUANTS)}."
         )
-    try:
-        config = json.loads(snapshot.fetch(["config.json"], lambda _: None)[0].read_bytes())
-        check_convertible(config)
-    except (json.JSONDecodeError, UnicodeDecodeError):
-        raise ModelUnavailable(f"{ref.repo} has a config.json that is not JSON. Use a GGUF repo.") from None
-    except ModelUnavailable as error:
-        raise ModelUnavailable(f"{ref.repo}: {error.message}") from None
+    config = _checked_config(snapshot, files)
     snapshot.fetch(sources, on_progress)
     return snapshot.folder, ref.quant or default_quant(config)
+
+
+def _checked_config(snapshot: Snapshot, files: list[str]) -> Any:
+    """Refuses what the small files already rule out, before the weights are downloaded."""
+    snapshot.fetch([file for file in ("config.json", "tokenizer.json") if file in files], lambda _: None)
+    try:
+        config = json.loads((snapshot.folder / "config.json").read_bytes())
+        check_convertible(config)
+        check_tokenizer(config, snapshot.folder)
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        raise ModelUnavailable(f"{snapshot.ref.repo} has a config.json that is not JSON. Use a GGUF repo.") from None
+    except ModelUnavailable as error:
+        raise ModelUnavailable(f"{snapshot.ref.repo}: {error.message}") from None
+    return config
 
 
 def _explain(ref: RepoRef, error: Exception) -> str:

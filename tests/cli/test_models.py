@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from llamaserve.cli.models import list_models
 from tests.support.hub import stand_in_hub
 from tests.support.puppet import Puppet
 
@@ -55,3 +56,11 @@ def test_a_model_is_pulled_listed_and_removed(llamaserve, tmp_path, monkeypatch)
     assert "your own file" in llamaserve("rm", "mine", status=1)
     assert mine.exists() and not pulled.exists()
     assert (tmp_path / "models.yaml").read_text() == text
+
+
+def test_list_marks_a_model_that_does_not_fit(tmp_path, monkeypatch, capsys):
+    Puppet(["Hi"], template=None).write(tmp_path / "m.gguf")
+    (catalog := tmp_path / "models.yaml").write_text("models: {m: {path: m.gguf, context: 1m, gpu_layers: 0}}")
+    monkeypatch.setattr("llamaserve.registry.planning.hardware.ram_for_a_model", lambda: 100 * 2**20)
+    list_models(catalog)
+    assert rows(capsys.readouterr().out)["m (default)"][1] == "no"
