@@ -1,43 +1,63 @@
 """Server options: flags first, then LLAMASERVE_* variables, then these defaults."""
 
+import json
+import os
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import platformdirs
-from pydantic import ByteSize, Field, SecretStr
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from llamaserve.core.units import parse_size
+
+
+def _size(value: object) -> object:
+    return parse_size(value) if isinstance(value, str) else value
+
+
+def _names(value: object) -> object:
+    """A variable holds a JSON list, or names with commas between."""
+    if not isinstance(value, str):
+        return value
+    return json.loads(value) if value.startswith('["') else [name.strip() for name in value.split(",") if name.strip()]
+
+
+Size = Annotated[ByteSize, BeforeValidator(_size)]
+Names = Annotated[list[str], NoDecode, BeforeValidator(_names)]
+Place = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)).absolute())]  # noqa: PTH111
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="LLAMASERVE_", env_ignore_empty=True)
 
-    catalog: Path | None = Field(None, description="The catalog file.")
-    models: list[str] = Field([], description="Names, GGUF paths or repos to serve beside the catalog and load first.")
+    catalog: Place | None = Field(None, description="The catalog file.")
+    models: Names = Field([], description="Names, GGUF paths or repos to serve beside the catalog and load first.")
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8080, ge=0, le=65535, description="The port to listen on.")
-    cache_dir: Path = Field(
+    cache_dir: Place = Field(
         default_factory=lambda: platformdirs.user_cache_path("llamaserve"), description="Holds all that is written."
     )
-    disk_cache: ByteSize = Field(ByteSize(0), description="Size of the prompt cache on disk; 0 is off.")
-    ram_cache: ByteSize | None = Field(None, description="Size of each model's prompt cache in RAM.")
+    disk_cache: Size = Field(ByteSize(0), description="Size of the prompt cache on disk; 0 is off.")
+    ram_cache: Size | None = Field(None, description="Size of each model's prompt cache in RAM.")
     threads: int | None = Field(None, ge=1, le=512, description="Engine threads; unset counts the usable cores.")
     unknown_model: Literal["error", "default"] = Field("error", description="What an unknown model name gets.")
     api_key: SecretStr | None = Field(None, description="The key that clients must send.")
     no_auth: bool = Field(False, description="Listen beyond loopback without a key.")
-    allow_origin: list[str] = Field([], description="More origins that may call the server.")
-    allow_host: list[str] = Field([], description="More Host names that a loopback server answers to.")
-    shutdown_seconds: float = Field(30, ge=0, description="How long running replies may go on after SIGTERM.")
+    allow_origin: Names = Field([], description="More origins that may call the server.")
+    allow_host: Names = Field([], description="More Host names that a loopback server answers to.")
+    shutdown_seconds: float = Field(
+        30, ge=0, le=86_400, description="How long running replies may go on after SIGTERM."
+    )
 
-    max_body: ByteSize = Field(ByteSize(32 * 2**20), description="The largest request body.")
+    max_body: Size = Field(ByteSize(32 * 2**20), description="The largest request body.")
     max_nesting: int = Field(64, ge=1, description="The deepest nesting of JSON in a request.")
     max_objects: int = Field(200_000, ge=1, description="The most JSON objects and arrays in a request.")
     max_values: int = Field(2_000_000, ge=1, description="The most JSON values in a request.")
     max_messages: int = Field(10_000, ge=1, description="The most messages in a conversation.")
     max_stop_strings: int = Field(256, ge=1, description="The most stop strings in a request.")
     max_choices: int = Field(64, ge=1, description="The most replies to one request: `n` times its prompts.")
-    max_schema: ByteSize = Field(ByteSize(2**20), description="The largest schema, grammar or set of tools.")
+    max_schema: Size = Field(ByteSize(2**20), description="The largest schema, grammar or set of tools.")
     max_inputs: int = Field(2048, ge=1, description="The most texts to embed or rerank in a request.")
     max_queue: int = Field(256, ge=1, description="The most requests that run or wait at once.")
-    max_unread: ByteSize = Field(
-        ByteSize(16 * 2**20), description="The most of a stream that is kept for a slow reader."
-    )
+    max_unread: Size = Field(ByteSize(16 * 2**20), description="The most of a stream that is kept for a slow reader.")

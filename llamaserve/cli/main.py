@@ -1,5 +1,6 @@
 """The `llamaserve` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -51,6 +52,8 @@ app.command()(node)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a model may write what the terminal's encoding lacks
     try:
         app(prog_name="llamaserve")
     except LlamaserveError as error:

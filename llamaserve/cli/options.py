@@ -32,4 +32,4 @@ def settings_from(**flags: Any) -> "Settings":
         problem = error.errors()[0]
         name = str(problem["loc"][0])
         source = f"--{name.replace('_', '-')}" if name in given else f"LLAMASERVE_{name.upper()}"
-        raise InvalidRequest(f"{source}: {problem['msg']}.") from None
+        raise InvalidRequest(f"{source}: {problem['msg'].removeprefix('Value error, ')}.") from None
