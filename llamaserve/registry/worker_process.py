@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 import pickle
 import signal
 from collections import deque
@@ -13,6 +14,8 @@ from llamaserve.core import wire
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable, ShuttingDown, WorkerDied
 from llamaserve.core.jobs import Job, Output
 from llamaserve.registry.child import LAST_LINES, child_command
+
+log = logging.getLogger(__name__)
 
 _STDOUT = 1
 _LOG_BYTES = 4096
@@ -88,7 +91,12 @@ class WorkerProcess(asyncio.SubprocessProtocol):
 
     async def ask(self, question: wire.Question[wire.Result]) -> wire.Result:
         call = wire.Call(next(self.ids), question)
-        return cast(wire.Result, await self._exchange(call.id, call))
+        try:
+            return cast(wire.Result, await self._exchange(call.id, call))
+        except LlamaserveError as error:
+            if error.code == LlamaserveError.code:  # a fault of the worker's own, whose traceback it has printed
+                log.error("The worker of '%s' failed:\n%s", self._name, self._last_lines())
+            raise
 
     async def responds(self) -> bool:
         with contextlib.suppress(ModelUnavailable):
@@ -131,7 +139,10 @@ class WorkerProcess(asyncio.SubprocessProtocol):
     def _why_gone(self) -> ModelUnavailable:
         if self._stopped:  # nothing else stops a worker that has requests
             return ShuttingDown()
-        return WorkerDied(_obituary(self._name, self._process.get_returncode() or 0, bytes(self._log)))
+        return WorkerDied(_obituary(self._name, self._process.get_returncode() or 0, self._last_lines()))
+
+    def _last_lines(self) -> str:
+        return "\n".join(bytes(self._log).decode(errors="replace").strip().splitlines()[-LAST_LINES:])
 
     async def _exchange(self, id: int, message: object) -> Any:
         if not self.alive:
@@ -201,8 +212,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
             self._settle(id, error=self._why_gone())
 
 
-def _obituary(name: str, status: int, log: bytes) -> str:
+def _obituary(name: str, status: int, last_lines: str) -> str:
     cause = f"exit status {status}" if status >= 0 else f"signal {-status}, {signal.strsignal(-status)}"
     hint = " The system kills a process this way when memory runs out." if status == -9 else ""
-    last_lines = "\n".join(log.decode(errors="replace").strip().splitlines()[-LAST_LINES:])
     return f"The worker of '{name}' died ({cause}).{hint}" + (last_lines and f" The engine's last lines:\n{last_lines}")

@@ -31,7 +31,8 @@ class Cards:
         self._pool = pool
         self._facts: Memo[_Facts] = Memo()
         self._finding = Threads(2)
-        self._reading = Threads(2)  # each runs a child process
+        # These may run a child process each. A request for one model does not queue behind a long list.
+        self._reading, self._reading_one = Threads(2), Threads(2)
 
     async def of(self, specs: Sequence[ModelSpec], default: str | None, patience: float) -> list[ModelCard]:
         """A file that takes more than `patience` seconds to read is described in a later answer."""
@@ -41,7 +42,7 @@ class Cards:
         if awaited := [read for name, read in reads.items() if name not in active]:
             await asyncio.wait(awaited, timeout=patience)
 
-        facts = {name: read.result() for name, read in reads.items() if read.done()}
+        facts = {name: read.result() for name, read in reads.items() if read.done() and not read.exception()}
         residents = self._pool.residents
         cards = []
         for spec, file in zip(specs, files, strict=True):
@@ -54,7 +55,7 @@ class Cards:
         return FileVersion.of(path) if path else None
 
     async def info(self, file: FileVersion) -> ModelInfo:
-        return await self._finding.run(self._planner.describe, file.path)
+        return await self._reading_one.run(self._planner.describe, file.path)
 
     def keep(self, names: Container[str]) -> None:
         self._facts.keep(names)
@@ -63,7 +64,7 @@ class Cards:
         def read(others: Sequence[Plan]) -> _Facts:
             facts = _Facts()
             # One bad file must not fail the list. A request for it gets the error.
-            with contextlib.suppress(LlamaserveError, OSError):
+            with contextlib.suppress(LlamaserveError):
                 facts.info = self._planner.describe(file.path)
                 if spec.context == "auto":
                     facts.context = self._planner.plan(spec, file.path, unloading=others).options.context

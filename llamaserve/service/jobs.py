@@ -74,7 +74,7 @@ class JobMaker:
             for prompt in prompts
             for choice in range(request.choices)
         ]
-        notices = (*request.notices, *self.model.notices, *self.format.notices, *turn.notices)
+        notices = (*self.model.notices, *turn.notices)
         return Work(request, self.spec, self.format, self.model.context, turn, jobs, notices)
 
     async def render(self, request: TextRequest, context: int | None) -> tuple[Turn, list[list[int]]]:

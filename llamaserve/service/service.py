@@ -13,7 +13,7 @@ from typing import Self, TypeVar
 from llamaserve.chat.format import ChatFormat
 from llamaserve.core import wire
 from llamaserve.core.cards import ModelCard
-from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull, UnknownModel
+from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull
 from llamaserve.core.events import Encoded, Event
 from llamaserve.core.model_info import ModelInfo, ModelKind
 from llamaserve.core.notice import Notice
@@ -185,26 +185,20 @@ class Service:
         return await self._reading_catalog.run(self._source.current)
 
     async def _find(self, name: str | None) -> tuple[ModelSpec, list[Notice]]:
-        catalog = await self._catalog()
-        name = mended(name)
-        try:
-            return catalog.find(name), []
-        except UnknownModel:
-            if self.settings.unknown_model == "error" or not name or not catalog.default:
-                raise
-        spec = catalog.find(None)
-        message = f"There is no model named {name!r:.100}, so '{spec.name}' answered (--unknown-model default)."
-        return spec, [Notice("unknown_model", message)]
+        forgiving = self.settings.unknown_model == "default"
+        return await self._reading_catalog.run(lambda: _find(self._source.current(), mended(name), forgiving))
 
     async def _job_maker(self, spec: ModelSpec, model: RunningModel) -> JobMaker:
-        return JobMaker(spec, model, *await self._format(spec, model.file))
+        return JobMaker(spec, model, *await self._format(spec, model.file, model.info))
 
-    async def _format(self, spec: ModelSpec, file: FileVersion) -> tuple[ChatFormat, Threads]:
+    async def _format(
+        self, spec: ModelSpec, file: FileVersion, info: ModelInfo | None = None
+    ) -> tuple[ChatFormat, Threads]:
         """Each model renders on threads of its own, so that a slow template delays no other model."""
 
         async def build() -> tuple[ChatFormat, Threads]:
             rendering = Threads(2)
-            return await rendering.run(ChatFormat, spec, await self._cards.info(file)), rendering
+            return await rendering.run(ChatFormat, spec, info or await self._cards.info(file)), rendering
 
         template = FileVersion.of(spec.template) if isinstance(spec.template, Path) else None
         return await asyncio.shield(self._formats.get(spec.name, (spec, file, template), build))
@@ -217,10 +211,22 @@ class Service:
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            specs = (await self._catalog()).models
+            try:
+                specs = (await self._catalog()).models
+            except Exception:  # one bad moment must not end the sweeping
+                log.exception("The catalog could not be read")
+                continue
             self._pool.sweep(specs)
             self._formats.keep(specs)
             self._cards.keep(specs)
+
+
+def _find(catalog: Catalog, name: str | None, forgiving: bool) -> tuple[ModelSpec, list[Notice]]:
+    if not (forgiving and name and catalog.get(name) is None):
+        return catalog.find(name), []
+    spec = catalog.find(None)
+    message = f"There is no model named {name!r:.100}, so '{spec.name}' answered (--unknown-model default)."
+    return spec, [Notice("unknown_model", message)]
 
 
 def _check_kind(spec: ModelSpec, info: ModelInfo, wanted: ModelKind | None) -> None:
