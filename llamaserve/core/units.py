@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from types import MappingProxyType
 
-_AMOUNT = r"(\d{1,19}(?:\.\d*)?(?:e\+?\d{1,2})?|\.\d+)\s*([a-z]*)\s*"
+_AMOUNT = r"(\d{1,19}(?:\.\d*)?(?:e\+?\d{1,2})?|\.\d+)\s*([a-z]*)"
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,_ ]\d{3})+")
 _BYTES = MappingProxyType(
     {"": 1, "b": 1}

@@ -34,6 +34,7 @@ class CatalogFile:
     default: Setting | None
     defaults: Written
     folders: tuple[Setting, ...]
+    is_blank: bool
 
 
 def shipped_catalog() -> Path:
@@ -63,7 +64,8 @@ def read_catalog(path: Path) -> CatalogFile:
 
 
 def parse_catalog(data: bytes, path: Path) -> CatalogFile:
-    top = _top_level(read_yaml(data, path))
+    root = read_yaml(data, path)
+    top = _top_level(root)
     defaults = read_entry(top["defaults"], "defaults", path.parent)
     for key in OWN_KEYS:
         if key in defaults:
@@ -76,23 +78,24 @@ def parse_catalog(data: bytes, path: Path) -> CatalogFile:
         default=Setting(default.value, default.origin) if default.value else None,
         defaults=defaults,
         folders=_folders(top["folders"], path.parent),
+        is_blank=root.value is None,
     )
 
 
 def _top_level(root: Node) -> dict[str, Node]:
-    # An editor may leave the file empty for a moment while it saves; that must not unload every model.
-    if not isinstance(root.value, dict):
+    if not isinstance(root.value, dict | None):
         raise root.error("A catalog needs a line `models:` or `folders:`, with its entries indented under it.")
-    version = root.value.get("version")
+    keys = root.value or {}
+    version = keys.get("version")
     if version and version.value not in (None, str(VERSION), f"{VERSION}.0"):
         raise version.error(f"This llamaserve reads only `version: {VERSION}`. Upgrade it, or correct the line.")
-    for key, node in root.value.items():
+    for key, node in keys.items():
         nearest = did_you_mean(key, TOP_KEYS)
         holds_anchors = key.startswith("x-") or (node.reused and not nearest)
         if key not in TOP_KEYS and not holds_anchors:
             hint = " It belongs under a model or under `defaults`." if key in Entry.model_fields else nearest
             raise node.error(f"Unknown key {key[:100]!r}." + (hint or f" The keys are: {', '.join(TOP_KEYS)}."))
-    return dict.fromkeys(TOP_KEYS, Node(None, root.origin)) | root.value
+    return dict.fromkeys(TOP_KEYS, Node(None, root.origin)) | keys
 
 
 def _models(section: Node, defaults: Written, folder: Path) -> dict[str, ModelSpec]:

@@ -52,6 +52,8 @@ class CatalogSource:
     def _read_again(self) -> Catalog:
         try:
             file = read_catalog(self.path)
+            if file.is_blank and not self._file.is_blank:  # as it is for a moment while an editor saves
+                raise CatalogError(f"{self.path}: The file is empty. To serve no model, write `models: {{}}`.")
             catalog = _with_default_checked(self._build(file), file)
         except CatalogError as error:
             if error.message != self.problem:

@@ -13,10 +13,15 @@ from llamaserve.registry.catalog_yaml import WINDOWS_PATH
 LISTS = ("aliases", "stop", "rpc", "sampling.dry_sequence_breakers")
 _UNLIMITED = ("-1", "never", "none", "off", "no", "false", "unlimited")
 _LONGEST_NAME = 200
+_LONGEST_VALUE = 4096
 
 
 def read_value(key: str, text: str, folder: Path) -> object:
     """One value, or one item of a list. Raises ValueError."""
+    if key == "template" and ("{{" in text or "{%" in text):
+        raise ValueError("expected a file's path; save the template in a file and name that")
+    if len(text) > _LONGEST_VALUE:
+        raise ValueError(f"expected at most {_LONGEST_VALUE} characters")
     if re.fullmatch("[“‘].*[”’]", text, re.DOTALL):
         raise ValueError("YAML takes curly quotes as part of the text, so type straight ones")
     match key:
@@ -91,8 +96,6 @@ def _memory(word: str) -> int:
 def _template(text: str, folder: Path) -> Path | str:
     if (name := text.strip().lower()) in TEMPLATE_NAMES:
         return name
-    if "{{" in text or "{%" in text:
-        raise ValueError("expected a file's path; save the template in a file and name that")
     path = read_path(text, folder)
     if re.fullmatch(r"[\w-]+", text) and not os.path.exists(path):  # noqa: PTH110  (Path's raises on a long name)
         nearest = did_you_mean(text, TEMPLATE_NAMES)

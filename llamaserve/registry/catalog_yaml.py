@@ -54,10 +54,10 @@ def _decode(data: bytes, path: Path) -> str:
     if stray := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, stray.start()) + 1
         raise CatalogError(f"{path}:{line}: Remove the control character {stray[0]!r}; a catalog is a text file.")
-    if stray := re.search(r"^[ -]*[^\S \t\n]", text, re.MULTILINE):
+    if stray := re.search(r"^[ -]*+(?:[\w.-]++:)? *+[^\S \t\n]", text, re.MULTILINE):
         line = text.count("\n", 0, stray.start()) + 1
-        raise CatalogError(f"{path}:{line}: The indent has a special space, {stray[0][-1]!r}. Type plain spaces.")
-    return text
+        raise CatalogError(f"{path}:{line}: This line has a special space, {stray[0][-1]!r}. Type plain spaces.")
+    return re.sub(r"^```\w*$", "", text, flags=re.MULTILINE)  # the fence of a block pasted from a page
 
 
 def _explain(error: yaml.MarkedYAMLError, lines: list[str], path: Path) -> CatalogError:
@@ -147,7 +147,7 @@ class _Reader:
         if not (isinstance(event, yaml.ScalarEvent) and _is_plain(event) and event.start_mark) or event.value:
             return False
         number = min(event.start_mark.line, len(self._lines) - 1)
-        if re.match(r"\s*(stop:|-)\s+#{2,}", self._lines[number]):
+        if re.match(r"\s*(stop:|-)\s+#{2,}", self._lines[number][:200]):
             raise CatalogError(f"{self._path}:{number + 1}: A # starts a comment. Put this text in quotes.")
         return True
 

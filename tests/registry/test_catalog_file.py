@@ -97,6 +97,7 @@ def test_any_editors_file_reads_the_same(encoding, newline):
         ("Q4_K_M", "Q4_K_M\n    max_tokens: -1\n    n_ctx: 0\n    rope_freq_base: 0.0"),
         ("default: qwen", "---\nversion: 1\nfolders:"),
         ("Q4_K_M", "Q4_K_M\n---"),
+        (CLEAN, f"```yaml\n{CLEAN}```\n"),
     ],
 )
 def test_what_people_type_gives_the_clean_files_result(clean, typed):
@@ -113,6 +114,10 @@ def test_anchors_share_keys_and_an_entrys_own_win():
         "  b: {<<: *a, parallel: 1}\n"
     )
     assert [(spec.context, spec.parallel) for spec in shared.values()] == [(32768, 2), (32768, 1)]
+
+
+def test_an_empty_file_lists_nothing():
+    assert models("# nothing yet\n") == {}
 
 
 def test_text_stays_as_typed():
@@ -147,6 +152,8 @@ def test_an_entry_can_lift_a_limit_of_the_defaults():
         ('models:\n  m:\n    path: "C:\\models\\m.gguf"', 3, "Windows path in single quotes"),
         ('models:\n  m:\n    path: "C:\\temp\\new.gguf"', 3, "Windows path in single quotes"),
         (entry("# café").encode("cp1252"), 4, "Save the file as UTF-8"),
+        (entry("context:\xa08k"), 4, "special space"),
+        (entry("template: '{{ messages }}'"), 4, "save the template in a file"),
         (entry("stop: ###"), 4, "A # starts a comment"),
         (entry("stop: “###”"), 4, "curly quotes"),
         (entry("stop: User:"), 4, "in quotes"),
@@ -172,7 +179,7 @@ def test_an_entry_can_lift_a_limit_of_the_defaults():
         ("defaults: {hf: o/m}", 1, "can't be in `defaults`"),
         ("version: 2\nnew_key: 1", 1, "reads only `version: 1`"),
         (entry() + "---\nmodels: {}", 5, "second document"),
-        ("# nothing yet", 1, "needs a line `models:`"),
+        ("# mine\nm.gguf", 2, "needs a line `models:`"),
         ("models: " + "[" * 100, 1, "nested more than"),
     ],
     ids=lambda value: str(value)[-30:],
