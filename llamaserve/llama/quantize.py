@@ -3,7 +3,6 @@
 import concurrent.futures
 import ctypes
 import os
-import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,7 @@ from llamaserve.core.errors import ModelUnavailable
 from llamaserve.llama.log import listen
 
 _BUFFER_BYTES = 2**29  # the engine's default of 8 GiB is more than many machines have
-_TENSOR_COUNTER = re.compile(r"^\[ *(\d+)/ *(\d+)\]", re.MULTILINE)
+_TENSOR_COUNTER = r"\[ *(\d+)/ *(\d+)\]"
 
 
 def quantize(source: Path, target: Path, quant: str, on_progress: Callable[[float], None]) -> None:
@@ -26,9 +25,10 @@ def quantize(source: Path, target: Path, quant: str, on_progress: Callable[[floa
             llama_cpp.llama_model_quantize, os.fsencode(source), os.fsencode(target), ctypes.pointer(params)
         )
         # The engine reports its progress only in its log.
-        while concurrent.futures.wait([status], timeout=0.2).not_done:
-            if counters := _TENSOR_COUNTER.findall(log.text):
-                started, total = map(int, counters[-1])
+        while not status.done():
+            concurrent.futures.wait([status], timeout=0.2)
+            if counters := log.find(_TENSOR_COUNTER):
+                started, total = map(int, counters[-1].groups())
                 on_progress((started - 1) / total)
     if status.result() != 0:
         raise ModelUnavailable(

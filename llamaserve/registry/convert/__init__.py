@@ -1,5 +1,6 @@
 """Turns a folder of safetensors into a GGUF. Importing this is cheap: the heavy work runs in child processes."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -12,6 +13,8 @@ from filelock import FileLock
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.convert.config import BertConfig, parse_config
+from llamaserve.registry.convert.refusals import reading
+from llamaserve.registry.convert.tokenizers import check_wordpiece, pretokenizer_name
 
 FORMAT_VERSION = 1  # raise it when the same source would give a different file
 QUANTS = ("F16", "Q8_0", "Q4_0", "Q4_K_M")
@@ -33,6 +36,13 @@ SOURCE_FILES = (
 def check_convertible(config: Mapping[str, Any]) -> None:
     """Refuses what a repo's config.json already rules out, before the weights are downloaded."""
     parse_config(config)
+
+
+def check_tokenizer(config: Mapping[str, Any], folder: Path) -> None:
+    """The same for the tokenizer.json in `folder`."""
+    check = check_wordpiece if isinstance(parse_config(config), BertConfig) else pretokenizer_name
+    with reading("tokenizer.json"):
+        check(json.loads((folder / "tokenizer.json").read_bytes()))
 
 
 def default_quant(config: Mapping[str, Any]) -> str:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import gguf
 
-from llamaserve.registry.convert.checkpoint import Checkpoint, Tensor, reading
-from llamaserve.registry.convert.config import BertConfig, unsupported
+from llamaserve.registry.convert.checkpoint import Checkpoint, Tensor
+from llamaserve.registry.convert.config import BertConfig
+from llamaserve.registry.convert.refusals import reading, unsupported
 from llamaserve.registry.convert.vocabulary import add_wordpiece
 
 _POOLING: Mapping[str, gguf.PoolingType] = {

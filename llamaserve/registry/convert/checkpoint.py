@@ -2,8 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 
 from llamaserve.core.errors import BadModelFile
-from llamaserve.registry.convert.config import unsupported
+from llamaserve.registry.convert.refusals import reading, unsupported
 
 Array = NDArray[np.floating[Any]]
 
@@ -29,19 +28,6 @@ class Tensor:
     shape: tuple[int, ...]
     dtype: type[np.floating[Any]]
     read: Callable[[], Array]
-
-
-@contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Blames the file for whatever its unexpected contents make the enclosed code raise."""
-    try:
-        yield
-    except FileNotFoundError:
-        raise unsupported(f"it has no {name}") from None
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise BadModelFile(
-            f"The model's {name} is damaged ({error!r:.200}). Download it again, or use a GGUF repo instead."
-        ) from None
 
 
 class Checkpoint:

@@ -3,15 +3,12 @@
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
-from llamaserve.core.errors import ModelUnavailable
+from llamaserve.registry.convert.refusals import unsupported
 
 Size = Annotated[int, Field(gt=0, lt=2**31)]
-
-
-def unsupported(what: str) -> ModelUnavailable:
-    return ModelUnavailable(f"This model can't be converted: {what}. Use a GGUF repo of it instead.")
+Positive = Annotated[float, Field(gt=0, lt=1e38)]  # a GGUF holds float32
 
 
 class _Section(BaseModel):
@@ -22,13 +19,13 @@ class RopeConfig(_Section):
     type: Literal["default", "linear", "yarn", "llama3"] = Field(
         default="default", validation_alias=AliasChoices("rope_type", "type")
     )
-    rope_theta: PositiveFloat | None = None
-    factor: PositiveFloat = 1
+    rope_theta: Positive | None = None
+    factor: Positive = 1
     original_max_position_embeddings: Size | None = None
-    low_freq_factor: PositiveFloat = 1
-    high_freq_factor: PositiveFloat = 4
-    beta_fast: PositiveFloat | None = None
-    beta_slow: PositiveFloat | None = None
+    low_freq_factor: Positive = 1
+    high_freq_factor: Positive = 4
+    beta_fast: Positive | None = None
+    beta_slow: Positive | None = None
     attention_factor: None = None  # the engine derives its own from `factor`
 
 
@@ -47,11 +44,11 @@ class LlamaConfig(TransformerConfig):
     hidden_act: Literal["silu"] = "silu"
     num_key_value_heads: Size | None = None
     head_dim: Size | None = None
-    rms_norm_eps: PositiveFloat = 1e-6
+    rms_norm_eps: Positive = 1e-6
     attention_bias: bool = False
     mlp_bias: bool = False
     tie_word_embeddings: bool = False
-    rope_theta: PositiveFloat = 10_000
+    rope_theta: Positive = 10_000
     rope: RopeConfig | None = Field(None, validation_alias=AliasChoices("rope_parameters", "rope_scaling"))
 
     @property
@@ -71,7 +68,7 @@ class BertConfig(TransformerConfig):
     hidden_act: Literal["gelu", "gelu_new", "gelu_pytorch_tanh"] = "gelu"
     position_embedding_type: Literal["absolute"] = "absolute"
     is_decoder: Literal[False] = False
-    layer_norm_eps: PositiveFloat = 1e-12
+    layer_norm_eps: Positive = 1e-12
     type_vocab_size: Size = 2
     id2label: dict[str, str] = {}
 
@@ -100,6 +97,8 @@ def parse_config(raw: object) -> LlamaConfig | BertConfig:
             raise unsupported("its config.json names no architecture")
     if isinstance(config, BertConfig) and config.reranks and len(config.id2label) != 1:
         raise unsupported("it is a classifier with several labels, where a reranker gives one score")
+    if isinstance(config, LlamaConfig) and config.head_size % 2:
+        raise unsupported("its attention heads have an odd size, which RoPE can't rotate")
     return config
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import gguf
 import numpy as np
 
-from llamaserve.registry.convert.checkpoint import Array, Checkpoint, Tensor, reading
+from llamaserve.registry.convert.checkpoint import Array, Checkpoint, Tensor
 from llamaserve.registry.convert.config import LlamaConfig, RopeConfig
+from llamaserve.registry.convert.refusals import reading
 from llamaserve.registry.convert.vocabulary import add_bpe
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import gguf
 
-from llamaserve.registry.convert.checkpoint import Checkpoint, reading
-from llamaserve.registry.convert.config import unsupported
-from llamaserve.registry.convert.pretokenizers import pretokenizer_name, steps
+from llamaserve.registry.convert.checkpoint import Checkpoint
+from llamaserve.registry.convert.refusals import reading, unsupported
+from llamaserve.registry.convert.tokenizers import check_wordpiece, pretokenizer_name
 
 _MARKER = re.compile(r"<[|｜].*[|｜]>")  # repos often forget to call these special
 
@@ -17,15 +17,8 @@ _MARKER = re.compile(r"<[|｜].*[|｜]>")  # repos often forget to call these sp
 def add_bpe(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> None:
     with reading("tokenizer.json"):
         tokenizer = checkpoint.json("tokenizer.json")
-        if tokenizer["model"].get("byte_fallback") or not tokenizer["model"].get("merges"):
-            raise unsupported("its vocabulary is not byte-level BPE (it may be SentencePiece)")
-        normalizers = {step["type"] for step in steps(tokenizer.get("normalizer"))}
-        if unknown := sorted(normalizers - {"NFC"}):
-            raise unsupported(f"its tokenizer rewrites text with {unknown[0]!r:.40}, which the engine can't")
         out.add_tokenizer_model("gpt2")
         out.add_tokenizer_pre(pretokenizer_name(tokenizer))
-        if normalizers:
-            out.add_bool("tokenizer.ggml.normalizer.nfc", True)
         _add_tokens(out, tokenizer["model"]["vocab"], tokenizer, size)
     with reading("tokenizer_config.json"):
         special = gguf.SpecialVocab(checkpoint.folder, load_merges=True, n_vocab=size)
@@ -37,9 +30,8 @@ def add_bpe(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> None:
 def add_wordpiece(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> None:
     with reading("tokenizer.json"):
         tokenizer = checkpoint.json("tokenizer.json")
-        model, normalizer = tokenizer["model"], tokenizer.get("normalizer") or {}
-        if model.get("continuing_subword_prefix") != "##" or normalizer.get("type") != "BertNormalizer":
-            raise unsupported("its vocabulary is not BERT's WordPiece")
+        check_wordpiece(tokenizer)
+        model, normalizer = tokenizer["model"], tokenizer["normalizer"]
         out.add_tokenizer_model("bert")
         lowercase, strip_accents = bool(normalizer.get("lowercase", True)), normalizer.get("strip_accents")
         out.add_bool("tokenizer.ggml.normalizer.lowercase", lowercase)

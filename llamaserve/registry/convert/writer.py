@@ -12,7 +12,8 @@ import numpy as np
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.registry.convert import FORMAT_VERSION, bert, llama
 from llamaserve.registry.convert.checkpoint import Checkpoint, Tensor
-from llamaserve.registry.convert.config import BertConfig, TransformerConfig, parse_config, unsupported
+from llamaserve.registry.convert.config import BertConfig, TransformerConfig, parse_config
+from llamaserve.registry.convert.refusals import unsupported
 
 # Buffers that the engine computes for itself, and BERT's heads for tasks other than ours.
 _NOT_NEEDED = re.compile(r"rotary_emb\.inv_freq$|embeddings\.position_ids$|^cls\.|^(bert\.)?pooler\.")

@@ -1,13 +1,13 @@
-"""Finds the engine's name for the way a tokenizer splits text before merging.
+"""Decides whether the engine can tokenise as a tokenizer.json says, and under which name.
 
-The engine has a fixed set of splitters and a GGUF picks one by name. A wrong name raises no error and only makes the
-model worse, so the name is chosen by comparing the patterns themselves, and a tokenizer that matches none is refused.
+The engine has a fixed set of ways to split text before BPE, and a GGUF picks one by name. A wrong name raises no error
+and only makes the model worse, so the patterns themselves are compared, and a tokenizer that matches none is refused.
 """
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from llamaserve.registry.convert.config import unsupported
+from llamaserve.registry.convert.refusals import unsupported
 
 _DIGIT = r"\p{N}"
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -31,8 +31,20 @@ _NAMES: Mapping[tuple[tuple[str, ...], bool], str] = {
 }
 
 
+def check_wordpiece(tokenizer: Mapping[str, Any]) -> None:
+    match tokenizer:
+        case {"model": {"continuing_subword_prefix": "##"}, "normalizer": {"type": "BertNormalizer"}}:
+            return
+    raise unsupported("its vocabulary is not BERT's WordPiece")
+
+
 def pretokenizer_name(tokenizer: Mapping[str, Any]) -> str:
-    splitters = list(steps(tokenizer.get("pre_tokenizer")))
+    if tokenizer["model"].get("byte_fallback") or not tokenizer["model"].get("merges"):
+        raise unsupported("its vocabulary is not byte-level BPE (it may be SentencePiece)")
+    # The engine doesn't normalise for BPE. NFC is let through, since nearly all text is in that form already.
+    if unknown := [step["type"] for step in _steps(tokenizer.get("normalizer")) if step["type"] != "NFC"]:
+        raise unsupported(f"its tokenizer rewrites text with {unknown[0]!r:.40}, which the engine can't")
+    splitters = list(_steps(tokenizer.get("pre_tokenizer")))
     patterns = tuple(pattern for splitter in splitters for pattern in _patterns(splitter))
     name = _NAMES.get((patterns, bool(tokenizer["model"].get("ignore_merges"))))
     if name is None or splitters[-1]["type"] != "ByteLevel":
@@ -40,11 +52,11 @@ def pretokenizer_name(tokenizer: Mapping[str, Any]) -> str:
     return name
 
 
-def steps(stage: Mapping[str, Any] | None) -> Iterator[Mapping[str, Any]]:
+def _steps(stage: Mapping[str, Any] | None) -> Iterator[Mapping[str, Any]]:
     """Flattens a normalizer or a pre-tokenizer, either of which may be a sequence of others."""
     if stage and stage["type"] == "Sequence":
         for inner in stage.get("pretokenizers") or stage.get("normalizers") or ():
-            yield from steps(inner)
+            yield from _steps(inner)
     elif stage:
         yield stage
 

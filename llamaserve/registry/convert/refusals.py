@@ -1,0 +1,23 @@
+"""The two ways in which a repo fails to convert: it is of another kind, or it is damaged."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from llamaserve.core.errors import BadModelFile, ModelUnavailable
+
+
+def unsupported(what: str) -> ModelUnavailable:
+    return ModelUnavailable(f"This model can't be converted: {what}. Use a GGUF repo of it instead.")
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Blames the file for whatever its unexpected contents make the enclosed code raise."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise unsupported(f"it has no {name}") from None
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise BadModelFile(
+            f"The model's {name} is damaged ({error!r:.200}). Download it again, or use a GGUF repo instead."
+        ) from None

@@ -1,0 +1,35 @@
+"""Encoders on tiny models, and GGUFs as other converters write them."""
+
+import gguf
+import numpy as np
+
+from llamaserve.core.plan import LoadOptions
+from llamaserve.llama.describe import describe
+from llamaserve.llama.encoder import Encoder
+from llamaserve.llama.loading import load
+
+
+def open_encoder(path, context=512, **options):
+    return Encoder(load(LoadOptions(path=path, context=context, kind=describe(path).kind, **options), threads=1))
+
+
+def rewrite(path, architecture=None, metadata=None, tensors=None):
+    """A copy of a GGUF with some keys and tensors replaced. None removes one."""
+    reader = gguf.GGUFReader(path)
+    old = reader.fields["general.architecture"].contents()
+    out = gguf.GGUFWriter(path.with_name("rewritten.gguf"), architecture or old)
+    kept = [key for key in reader.fields if not key.startswith(("GGUF.", "general."))]
+    values = {key.replace(f"{old}.", f"{out.arch}."): reader.fields[key].contents() for key in kept} | (metadata or {})
+    for key, value in values.items():
+        if value is not None:
+            out.add_key_value(
+                key, value, gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+            )
+    for name, data in ({tensor.name: tensor.data for tensor in reader.tensors} | (tensors or {})).items():
+        if data is not None:
+            out.add_tensor(name, np.asarray(data))
+    out.write_header_to_file()
+    out.write_kv_data_to_file()
+    out.write_tensors_to_file()
+    out.close()
+    return out.path
