@@ -1,5 +1,6 @@
 """Loads a model and makes its context, for real or as a dry run that allocates nothing."""
 
+import atexit
 import ctypes
 import os
 import re
@@ -56,7 +57,9 @@ def load(
         pool = stack.enter_context(_thread_pool(threads))
         context = stack.enter_context(open_context(model, options, header, threads))
         native.attach_thread_pool(context, pool, None)
-        return LoadedModel(model, context, options, _report(options, log, devices), stack.pop_all().close)
+        report = _report(options, log, devices)
+        # Callers keep bare pointers, so the garbage collector must not be the one to close them.
+        return LoadedModel(model, context, options, report, atexit.register(stack.pop_all().close))
 
 
 @contextmanager
