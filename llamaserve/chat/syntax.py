@@ -4,10 +4,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from llamaserve.chat.conversation import Renderer
+from llamaserve.chat.history import results_as_text
 from llamaserve.chat.parsing.detection import detect_channels, detect_tools
 from llamaserve.chat.parsing.grammars import answer_grammar, chat_grammar
 from llamaserve.chat.parsing.parser import ReplyParser, ReplyShape
-from llamaserve.chat.parsing.prompting import with_calls_as_text, with_results_as_text, with_tool_prompt
+from llamaserve.chat.parsing.prompting import with_calls_as_text, with_tool_prompt
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.jobs import Grammar, Thinking
 from llamaserve.core.model_info import VocabularyInfo
@@ -65,10 +66,8 @@ class ReplySyntax:
         _check_tool_choice(request)
         messages, notices = request.messages, request.notices
         tools = () if request.tool_choice == "none" else request.tools
-        if not self.tools.writes_results:
-            messages = with_results_as_text(messages)
         if not self.tools.writes_calls:
-            messages = with_calls_as_text(messages, self.tools.format)
+            messages = tuple(results_as_text(with_calls_as_text(messages, self.tools.format)))
         if tools and not self.native_tools:
             messages, tools = with_tool_prompt(request, messages, self.tools.format), ()
             notices += (_GENERIC_TOOLS,)
@@ -98,10 +97,13 @@ class ReplySyntax:
         if self.channels is None:
             return None
         opener, closer = self.channels.opener, self.channels.closer
-        written = _written(request)
-        inside = written.startswith(opener) and closer not in written if written else prompt.rstrip().endswith(opener)
-        if written and not inside:
-            return None
+        inside = prompt.rstrip().endswith(opener)
+        if written := _written(request):
+            inside = written.startswith(opener) and closer not in written
+            if not inside:
+                return None
+        elif request.continue_last:
+            inside = prompt.rfind(opener) > prompt.rfind(closer)
         # A template that ignores the switch still gets its block closed at once.
         budget = 0 if _wants_thinking(request) is False else request.reasoning_budget
         return Thinking(opener, closer, inside, budget)

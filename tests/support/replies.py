@@ -1,66 +1,48 @@
-"""Runs jobs on a scheduler in this process, and gathers their outputs."""
+"""Runs the reply parser over pieces of text, and folds its deltas."""
 
-from collections import defaultdict
-from contextlib import contextmanager
+import json
 from dataclasses import dataclass, field
 
-from llamaserve.core.plan import LoadOptions
-from llamaserve.core.prompt import Prompt
-from llamaserve.core.wire import Load
-from llamaserve.llama.loading import load
-from llamaserve.llama.vocabulary import Vocabulary
-from llamaserve.worker.generator import Generator
+from llamaserve.chat.parsing.formats import FORMATS, GENERIC
+from llamaserve.chat.parsing.parser import ReplyParser
+from llamaserve.core.events import ArgumentsDelta, CallStarted, ReasoningDelta, TextDelta
+
+FORMAT = {format.name: format for format in (*FORMATS, GENERIC)}
 
 
 @dataclass
-class Gathered:
+class Parsed:
     text: str = ""
-    logprobs: list = field(default_factory=list)
-    finish: object = None
-    error: object = None
-    steps: int = 0
+    reasoning: str = ""
+    raw_calls: list = field(default_factory=list)  # [name, the text of the arguments]
+    warnings: list = field(default_factory=list)
 
-    def add(self, output):
-        self.text += output.text
-        self.logprobs += output.logprobs
-        self.finish, self.error = output.finish, output.error
-        self.steps += 1
+    @property
+    def calls(self):
+        return [(name, json.loads(arguments)) for name, arguments in self.raw_calls]
 
 
-def drain(scheduler):
-    replies = defaultdict(Gathered)
-    while scheduler.has_work:
-        for output in scheduler.step():
-            replies[output.job].add(output)
-    return replies
+def parse_pieces(shape, pieces, cut_short=False):
+    parser, parsed = ReplyParser(shape), Parsed()
+    for delta in [delta for piece in pieces for delta in parser.feed(piece)] + parser.close(cut_short):
+        match delta:
+            case TextDelta():
+                parsed.text += delta.text
+            case ReasoningDelta():
+                parsed.reasoning += delta.text
+            case CallStarted():
+                assert delta.index == len(parsed.raw_calls)
+                parsed.raw_calls.append([delta.name, ""])
+            case ArgumentsDelta():
+                assert delta.index == len(parsed.raw_calls) - 1
+                parsed.raw_calls[-1][1] += delta.text
+    assert parser.calls == len(parsed.raw_calls)
+    parsed.warnings = [notice.code for notice in parser.notices]
+    return parsed
 
 
-@dataclass
-class Running:
-    generator: Generator
-    vocabulary: Vocabulary
-
-    def tokens(self, text):
-        return self.vocabulary.tokenize(Prompt((text,)))
-
-    def together(self, jobs):
-        self.generator.scheduler.add([self.generator.prepare(job) for job in jobs])
-        replies = drain(self.generator.scheduler)
-        return [replies[job.id] for job in jobs]
-
-    def reply(self, job):
-        return self.together([job])[0]
-
-
-@contextmanager
-def running(path, context=2048, parallel=4, **order):
-    """The real engine, as a worker puts it together."""
-    options = LoadOptions(path=path, context=context, parallel=parallel)
-    loaded = load(options, threads=1)
-    try:
-        vocabulary = Vocabulary(loaded.model)
-        generator = Generator(loaded, vocabulary, Load(options=options, **order))
-        yield Running(generator, vocabulary)
-        generator.save()
-    finally:
-        loaded.close()
+def parse(shape, text, cut_short=False):
+    """Parses the text whole and one character at a time, which must agree."""
+    whole = parse_pieces(shape, [text], cut_short)
+    assert parse_pieces(shape, text, cut_short) == whole
+    return whole

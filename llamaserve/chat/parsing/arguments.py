@@ -14,6 +14,7 @@ from llamaserve.core.requests import JsonSchema
 
 _ANY_TEXT = "/(?s:.*)/"
 _BARE_KEY = "/[A-Za-z0-9_-]+/"
+_ATOM = re.compile(r"(?s)\\.|\[(?:\\.|[^\]\\]){0,200}\]|.")  # of a regular expression
 _PYTHON = {"boolean": '"True" | "False"', "null": '"None"', "string": r"/'([^'\\]|\\['\\nt])*'/"}
 _STRING_LIMITS = {"minLength", "maxLength", "pattern"}
 _COMPOSITION = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref"}
@@ -28,35 +29,31 @@ def arguments_rule(lark: Lark, parameters: JsonSchema, notation: Keywords | Tags
 
 def _closed(parameters: JsonSchema) -> JsonSchema:
     """A tool has no use for arguments that it does not declare, and a small model would invent them."""
-    declared = (
-        "properties" in parameters and _properties(parameters).keys() == field(parameters, "properties", dict).keys()
-    )
-    return (
-        {**parameters, "additionalProperties": False}
-        if declared and not _COMPOSITION & parameters.keys()
-        else parameters
-    )
+    undeclared = _properties(parameters).keys() - field(parameters, "properties", dict).keys()
+    if "properties" not in parameters or undeclared or _COMPOSITION & parameters.keys():
+        return parameters
+    return {**parameters, "additionalProperties": False}
 
 
 def _properties(schema: JsonSchema) -> dict[str, tuple[object, bool]]:
     """Each key's schema, and whether the key is required."""
     required = dict.fromkeys((key for key in field(schema, "required", list) if isinstance(key, str)), True)
-    declared = field(schema, "properties", dict)
-    return {
-        key: (declared.get(key, True), key in required) for key in declared | required if declared.get(key) is not False
-    }
+    schemas = {**field(schema, "properties", dict)}
+    schemas |= {key: True for key in required if key not in schemas}
+    return {key: (value, key in required) for key, value in schemas.items() if value is not False}
 
 
 def _raw_text(schema: JsonSchema) -> str:
     """The regular expression of a string that has no quotes or escapes."""
     most = schema["maxLength"] if isinstance(schema.get("maxLength"), int) else ""
     length = f"/(?s:.{{{field(schema, 'minLength', int)},{most}}})/"
-    if not (pattern := field(schema, "pattern", str)):
+    if not (atoms := _ATOM.findall(field(schema, "pattern", str))):
         return length
-    start, end = ("" if pattern.startswith("^") else "(?s:.*)"), ("" if pattern.endswith("$") else "(?s:.*)")
-    # Escapes stay whole; a slash or a line break would end the expression, and inner anchors add nothing.
-    body = re.sub(r"(?s)\\.|[/\n]", lambda m: {"/": "\\/", "\n": "\\n"}.get(m[0], m[0]), pattern)
-    return f"({length} & /{start}(?:{body.removeprefix('^').removesuffix('$')}){end}/)"
+    # Lark matches whole texts, so an end without an anchor is padded and the anchors themselves go.
+    start, end = ("" if anchor in atoms else "(?s:.*)" for anchor in "^$")
+    body = "".join(atom for atom in atoms if atom not in ("^", "$"))
+    body = re.sub(r"(?s)\\.|[/\n]", lambda found: {"/": "\\/", "\n": "\\n"}.get(found[0], found[0]), body)
+    return f"({length} & /{start}(?:{body}){end}/)"
 
 
 class _Arguments:
@@ -72,14 +69,13 @@ class _Arguments:
             return self._lark.rule(either(self._tags(shape, notation) for shape in shapes))
         name = self._lark.rule(either(self._keywords(shape, notation) for shape in shapes))
         for schema in self._pending:  # which grows
-            options = (self._value(branch, notation) for branch in self._branches(schema))
+            options = (self._lark.rule(self._value(branch, notation)) for branch in self._branches(schema))
             self._lark.define(self._named[id(schema)], either(options))
         return name
 
     def _branches(self, schema: object) -> list[JsonSchema]:
         found = []
-        for branch in branches(schema, self._root):
-            self._lark.spend()
+        for branch in branches(schema, self._root, self._lark.budget):
             if "$ref" in branch:
                 raise InvalidRequest(f"A tool's schema has a $ref to {branch['$ref']}, which is not in it.", "tools")
             found.append(branch)
@@ -90,12 +86,16 @@ class _Arguments:
     def _json(self, schema: JsonSchema) -> str:
         return self._lark.part_of_schema(schema, self._root)
 
+    def _json_or_python(self, schema: JsonSchema) -> str:
+        if schema["type"] not in _PYTHON or {"const", "format", *_STRING_LIMITS} & schema.keys():
+            return self._json(schema)
+        return either([self._json(schema), _PYTHON[schema["type"]]])
+
     def _tags(self, shape: JsonSchema, tags: Tags) -> str:
-        members = [
-            f"({either(self._tagged(key, branch, tags) for branch in self._branches(schema))} {SPACE})"
-            + "?" * (not needed)
-            for key, (schema, needed) in _properties(shape).items()
-        ]
+        members = []
+        for key, (schema, needed) in _properties(shape).items():
+            options = (self._lark.rule(self._tagged(key, branch, tags)) for branch in self._branches(schema))
+            members.append(f"({either(options)} {SPACE}){'' if needed else '?'}")
         return " ".join(members) or NOTHING
 
     def _tagged(self, key: str, schema: JsonSchema, tags: Tags) -> str:
@@ -104,11 +104,10 @@ class _Arguments:
         padding = GAP if head.endswith(GAP) else ""
         texts = {"$key": key, "$is_string": json.dumps(is_string), "$padding": padding}
         opener = spell(head.removesuffix(GAP) + "$padding", texts)
-        if "const" in schema:
-            text = schema["const"] if is_string else json.dumps(schema["const"], ensure_ascii=False)
-            return f"{opener} {literal(text + closer)}"
         if not is_string:
-            return f"{opener} {self._json(schema)} {literal(closer)}"
+            return f"{opener} {self._json_or_python(schema)} {literal(closer)}"
+        if "const" in schema:
+            return f"{opener} {literal(schema['const'] + closer)}"
         text = _raw_text(schema) if _STRING_LIMITS & schema.keys() else _ANY_TEXT
         end = literal(closer.lstrip(GAP) if text == _ANY_TEXT else closer)
         return f"{opener} {self._lark.rule(f'{text} {end}', lazy=True)}"
@@ -137,8 +136,7 @@ class _Arguments:
         if "const" in schema:
             return literal(write_value(notation, schema["const"]))
         if not notation.quote:
-            is_free = kind in _PYTHON and not {"format", *_STRING_LIMITS} & schema.keys()
-            return f"{self._json(schema)} | {_PYTHON[kind]}" if is_free else self._json(schema)
+            return self._json_or_python(schema)
         if kind == "string":
             quote = literal(notation.quote)
             return f"{quote} {self._lark.rule(f'{_raw_text(schema)} {quote}', lazy=True)}"

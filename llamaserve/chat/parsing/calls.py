@@ -35,9 +35,10 @@ class CallReader:
         bare = not self._format.before and "$object" in self._spellings
         return bool((yield from self._cursor.peek(self._format.openers | ({"{"} if bare else set()))))
 
-    def calls(self) -> Reading[bool]:
-        """Reads a run of calls. Whatever does not parse goes out as text, and the result is then False."""
+    def calls(self) -> Reading[None]:
+        """Reads a run of calls. Whatever does not parse goes out as text."""
         start = self._cursor.position
+        # An opener that is no tag, such as a code fence, is more often ordinary text than a failed call.
         marked = (yield from self._cursor.peek(self._format.openers)).startswith(("<", "["))
         try:
             yield from match(self._cursor, self._format.before)
@@ -48,13 +49,12 @@ class CallReader:
                     break
         except Mismatch:
             if self.cut_short and self._outbox.end_call():
-                self._cursor.advance(len((yield from self._cursor.ahead(2**62))))
+                self._cursor.drop_rest()
             else:
                 text = self._cursor.since(start) or self._cursor.advance(1)
                 self._outbox.reject_call(text, warn=marked and not self.cut_short)
-            return False
-        yield from self._closers(self._format.after)
-        return True
+        else:
+            yield from self._closers(self._format.after)
 
     def _another(self) -> Reading[bool]:
         start = self._cursor.position

@@ -8,7 +8,8 @@ class Channels:
     opener: str  # of the reasoning
     closer: str
     lead: str = ""  # of the answer
-    framing: tuple[str, ...] = ()  # other markers around the answer, which are not part of it
+    framing: tuple[str, ...] = ()  # other markers around the answer; with no lead, they come only after reasoning
+    sign: str = ""  # text of the template that tells this entry from a later one
     reopens: bool = False  # reasoning may follow text, since no text quotes this opener
 
     @property
@@ -38,12 +39,13 @@ CHANNELS = (
     Channels("<|content_thinking|>", "<|end_message|><|message_model|>", "<|content_text|>", ("<|end_message|>",)),
     Channels(
         "<|open|>think<|sep|>",
-        "<|close|>think<|sep|><|open|>response<|sep|>",
+        "<|close|>think<|sep|>",
+        lead="<|open|>response<|sep|>",
         framing=("<|close|>response<|sep|>", "<|close|>message<|sep|>"),
     ),
     Channels("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", framing=("[END FINAL RESPONSE]",)),
     Channels("<|inner_prefix|>", "<|inner_suffix|>"),
     Channels("[THINK]", "[/THINK]"),
-    Channels("<think>", "</think>", "<response>", ("</response>",)),
+    Channels("<think>", "</think>", framing=("<response>", "</response>"), sign="<response></response>"),
     Channels("<think>", "</think>"),
 )

@@ -43,7 +43,10 @@ class Cursor:
     def rewind(self, position: int) -> None:
         pieces = [self._text]
         while self._offset > position:
-            pieces.append(self._earlier.pop())
+            piece, wanted = self._earlier.pop(), self._offset - position
+            if len(piece) > wanted:
+                self._earlier.append(piece[:-wanted])
+            pieces.append(piece[-wanted:])
             self._offset -= len(pieces[-1])
         self._text, self._index = "".join(reversed(pieces)), position - self._offset
 
@@ -56,6 +59,9 @@ class Cursor:
         text = self._text[self._index : self._index + length]
         self._index += len(text)
         return text
+
+    def drop_rest(self) -> None:
+        self._index = len(self._text)
 
     def ahead(self, length: int) -> Reading[str]:
         while not self.ended and len(self._text) - self._index < length:
@@ -72,10 +78,11 @@ class Cursor:
         return self.advance(len((yield from self.peek(words))))
 
     def expect(self, *words: str) -> Reading[str]:
+        """Like `take`, but raises. The stump of a word that the reply ends in is taken first."""
         if word := (yield from self.take(*words)):
             return word
         if any(map(self._ends_inside, words)):
-            self._index = len(self._text)
+            self.drop_rest()
         raise Mismatch
 
     def run(self, characters: re.Pattern[str]) -> Reading[str]:

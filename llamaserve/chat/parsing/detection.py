@@ -1,30 +1,22 @@
 """Learns how a model writes its replies by rendering made-up conversations with its template."""
 
-import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from os.path import commonprefix
+from dataclasses import dataclass, replace
 
 from llamaserve.chat.conversation import Renderer
+from llamaserve.chat.history import calls_as_text
 from llamaserve.chat.parsing.channels import CHANNELS, Channels
 from llamaserve.chat.parsing.formats import FORMATS, GENERIC, CallFormat, Tags
 from llamaserve.chat.parsing.parser import ReplyParser, ReplyShape
-from llamaserve.core.errors import InvalidRequest
+from llamaserve.chat.probing import ANSWER, CALL, CALLING, REASONING, TOOL, USER
+from llamaserve.chat.template import TemplateFailed
 from llamaserve.core.events import ArgumentsDelta, TextDelta
 from llamaserve.core.model_info import VocabularyInfo
-from llamaserve.core.requests import Message, Tool, ToolCall
-
-_PROPERTIES = {"city": {"type": "string", "description": "Where"}, "days": {"type": "integer", "description": "When"}}
-_TOOL = Tool("probe_tool", "Probe description", {"type": "object", "properties": _PROPERTIES, "required": ["city"]})
-_CALL = ToolCall("probe0001", _TOOL.name, json.dumps({"city": "Probe city", "days": 2}))
-_QUESTION = Message("user", "Probe question")
-_CALLING = Message("assistant", calls=(_CALL,))
-_RESULT = Message("tool", "Probe result", call_id=_CALL.id, name=_TOOL.name)
-_ANSWER = Message("assistant", "Probe answer", reasoning="Probe reasoning")
+from llamaserve.core.requests import Message, Tool
 
 _TAG = r"(<[^<>\s]{1,40}>|\[[^\[\]\s]{1,40}\])"
-_TAGGED_REASONING = re.compile(rf"{_TAG}\s{{0,4}}{_ANSWER.reasoning}\s{{0,4}}{_TAG}")
+_TAGGED_REASONING = re.compile(rf"{_TAG}\s{{0,4}}{REASONING}\s{{0,4}}{_TAG}")
 _LONGEST_REPLY = 4096  # no honest template needs more for one short call
 
 
@@ -35,48 +27,44 @@ class ToolSupport:
     format: CallFormat = GENERIC
     lists_tools: bool = False
     writes_calls: bool = False
-    writes_results: bool = False
 
 
 def detect_tools(renderer: Renderer, vocabulary: VocabularyInfo) -> ToolSupport:
-    prompt = _render(renderer, [_QUESTION], [_TOOL], open_reply=True)
-    called = _render(renderer, [_QUESTION, _CALLING], [_TOOL])
-    lists_tools, writes_calls = _TOOL.name in prompt, "Probe city" in called
+    prompt = _render(renderer, [USER], [TOOL], open_reply=True)
+    lists_tools = TOOL.description in prompt
+    writes_calls = calls_as_text not in renderer.habits(with_tools=True).steps
     if writes_calls:
-        format = _format_that_parses(prompt, called)
+        format = _format_that_parses(prompt, _render(renderer, [USER, CALLING], [TOOL]))
     else:
         format = _format_that_is_named(prompt, vocabulary) if lists_tools else None
-    if format is None:
-        return ToolSupport()
-    answered = _render(renderer, [_QUESTION, _CALLING, _RESULT], [_TOOL], open_reply=True)
-    return ToolSupport(format, lists_tools, writes_calls, writes_results=_RESULT.content in answered)
+    return ToolSupport(format, lists_tools, writes_calls) if format else ToolSupport()
 
 
 def detect_channels(renderer: Renderer, vocabulary: VocabularyInfo) -> Channels | None:
-    answered = _render(renderer, [_QUESTION, _ANSWER], [])
+    answered = _render(renderer, [USER, replace(ANSWER, reasoning=REASONING)], [])
     evidence = renderer.template.source + answered
     for channels in CHANNELS:
-        if all(marker in evidence for marker in (channels.opener, channels.lead)):
+        if all(marker in evidence for marker in (channels.opener, channels.lead, channels.sign)):
             return channels
     if tags := _TAGGED_REASONING.search(answered):
         return Channels(tags[1], tags[2])
     # A template that only strips old reasoning names the closer alone, and a borrowed one names nothing.
-    plain = (channels for channels in CHANNELS if not channels.lead)
+    plain = (channels for channels in CHANNELS if not channels.lead and not channels.sign)
     return next((c for c in plain if c.closer in evidence or c.closer in vocabulary.special), None)
 
 
 def _render(renderer: Renderer, messages: Sequence[Message], tools: Sequence[Tool], open_reply: bool = False) -> str:
     try:
         return renderer.render(messages, tools, open_reply=open_reply)
-    except InvalidRequest:
+    except TemplateFailed:
         return ""
 
 
 def _format_that_parses(prompt: str, called: str) -> CallFormat | None:
     """The format that reads the call back and leaves the least unexplained."""
     # The reply begins where the prompt ends, unless the prompt opens a block that finished turns leave out.
-    starts = len(commonprefix([prompt, called])), max(called.rfind(_QUESTION.content), 0)
-    for start in starts:
+    shared = next((i for i, (a, b) in enumerate(zip(prompt, called, strict=False)) if a != b), len(prompt))
+    for start in (shared, max(called.rfind(USER.content), 0)):
         reply = called[start : start + _LONGEST_REPLY]
         leftovers = {format: left for format in FORMATS if (left := _leftover(format, reply)) is not None}
         if leftovers:
@@ -85,9 +73,9 @@ def _format_that_parses(prompt: str, called: str) -> CallFormat | None:
 
 
 def _leftover(format: CallFormat, reply: str) -> int | None:
-    parser = ReplyParser(ReplyShape(format=format, tools={_TOOL.name: _TOOL.parameters}))
+    parser = ReplyParser(ReplyShape(format=format, tools={TOOL.name: TOOL.parameters}))
     deltas = parser.feed(reply) + parser.close()
-    if "".join(delta.text for delta in deltas if isinstance(delta, ArgumentsDelta)) != _CALL.arguments:
+    if "".join(delta.text for delta in deltas if isinstance(delta, ArgumentsDelta)) != CALL.arguments:
         return None
     return sum(len(delta.text) for delta in deltas if isinstance(delta, TextDelta))
 
@@ -96,7 +84,7 @@ def _format_that_is_named(prompt: str, vocabulary: VocabularyInfo) -> CallFormat
     """For a template that lists tools but can't write a call: the format whose opener it or the vocabulary has."""
     for evidence in (prompt, vocabulary.special):
         for format in FORMATS:
-            markers = [opener for opener in format.openers if re.fullmatch(_TAG, opener)]
+            markers = [tag[0] for opener in format.openers if (tag := re.match(_TAG, opener))]
             if not isinstance(format.arguments, Tags) and any(marker in evidence for marker in markers):
                 return format
     return None

@@ -105,14 +105,15 @@ FORMATS = (
         "LFM",
         ("$name$arguments",),
         Keywords("(", "=", ", ", ")"),
-        before="<|tool_call_start|>\n[",
+        before="<|tool_call_start|>[",
         between=",\n",
-        after="]\n<|tool_call_end|>",
+        after="]<|tool_call_end|>",
     ),
     CallFormat(
         "harmony",
         (
             "<|channel|>commentary to=functions.$name <|constrain|>json<|message|>$arguments",
+            "<|channel|>commentary to=functions.$name<|message|>$arguments",
             "\nto=functions.$name<|channel|>commentary json<|message|>$arguments",
             "\nto=functions.$name<|channel|>commentary <|constrain|>\njson<|message|>$arguments",
         ),

@@ -8,7 +8,7 @@ from llamaserve.chat.parsing.cursor import Cursor, Emit, Mismatch, Reading
 _MAX_DEPTH = 64
 _QUOTES = ('"', "'")
 _WORD = re.compile(r"[\w.+-]*")
-_BARE_KEY = re.compile(r"[^\s:=,(){}]*")
+_BARE_KEY = re.compile(r'[^:=,(){}<"\n]*')
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _HEX = re.compile("[0-9a-fA-F]{4}")
 _CONSTANTS = {"true": "true", "false": "false", "null": "null", "True": "true", "False": "false", "None": "null"}
@@ -80,7 +80,7 @@ class LiteralReader:
     def _key(self) -> Reading[None]:
         if quote := (yield from self._cursor.take(*self._quotes)):
             yield from self._string(quote)
-        elif key := (yield from self._cursor.run(_BARE_KEY)):
+        elif key := (yield from self._cursor.run(_BARE_KEY)).strip():
             self._emit(f'"{escape(key)}"')
         else:
             raise Mismatch

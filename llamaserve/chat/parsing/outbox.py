@@ -96,7 +96,8 @@ class Outbox:
         if not call.announced:
             self._blank.clear()
             if self.calls and not self._parallel_calls:
-                return self.notices.add(_SURPLUS)
+                self.notices.add(_SURPLUS)
+                return
             self._deltas.append(CallStarted(self._choice, self.calls, f"call_{secrets.token_hex(12)}", call.name))
             self.calls += 1
             call.announced = True

@@ -1,5 +1,6 @@
 """The one parser of replies, plain or streamed."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -12,6 +13,8 @@ from llamaserve.core.events import Delta
 from llamaserve.core.jobs import Thinking
 from llamaserve.core.notice import Notice
 from llamaserve.core.requests import JsonSchema
+
+_LINE_BREAKS = re.compile(r"[\r\n]*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +59,10 @@ class ReplyParser:
 
     def _reply(self) -> Reading[None]:
         shape, thinking = self._shape, self._shape.thinking
+        thought = False
         if thinking and (thinking.starts_inside or (yield from self._opens_with(thinking.opener))):
-            yield from self._reasoning(thinking)
+            yield from self._reasoning(thinking.opener, thinking.closer)
+            thought = True
         if shape.channels and shape.channels.lead:
             yield from self._opens_with(shape.channels.lead)
         if shape.is_json:
@@ -66,7 +71,7 @@ class ReplyParser:
             self._outbox.text((yield from self._cursor.skip_space()))
             if (yield from self._calls.at_call()):
                 yield from self._calls.calls()
-        yield from self._answer()
+        yield from self._answer(thought)
         self._outbox.end_text()
 
     def _opens_with(self, marker: str) -> Reading[bool]:
@@ -77,20 +82,20 @@ class ReplyParser:
         self._cursor.rewind(start)
         return False
 
-    def _reasoning(self, thinking: Thinking) -> Reading[None]:
-        yield from self._opens_with(thinking.opener)  # some models repeat the opener that the template wrote
-        yield from self._cursor.skip_space()
-        yield from self._cursor.until([thinking.closer], self._outbox.reasoning)
-        yield from self._cursor.take(thinking.closer)
+    def _reasoning(self, opener: str, closer: str) -> Reading[None]:
+        yield from self._opens_with(opener)  # some models repeat the opener that the template wrote
+        yield from self._cursor.run(_LINE_BREAKS)
+        yield from self._cursor.until([closer], self._outbox.reasoning)
+        yield from self._cursor.take(closer)
         self._outbox.end_reasoning()
         _, line_break, indentation = (yield from self._cursor.skip_space()).rpartition("\n")
-        if line_break:
+        if line_break:  # the answer's first line keeps its indentation
             self._cursor.rewind(self._cursor.position - len(indentation))
 
-    def _answer(self) -> Reading[None]:
+    def _answer(self, thought: bool) -> Reading[None]:
         shape, channels = self._shape, self._shape.channels
         openers = shape.format.openers if shape.tools else set()
-        framing = {channels.lead, *channels.framing} - {""} if channels else set()
+        framing = {channels.lead, *channels.framing} - {""} if channels and (channels.lead or thought) else set()
         reopener = {channels.opener} if channels and channels.reopens else set()
         stops = set() if shape.constrained else openers | framing | reopener
         while found := (yield from self._cursor.until(stops, self._outbox.text)):
@@ -98,6 +103,6 @@ class ReplyParser:
                 yield from self._calls.calls()
             elif channels and found in reopener:
                 self._outbox.end_text()
-                yield from self._reasoning(Thinking(channels.opener, channels.closer))
+                yield from self._reasoning(channels.opener, channels.closer)
             else:
                 self._cursor.advance(len(found))

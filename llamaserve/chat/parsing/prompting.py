@@ -1,4 +1,4 @@
-"""Writes tools, earlier calls and their results into the messages, where the template would leave them out."""
+"""Writes tools and earlier calls into the messages, where the template would leave them out."""
 
 import json
 from collections.abc import Sequence
@@ -37,13 +37,6 @@ def with_calls_as_text(messages: Sequence[Message], format: CallFormat) -> tuple
         replace(message, content=f"{message.content}\n{write_calls(format, message.calls)}".lstrip("\n"), calls=())
         if message.calls
         else message
-        for message in messages
-    )
-
-
-def with_results_as_text(messages: Sequence[Message]) -> tuple[Message, ...]:
-    return tuple(
-        Message("user", f"<tool_response>\n{message.content}\n</tool_response>") if message.role == "tool" else message
         for message in messages
     )
 

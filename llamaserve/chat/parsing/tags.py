@@ -18,6 +18,15 @@ _INITIALS = {
 }
 
 
+def _typed(text: str, types: set[str]) -> str:
+    """The text as JSON of one of the types. Failing that it is a string, so that the client sees what was written."""
+    value = to_json(text)
+    if value and "string" in types:
+        is_fraction = value[0] in _INITIALS["number"] and not value.lstrip("-").isdigit()
+        value = None if is_fraction and "number" not in types else value
+    return value or f'"{escape(text)}"'
+
+
 class TagReader:
     def __init__(self, cursor: Cursor, emit: Emit, tags: Tags, tail: str, types: Callable[[str], set[str]]) -> None:
         self._cursor = cursor
@@ -56,7 +65,7 @@ class TagReader:
         pieces: list[str] = []
         yield from self._text(closer, pieces.append)
         text = "".join(pieces)
-        self._emit(to_json(text) or f'"{escape(text)}"')
+        self._emit(_typed(text, types))
 
     def _text(self, closer: str, emit: Emit) -> Reading[None]:
         while found := (yield from self._cursor.until({closer, closer.lstrip(GAP)}, emit)):
