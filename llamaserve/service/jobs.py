@@ -59,7 +59,7 @@ class JobMaker:
             sampling=request.sampling.over(self.spec.sampling.over(self.model.info.sampling)),
             logit_bias=await self._bias_by_id(request.logit_bias),
             ending=turn.ending,
-            stop=tuple(dict.fromkeys(filter(None, (*request.stop, *self.spec.stop)))),
+            stop=tuple(filter(None, request.stop)),
             loop_guard=self.spec.loop_guard if request.loop_guard is None else request.loop_guard,
             thinking=turn.thinking,
             grammar=turn.grammar,
@@ -68,13 +68,13 @@ class JobMaker:
             prediction=await self._tokenize_prediction(request.prediction),
         )
         if request.ignore_eos:
-            pattern = _without_ending(pattern)
+            pattern = _without_ending(pattern, self.spec)
         jobs = [
             replace(pattern, id=next(self.model.worker.ids), prompt=prompt, seed=_seed(request.seed, choice))
             for prompt in prompts
             for choice in range(request.choices)
         ]
-        notices = (*self.model.notices, *turn.notices)
+        notices = (*request.notices, *self.model.notices, *turn.notices)
         return Work(request, self.spec, self.format, self.model.context, turn, jobs, notices)
 
     async def render(self, request: TextRequest, context: int | None) -> tuple[Turn, list[list[int]]]:
@@ -121,11 +121,13 @@ class JobMaker:
         return await self.model.worker.ask(wire.Tokenize(Prompt((text,), add_bos=False), context))
 
 
-def _without_ending(job: Job) -> Job:
+def _without_ending(job: Job, spec: ModelSpec) -> Job:
     """Bans the end tokens, as llama.cpp's `ignore_eos` does. A grammar that is complete allows nothing else."""
     if job.grammar:
         return job
-    return replace(job, ending=Ending(), logit_bias={**job.logit_bias, **dict.fromkeys(job.ending.tokens, -math.inf)})
+    bans = dict.fromkeys(job.ending.tokens, -math.inf)
+    # The ending also held the catalog's stop strings, which still apply.
+    return replace(job, ending=Ending(), stop=(*job.stop, *spec.stop), logit_bias={**job.logit_bias, **bans})
 
 
 def _seed(seed: int | None, choice: int) -> int | None:

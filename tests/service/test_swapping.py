@@ -1,0 +1,39 @@
+"""Real workers on a machine with room for one model."""
+
+import asyncio
+
+import pytest
+
+from llamaserve.core.errors import DoesNotFit
+from llamaserve.core.requests import CompletionRequest
+from llamaserve.registry.planner import Planner
+from llamaserve.service.reply import fold
+from llamaserve.service.service import Service
+from llamaserve.settings import Settings
+from tests.support.scripts import chatml
+from tests.support.server import write_catalog
+
+SCRIPTS = {name: [f" {name}{i}" for i in range(50)] for name in ("left", "right")}
+
+
+@pytest.mark.anyio
+async def test_two_models_swap_under_concurrent_requests(tmp_path, monkeypatch):
+    plan, alone = Planner.plan, set()
+
+    def plan_for_one(self, spec, path, *, loaded=(), unloading=()):
+        if loaded:
+            raise DoesNotFit("another model has the memory")
+        return plan(self, spec, path)
+
+    async def client(service, names):
+        for name in names:
+            reply = await fold(service.generate(CompletionRequest(model=name, prompts=(("Go:",),))))
+            assert reply.choices[0].text == "".join(SCRIPTS[name])
+            alone.add(sum(card.state == "loaded" for card in await service.models()) <= 1)
+
+    monkeypatch.setattr(Planner, "plan", plan_for_one)
+    catalog = write_catalog(tmp_path, {name: chatml(*script) for name, script in SCRIPTS.items()})
+    async with Service(Settings(catalog=catalog, threads=1)) as service:
+        orders = [["left", "right", "left"], ["right", "left", "right"]] * 4
+        await asyncio.gather(*(client(service, names) for names in orders))
+    assert alone == {True}
