@@ -3,16 +3,16 @@
 import re
 from dataclasses import dataclass
 from typing import Self
-from urllib.parse import parse_qs, unquote
+from urllib.parse import parse_qs, quote, unquote
 
 _PART = r"\w(?:[\w.-]{0,94}\w)?"
 _HOST = re.compile(r"^(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/|^hf://", re.IGNORECASE)
 _NAME = re.compile(
-    rf"(?P<repo>{_PART}/{_PART})(?:@(?P<revision>{_PART}))?(?::\s*(?P<file>.+\.(?i:gguf))|:\s*(?P<quant>[\w-]+))?/?",
+    rf"(?P<repo>{_PART}/{_PART})(?:@(?P<revision>{_PART}))?(?::\s*(?P<file>\S.*\.(?i:gguf))|:\s*(?P<quant>[\w-]+))?/?",
     re.ASCII,
 )
 _PAGE = re.compile(
-    rf"(?P<repo>{_PART}/{_PART})/(?:tree|blob|resolve)/(?P<revision>{_PART})(?:/(?P<file>.+\.(?i:gguf))|/(?P<rest>.*))?",
+    rf"(?P<repo>{_PART}/{_PART})/(?:tree|blob|resolve)/(?P<revision>{_PART})(?:/(?P<file>\S.*\.(?i:gguf))|/(?P<rest>.*))?",
     re.ASCII,
 )
 
@@ -34,7 +34,7 @@ class RepoRef:
         if shown := parse_qs(query).get("show_file_info"):
             address = f"{'/'.join(address.split('/')[:2])}:{shown[0]}"
         match = _NAME.fullmatch(address) or _PAGE.fullmatch(address)
-        if not match or not address.isprintable() or match["repo"].lower().endswith(".gguf"):
+        if not match or not address.isprintable() or _HOST.match(address) or match["repo"].lower().endswith(".gguf"):
             raise ValueError("expected owner/repo, owner/repo:QUANT or the address of a page on huggingface.co")
         parts = match.groupdict()
         # Large repos keep each quant in a folder of its name.
@@ -47,4 +47,4 @@ class RepoRef:
     def __str__(self) -> str:
         revision = "" if self.revision == "main" else f"@{self.revision}"
         choice = self.file or self.quant
-        return f"{self.repo}{revision}:{choice}" if choice else f"{self.repo}{revision}"
+        return f"{self.repo}{revision}:{quote(choice)}" if choice else f"{self.repo}{revision}"
