@@ -93,7 +93,8 @@ def _longest(least: int, most: int, fits: Callable[[int], bool]) -> int:
 
 def _explain(layout: Layout, spec: ModelSpec, survey: Survey, room: Room) -> str:
     if layout.device_excess:
-        excess, free, place = layout.device_excess, sum(room.devices.values()), " and ".join(room.devices)
+        excess, free = layout.device_excess, sum(room.devices.values())
+        place = f"the memory of {' and '.join(room.devices)}"
     else:
         excess, free, place = layout.ram_excess, room.ram or 0, "this machine's RAM"
     fixes = " or ".join(f"`{fix}`" for fix in _fixes(spec, survey, room))

@@ -1,0 +1,140 @@
+"""Plans for the published shapes of large models. The sizes are the engine's; the cards are imagined."""
+
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from llamaserve.core.costs import Device
+from llamaserve.core.errors import DoesNotFit
+from llamaserve.core.spec import ModelSpec
+from llamaserve.core.units import format_size
+from llamaserve.llama.dry_load import survey
+from llamaserve.registry.planning.hardware import room_on
+from llamaserve.registry.planning.layout import Room
+from llamaserve.registry.planning.plans import plan_within
+from tests.support.shapes import PUBLISHED
+
+MIB, GIB = 2**20, 2**30
+SMALL, MEDIUM, LARGE, MIXTURE = PUBLISHED
+
+
+@pytest.fixture(scope="module")
+def plan(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shapes")
+    surveys = {name: survey(shape.write(folder / f"{name}.gguf"), parallel=4) for name, shape in PUBLISHED.items()}
+    return lambda name, room, **keys: plan_within(ModelSpec(name=name, **keys), Path(name), surveys[name], room)
+
+
+def card(size, ram=None):
+    return room_on([Device("GPU", "", size, size)], None, ram)
+
+
+def merit(plan):
+    """Higher is better: what is given up last comes first."""
+    options = plan.options
+    if not options.gpu_layers:
+        return (0,)
+    return options.gpu_layers, -options.cpu_experts, options.kv_cache == "f16", options.context
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+@pytest.mark.parametrize("size", [4, 6, 8])
+def test_the_table_in_the_docs_is_what_is_planned(plan, name, size):
+    made = plan(name, card(size * GIB))
+    options = made.options
+    cells = [name, f"{size} GiB", f"{options.gpu_layers} of {made.layers}", options.cpu_experts or "-", options.context]
+    cells += [options.kv_cache, format_size(made.device_bytes), format_size(made.host_bytes)]
+    assert made.device_bytes <= size * GIB * 7 / 8
+    assert f"| {' | '.join(map(str, cells))} |" in (Path(__file__).parents[3] / "docs/memory.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_more_memory_never_gives_a_worse_plan(plan, name):
+    sizes = range(0, 24 * GIB, 97 * MIB)
+    plans = [plan(name, card(size)) for size in sizes]
+    assert all(made.device_bytes <= size for made, size in zip(plans, sizes, strict=True))
+    assert list(map(merit, plans)) == sorted(map(merit, plans))
+
+
+def test_things_are_given_up_in_order(plan):
+    seen = []
+    for size in range(24 * GIB, 0, -20 * MIB):
+        options = plan(MIXTURE, card(size)).options
+        given_up = {
+            "some context": options.context < 32768,
+            "f16": options.kv_cache == "q8_0",
+            "experts": options.cpu_experts > 0,
+            "context below 16384": options.context < 16384,
+            "layers": options.gpu_layers < 49,
+        }
+        seen += [what for what, gone in given_up.items() if gone and what not in seen]
+        assert options.context >= 8192
+    assert seen == list(given_up)
+
+
+def test_what_is_left_over_goes_back_to_the_context(plan):
+    made = plan(SMALL, Room(None, {"GPU": 1600 * MIB}))
+    assert 16384 < made.options.context < 32768
+    assert 1600 * MIB - made.device_bytes < 10 * MIB
+    assert made.reduced
+    assert f"a context of {made.options.context} tokens, not 32768" in made.notices[0].message
+
+
+def test_only_ram_takes_the_context_below_8192_and_it_keeps_f16(plan):
+    made = plan(MEDIUM, Room(ram=5200 * MIB))
+    assert 512 < made.options.context < 8192
+    assert (made.options.kv_cache, made.reduced) == ("f16", True)
+    assert made.host_bytes <= 5200 * MIB
+
+
+def test_a_device_that_shares_the_ram_counts_against_it(plan):
+    made = plan(MEDIUM, Room(5400 * MIB, {"GPU": 16 * GIB}, in_ram=frozenset({"GPU"})))
+    assert made.host_bytes + made.device_bytes <= 5400 * MIB
+
+
+def test_written_values_are_kept_and_the_rest_gives_way(plan):
+    options = plan(MEDIUM, card(6 * GIB), context=30001, kv_cache="f16").options
+    assert (options.context, options.kv_cache) == (30001, "f16")
+    assert 0 < options.gpu_layers < 33
+
+
+@pytest.mark.parametrize(
+    ("room", "written", "keys"),
+    [
+        (
+            card(6 * GIB),
+            {"gpu_layers": "all", "context": 8192, "kv_cache": "f16"},
+            {"context", "gpu_layers", "kv_cache"},
+        ),
+        (card(4 * GIB), {"gpu_layers": 30}, {"gpu_layers"}),
+        (Room(ram=6 * GIB), {"context": 65536}, {"context"}),
+    ],
+)
+def test_a_written_value_that_cannot_fit_gets_the_shortfall_and_values_that_do(plan, room, written, keys):
+    with pytest.raises(DoesNotFit, match=r"needs [\d.]+ [MG]iB more") as refusal:
+        plan(MEDIUM, room, **written)
+    fixes = dict(re.findall(r"`(\w+): (\w+)`", refusal.value.message))
+    assert fixes.keys() == keys
+    for key, value in fixes.items():
+        assert str(getattr(plan(MEDIUM, room, **written | {key: value}).options, key)) == value
+        if value.isdigit():
+            with pytest.raises(DoesNotFit):
+                plan(MEDIUM, room, **written | {key: int(value) + (256 if key == "context" else 1)})
+
+
+def test_a_model_larger_than_the_ram_is_refused(plan):
+    with pytest.raises(DoesNotFit, match=r"RAM.* needs 2\d\.\d GiB more .* smaller model"):
+        plan(LARGE, Room(ram=16 * GIB))
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(name=st.sampled_from(list(PUBLISHED)), sizes=st.lists(st.integers(0, 12 * 1024), min_size=1, max_size=4))
+def test_no_device_of_several_is_overfilled(plan, name, sizes):
+    budgets = {f"GPU{index}": size * MIB for index, size in enumerate(sizes)}
+    made = plan(name, Room(None, budgets))
+    assert sum(made.options.split) == made.options.gpu_layers
+    assert all(footprint.total <= budgets[device] for device, footprint in made.devices.items())
+    assert merit(made) >= merit(plan(name, Room(None, {"GPU": max(budgets.values())})))
