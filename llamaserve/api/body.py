@@ -10,6 +10,7 @@ from llamaserve.api.encoding import Json
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.notice import Notice
 
+_MOST_FIELDS = 10_000  # unknown ones are kept, and a million would take seconds
 T = TypeVar("T")
 Items = Annotated[list[T], Field(fail_fast=True)]  # stops at its first bad item, so that refusing it is quick
 
@@ -29,6 +30,8 @@ class Body(BaseModel):
     def _tidy(cls, data: object) -> object:
         if not isinstance(data, dict):
             return data
+        if len(data) > _MOST_FIELDS:
+            raise ValueError(f"An object may have at most {_MOST_FIELDS} fields")
         given = {name: value for name, value in data.items() if value is not None}
         for synonym, name in cls.synonyms.items():
             if synonym in given:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from llamaserve.api.access import check_key, log_refusal
@@ -30,7 +31,7 @@ class Endpoint:
             return
         except LlamaserveError as error:
             log_refusal(scope, error)
-            await error_response(error, self.route.errors)(scope, receive, send)
+            await self._refusal(error)(scope, receive, send)
         else:
             await _first_of(self._answer(body, scope, receive, send), _disconnect(receive))
 
@@ -46,7 +47,11 @@ class Endpoint:
             result = await self.route.handler(self.service, body)
             await (json_response(result) if isinstance(result, dict) else result)(scope, receive, send)
         except Exception as error:  # a stream raises only while its headers have not gone
-            await error_response(explained(error), self.route.errors)(scope, receive, send)
+            await self._refusal(explained(error))(scope, receive, send)
+
+    def _refusal(self, error: LlamaserveError) -> Response:
+        error.__traceback__ = None  # its frames hold the body, in a cycle that would outlive the request
+        return error_response(error, self.route.errors)
 
 
 async def _disconnect(receive: Receive) -> None:

@@ -1,6 +1,7 @@
 """The fields of a request for text that OpenAI's, llama.cpp's and Ollama's clients share."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -13,6 +14,8 @@ from llamaserve.core.notice import Notice
 from llamaserve.core.sampling import Sampling
 
 Bias = StrictBool | Annotated[float, Field(ge=-100, le=100)]  # strict, or a bias of 0 would pass for `false`
+_MOST_BIASES = 2**19  # twice the largest vocabulary in use
+_INTEGER = re.compile(r"-?[0-9]+")
 # llama.cpp's order of samplers, which is ours too: as a list, and as the letters of its flag.
 _SAMPLERS = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
 
@@ -21,6 +24,24 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _at_most(most: int, value: object) -> object:
+    """Checked first, since pydantic would describe each of a million bad entries before it counted them."""
+    if isinstance(value, dict | list) and len(value) > most:
+        raise ValueError(f"Give at most {most} entries")
+    return value
+
+
+def _paired(biases: object) -> object:
+    _at_most(_MOST_BIASES, biases)
+    if not isinstance(biases, dict):
+        return biases
+    return [(int(key) if _INTEGER.fullmatch(key) else key, bias) for key, bias in biases.items()]
+
+
+Biases = Annotated[
+    Items[tuple[TokenId | str, Bias]],
+    BeforeValidator(_paired, json_schema_input_type=dict[str, Bias] | list[tuple[TokenId | str, Bias]]),
+]
 Texts = Annotated[Items[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 
 
@@ -41,7 +62,13 @@ class SamplerFields(Body, Sampling):
     @field_validator("dry_sequence_breakers", "mirostat", mode="before")
     @classmethod
     def _unquote(cls, value: object) -> object:
-        return from_json(value) if isinstance(value, str) else value  # SillyTavern keeps the list as JSON text
+        # SillyTavern keeps the list as JSON text. The length is bounded, since the body's limits don't see into it.
+        return from_json(value) if isinstance(value, str) and len(value) < 2**14 else value
+
+    @field_validator("dry_sequence_breakers", mode="before")
+    @classmethod
+    def _few(cls, value: object) -> object:
+        return _at_most(64, value)
 
     def generation(self) -> Json:
         """Arguments for a `Generation`."""
@@ -99,9 +126,7 @@ class GenerationBody(SamplerFields):
     model: str = Field("", description="A name from the model list. Empty means the default model.")
     stream: bool = False
     n: int = Field(1, ge=1)
-    logit_bias: dict[str, Bias] | Items[tuple[TokenId | str, Bias]] = Field(
-        {}, description="By token id or by text, as an object or as pairs. `false` bans."
-    )
+    logit_bias: Biases = Field([], description="By token id or by text, as an object or as pairs. `false` bans.")
     response_format: ResponseFormat = Field(default_factory=ResponseFormat)
     json_schema: Json | None = None
     grammar: str = Field("", description="GBNF.")
@@ -113,7 +138,7 @@ class GenerationBody(SamplerFields):
         return super().generation() | {
             "model": self.model or None,
             "choices": self.n,
-            "logit_bias": self._biases(),
+            "logit_bias": {token: -math.inf if bias is False else float(bias) for token, bias in self.logit_bias},
             "schema": self._schema(),
             "gbnf": self.grammar or None,
             "prediction": self.prediction.text(),
@@ -132,16 +157,3 @@ class GenerationBody(SamplerFields):
     def _schema(self) -> Json | None:
         wanted = self.response_format.wanted()
         return self.json_schema if wanted is None else wanted
-
-    def _biases(self) -> dict[int | str, float]:
-        pairs = self.logit_bias
-        if isinstance(pairs, dict):
-            pairs = [(_token_or_text(key), bias) for key, bias in pairs.items()]
-        return {token: -math.inf if bias is False else float(bias) for token, bias in pairs}
-
-
-def _token_or_text(key: str) -> int | str:
-    try:
-        return int(key) if key == key.strip() else key
-    except ValueError:
-        return key

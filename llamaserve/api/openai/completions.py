@@ -17,6 +17,7 @@ from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Accepted, Event, Finished, TextDelta, TokenLogprob
 from llamaserve.core.notice import Notice
 from llamaserve.core.requests import CompletionRequest, InfillRequest
+from llamaserve.service.limits import check_limits
 from llamaserve.service.reply import Choice
 from llamaserve.service.service import Service
 
@@ -101,6 +102,7 @@ def _by_text(entries: list[Json]) -> dict[str, float]:
 async def complete(service: Service, body: CompletionBody) -> Result:
     """Continue raw text, with no chat template."""
     request = body.to_request()
+    check_limits(request, service.settings)  # before each echo costs a call to the worker
     prompts = split_prompts(body.prompt) if body.echo else ()
     echoes = [await spell(service, request.model, prompt) for prompt in prompts]
     return await respond(service.generate(request), CompletionWriter(body, echoes), body.stream)

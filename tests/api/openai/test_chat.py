@@ -1,4 +1,5 @@
 import json
+from typing import Literal
 
 import openai
 import pydantic
@@ -103,7 +104,7 @@ def test_thinking_goes_to_reasoning_content(post):
 
 def test_parse_gives_a_pydantic_object(scripted):
     class Count(pydantic.BaseModel):
-        n: int
+        n: Literal[4]
 
     reply = scripted.openai.chat.completions.parse(model="counter", messages=HI, response_format=Count)
     assert reply.choices[0].message.parsed == Count(n=4)
@@ -241,9 +242,11 @@ def test_a_prediction_leaves_the_reply_unchanged(post):
         ({"n": 65}, "n"),
         ({"max_tokens": -5}, "max_tokens"),
         ({"top_logprobs": 21}, "top_logprobs"),
-        ({"logit_bias": {"1": 101}}, "logit_bias.1"),
+        ({"logit_bias": {"1": 101}}, "logit_bias"),
         ({"logit_bias": {"999999": 1}}, "logit_bias"),
         ({"logit_bias": {"-1": 1}}, "logit_bias"),
+        ({"dry_sequence_breakers": [1] * 65}, "dry_sequence_breakers"),
+        ({"reasoning": dict.fromkeys(map(str, range(10_001)), 1)}, "reasoning"),
         ({"messages": []}, "messages"),
         ({"messages": [*HI, {}]}, "messages[1].role"),
         ({"messages": [{"role": "user", "content": 1}]}, "messages[0].content"),

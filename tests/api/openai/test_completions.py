@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.frames import events
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # the client marks this route as legacy
 GREETING = "Hello there, moon 🌙"
 
 
@@ -56,3 +57,8 @@ def test_a_suffix_fills_in_the_middle(complete, http):
 )
 def test_bad_prompts(http, fields):
     assert http.post("/v1/completions", json=fields).status_code == 400
+
+
+def test_too_many_prompts_are_refused_before_any_is_echoed(http):
+    response = http.post("/v1/completions", json={"prompt": [[10**6]] * 65, "echo": True})
+    assert "max_choices" in response.json()["error"]["message"]

@@ -31,7 +31,7 @@ def vectors(server, given, **fields):
 
 def test_every_form_of_input_and_output_gives_the_same_vector(server):
     [vector] = vectors(server, "A cat", encoding_format="float")
-    tokens = httpx.post(f"{server.url}/tokenize", json={"content": "A cat", "add_special": True}).json()["tokens"]
+    tokens = httpx.post(f"{server.url}/tokenize", json={"content": "[CLS] A cat [SEP]"}).json()["tokens"]
     client = ollama.Client(server.url)
     assert math.hypot(*vector) == pytest.approx(1)
     for same in (
