@@ -9,6 +9,8 @@ from typing import Any, Self
 from llamaserve.chat import history
 from llamaserve.core.requests import Message, Tool, ToolCall
 
+_MOST_DEPTH = 64  # of a call's arguments; they are a string in the request, so its limit on nesting misses them
+
 
 @dataclass(frozen=True)
 class Habits:
@@ -71,13 +73,24 @@ def _tool(tool: Tool) -> dict[str, Any]:
     }
 
 
-def as_object(text: str) -> dict[str, Any]:
+def as_object(arguments: str) -> dict[str, Any]:
     """A call that was cut short has no object to show, so its text is shown as one argument."""
     try:
-        value = json.loads(text.strip() or "{}")
+        value = json.loads(arguments.strip() or "{}")
     except (ValueError, RecursionError):
-        value = text
+        value = arguments
+    if _is_too_deep(value):
+        value = arguments
     return value if isinstance(value, dict) else {"arguments": value}
+
+
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(_MOST_DEPTH):
+        nested = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, (dict, list))]
+        if not (level := [child for children in nested for child in children]):
+            return False
+    return True
 
 
 _ORDER: tuple[history.Step, ...] = (

@@ -50,14 +50,12 @@ class _Reader:
         self._written = set(self._markers(renderer.template.source))
 
     def read(self) -> TurnMarkers:
-        gaps = [
-            _between(self._render([USER, ANSWER], open_reply=False), ANSWER.content),
-            _between(self._render([USER, ANSWER, USER_2]), ANSWER.content, USER_2.content),
-            _between(self._render([USER, ANSWER, SYSTEM_2, USER_2]), ANSWER.content, SYSTEM_2.content),
-        ]
-        inside = self._inside_a_reply(tail=gaps[0], gap=gaps[1])
-        ends = [marker for gap in gaps for marker in self._leading_markers(gap, inside)]
-        unmarked = [gap.strip() for gap in gaps[1:] if not ends and not self._markers(gap)]
+        before_user = _between(self._render([USER, ANSWER, USER_2]), ANSWER.content, USER_2.content)
+        before_system = _between(self._render([USER, ANSWER, SYSTEM_2, USER_2]), ANSWER.content, SYSTEM_2.content)
+        tail = self._after_last_answer(before_user)
+        inside = self._inside_a_reply(tail or before_user)
+        ends = [marker for gap in (tail, before_user, before_system) for marker in self._leading_markers(gap, inside)]
+        unmarked = [gap.strip() for gap in (before_user, before_system) if not ends and not self._markers(gap)]
         words = [gap.splitlines()[0].strip() for gap in unmarked if gap]
         plain = self._render([SYSTEM, USER, ANSWER, USER_2])
         opening = self._leading_markers(_between(plain, "", SYSTEM.content), inside)
@@ -71,8 +69,13 @@ class _Reader:
             written=frozenset(self._written),
         )
 
-    def _inside_a_reply(self, tail: str, gap: str) -> set[str]:
-        """Takes what follows an answer at the end of a conversation, and before the user's next message."""
+    def _after_last_answer(self, before_user: str) -> str:
+        closed = self._render([USER, ANSWER], open_reply=False)
+        tail = _between(closed, ANSWER.content)
+        always_opens_a_reply = closed == self._render([USER, ANSWER])
+        return shared_start(tail, before_user) if always_opens_a_reply else tail
+
+    def _inside_a_reply(self, after_answer: str) -> set[str]:
         steps = self._renderer.habits(with_tools=True).steps
         calling = replace(
             CALLING,
@@ -81,12 +84,14 @@ class _Reader:
             calls=(CALL,) if history.one_call_a_turn in steps else (CALL, CALL_2),
         )
         thinking = self._in_reply(replace(ANSWER, reasoning=REASONING)) | self._in_reply(ANSWER)
-        # Some templates close the turn after each call. That is still the closer, or no plain reply would end.
-        closers = self._markers(tail)[-1:] or self._markers(gap)[:1]
-        eos = [self._vocabulary.eos.text] if self._vocabulary.eos else []
-        inside = thinking | (self._in_reply(calling) - {*closers, *eos})
+        inside = thinking | self._in_reply(calling)
         inside |= {f"</{marker[1:]}" for marker in inside if _BARE_TAG.fullmatch(marker)}
-        return inside if self._leading_markers(tail or gap, inside) else inside - {*eos}
+        # Some templates also close the turn between two calls. That closer stays, or no plain reply would end.
+        eos = {self._vocabulary.eos.text} if self._vocabulary.eos else set()
+        inside -= eos - thinking
+        if self._leading_markers(after_answer, inside):
+            return inside
+        return inside - eos - (set(self._markers(after_answer)[:1]) - thinking)
 
     def _in_reply(self, reply: Message) -> set[str]:
         """The markers from where the model starts writing up to the last text of its reply."""

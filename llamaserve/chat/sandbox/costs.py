@@ -5,6 +5,7 @@ Nothing can interrupt a call into C, so its cost is worked out before it starts.
 
 import re
 from collections.abc import Callable, Mapping
+from string import Formatter
 from types import MappingProxyType
 from typing import Any
 
@@ -13,8 +14,7 @@ from llamaserve.chat.sandbox.meter import Meter
 Cost = Callable[..., int]  # takes the meter, then the call's own arguments
 
 _STEPS_PER_CHARACTER = 256  # a step of a search is far cheaper than a character kept
-_PERCENT_WIDTHS = re.compile(r"[%)][-+ #0]{0,9}(\*|\d*)(?:\.(\*|\d*))?")
-_BRACE_SPECS = re.compile(r":([^{}:]*)([{}:])")
+_PERCENT_WIDTHS = re.compile(r"[%)][-+ #0]*+(\*|\d*)(?:\.(\*|\d*))?")
 
 
 def _padded(_: Meter, value: object, width: int = 0, *fill: str) -> int:
@@ -49,10 +49,10 @@ def _percent(meter: Meter, value: object, *values: object, **named: object) -> i
 
 
 def _braces(meter: Meter, text: str, /, *values: object, **named: object) -> int:
-    specs = _BRACE_SPECS.findall(text)
-    if any(end == "{" for _, end in specs):
+    specs = [spec for _, _, spec, _ in Formatter().parse(text) if spec]
+    if any("{" in spec for spec in specs):
         raise ValueError("a format's width must be a fixed number")
-    widths = [int(width) for spec, _ in specs for width in re.findall(r"\d+", spec)]
+    widths = [int(width) for spec in specs for width in re.findall(r"\d+", spec)]
     return text.count("{") * meter.weigh([values, named]) + sum(widths)
 
 

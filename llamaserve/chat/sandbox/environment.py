@@ -1,15 +1,17 @@
 """A Jinja environment in which every step is on the meter."""
 
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import BuiltinMethodType, MethodType
+from types import FunctionType
 from typing import Any
 
-from jinja2 import Template, nodes
+from jinja2 import Template, Undefined, nodes
 from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Joiner
 
 from llamaserve.chat.sandbox import costs
 from llamaserve.chat.sandbox.meter import Meter, TemplateTooCostly
@@ -19,6 +21,7 @@ MOST_SOURCE = 2**18  # characters
 MOST_NAMES = 1000  # Jinja's compiler takes time for each name at each branch
 
 _NAMED = (nodes.Name, nodes.NSRef, nodes.Macro)
+_JINJAS_OWN = ("_loop_vars", "_block_vars")  # added to each call
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
@@ -78,25 +81,32 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return meter.made(self.binop_table[operator](left, right))
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(function, (Macro, LoopContext)):
+        if not isinstance(function, (Macro, LoopContext, Joiner, Undefined)):
             args = tuple(map(self._weighed, args))
-            method = getattr(function, "__wrapped__", function)  # Jinja wraps str.format
-            if isinstance(method, (BuiltinMethodType, MethodType)):
-                self._check_method(method.__self__, method.__name__, args, kwargs)
+            if not any(function is known for known in self.globals.values()):
+                self._check_method(function, args, kwargs)
         self.meter.spend()
         return self.meter.made(super().call(context, function, *args, **kwargs))
 
-    def _check_method(self, owner: object, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if isinstance(owner, str) and name in costs.STRING_METHODS:
-            if cost := costs.STRING_METHODS[name]:
-                named = {key: value for key, value in kwargs.items() if key not in ("_loop_vars", "_block_vars")}
-                self.meter.allow(cost(self.meter, owner, *args, **named))
-        elif isinstance(owner, (list, tuple)) and name in costs.LIST_SEARCHES:
-            self.meter.weigh(owner)
-        elif isinstance(owner, list) and name in costs.LIST_EDITS:
-            self.meter.made(owner)
-        elif not isinstance(owner, LoopContext) and not (isinstance(owner, dict) and name in costs.DICT_METHODS):
-            raise SecurityError(f"a template may not call {type(owner).__name__}.{name}")
+    def _check_method(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if isinstance(function, FunctionType):
+            function = inspect.unwrap(function)  # Jinja wraps str.format
+        name = getattr(function, "__name__", type(function).__name__)
+        match getattr(function, "__self__", None):
+            case str(text) if name in costs.STRING_METHODS:
+                named = {key: self._weighed(value) for key, value in kwargs.items() if key not in _JINJAS_OWN}
+                if cost := costs.STRING_METHODS[name]:
+                    self.meter.allow(cost(self.meter, text, *args, **named))
+            case list(items) | tuple(items) if name in costs.LIST_SEARCHES:
+                self.meter.weigh(items)
+            case list(items) if name in costs.LIST_EDITS:
+                self.meter.allow(len(items))
+            case dict() if name in costs.DICT_METHODS:
+                pass
+            case LoopContext():
+                pass
+            case _:
+                raise SecurityError(f"a template may not call {name}")
 
     def _weighed(self, value: Any) -> Any:
         value = list(value) if isinstance(value, Iterator) else value

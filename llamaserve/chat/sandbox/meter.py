@@ -63,7 +63,8 @@ class Meter:
     def weigh(self, value: object) -> int:
         """Counts a value that is about to be printed, compared or hashed, and returns its whole size."""
         size = len(value) if isinstance(value, str) else _weigh(value, self._most_size)
-        self.spend(size)
+        self.allow(size)
+        self.spend(0 if isinstance(value, str) else size)  # printing a string copies nothing
         return size
 
     def _audit(self) -> None:

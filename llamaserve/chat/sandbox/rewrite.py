@@ -7,6 +7,8 @@ from jinja2.visitor import NodeTransformer
 MADE = "<made>"
 WEIGHED = "<weighed>"
 
+_SHORT = 100  # a constant of this size is quick to look for, however large the items are
+
 
 class AddChecks(NodeTransformer):
     def visit_For(self, node: nodes.For) -> nodes.Node:
@@ -30,7 +32,7 @@ class AddChecks(NodeTransformer):
         first = node.ops[0]
         if len(node.ops) == 1 and isinstance(first.expr, nodes.Const) and first.op in ("eq", "ne"):
             return node
-        if len(node.ops) == 1 and isinstance(node.expr, nodes.Const):
+        if len(node.ops) == 1 and isinstance(node.expr, nodes.Const) and len(str(node.expr.value)) <= _SHORT:
             first.expr = _through(MADE, first.expr)
             return node
         node.expr = _weighed(node.expr)
