@@ -34,7 +34,7 @@ class StepCosts:
     def record(self, size: int, depth: int, seconds: float) -> None:
         self._steps += 1
         filed = size if size <= _EXACT_SIZES else 2 ** round(math.log2(size))
-        seconds *= filed / size
+        seconds *= filed / size / _load(depth)
         measure = self._bands.setdefault(_band(depth), {}).setdefault(filed, _Measure())
         if self._is_stale(measure):
             measure.recent.clear()
@@ -54,7 +54,7 @@ class StepCosts:
             below, above = _neighbours(sizes, size)
             near = below if size * size <= below * above else above
             scale = 1 if near == size else self._shaped(shape_sizes, size) / self._shaped(shape_sizes, near)
-            return measured[near].seconds * scale
+            return measured[near].seconds * scale * _load(depth)
 
         return seconds
 
@@ -77,8 +77,13 @@ class StepCosts:
         return self._steps - measure.step > _STALE_STEPS
 
 
+def _load(depth: int) -> float:
+    """A rough allowance for depth, so that steps within one band compare fairly. The bands correct the rest."""
+    return 1 + depth / _SHALLOW
+
+
 def _band(depth: int) -> int:
-    return round(2 * math.log2(depth + _SHALLOW))
+    return round(2 * math.log2(_load(depth)))
 
 
 def _neighbours(sizes: list[int], size: int) -> tuple[int, int]:

@@ -9,9 +9,9 @@ MAX_DRAFT = 31
 _MATCH_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16)
 # The chance that a match goes on for one more token, before this reply has shown its own:
 # for matches of 1, 2-3, 4-7, 8-15 and more tokens.
-_FIRST_ODDS = (0.2, 0.4, 0.65, 0.8, 0.92)
-_FIRST_WEIGHT = 3
-_MEMORY = 32  # guesses; a reply may turn from copying to composing
+_FIRST_ODDS = (0.15, 0.45, 0.75, 0.88, 0.96)
+_FIRST_WEIGHT = 8
+_MEMORY = 48  # guesses; a reply may turn from copying to composing
 _HOPELESS = 0.05
 
 

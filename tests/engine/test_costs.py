@@ -20,7 +20,7 @@ def test_a_depth_borrows_the_shallow_shape_until_it_has_its_own_measure():
     costs.record(1, 3000, 25)
     assert costs.curve(3000)(4) == pytest.approx(50)
     costs.record(4, 3000, 70)
-    assert (costs.curve(3000)(4), costs.curve(0)(4)) == (70, 20)
+    assert (costs.curve(3000)(4), costs.curve(0)(4)) == pytest.approx((70, 20))
 
 
 def test_one_slow_step_does_not_move_an_estimate():
