@@ -4,7 +4,7 @@ import pytest
 from llamaserve.core.errors import BadModelFile, InvalidRequest
 from llamaserve.core.requests import EmbedRequest, RerankRequest
 from llamaserve.llama.quantize import quantize
-from tests.support.checkpoints import bert_repo, bert_score, llama_repo
+from tests.support.checkpoints import bert_logit, bert_repo, bert_score, bert_states, llama_repo
 from tests.support.encoders import open_encoder, rewrite
 
 BERT = bert_repo(reranker=True)
@@ -110,3 +110,18 @@ def test_a_document_stays_text_in_the_template(judge, text):
 def test_truncation_keeps_the_end_of_the_template(judge):
     reranker, expected = judge
     assert scores(rerank(reranker, "b", ["c" * 99], truncate=True)) == expected(*"Q:ĠbĊD:Ġ", *"c" * 55, "<|turn|>")
+
+
+def test_robertas_family_doubles_the_separator_and_has_one_segment(path):
+    letters = [*"abcdefghijklmnopqrstuvwxyz", "ab"]
+    vocabulary = {
+        "model": "gpt2",
+        "pre": "roberta-bpe",
+        "tokens": ["<pad>", "<unk>", "<s>", "</s>", *letters, *(f"unused{n}" for n in range(28))],
+        "merges": ["a b"],
+        "eos_token_id": 3,
+        "add_sep_token": True,
+    }
+    roberta = rewrite(path, metadata={f"tokenizer.ggml.{key}": value for key, value in vocabulary.items()})
+    expected = bert_logit(BERT, bert_states(BERT, [2, 6, 3, 3, 7, 3]))
+    assert scores(rerank(open_encoder(roberta), "c", ["d"])) == pytest.approx([expected], abs=0.005)

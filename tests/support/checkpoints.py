@@ -150,7 +150,10 @@ def bert_states(repo, tokens, types=0):
 
 def bert_score(repo, query, document):
     first, second = [2, *bert_ids(repo, query), 3], [*bert_ids(repo, document), 3]
-    states = bert_states(repo, first + second, [0] * len(first) + [1] * len(second))
+    return bert_logit(repo, bert_states(repo, first + second, [0] * len(first) + [1] * len(second)))
+
+
+def bert_logit(repo, states):
     return _linear(repo.weights, "classifier", np.tanh(_linear(repo.weights, "bert.pooler.dense", states[0]))).item()
 
 
