@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Any
 
 import llama_cpp
@@ -11,7 +12,7 @@ from llamaserve.core.prompt import Prompt, Verbatim
 
 _HIDDEN = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 _MARKER = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
-_SLICE = 65536  # characters
+_SLICE, _SEAM = 32768, 512  # characters
 
 
 class Vocabulary:
@@ -21,6 +22,7 @@ class Vocabulary:
         self._pieces: dict[int, bytes] = {}
         bos = llama_cpp.llama_vocab_bos(self.pointer)
         self._opening = [bos] if llama_cpp.llama_vocab_get_add_bos(self.pointer) and bos >= 0 else []
+        self._is_bpe = llama_cpp.llama_vocab_type(self.pointer) == llama_cpp.LLAMA_VOCAB_TYPE_BPE
         self._adds_space = b"".join(map(self.piece, self.encode("a"))) == b" a"
 
     def check(self, tokens: Iterable[int], param: str) -> None:
@@ -91,7 +93,7 @@ class Vocabulary:
         """Reads a huge prompt in slices, and stops with an estimate once it can't fit."""
         texts = [part if isinstance(part, str) else part.text for part in prompt.parts if not isinstance(part, int)]
         length = sum(map(len, texts))
-        if length <= max(_SLICE, 8 * context):
+        if length <= max(2 * _SLICE, 8 * context):
             return
         read = count = 0
         for text in _slices(texts):
@@ -101,6 +103,22 @@ class Vocabulary:
                 raise ContextOverflow(count * length // read, context)
 
     def encode(self, text: str, controls: bool = True) -> list[int]:
+        """BPE's patterns recurse once a character, so a long text goes in slices that can't exhaust the stack."""
+        tokens, start = [], 0
+        while self._is_bpe and len(text) - start > _SLICE + _SEAM:
+            end = start + _SLICE + self._seam(text[start + _SLICE : start + _SLICE + _SEAM], controls)
+            tokens += self._run(text[start:end], controls)
+            start = end
+        return tokens + self._run(text[start:], controls)
+
+    def _seam(self, text: str, controls: bool) -> int:
+        """A place in the middle of `text` where a cut changes no token: between words, or else between tokens."""
+        ends = accumulate(map(self.piece, self._run(text, controls)))
+        places = [len(head.decode(errors="ignore")) for head in ends]
+        middle = [place for place in places if _SEAM // 4 < place < 3 * _SEAM // 4] or [_SEAM // 2]
+        return next((place for place in middle if text[place] == " " and text[place - 1].isalpha()), middle[0])
+
+    def _run(self, text: str, controls: bool) -> list[int]:
         try:
             data = text.encode()
         except UnicodeEncodeError:

@@ -1,4 +1,4 @@
-"""A worker's three threads. The main one alone runs the model; one reads the pipe, and a clerk answers questions."""
+"""A worker's three threads. The main one alone runs the scheduler; one reads the pipe, and a clerk answers questions."""
 
 import threading
 import traceback
@@ -29,7 +29,7 @@ from llamaserve.llama.vocabulary import Vocabulary
 from llamaserve.worker.generator import Generator
 from llamaserve.worker.pipe import Pipe, leave
 
-_CLERK_STACK = 256 * 2**20  # the engine's tokenizer recurses once a character on a long run of one kind
+_CLERK_STACK = 256 * 2**20  # the engine's tokenizer recurses once a character, within each slice that we give it
 _PROGRESS_STEP = 0.01
 
 
@@ -67,8 +67,6 @@ class Worker:
         clerk = ThreadPoolExecutor(1)
         while True:
             match self._pipe.receive():
-                case Call(question=Encode()) as call:
-                    self._chores.put(partial(self._answer, call))
                 case Call() as call:
                     clerk.submit(self._answer, call)
                 case Cancel(jobs):

@@ -43,3 +43,7 @@ def test_a_huge_prompt_is_refused_before_its_end_is_read(vocabulary):
     with pytest.raises(ContextOverflow) as refusal:
         vocabulary.tokenize(Prompt(("word " * 10**6 + "\ud83c",)), context=4096)
     assert refusal.value.prompt_tokens == pytest.approx(5 * 10**6, rel=0.01)
+
+
+def test_slices_of_a_long_text_split_no_marker(vocabulary):
+    assert pieces(vocabulary, "<|user|>a" * 20_000, add_bos=False) == ["<|user|>", "a"] * 20_000
