@@ -96,7 +96,7 @@ class ChatFormat:
         return Turn(
             prompts=(prompt,),
             ending=self._ending,
-            new_parser=expected.new_parser,
+            new_parser=prompter.parser(request, expected),
             grammar=expected.grammar,
             thinking=expected.thinking,
             visible_tokens=prompter.visible_tokens - self._ending.tokens,

@@ -1,13 +1,17 @@
 """One template, and all that probing it has shown."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 
 from llamaserve.chat.conversation import Renderer
+from llamaserve.chat.parsing.parser import ReplyParser
 from llamaserve.chat.probing import USER
 from llamaserve.chat.shield import Shield
 from llamaserve.chat.syntax import Expectation, ReplySyntax
 from llamaserve.chat.template import Template, TemplateFailed
 from llamaserve.chat.turn_markers import find_turn_markers
+from llamaserve.core.events import Delta
 from llamaserve.core.model_info import VocabularyInfo
 from llamaserve.core.notice import Notice
 from llamaserve.core.prompt import Prompt
@@ -37,6 +41,11 @@ class Prompter:
         expected = self.syntax.expect(request, text.replace(number, ""))
         return Prompt(self.shield.split(text, number)), expected, (*adapted.notices, *self._unread_variables(request))
 
+    def parser(self, request: ChatRequest, expected: Expectation) -> Callable[[int], ReplyParser]:
+        if self.turns.pads_answer and not request.continue_last and not request.gbnf:
+            return partial(_Unpadding, expected.shape)
+        return expected.new_parser
+
     def _unread_variables(self, request: ChatRequest) -> list[Notice]:
         # The thinking switch works whatever the template reads, and has a notice of its own.
         unread = sorted(request.template_variables.keys() - self._words - {"enable_thinking", "thinking"})
@@ -57,3 +66,14 @@ class Prompter:
             return  # it may need variables that only a request has
         if USER.content.lower() not in shown.lower():
             raise TemplateFailed("The chat template leaves out the user's message.")
+
+
+class _Unpadding(ReplyParser):
+    """Drops the space that a reply starts with, which belongs to the template."""
+
+    _started = False
+
+    def feed(self, text: str) -> list[Delta]:
+        if text and not self._started:
+            self._started, text = True, text.removeprefix(" ")
+        return super().feed(text)

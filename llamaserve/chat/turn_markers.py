@@ -33,6 +33,7 @@ _MOST_TEXT = 2**16  # of a probe's output that is searched for markers
 class TurnMarkers:
     ends: tuple[str, ...] = ()  # close the assistant's turn, or open someone else's
     words: tuple[str, ...] = ()  # open a turn in a template that has no markers
+    pads_answer: bool = False  # the space in "Assistant: Yes" is left for the model to write
     inside: frozenset[str] = frozenset()  # written within one reply
     frame: frozenset[str] = frozenset()  # all that is written around the messages of a plain conversation
     written: frozenset[str] = frozenset()  # all that the template is known to write
@@ -55,8 +56,8 @@ class _Reader:
         tail = self._after_last_answer(before_user)
         inside = self._inside_a_reply(tail or before_user)
         ends = [marker for gap in (tail, before_user, before_system) for marker in self._leading_markers(gap, inside)]
-        unmarked = [gap.strip() for gap in (before_user, before_system) if not ends and not self._markers(gap)]
-        words = [gap.splitlines()[0].strip() for gap in unmarked if gap]
+        opened = _between(self._render([USER]), USER.content)
+        words = [] if ends else self._words([before_user, before_system, opened])
         plain = self._render([SYSTEM, USER, ANSWER, USER_2])
         opening = self._leading_markers(_between(plain, "", SYSTEM.content), inside)
         ends += [marker for marker in opening if marker in self._vocabulary.special]
@@ -64,10 +65,14 @@ class _Reader:
         return TurnMarkers(
             ends=tuple(dict.fromkeys(ends)),
             words=tuple(dict.fromkeys(words)),
+            pads_answer=f"{USER.content}{opened} {ANSWER.content}" in plain,
             inside=frozenset(inside),
             frame=frozenset(self._markers(plain)),
             written=frozenset(self._written),
         )
+
+    def _words(self, gaps: Sequence[str]) -> list[str]:
+        return [gap.strip().splitlines()[0].strip() for gap in gaps if gap.strip() and not self._markers(gap)]
 
     def _after_last_answer(self, before_user: str) -> str:
         closed = self._render([USER, ANSWER], open_reply=False)

@@ -76,7 +76,7 @@ def test_an_xml_tag_that_the_vocabulary_lacks_is_not_matched_when_there_is_a_clo
 
 def test_words_are_the_last_resort_and_do_not_end_a_completion():
     words = model_info(turns(r"m.role | title + ': ' + m.content + '\n'", "'Assistant:'"))
-    assert ending(words).line_starts == ("User:", "System:")
+    assert ending(words).line_starts == ("User:", "System:", "Assistant:")
     assert chat_format(words).prepare(CompletionRequest(prompts=(("a",),))).ending.line_starts == ()
     assert ending(model_info(turns("m.role + ': ' + m.content + eos_token", "'assistant:'"))).line_starts == ()
 
@@ -99,13 +99,13 @@ def test_each_marker_names_its_source():
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("plain", {"User:"}),
+        ("plain", {"User:", "Assistant:"}),
         ("chatml", {"<|im_end|>", "<|im_start|>"}),
         ("llama2", {"[INST]"}),
         ("llama3", {"<|eot_id|>", "<|start_header_id|>"}),
         ("mistral", {"[INST]"}),
         ("gemma", {"<end_of_turn>", "<start_of_turn>"}),
-        ("alpaca", {"### Instruction:"}),
+        ("alpaca", {"### Instruction:", "### Response:"}),
         ("vicuna", set()),
     ],
 )

@@ -45,6 +45,15 @@ def test_a_model_without_a_template_gets_a_transcript_and_a_warning_in_chat_only
     assert codes(chat_format(model_info(None), template="plain"), EXCHANGE) == []
 
 
+@pytest.mark.parametrize(
+    ("template", "continued", "expected"), [("plain", False, "a b"), ("plain", True, " a b"), ("chatml", False, " a b")]
+)
+def test_the_space_after_a_speakers_name_is_no_part_of_the_reply(template, continued, expected):
+    request = chat("Hi", Message("assistant", "A"), continue_last=continued)
+    parser = chat_format(model_info(None), template=template).prepare(request).new_parser(0)
+    assert "".join(delta.text for text in ("", " a", " b") for delta in parser.feed(text)) == expected
+
+
 def test_the_catalogs_file_replaces_the_models_template(tmp_path):
     path = tmp_path / "chat.jinja"
     path.write_bytes("\ufeff{{ messages[0].content }}\r\n!".encode())
