@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -11,7 +12,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from llamaserve.api.errors import Forbidden, Unauthorized, error_response, log
+from llamaserve.api.errors import ErrorShape, Forbidden, Unauthorized, error_response, log, openai_error
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.text import printable
 from llamaserve.settings import Settings
@@ -49,6 +50,7 @@ class Gate:
 
     app: ASGIApp
     settings: Settings
+    shapes: Mapping[str, ErrorShape]  # by path
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -56,7 +58,7 @@ class Gate:
         headers = Headers(scope=scope)
         if refusal := self._refusal(headers):
             log_refusal(scope, refusal)
-            return await error_response(refusal)(scope, receive, send)
+            return await error_response(refusal, self.shapes.get(scope["path"], openai_error))(scope, receive, send)
         if "origin" not in headers:
             return await self.app(scope, receive, send)
         app = _preflight(headers) if scope["method"] == "OPTIONS" else self.app

@@ -55,9 +55,10 @@ def create_app(settings: Settings | None = None) -> Starlette:
         async with service:
             yield
 
+    addresses = _addresses(ROUTES)
     app = Starlette(
-        routes=_mounted(ROUTES, service),
-        middleware=[Middleware(Gate, settings)],
+        routes=[routing.Route(path, Endpoint(route, service), methods=[route.method]) for path, route in addresses],
+        middleware=[Middleware(Gate, settings, {path: route.errors for path, route in addresses})],
         exception_handlers={404: _no_route, 405: _no_route},
         lifespan=lifespan,
     )
@@ -66,12 +67,13 @@ def create_app(settings: Settings | None = None) -> Starlette:
     return app
 
 
-def _mounted(routes: Sequence[Route], service: Service) -> list[routing.Route]:
+def _addresses(routes: Sequence[Route]) -> list[tuple[str, Route]]:
     """Each route also answers with one `/v1` more or less, so that either address works in any app."""
-    paths = [(route.path, route) for route in routes]
-    paths += [(route.path.removeprefix("/v1"), route) for route in routes if route.path.startswith("/v1/")]
-    paths += [("/v1" + route.path, route) for route in routes]
-    return [routing.Route(path, Endpoint(route, service), methods=[route.method]) for path, route in paths]
+    return [
+        *((route.path, route) for route in routes),
+        *((route.path.removeprefix("/v1"), route) for route in routes if route.path.startswith("/v1/")),
+        *(("/v1" + route.path, route) for route in routes),
+    ]
 
 
 async def _no_route(request: Request, raised: Exception) -> Response:

@@ -3,9 +3,9 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, field_validator, model_validator
 
 from llamaserve.api.body import Body, Items, ignored
 from llamaserve.api.encoding import Json, from_json
@@ -53,9 +53,10 @@ class SamplerFields(Body, Sampling):
         "n_predict": "max_tokens",
         "num_predict": "max_tokens",
         "n_cmpl": "n",
+        "mirostat_mode": "mirostat",
     }
 
-    max_tokens: int = Field(-1, ge=-2, description="The most tokens in a reply. Negative sets no limit.")
+    max_tokens: int = Field(-1, ge=-1, description="The most tokens in a reply. -1 sets no limit.")
     seed: int = Field(-1, ge=-(2**63), lt=2**64, description="-1 picks one at random.")
     stop: Texts = Field([])
 
@@ -83,7 +84,7 @@ class SamplerFields(Body, Sampling):
 
 
 class NamedSchema(Body):
-    definition: Json = Field({}, alias="schema")
+    definition: Json | None = Field(None, alias="schema")
 
 
 class ResponseFormat(Body):
@@ -91,12 +92,17 @@ class ResponseFormat(Body):
     json_schema: NamedSchema | None = None
     definition: Json | None = Field(None, alias="schema")  # where llama.cpp's clients put it
 
+    @model_validator(mode="after")
+    def _has_its_schema(self) -> Self:
+        if self.type == "json_schema" and self.wanted() is None:
+            raise ValueError("The type json_schema needs a schema, as `json_schema.schema`")
+        return self
+
     def wanted(self) -> Json | None:
-        if self.type == "text":
-            return None
-        if self.type == "json_schema" and self.json_schema and "definition" in self.json_schema.model_fields_set:
-            return self.json_schema.definition
-        return self.definition or {"type": "object"}
+        if self.type == "json_schema":
+            named = self.json_schema.definition if self.json_schema else None
+            return self.definition if named is None else named
+        return (self.definition or {"type": "object"}) if self.type == "json_object" else None
 
 
 class Prediction(Body):
@@ -156,4 +162,7 @@ class GenerationBody(SamplerFields):
 
     def _schema(self) -> Json | None:
         wanted = self.response_format.wanted()
-        return self.json_schema if wanted is None else wanted
+        if wanted is not None:
+            return wanted
+        # A client that sends both fields every time leaves the one that it doesn't use empty.
+        return (self.json_schema or None) if "grammar" in self.model_fields_set else self.json_schema

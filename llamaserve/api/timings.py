@@ -4,20 +4,21 @@ from llamaserve.core.events import Finished
 
 def timings(finished: Finished) -> Json:
     """llama.cpp's `timings`, from which apps show a reply's speed."""
-    usage = finished.usage
+    usage, seconds = finished.usage, finished.timings
+    read, written = usage.prompt_tokens - usage.cached_tokens, usage.completion_tokens
     return {
         "cache_n": usage.cached_tokens,
-        **_phase("prompt", usage.prompt_tokens - usage.cached_tokens, finished.timings.prompt_seconds),
-        **_phase("predicted", usage.completion_tokens, finished.timings.reply_seconds),
+        **_phase("prompt", read, read, seconds.prompt_seconds),
+        **_phase("predicted", written, max(0, written - 1), seconds.reply_seconds),  # the first came with the prompt
         "draft_n": usage.accepted_draft_tokens + usage.rejected_draft_tokens,
         "draft_n_accepted": usage.accepted_draft_tokens,
     }
 
 
-def _phase(name: str, tokens: int, seconds: float) -> Json:
+def _phase(name: str, tokens: int, timed: int, seconds: float) -> Json:
     return {
         f"{name}_n": tokens,
         f"{name}_ms": 1000 * seconds,
-        f"{name}_per_token_ms": 1000 * seconds / tokens if tokens else 0.0,
-        f"{name}_per_second": tokens / seconds if seconds else 0.0,
+        f"{name}_per_token_ms": 1000 * seconds / timed if timed else 0.0,
+        f"{name}_per_second": timed / seconds if seconds else 0.0,
     }

@@ -48,7 +48,7 @@ async def test_loopback_and_desktop_origins_are_allowed(call, origin):
 @pytest.mark.parametrize("method", ["GET", "OPTIONS"])
 async def test_other_origins_are_refused(call, method, origin):
     response = await call({"origin": origin}, method)
-    assert response.status_code == 403 and "--allow-origin" in response.text
+    assert response.status_code == 403 and "--allow-origin" in response.json()["error"]
     assert "access-control-allow-origin" not in response.headers
 
 

@@ -12,6 +12,7 @@ from llamaserve.service.service import Service
 
 
 class NativeBody(GenerationBody):
+    max_tokens: int = Field(-1, ge=-2, description="Also `n_predict`. -1 and -2 set no limit.")
     n_probs: int = Field(0, ge=0, le=20)
 
     def generation(self) -> Json:

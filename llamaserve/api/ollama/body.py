@@ -13,6 +13,7 @@ _NO_TIME = re.compile(r"0+(\.0+)?(ns|us|ms|s|m|h)?")
 
 
 class Options(SamplerFields):
+    max_tokens: int = Field(-1, ge=-2, description="Also `num_predict`. -1 and -2 set no limit.")
     num_ctx: int | None = Field(None, description="Not applied: the catalog sets the context.")
 
     def notices(self) -> tuple[Notice, ...]:

@@ -96,7 +96,7 @@ def _request(body: GenerateBody, fields: Json) -> ChatRequest | CompletionReques
 
 
 async def _load_or_unload(service: Service, body: ReplyBody, writer: LineWriter) -> Json:
-    name = (await service.model(body.model or None)).spec.name
+    name = body.model or None
     if body.unloads():
         await service.unload(name)
         return writer.line() | {"done": True, "done_reason": "unload"}

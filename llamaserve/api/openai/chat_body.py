@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from llamaserve.api.body import Body, Items, ignored
 from llamaserve.api.encoding import Json
@@ -34,6 +34,12 @@ class Reasoning(Body):
     effort: str | None = None
     max_tokens: int = Field(-1, ge=-1)
     enabled: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_switch(cls, given: object) -> object:
+        """Apps that pass llama-server's settings on send "on", "off" or "auto"."""
+        return {"enabled": None if given == "auto" else given} if isinstance(given, bool | str) else given
 
 
 class ChatBody(GenerationBody):

@@ -11,7 +11,7 @@ def post(http):
 @pytest.mark.parametrize(
     ("fields", "text", "stop_type", "word"),
     [
-        ({}, "Hello there, moon 🌙", "eos", ""),
+        ({"n_predict": -2}, "Hello there, moon 🌙", "eos", ""),
         ({"n_predict": 2}, "Hello there", "limit", ""),
         ({"stop": [" moon"]}, "Hello there,", "word", " moon"),
     ],
@@ -68,3 +68,8 @@ def test_infill_as_an_editor_asks(http):
     assert ignored_fields(reply) == {"samplers", "n_indent", "t_max_predict_ms"}
     assert http.post("/infill", json=body | {"n_predict": 0}).json()["content"] == ""
     assert http.post("/infill", json=body | {"model": "hello"}).status_code == 400
+
+
+def test_the_speed_leaves_out_the_token_that_came_with_the_prompt(post):
+    timings = post(n_predict=1).json()["timings"]
+    assert (timings["predicted_n"], timings["predicted_per_second"]) == (1, 0)

@@ -118,7 +118,7 @@ def test_parse_gives_a_pydantic_object(scripted):
         ({"response_format": {"type": "json_schema", "schema": {"const": "b"}}}, '"b"'),
         ({"json_schema": {"const": "c"}}, '"c"'),
         ({"grammar": 'root ::= "yes"'}, "yes"),
-        ({"response_format": {"type": "text"}, "grammar": ""}, '{"n": 4} and more'),
+        ({"response_format": {"type": "text"}, "grammar": "", "json_schema": {}}, '{"n": 4} and more'),
     ],
 )
 def test_every_way_to_ask_for_a_format(post, fields, text):
@@ -240,7 +240,7 @@ def test_a_prediction_leaves_the_reply_unchanged(post):
         ({"top_p": -0.1}, "top_p"),
         ({"n": 0}, "n"),
         ({"n": 65}, "n"),
-        ({"max_tokens": -5}, "max_tokens"),
+        ({"max_tokens": -2}, "max_tokens"),
         ({"top_logprobs": 21}, "top_logprobs"),
         ({"logit_bias": {"1": 101}}, "logit_bias"),
         ({"logit_bias": {"999999": 1}}, "logit_bias"),
@@ -252,6 +252,7 @@ def test_a_prediction_leaves_the_reply_unchanged(post):
         ({"messages": [{"role": "user", "content": 1}]}, "messages[0].content"),
         ({"tools": [{"type": "function", "name": "flat"}]}, "tools[0]"),
         ({"response_format": {"type": "sound"}}, "response_format.type"),
+        ({"response_format": {"type": "json_schema", "json_schema": {"type": "object"}}}, "response_format"),
     ],
 )
 def test_a_bad_value_is_a_400_that_names_it(post, fields, param):

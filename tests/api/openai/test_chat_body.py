@@ -17,7 +17,8 @@ def test_only_the_sampling_fields_given_override_the_catalog():
 @pytest.mark.parametrize(
     ("fields", "effort", "budget", "variables"),
     [
-        ({}, None, None, {}),
+        ({"reasoning": "auto"}, None, None, {}),
+        ({"reasoning": "off"}, None, None, {"enable_thinking": False}),
         ({"reasoning_effort": "low", "reasoning_budget": 0}, "low", 0, {}),
         ({"thinking_budget_tokens": 9, "enable_thinking": True}, None, 9, {"enable_thinking": True}),
         ({"reasoning": {"effort": "high", "max_tokens": 7, "enabled": False}}, "high", 7, {"enable_thinking": False}),
