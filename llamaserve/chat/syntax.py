@@ -17,8 +17,8 @@ from llamaserve.core.requests import ChatRequest, Generation
 
 _GENERIC_TOOLS = Notice(
     "generic_tool_prompt",
-    "This model's chat template has no tool format that llamaserve can use, so the tools are described in a generic "
-    "system prompt. A model that was trained for tools calls them more reliably.",
+    "This model's chat template does not present tools in a way that llamaserve knows, so they are described in a "
+    "generic system prompt. A model that was trained for tools calls them more reliably.",
 )
 _NO_REASONING = Notice(
     "reasoning_unsupported", "This model's chat template has no reasoning, so the reasoning settings have no effect."

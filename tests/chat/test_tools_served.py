@@ -83,6 +83,16 @@ def test_a_budget_closes_the_reasoning(client):
     assert choice.finish_reason == "stop" and choice.message.content
 
 
+def test_reasoning_that_is_switched_off_is_closed_at_once(client):
+    choice, _ = ask(client, "thinker", extra_body={"chat_template_kwargs": {"enable_thinking": False}})
+    assert not getattr(choice.message, "reasoning_content", "") and choice.message.content
+
+
+def test_a_grammar_applies_after_the_reasoning(client):
+    choice, _ = ask(client, "thinker", extra_body={"grammar": 'root ::= "Five."'})
+    assert (choice.message.reasoning_content.split()[-1], choice.message.content) == ("w19", "Five.")
+
+
 @pytest.mark.parametrize(
     ("schema", "named"), [({"type": "array", "uniqueItems": True}, "uniqueItems"), ({"$ref": "#/$defs/lost"}, "lost")]
 )

@@ -53,7 +53,8 @@ class CallFormat:
 
 
 def _json_list(name: str, opener: str, closer: str = "", object: str = CallFormat.object) -> CallFormat:
-    return CallFormat(name, ("$object",), before=f"{opener}\n[\n", between=",\n", after=f"\n]{closer}", object=object)
+    after = f"\n]\n{closer}".rstrip()
+    return CallFormat(name, ("$object",), before=f"{opener}\n[\n", between=",\n", after=after, object=object)
 
 
 def _key_value_tags(prefix: str = "", suffix: str = "") -> Tags:
@@ -133,7 +134,7 @@ FORMATS = (
         "<|END_ACTION|>",
         '{"tool_call_id": "$id", "tool_name": "$name", "parameters": $arguments}',
     ),
-    _json_list("Command R", "Action:\n```json", "\n```", '{"tool_name": "$name", "parameters": $arguments}'),
+    _json_list("Command R", "Action:\n```json", "```", '{"tool_name": "$name", "parameters": $arguments}'),
     CallFormat("Functionary", ("<function=$name>$arguments</function>",)),
     CallFormat("GigaChat", ("<|function_call|>$object",)),
     CallFormat(

@@ -1,6 +1,14 @@
 """The little language that formats are written in.
 
 A pattern is literal text with `$slots`. A line break stands for any whitespace, or none.
+
+    $name       one of the offered tools
+    $arguments  the arguments, in the format's notation
+    $object     a JSON object that holds the name and the arguments
+    $key $value one tagged argument
+    $is_string  `true` or `false`, beside a tagged argument
+    $id         a word that means nothing to the client
+    $extra_id   an optional `"id"` member at the end of an object
 """
 
 import re

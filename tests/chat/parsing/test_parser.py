@@ -64,6 +64,7 @@ HARMONY = shape(
             "<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
         ),
         ("Granite 3", '<|tool_call|>[{"name": "note", "arguments": {"text": "7", "count": 2}}]'),
+        ("Nemotron", '<TOOLCALL>[{"name": "note", "arguments": {"text": "7", "count": 2}}]\n</TOOLCALL>'),
         ("LFM", "<|tool_call_start|>[note(text='7', count=2)]<|tool_call_end|>"),
         ("harmony", '<|channel|>commentary to=functions.note <|constrain|>json<|message|>{"text":"7","count":2}'),
         ("harmony", ' to=functions.note<|channel|>analysis code<|message|>{"text":"7","count":2}'),
