@@ -10,6 +10,7 @@ from pathlib import Path
 from llamaserve.core.errors import CatalogError, UnknownModel
 from llamaserve.core.repo import RepoRef
 from llamaserve.core.spec import ModelSpec
+from llamaserve.core.text import one_line
 from llamaserve.registry.catalog import Catalog, did_you_mean
 from llamaserve.registry.catalog_entry import Setting, Written, make_spec
 from llamaserve.registry.catalog_file import CatalogFile, locate_catalog, read_catalog, shipped_catalog
@@ -32,7 +33,7 @@ class CatalogSource:
         self._store = store
         self._lock = threading.Lock()
         self._watched = self._stamp_files()
-        self._file = read_catalog(self.path)
+        self._file = self._read()
         self._named: dict[str, Written] = {}  # the command line's models that the catalog lacks
         listed = Catalog(self._gather(self._file))
         self.extra_names = tuple(dict.fromkeys(self._name(model, listed) for model in extra))
@@ -49,9 +50,17 @@ class CatalogSource:
     def _stamp_files(self) -> dict[Path, Stamp]:
         return {path: stamp(path) for path in (self.path, self._store.ledger.path)}
 
+    def _read(self) -> CatalogFile:
+        file = read_catalog(self.path)
+        for folder, origin in file.folders:
+            # Only a warning, since it may be on a drive that comes and goes.
+            if not os.path.isdir(folder):  # noqa: PTH112  (Path's can raise)
+                log.warning("%s: There is no folder %s, so it adds no models.", origin, folder)
+        return file
+
     def _read_again(self) -> Catalog:
         try:
-            file = read_catalog(self.path)
+            file = self._read()
             if file.is_blank and not self._file.is_blank:  # as it is for a moment while an editor saves
                 raise CatalogError(f"{self.path}: The file is empty. To serve no model, write `models: {{}}`.")
             catalog = _with_default_checked(self._build(file), file)
@@ -77,7 +86,8 @@ class CatalogSource:
         taken = {name for spec in models.values() for name in (spec.name, *spec.aliases)}
         for path, origin in self._in_folders(file).items():
             stem = model_stem(path.name)
-            free = [name for name in (stem, f"{path.parent.name}/{stem}", path.as_posix()) if name not in taken]
+            names = map(one_line, (stem, f"{path.parent.name}/{stem}", path.as_posix()))
+            free = [name for name in names if name not in taken]
             if free and not (stem in models and models[stem].path == path):
                 models[free[0]] = make_spec(free[0], file.defaults | {"path": Setting(path, origin)})
                 taken.add(free[0])
@@ -115,7 +125,7 @@ class CatalogSource:
         return repo
 
     def _name_file(self, path: Path, listed: Catalog) -> str:
-        name, own = model_stem(path.name), {"path": Setting(path, _COMMAND_LINE)}
+        name, own = one_line(model_stem(path.name)), {"path": Setting(path, _COMMAND_LINE)}
         spec = listed.models.get(name)
         is_listed = spec and spec.path and os.path.realpath(spec.path) == os.path.realpath(path)
         if not is_listed and self._named.setdefault(name, own) != own:

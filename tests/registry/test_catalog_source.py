@@ -1,4 +1,5 @@
 import struct
+import sys
 
 import pytest
 
@@ -66,7 +67,7 @@ def test_a_default_that_names_nothing_is_a_mistake(catalog, store):
         CatalogSource(catalog, store)
 
 
-def test_folders_serve_each_model_once_and_no_projector(catalog, store, tmp_path):
+def test_folders_serve_each_model_once_and_no_projector(catalog, store, tmp_path, caplog):
     root = tmp_path / "LM Studio"
     for name in ("pub/one/one.Q4.gguf", "big-00001-of-00002.gguf", "big-00002-of-00002.gguf", "pub/a.gguf"):
         add(root / name)
@@ -81,9 +82,18 @@ def test_folders_serve_each_model_once_and_no_projector(catalog, store, tmp_path
     big = source.current().find("big")
     assert (big.path, big.context) == (root / "big-00001-of-00002.gguf", 2048)
 
+    assert f"There is no folder {tmp_path / 'later'}" in caplog.text
     add(tmp_path / "later/new.gguf")
     (root / "pub/one/one.Q4.gguf").unlink()
     assert list(source.current().models) == ["a", "b", "big", "pub/a", "new"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_name_that_is_not_text_gets_a_printable_one(catalog, store, tmp_path):
+    path = add(tmp_path / "caf\udce9\x1b[2J.gguf")
+    catalog.write_text("folders: .")
+    (spec,) = CatalogSource(catalog, store).current().models.values()
+    assert spec.path == path and spec.name.startswith("caf") and spec.name.isprintable()
 
 
 def test_what_was_pulled_is_served_beside_the_catalog(catalog, store, tmp_path):

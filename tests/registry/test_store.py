@@ -12,6 +12,7 @@ import pytest
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
 from llamaserve.core.spec import ModelSpec
 from llamaserve.registry.store import Store
+from tests.support.checkpoints import llama_repo
 from tests.support.hub import COMMIT, stand_in_hub
 from tests.support.server import wait_until
 
@@ -91,6 +92,26 @@ def test_every_part_of_a_split_model_is_fetched(hub, store):
     assert store.local_path(spec("o/split:Q6_K")) is None
 
 
+def test_safetensors_are_converted_once_and_again_by_a_newer_converter(hub, store, tmp_path, monkeypatch):
+    source = llama_repo().write(tmp_path / "source")
+    hub.repos["o/tiny"] = {file.name: file.read_bytes() for file in source.iterdir()} | {"pytorch_model.bin": b"0"}
+    stages = {}
+    path = fetch(store, "o/tiny", stages.__setitem__)
+    assert stages == {"downloading": 1, "converting": 1}
+    assert path.is_relative_to(store.cache_dir) and "Q8_0" in path.name
+    assert store.local_path(spec("o/tiny")) == path
+    assert ("pytorch_model.bin", 0) not in hub.downloads
+
+    monkeypatch.setattr("llamaserve.registry.store.FORMAT_VERSION", 1000)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert fetch(store, "o/tiny") != path
+
+    (mine := path.with_name("mine.gguf")).write_bytes(Q4)
+    store.remove(spec("o/tiny"))
+    assert list(path.parent.iterdir()) == [mine]
+    assert hub_files(tmp_path) == []
+
+
 def test_a_killed_pull_leaves_no_model_and_resumes(hub, store, tmp_path):
     kill_a_pull_half_way(hub, store, tmp_path)
     assert store.pulled() == []
@@ -109,6 +130,13 @@ def test_a_download_with_the_wrong_checksum_is_refused(hub, store):
     with pytest.raises(ModelUnavailable, match="arrived damaged"):
         fetch(store, "o/m")
     assert store.pulled() == []
+
+
+def test_a_model_larger_than_the_free_space_is_refused_before_it_starts(hub, store):
+    hub.headers["X-Linked-Size"] = 2**60
+    with pytest.raises(ModelUnavailable, match=r"o/m needs .* of disk space"):
+        fetch(store, "o/m")
+    assert hub.downloads == []
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs a limit on file size")

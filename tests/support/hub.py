@@ -18,6 +18,7 @@ class Hub(ThreadingHTTPServer):
         self.repos = {}  # "owner/repo" to its files' names and bytes
         self.gated = set()
         self.downloads = []  # the name and first byte of each
+        self.headers = {}  # added to each file's
         self.damage = lambda data: data
         self.stall_at = None  # a download waits at this byte until `go_on` is set
         self.go_on = threading.Event()
@@ -43,7 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def _send_file(self, name, data):
-        headers = {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(data).hexdigest()}
+        headers = {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(data).hexdigest(), **self.server.headers}
         start = int(re.findall(r"\d+", self.headers.get("Range", "0"))[0])
         if start:
             headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
