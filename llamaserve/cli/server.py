@@ -76,6 +76,7 @@ def run_server(settings: Settings) -> None:
     handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("llamaserve").setLevel(logging.INFO)
+    logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns of each write to a client that has just left
 
     server = _Server(settings)
     url = base_url(settings.host, server.port)

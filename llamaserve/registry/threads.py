@@ -1,4 +1,4 @@
-"""Keeps blocking work off the event loop."""
+"""Keeps work that may block for long off the event loop."""
 
 import asyncio
 import threading

@@ -30,13 +30,11 @@ class Cards:
         self._planner = planner
         self._pool = pool
         self._facts: Memo[_Facts] = Memo()
-        self._finding = Threads(2)
-        # These may run a child process each. A request for one model does not queue behind a long list.
-        self._reading, self._reading_one = Threads(2), Threads(2)
+        self._reading = Threads(2)  # each may run a child process
 
     async def of(self, specs: Sequence[ModelSpec], default: str | None, patience: float) -> list[ModelCard]:
         """A file that takes more than `patience` seconds to read is described in a later answer."""
-        files = await self._finding.run(lambda: [self.file(spec) for spec in specs])
+        files = await asyncio.to_thread(lambda: [self.file(spec) for spec in specs])
         active = {resident.name for resident in self._pool.residents}
         reads = {spec.name: self._read(spec, file) for spec, file in zip(specs, files, strict=True) if file}
         if awaited := [read for name, read in reads.items() if name not in active]:
@@ -53,9 +51,6 @@ class Cards:
     def file(self, spec: ModelSpec) -> FileVersion | None:
         path = self._store.local_path(spec)
         return FileVersion.of(path) if path else None
-
-    async def info(self, file: FileVersion) -> ModelInfo:
-        return await self._reading_one.run(self._planner.describe, file.path)
 
     def keep(self, names: Container[str]) -> None:
         self._facts.keep(names)

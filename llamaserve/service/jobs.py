@@ -13,7 +13,7 @@ from llamaserve.core.prompt import Prompt
 from llamaserve.core.requests import ChatRequest, CompletionRequest, InfillRequest
 from llamaserve.core.spec import ModelSpec
 from llamaserve.registry.resident import RunningModel
-from llamaserve.registry.threads import Threads
+from llamaserve.service.formats import Rendering
 from llamaserve.service.trim import Messages, trim
 
 TextRequest = ChatRequest | CompletionRequest | InfillRequest
@@ -39,10 +39,9 @@ class Work:
 class JobMaker:
     spec: ModelSpec
     model: RunningModel
-    format: ChatFormat
-    rendering: Threads
+    rendering: Rendering
 
-    async def make(self, request: TextRequest) -> Work:
+    async def make(self, request: TextRequest, notices: tuple[Notice, ...]) -> Work:
         max_tokens = self.spec.max_tokens if request.max_tokens is None else request.max_tokens
         if isinstance(request, ChatRequest) and self.spec.overflow == "trim":
             request, turn, prompts = await self._render_trimmed(request, max_tokens)
@@ -74,12 +73,12 @@ class JobMaker:
             for prompt in prompts
             for choice in range(request.choices)
         ]
-        notices = (*request.notices, *self.model.notices, *turn.notices)
-        return Work(request, self.spec, self.format, self.model.context, turn, jobs, notices)
+        notices = (*notices, *request.notices, *self.model.notices, *turn.notices)
+        return Work(request, self.spec, self.rendering.format, self.model.context, turn, jobs, notices)
 
     async def render(self, request: TextRequest, context: int | None) -> tuple[Turn, list[list[int]]]:
         """With a `context`, a prompt far past it is refused before all of it has been tokenised."""
-        turn = await self.rendering.run(self.format.prepare, request)
+        turn = await self.rendering.threads.run(self.rendering.format.prepare, request)
         return turn, [await self.model.worker.ask(wire.Tokenize(prompt, context)) for prompt in turn.prompts]
 
     async def _render_trimmed(

@@ -25,7 +25,7 @@ def log_reply(model: str, ends: Sequence[Finished]) -> None:
 
 
 def log_encoded(encoded: Encoded, seconds: float) -> None:
-    _log(encoded.model, f"{len(encoded.rows)} inputs, {encoded.tokens} tokens in {seconds:.2f} s", encoded.notices)
+    _log(encoded.model, f"a batch of {len(encoded.rows)}, {encoded.tokens} tokens in {seconds:.2f} s", encoded.notices)
 
 
 def log_failure(model: str, error: BaseException) -> None:

@@ -8,6 +8,7 @@ from llamaserve.core.errors import LimitExceeded
 from llamaserve.core.events import ArgumentsDelta, Event, Logprobs, ReasoningDelta, TextDelta
 
 _OBJECT_BYTES = 128
+_BURST = 2048  # events that one reader may catch up on before the others get a turn
 
 
 class Outbox:
@@ -31,15 +32,18 @@ class Outbox:
         """Every event in order, and then the writer's error, if it had one."""
         writer.add_done_callback(lambda _: self._changed.set())
         while True:
-            while self._events:
+            for _ in range(min(len(self._events), _BURST)):
                 event = self._events.popleft()
                 self._bytes -= _size(event)
                 yield event
-            if writer.done():
+            if self._events:
+                await asyncio.sleep(0)
+            elif writer.done():
                 writer.result()
                 return
-            self._changed.clear()
-            await self._changed.wait()
+            else:
+                self._changed.clear()
+                await self._changed.wait()
 
 
 def _size(event: Event) -> int:

@@ -7,8 +7,7 @@ import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from llamaserve.chat.format import ChatFormat
 from llamaserve.core import wire
@@ -16,7 +15,6 @@ from llamaserve.core.cards import ModelCard
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull
 from llamaserve.core.events import Encoded, Event
 from llamaserve.core.model_info import ModelInfo, ModelKind
-from llamaserve.core.notice import Notice
 from llamaserve.core.prompt import Prompt
 from llamaserve.core.requests import ChatRequest, EmbedRequest, RerankRequest
 from llamaserve.core.spec import ModelSpec
@@ -26,21 +24,19 @@ from llamaserve.registry.gguf_file import check_gguf
 from llamaserve.registry.loader import Loader
 from llamaserve.registry.planner import Planner
 from llamaserve.registry.pool import Pool
-from llamaserve.registry.resident import FileVersion, RunningModel
+from llamaserve.registry.resident import RunningModel
 from llamaserve.registry.store import Store
-from llamaserve.registry.threads import Threads
 from llamaserve.service import journal
+from llamaserve.service.admission import Admitted, Request, admit
 from llamaserve.service.cards import Cards
+from llamaserve.service.formats import Formats
 from llamaserve.service.jobs import JobMaker, TextRequest
-from llamaserve.service.limits import check_limits
-from llamaserve.service.memo import Memo
 from llamaserve.service.outbox import Outbox
 from llamaserve.service.relay import Relay
 from llamaserve.service.surrogates import mended
 from llamaserve.settings import Settings
 
 log = logging.getLogger(__name__)
-Request = TypeVar("Request")
 
 _SWEEP_SECONDS = 1
 _LIST_PATIENCE = 2  # seconds; the least patient app gives the model list 3
@@ -65,9 +61,7 @@ class Service:
                 check_gguf(spec.path)  # a slip on the command line ends the command
         self._pool = Pool(Loader(store, planner, load_message))
         self._cards = Cards(store, planner, self._pool)
-        self._formats: Memo[tuple[ChatFormat, Threads]] = Memo()
-        self._reading_catalog = Threads(1)
-        self._checking = Threads(4)
+        self._formats = Formats(planner)
         self._requests = 0
         self._background: list[asyncio.Task[None]] = []
 
@@ -97,24 +91,26 @@ class Service:
                 writer.exception()  # marks it as seen
 
     async def count_tokens(self, request: ChatRequest) -> int:
-        async with self._serving(request, request.model, "chat") as (request, spec, model, _):
-            _, prompts = await (await self._job_maker(spec, model)).render(request, context=None)
-            return len(prompts[0])
+        async with self._serving(request, request.model, "chat") as (admitted, model):
+            maker = await self._job_maker(admitted.spec, model)
+            _, (prompt,) = await maker.render(admitted.request, context=None)
+            return len(prompt)
 
     async def tokenize(self, name: str | None, prompt: Prompt) -> list[int]:
-        async with self._serving(prompt, name) as (prompt, _, model, _):
-            return await model.worker.ask(wire.Tokenize(prompt))
+        async with self._serving(prompt, name) as (admitted, model):
+            return await model.worker.ask(wire.Tokenize(admitted.request))
 
     async def pieces(self, name: str | None, tokens: Sequence[int]) -> list[bytes]:
-        async with self._serving(None, name) as (_, _, model, _):
+        async with self._serving(None, name) as (_, model):
             return await model.worker.ask(wire.Detokenize(tokens))
 
     async def encode(self, request: EmbedRequest | RerankRequest) -> Encoded:
         kind: ModelKind = "embedding" if isinstance(request, EmbedRequest) else "rerank"
-        async with self._serving(request, request.model, kind) as (request, spec, model, notices):
+        async with self._serving(request, request.model, kind) as (admitted, model):
             began = time.perf_counter()
-            encoded = await model.worker.ask(wire.Encode(request))
-        encoded = replace(encoded, model=spec.name, notices=(*notices, *model.notices, *encoded.notices))
+            encoded = await model.worker.ask(wire.Encode(admitted.request))
+        notices = (*admitted.notices, *model.notices, *encoded.notices)
+        encoded = replace(encoded, model=admitted.spec.name, notices=notices)
         journal.log_encoded(encoded, time.perf_counter() - began)
         return encoded
 
@@ -123,39 +119,37 @@ class Service:
         return await self._cards.of(list(catalog.models.values()), catalog.default, _LIST_PATIENCE)
 
     async def model(self, name: str | None) -> ModelCard:
-        spec, _ = await self._find(name)
+        spec = (await self._admit(None, name)).spec
         (card,) = await self._cards.of([spec], (await self._catalog()).default, _CARD_PATIENCE)
         return card
 
     async def chat_format(self, name: str | None) -> ChatFormat | None:
         """None until the model's file is on disk."""
-        spec, _ = await self._find(name)
-        if not (file := self._cards.file(spec)):
-            return None
-        format, _ = await self._format(spec, file)
-        return format
+        spec = (await self._admit(None, name)).spec
+        file = await asyncio.to_thread(self._cards.file, spec)
+        return (await self._formats.of(spec, file)).format if file else None
 
     async def load(self, name: str | None) -> None:
         async with self._serving(None, name):
             pass
 
     async def unload(self, name: str | None) -> None:
-        await self._pool.unload((await self._catalog()).find(name).name)
+        await self._pool.unload((await self._catalog()).find(mended(name)).name)
 
     async def _generate(self, request: TextRequest, outbox: Outbox) -> None:
-        async with self._serving(request, request.model, "chat") as (request, spec, model, notices):
-            maker = await self._job_maker(spec, model)
-            work = await maker.make(replace(request, notices=(*notices, *request.notices)))
+        async with self._serving(request, request.model, "chat") as (admitted, model):
+            maker = await self._job_maker(admitted.spec, model)
+            work = await maker.make(admitted.request, admitted.notices)
             relay = Relay(work, outbox.put)
             await model.worker.run(work.jobs, relay)
-        journal.log_reply(spec.name, relay.ends)
+        journal.log_reply(admitted.spec.name, relay.ends)
 
     @contextlib.asynccontextmanager
     async def _serving(
         self, request: Request, name: str | None, kind: ModelKind | None = None
-    ) -> AsyncIterator[tuple[Request, ModelSpec, RunningModel, list[Notice]]]:
+    ) -> AsyncIterator[tuple[Admitted[Request], RunningModel]]:
         """Admits a request and holds its model for it."""
-        spec = None
+        admitted = None
         self._requests += 1
         try:
             if self._requests > self.settings.max_queue:
@@ -163,45 +157,24 @@ class Service:
                     f"{self.settings.max_queue} requests are already running or waiting, which is the limit "
                     "(max_queue). Try again shortly, or start the server with a higher LLAMASERVE_MAX_QUEUE."
                 )
-            spec, notices = await self._find(name)
-            request = await self._checking.run(self._checked, request, notices)
-            async with self._pool.lease(spec) as model:
-                _check_kind(spec, model.info, kind)
-                yield request, spec, model, notices
+            admitted = await self._admit(request, name)
+            async with self._pool.lease(admitted.spec) as model:
+                _check_kind(admitted.spec, model.info, kind)
+                yield admitted, model
         except BaseException as error:
-            journal.log_failure(spec.name if spec else "request", error)
+            journal.log_failure(admitted.spec.name if admitted else "request", error)
             raise
         finally:
             self._requests -= 1
 
-    def _checked(self, request: Request, notices: list[Notice]) -> Request:
-        check_limits(request, self.settings)
-        whole: Request = mended(request)
-        if whole != request:
-            notices.append(Notice("invalid_unicode", "Half a character (a lone surrogate) was read as U+FFFD."))
-        return whole
+    async def _admit(self, request: Request, name: str | None) -> Admitted[Request]:
+        return await asyncio.to_thread(lambda: admit(request, name, self._source.current(), self.settings))
 
     async def _catalog(self) -> Catalog:
-        return await self._reading_catalog.run(self._source.current)
-
-    async def _find(self, name: str | None) -> tuple[ModelSpec, list[Notice]]:
-        forgiving = self.settings.unknown_model == "default"
-        return await self._reading_catalog.run(lambda: _find(self._source.current(), mended(name), forgiving))
+        return await asyncio.to_thread(self._source.current)
 
     async def _job_maker(self, spec: ModelSpec, model: RunningModel) -> JobMaker:
-        return JobMaker(spec, model, *await self._format(spec, model.file, model.info))
-
-    async def _format(
-        self, spec: ModelSpec, file: FileVersion, info: ModelInfo | None = None
-    ) -> tuple[ChatFormat, Threads]:
-        """Each model renders on threads of its own, so that a slow template delays no other model."""
-
-        async def build() -> tuple[ChatFormat, Threads]:
-            rendering = Threads(2)
-            return await rendering.run(ChatFormat, spec, info or await self._cards.info(file)), rendering
-
-        template = FileVersion.of(spec.template) if isinstance(spec.template, Path) else None
-        return await asyncio.shield(self._formats.get(spec.name, (spec, file, template), build))
+        return JobMaker(spec, model, await self._formats.of(spec, model.file, model.info))
 
     async def _preload(self) -> None:
         for name in self._source.extra_names:
@@ -219,14 +192,6 @@ class Service:
             self._pool.sweep(specs)
             self._formats.keep(specs)
             self._cards.keep(specs)
-
-
-def _find(catalog: Catalog, name: str | None, forgiving: bool) -> tuple[ModelSpec, list[Notice]]:
-    if not (forgiving and name and catalog.get(name) is None):
-        return catalog.find(name), []
-    spec = catalog.find(None)
-    message = f"There is no model named {name!r:.100}, so '{spec.name}' answered (--unknown-model default)."
-    return spec, [Notice("unknown_model", message)]
 
 
 def _check_kind(spec: ModelSpec, info: ModelInfo, wanted: ModelKind | None) -> None:

@@ -96,6 +96,13 @@ def test_a_killed_server_leaves_no_worker(tmp_path):
         wait_until(lambda: all(map(is_gone, workers)))
 
 
+def test_a_server_killed_in_the_middle_of_a_load_leaves_no_worker(tmp_path):
+    with serve(tmp_path, {"m": ENDLESS}, "m") as server:
+        (worker,) = wait_until(server.workers)
+        server.process.kill()
+        wait_until(lambda: is_gone(worker))
+
+
 def test_sigterm_lets_a_reply_finish(tmp_path):
     with serve(tmp_path, {"m": ENDLESS}) as server, begin(server, "m", max_tokens=2000) as stream:
         (worker,) = server.workers()

@@ -237,6 +237,22 @@ async def test_cards_give_the_context_without_a_load(service):
         await ask(service, "cut")
 
 
+async def test_the_list_does_not_wait_for_a_load(service, monkeypatch):
+    start, may_start = WorkerProcess.start, asyncio.Event()
+
+    async def start_later(*arguments):
+        await may_start.wait()
+        return await start(*arguments)
+
+    await service.unload("agent")
+    monkeypatch.setattr(WorkerProcess, "start", start_later)
+    load = asyncio.create_task(service.load("agent"))
+    await requests_in(service, "agent", 1)
+    assert [card.state for card in await service.models() if card.spec.name == "agent"] == ["loading"]
+    may_start.set()
+    await load
+
+
 async def test_the_log_has_one_line_a_request_and_no_prompt(service, caplog):
     await service.load("tuned")
     with caplog.at_level(logging.INFO, "llamaserve.service"):
