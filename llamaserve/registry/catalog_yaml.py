@@ -16,7 +16,7 @@ from llamaserve.core.errors import CatalogError
 WINDOWS_PATH = "In double quotes a backslash starts an escape. Put a Windows path in single quotes, or write / for \\."
 _NULLS = ("", "~", "null", "Null", "NULL")
 _DEEPEST = 16
-_MOST_VALUES = 1_000_000  # counting each use of an anchor in full
+_MOST_VALUES = 500_000
 
 
 @dataclass(slots=True)
@@ -50,7 +50,7 @@ def _decode(data: bytes, path: Path) -> str:
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
         raise CatalogError(f"{path}:{line}: This line is not valid {encoding}. Save the file as UTF-8.") from None
-    text = re.sub("\r+\n|[\r\x85\u2028\u2029]", "\n", text.lstrip("\ufeff").rstrip("\x1a\0"))
+    text = re.sub("\r\r?\n|[\r\x85\u2028\u2029]", "\n", text.lstrip("\ufeff").rstrip("\x1a\0"))
     if stray := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, stray.start()) + 1
         raise CatalogError(f"{path}:{line}: Remove the control character {stray[0]!r}; a catalog is a text file.")
@@ -83,7 +83,7 @@ class _Reader:
         self._lines = text.split("\n")
         self._path = path
         self._anchors: dict[str, Node] = {}
-        self._reused = 0
+        self._values = 0
 
     def document(self) -> Node:
         starts = (event for event in self._events if isinstance(event, yaml.NodeEvent))
@@ -95,6 +95,7 @@ class _Reader:
     def _node(self, event: yaml.Event, depth: int) -> Node:
         assert isinstance(event, yaml.NodeEvent) and event.start_mark
         node = Node(None, f"{self._path}:{event.start_mark.line + 1}")
+        self._count(1, node)
         if depth > _DEEPEST:
             raise node.error(f"This is nested more than {_DEEPEST} deep, which no key needs.")
         if isinstance(event, yaml.AliasEvent):
@@ -114,11 +115,14 @@ class _Reader:
     def _follow(self, anchor: str, use: Node) -> Node:
         if not (node := self._anchors.get(anchor)):
             raise use.error(f"No anchor &{anchor} comes before this line. If *{anchor} is text, put it in quotes.")
-        self._reused += node.size
-        if self._reused > _MOST_VALUES:
-            raise use.error(f"The anchors expand to more than {_MOST_VALUES} values.")
+        self._count(node.size, use)
         node.reused = True
         return Node(node.value, use.origin, node.size)
+
+    def _count(self, values: int, place: Node) -> None:
+        self._values += values
+        if self._values > _MOST_VALUES:
+            raise place.error(f"A catalog can hold {_MOST_VALUES} values, counting each use of an anchor in full.")
 
     def _fill_list(self, node: Node, depth: int) -> None:
         node.value = []

@@ -191,9 +191,15 @@ def test_a_mistake_is_reported_with_its_line_and_cause(text, line, cause):
     assert cause in caught.value.message
 
 
+@pytest.mark.parametrize("filler", ["\r", " ", "-", "#", "`"])
+def test_a_long_run_of_one_character_is_read_in_one_pass(filler):
+    with pytest.raises(CatalogError):
+        models(filler * 1_000_000 + "\0x")
+
+
 def test_anchors_that_multiply_are_refused():
     levels = "".join(f"x-{n}: &n{n} [{', '.join([f'*n{n - 1}'] * 9)}]\n" for n in range(1, 30))
-    with pytest.raises(CatalogError, match="anchors expand"):
+    with pytest.raises(CatalogError, match="each use of an anchor"):
         models(f"x-0: &n0 a\n{levels}")
 
 
