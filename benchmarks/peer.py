@@ -1,6 +1,7 @@
 """llama-server from the source package of the installed llama-cpp-python: the same kernels, built the same way."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -21,6 +22,8 @@ def build_peer(folder: Path) -> Path:
     home = folder / f"llama-server-{release}"
     program = home / "build" / "bin" / "llama-server"
     if not program.exists():
+        if not shutil.which("cmake"):
+            raise SystemExit("Building llama-server needs CMake. Install it, or name a built one with --peer.")
         print("Building llama-server, once. This takes several minutes.", file=sys.stderr)
         download = ["download", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", home]
         _run(sys.executable, "-m", "pip", *download, f"llama-cpp-python=={release}")

@@ -1,7 +1,7 @@
 """The messages between the front and its children, and their framing.
 
 A worker gets `Load` and answers `Progress` any number of times, then `Loaded` or an error. After that each `Call`
-gets one `Answer`, and each step of the engine sends one `Step`. It exits at once when its input closes.
+gets one `Answer`, and the outputs of one or a few steps come as one `Step`. It exits at once when its input closes.
 """
 
 import pickle

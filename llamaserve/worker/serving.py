@@ -20,12 +20,12 @@ from llamaserve.core.wire import (
     Question,
     Shutdown,
     Start,
-    Step,
     Tokenize,
 )
 from llamaserve.llama.encoder import Encoder
 from llamaserve.llama.loading import load
 from llamaserve.llama.vocabulary import Vocabulary
+from llamaserve.worker.courier import Courier
 from llamaserve.worker.generator import Generator
 from llamaserve.worker.pipe import Pipe, leave
 
@@ -51,11 +51,12 @@ class Worker:
 
     def run(self) -> None:
         scheduler = self._model.scheduler if isinstance(self._model, Generator) else None
+        courier = Courier(self._pipe.send)
         while True:
-            if not (scheduler and scheduler.has_work and self._chores.empty()):
+            if scheduler and scheduler.has_work and self._chores.empty():
+                courier.carry(scheduler.step())
+            else:
                 self._chores.get()()
-            elif outputs := scheduler.step():
-                self._pipe.send(Step(outputs))
 
     def _report_progress(self, fraction: float) -> None:
         if fraction >= self._reported + _PROGRESS_STEP:
