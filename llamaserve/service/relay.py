@@ -83,11 +83,12 @@ class Relay:
                 f"The reply was cut by `max_tokens: {work.spec.max_tokens}` in the catalog, since the request "
                 "named no limit of its own.",
             )
-        if finish.still_thinking and finish.cause in _CUT_SHORT and finish.usage.completion_tokens:
+        if finish.still_thinking and finish.usage.completion_tokens:
+            fix = "Allow more tokens" if finish.cause in _CUT_SHORT else "It ended there by itself. Try again"
             yield Notice(
                 "spent_on_thinking",
                 f"The model spent all {finish.usage.completion_tokens} tokens thinking, and gave no answer. "
-                "Allow more tokens, or set a reasoning_budget.",
+                f"{fix}, or set a reasoning_budget.",
             )
         # An empty completion, infill or continuation only means that nothing was missing.
         if blank and isinstance(work.request, ChatRequest) and not work.request.continue_last:

@@ -47,6 +47,7 @@ async def service(tmp_path_factory):
         "tuned": {"path": folder / "words.gguf", **tuned},
         "endless": chatml("a", "b ", loop_from=0, context=32768),
         "agent": agent("<think>\n", "Hmm", " so", "\n</think>\n\n", call),
+        "brooder": agent("<think>\n", "Hmm."),
         "cut": folder / "cut.gguf",
         "remote": {"hf": "nobody/nothing", "context": 512},
     }
@@ -192,6 +193,8 @@ async def test_a_call_and_a_limit_spent_thinking(service):
     tools = (Tool("f", "", {"type": "object"}),)
     assert ending(await ask(service, "agent", tools=tools))[0] == "tool_calls"
     assert codes(await ask(service, "agent", tools=tools, max_tokens=3)) == ["spent_on_thinking"]
+    gave_up = await ask(service, "brooder")
+    assert (ending(gave_up), codes(gave_up)) == (("stop", "end_token"), ["spent_on_thinking"])
 
 
 async def test_half_a_character_is_mended_with_a_warning(service):
