@@ -1,6 +1,7 @@
 """The chat page in a real browser, against the real server."""
 
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from tests.support.server import serve
 HOSTILE = ("<script>window.pwned = 1</script>", "<img src=x onerror='pwned = 1'>", " ![a](http://a.test/a.png)")
 MODELS = {
     "hello": chatml("Hello", " **there**", "!"),
-    "endless": {"path": chatml("```python\n", "x = 1", "\n", loop_from=1, context=131072), "loop_guard": False},
+    "endless": {"path": chatml("```python\nx = 1\n```\n", "and on ", loop_from=1, context=131072), "loop_guard": False},
     "hostile": chatml(*HOSTILE),
     "thinker": agent("<think>", "\nLet me see.\n", "</think>", "\n\nFour."),
     "silent": chatml(context=64),
@@ -26,7 +27,7 @@ PUT_RECORD = """record => new Promise(done => {
     };
 })"""
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +47,7 @@ def context(browser, server):
     """A fresh profile, in which no script may fail, break the policy or ask another server for anything."""
     faults = []
     with browser.new_context(base_url=server.url) as context:
-        context.set_default_timeout(60_000)
+        context.set_default_timeout(30_000)
         context.on("weberror", lambda failure: faults.append(failure.error.stack))
         context.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
         context.on("request", lambda request: "://127.0.0.1:" in request.url or faults.append(request.url))
@@ -89,8 +90,8 @@ def chat(page, text, model=None):
 
 def edit(turn, text):
     button(turn, "Edit").click()
-    turn.get_by_label("Edited message").fill(text)
-    button(turn, "Save").click()
+    for key in ("ControlOrMeta+A", *text, "Enter"):
+        turn.page.keyboard.press(key)
 
 
 def configure(page, **fields):
@@ -164,7 +165,7 @@ def test_thinking_is_folded_away(page):
 
 
 def test_warnings_and_errors_stand_under_the_reply(page):
-    expect(chat(page, "Hi", "silent").locator(".warning")).to_contain_text("empty")
+    expect(chat(page, "Hi", "silent").locator(".warning")).to_contain_text("without writing anything")
     expect(chat(page, "x" * 100).locator(".error")).to_contain_text("maximum context length is 64")
 
 
@@ -225,13 +226,16 @@ def test_two_tabs_follow_each_other_and_keep_both_sides_of_a_conflict(page, cont
     expect(page.locator("article .content").last).to_have_text("Mine")
 
 
-def test_a_full_storage_is_reported_and_the_chat_can_be_exported(page):
+def test_a_full_storage_is_reported_and_the_chat_can_be_exported(context, server):
+    page = context.new_page()
+    context.new_cdp_session(page).send("Storage.overrideQuotaForOrigin", {"origin": server.url, "quotaSize": 100_000})
+    page.goto("/")
     chat(page, "Kept")
-    page.evaluate("() => { IDBObjectStore.prototype.put = () => { throw new DOMException('', 'QuotaExceededError') } }")
-    chat(page, "Refused")
+    refused = random.Random(0).randbytes(300_000).hex(" ", 20)
+    configure(page, system=refused)
     expect(page.get_by_role("alert")).to_contain_text("storage is full")
-    assert "## You\n\nRefused" in downloaded(page, "Export").read_text()
-    assert "Refused" in downloaded(page, "Export all").read_text()
+    assert f"## System\n\n{refused}" in downloaded(page, "Export").read_text()
+    assert refused in downloaded(page, "Export all").read_text()
 
     page.on("dialog", lambda dialog: dialog.accept())
     page.reload()
@@ -250,7 +254,9 @@ def test_export_delete_and_import_keep_a_chat_of_an_unknown_version(page):
     page.on("dialog", lambda dialog: dialog.accept())
     button(page, "Delete Hi").click()
     expect(page.locator("#chats a")).to_have_count(0)
-    page.locator("#import-file").set_input_files(export)
+    with page.expect_file_chooser() as chooser:
+        button(page, "Import").click()
+    chooser.value.set_files(export)
     expect(page.get_by_role("alert")).to_contain_text("imported: 1")
     page.get_by_role("link", name="Hi").click()
     expect(page.locator("article .content")).to_have_text(["Hi", "Hello there!"])

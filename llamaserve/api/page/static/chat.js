@@ -1,7 +1,7 @@
 // A chat as it is stored and exported. docs/chat-page.md describes the format.
 
 const VERSION = 1;
-const TITLE_LENGTH = 60;
+const EXPORT = "llamaserve-chats";
 
 // crypto.randomUUID is missing over plain HTTP.
 export const newId = () => Array.from(crypto.getRandomValues(new Uint32Array(3)), (n) => n.toString(36)).join("");
@@ -10,7 +10,7 @@ export function newChat({ model = "", system = "", sampling = {} } = {}) {
   return { version: VERSION, id: newId(), revision: 0, updated: 0, title: "", model, system, sampling, messages: [] };
 }
 
-export const titleFrom = (text) => Array.from(text.trim().split("\n", 1)[0].slice(0, 200)).slice(0, TITLE_LENGTH).join("");
+export const titleFrom = (text) => text.trim().match(/.{0,60}/u)[0];
 
 /** Whether this page understands a record. One that it doesn't is kept and exported, and never changed. */
 export function isReadable(record) {
@@ -31,12 +31,12 @@ const isMessage = (message) =>
   [message.content, message.reasoning ?? ""].every(isText) &&
   isListOf(message.outcome?.warnings ?? [], isText);
 
-export const toExport = (records) => JSON.stringify({ format: "llamaserve-chats", version: VERSION, chats: records }, null, 2);
+export const toExport = (records) => JSON.stringify({ format: EXPORT, version: VERSION, chats: records }, null, 2);
 
 export function fromExport(text) {
   const file = JSON.parse(text);
-  if (file?.format !== "llamaserve-chats") throw new Error("It is not an export from this page.");
-  if (file.version !== VERSION) throw new Error(`It has format version ${file.version}, and this page reads ${VERSION}.`);
+  if (file?.format !== EXPORT) throw new Error("It is not an export from this page.");
+  if (file.version !== VERSION) throw new Error(`It has version ${file.version}, and this page reads ${VERSION}.`);
   if (!isListOf(file.chats, isObject)) throw new Error("Its list of chats is damaged.");
   return file.chats;
 }

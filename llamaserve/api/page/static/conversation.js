@@ -89,6 +89,7 @@ export class Conversation {
     const written = writeReply(server, this.chat, this.#reply.signal, (...delta) => view.append(...delta));
     view.update();
     this.#app.redraw({ scroll: true });
+    this.#app.announce("The model is replying.");
 
     await models.watch(written);
     clearInterval(saver);
@@ -98,14 +99,14 @@ export class Conversation {
     await this.#save();
     this.#reply = null;
     this.#app.redraw();
-    this.#app.announce(message.outcome.error ?? message.content);
+    this.#app.announce("The reply has ended.");
   }
 
   async #save() {
     if (this.#discarded || !this.chat.messages.length) return;
     await this.#app.store.save(this.chat).catch((error) => {
       const cause = error?.name === "QuotaExceededError" ? "its storage is full" : "its storage failed";
-      showBanner(`The browser has not saved this chat: ${cause}. Export it, or delete old chats, before you close the tab.`);
+      showBanner(`The browser has not saved this chat: ${cause}. Export the chat before you close the tab.`);
     });
   }
 

@@ -24,11 +24,11 @@ class App {
     this.#followGrowth();
     const listed = this.models.refresh().catch((error) => showBanner(error.message));
     const wanted = location.hash;
-    await this.store.load().catch(() => showBanner("This browser keeps no data for the page. Export a chat to keep it."));
+    await this.store.load().catch(() => showBanner("This browser can't store chats. Export a chat to keep it."));
     if (!this.#current.busy) this.#openAddress(wanted);
-    addEventListener("hashchange", () => this.#openAddress(location.hash));
+    addEventListener("hashchange", ({ newURL }) => this.#openAddress(new URL(newURL).hash));
     await listed;
-    addEventListener("focus", () => this.models.name && this.models.follow());
+    addEventListener("focus", () => byId("model").value && this.models.follow());
   }
 
   open(chat) {

@@ -59,7 +59,9 @@ export class MessageView {
       form.hidden = true;
       this.#part("[name=edit]").focus();
     };
-    form.onkeydown = (event) => event.key === "Escape" && form.reset();
+    form.onkeydown = ({ key }) => {
+      if (key === "Escape") form.reset();
+    };
     form.onsubmit = (event) => {
       const text = field.value;
       event.preventDefault();
@@ -78,8 +80,9 @@ export class MessageView {
 
 function facts({ model, speed, tokens, context, cause }) {
   const number = (value) => Number(value).toLocaleString(undefined, { maximumFractionDigits: value < 100 ? 1 : 0 });
-  const used = context ? `${number(tokens)} of ${number(context)} tokens of context` : `${number(tokens)} tokens of context`;
-  return [model, speed && `${number(speed)} tokens/s`, tokens && used, ENDINGS[cause] ?? cause].filter(Boolean).join(" · ");
+  const rate = speed && `${number(speed)} tokens/s`;
+  const used = tokens && `${number(tokens)}${context ? ` of ${number(context)}` : ""} tokens of context`;
+  return [model, rate, used, ENDINGS[cause] ?? cause].filter(Boolean).join(" · ");
 }
 
 function notes({ warnings = [], error }) {

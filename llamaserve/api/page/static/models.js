@@ -30,7 +30,7 @@ export class ModelPicker {
   }
 
   get name() {
-    return this.#select.value;
+    return this.#select.value || this.#wanted; // the list may not have come yet
   }
 
   contextOf(name) {
@@ -42,18 +42,12 @@ export class ModelPicker {
     this.#wanted = name;
     const models = this.#models;
     const chosen = models.find((model) => model.id === name) ?? models.find((model) => model.default) ?? models[0];
-    const working = WORKING.includes(chosen?.state);
-    const known = working && typeof chosen.progress === "number";
-    const progress = byId("model-progress");
-
     this.#select.value = chosen?.id ?? "";
-    byId("model-state").textContent = (STATES[chosen?.state] ?? "") + (known ? ` ${Math.floor(chosen.progress * 100)}%` : "");
-    progress.hidden = !working;
-    if (known) progress.value = chosen.progress;
-    else progress.removeAttribute("value");
+    showState(chosen ?? {});
 
+    const changing = WORKING.includes(chosen?.state) || (this.#waiting && chosen?.state !== "loaded");
     clearTimeout(this.#timer);
-    if (working || (this.#waiting && chosen?.state !== "loaded")) this.#timer = setTimeout(() => this.follow(), POLL_MS);
+    if (changing) this.#timer = setTimeout(() => this.follow(), POLL_MS);
   }
 
   async refresh() {
@@ -77,4 +71,13 @@ export class ModelPicker {
     this.#waiting -= 1;
     await this.follow();
   }
+}
+
+function showState({ state, progress }) {
+  const bar = byId("model-progress");
+  const measured = WORKING.includes(state) && typeof progress === "number";
+  byId("model-state").textContent = (STATES[state] ?? "") + (measured ? ` ${Math.floor(progress * 100)}%` : "");
+  bar.hidden = !WORKING.includes(state);
+  if (measured) bar.value = progress;
+  else bar.removeAttribute("value");
 }

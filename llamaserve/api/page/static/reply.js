@@ -12,6 +12,7 @@ export async function writeReply(server, chat, signal, onDelta) {
       message.content += content;
       message.reasoning = (message.reasoning ?? "") + reasoning;
       onDelta(content, reasoning);
+      outcome.model = chunk.model;
       if (stop_cause) outcome.cause = stop_cause;
       if (chunk.warnings) outcome.warnings = chunk.warnings.map((warning) => warning.message);
       if (chunk.timings) outcome.speed = chunk.timings.predicted_per_second;
@@ -23,8 +24,9 @@ export async function writeReply(server, chat, signal, onDelta) {
 }
 
 function toRequest({ model, system, sampling, messages }) {
-  const spoken = messages.filter((message) => message.content);
-  const turns = spoken.map(({ role, content, reasoning }) => ({ role, content, reasoning_content: reasoning || undefined }));
+  const turns = messages
+    .filter((message) => message.content)
+    .map(({ role, content, reasoning }) => ({ role, content, reasoning_content: reasoning || undefined }));
   return {
     ...sampling,
     model: model || undefined,

@@ -15,7 +15,9 @@ export class Sidebar {
     byId("export-all").onclick = () => download("llamaserve-chats.json", toExport(store.records));
     byId("import").onclick = () => byId("import-file").click();
     byId("import-file").onchange = ({ target }) => this.#import(target.files[0]).then(() => (target.value = ""));
-    byId("sidebar").onclick = ({ target }) => target.matches("a, #new-chat") && byId("sidebar").togglePopover(false);
+    byId("sidebar").onclick = ({ target }) => {
+      if (target.matches("a, #new-chat")) byId("sidebar").togglePopover(false);
+    };
     byId("theme").onchange = ({ target }) => useTheme(target.value);
     useTheme(recall("theme"));
   }
@@ -24,7 +26,8 @@ export class Sidebar {
     const { chats, records } = this.#store;
     const unreadable = records.length - chats.length;
     byId("unreadable").hidden = !unreadable;
-    byId("unreadable").textContent = `Chats in a format that this page can't read: ${unreadable}. They are kept, and exported with the rest.`;
+    byId("unreadable").textContent =
+      `Chats in a format that this page can't read: ${unreadable}. They are kept, and exported with the rest.`;
 
     // A reply saves its chat every few seconds, and new rows would take the keyboard's focus each time.
     const drawing = JSON.stringify([current.id, chats.map((chat) => [chat.id, chat.title])]);

@@ -32,7 +32,8 @@ export class Store {
   }
 
   async load() {
-    for (const record of await this.#transact("readonly", (chats) => chats.getAll())) this.#records.set(record.id, record);
+    const stored = await this.#transact("readonly", (chats) => chats.getAll());
+    for (const record of stored) this.#records.set(record.id, record);
     this.#onChange();
   }
 
@@ -53,9 +54,10 @@ export class Store {
   /** Adds exported records. One that differs from the stored record of its id is added beside it. */
   add(records) {
     return this.#inTurn(async () => {
+      const isFree = (id) => typeof id === "string" && !this.#records.has(id);
       const fresh = records
         .filter((record) => JSON.stringify(record) !== JSON.stringify(this.#records.get(record.id)))
-        .map((record) => (typeof record.id !== "string" || this.#records.has(record.id) ? { ...record, id: newId() } : record));
+        .map((record) => (isFree(record.id) ? record : { ...record, id: newId() }));
       await this.#transact("readwrite", (chats) => fresh.forEach((record) => chats.add(record)));
       fresh.forEach((record) => this.#publish(record.id, record));
       return fresh.length;
