@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from llamaserve.api.body import Body, Items, ignored
 from llamaserve.api.encoding import Json
 from llamaserve.api.generation import ResponseFormat, SamplerFields
-from llamaserve.api.responses.items import STATELESS, Item, omissions, to_messages
+from llamaserve.api.responses.items import STATELESS, Item, ToolsItem, omissions, to_messages
 from llamaserve.api.responses.tools import Toolbox, ToolDefinition, joined_name
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.notice import Notice
@@ -72,7 +72,8 @@ class ResponsesBody(SamplerFields):
 
     @cached_property
     def toolbox(self) -> Toolbox:
-        return Toolbox(self.tools)
+        added = [tool for item in self.input if isinstance(item, ToolsItem) for tool in item.tools]
+        return Toolbox([*self.tools, *added])
 
     def to_request(self) -> ChatRequest:
         system = [Message("system", self.instructions)] if self.instructions else []
@@ -94,7 +95,7 @@ class ResponsesBody(SamplerFields):
         return notices
 
     def _tools(self) -> Json:
-        fields: Json = {"tools": tuple(self.toolbox.tools), "parallel_calls": self.parallel_tool_calls}
+        fields: Json = {"tools": self.toolbox.tools, "parallel_calls": self.parallel_tool_calls}
         match self.tool_choice:
             case NamedTool(name=name, namespace=namespace):
                 return fields | {"tool_choice": "required", "required_tool": joined_name(namespace, name)}

@@ -8,7 +8,7 @@ from pydantic import Discriminator, Tag, model_validator
 
 from llamaserve.api.body import Body, Items
 from llamaserve.api.messages import Part, joined
-from llamaserve.api.responses.tools import joined_name, to_arguments
+from llamaserve.api.responses.tools import ToolDefinition, joined_name, to_arguments
 from llamaserve.api.results import LEFT_OUT, ToolResult, has_media, result_text
 from llamaserve.core.notice import Notice
 from llamaserve.core.requests import Message, ToolCall
@@ -53,6 +53,10 @@ class OutputItem(Body):
         return Message("tool", result_text(self.output), call_id=self.call_id)
 
 
+class ToolsItem(Body):
+    tools: Items[ToolDefinition]
+
+
 class OtherItem(Body):
     type: str
 
@@ -73,6 +77,8 @@ def _tag(item: object) -> str:
             return "CallItem"
         case "function_call_output" | "custom_tool_call_output":
             return "OutputItem"
+        case "additional_tools":
+            return "ToolsItem"
     return "OtherItem"
 
 
@@ -81,6 +87,7 @@ Item = Annotated[
     | Annotated[ReasoningItem, Tag("ReasoningItem")]
     | Annotated[CallItem, Tag("CallItem")]
     | Annotated[OutputItem, Tag("OutputItem")]
+    | Annotated[ToolsItem, Tag("ToolsItem")]
     | Annotated[OtherItem, Tag("OtherItem")],
     Discriminator(_tag),
 ]
@@ -88,7 +95,7 @@ Item = Annotated[
 
 def to_messages(items: Sequence[Item]) -> Iterator[Message]:
     """One reply's reasoning, text and calls are separate items, and become one message again."""
-    messages = (item.to_message() for item in items if not isinstance(item, OtherItem))
+    messages = (item.to_message() for item in items if not isinstance(item, ToolsItem | OtherItem))
     for role, group in groupby(messages, lambda message: message.role):
         run = list(group)
         yield from [_merged(run)] if role == "assistant" else run

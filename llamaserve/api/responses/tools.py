@@ -52,7 +52,7 @@ class Origin:
 
 class Toolbox:
     def __init__(self, definitions: Sequence[ToolDefinition]) -> None:
-        self.tools: list[Tool] = []
+        self._tools: dict[str, Tool] = {}
         self._origins: dict[str, Origin] = {}
         self._notices: dict[Notice, None] = {}
         for namespace, preface, member in _members(definitions):
@@ -62,6 +62,10 @@ class Toolbox:
                 self._notices[ignored("tools", "only function, custom and namespace tools are supported")] = None
 
     @property
+    def tools(self) -> tuple[Tool, ...]:
+        return tuple(self._tools.values())
+
+    @property
     def notices(self) -> tuple[Notice, ...]:
         return tuple(self._notices)
 
@@ -69,17 +73,17 @@ class Toolbox:
         return self._origins.get(name) or Origin(name)
 
     def _add(self, namespace: str, preface: str, member: Member) -> None:
-        name, custom = joined_name(namespace, member.name), member.type == "custom"
-        if name in self._origins:
-            raise InvalidRequest(f"Two tools have the name {name[:100]!r}. Rename one of them.", "tools")
-        description = [preface, member.description]
+        """A later definition of the same tool replaces the earlier one."""
+        name = joined_name(namespace, member.name)
+        origin = Origin(member.name, namespace, custom=member.type == "custom")
+        if self._origins.setdefault(name, origin) != origin:
+            raise InvalidRequest(f"Two tools would have the name {name[:100]!r}. Rename one of them.", "tools")
+        paragraphs = [preface, member.description]
         if grammar := member.format.definition:
-            description.append(f"`input` follows this {member.format.syntax} grammar:\n{grammar}")
+            paragraphs.append(f"`input` follows this {member.format.syntax} grammar:\n{grammar}")
             self._notices[ignored("format", "a custom tool's grammar is shown to the model, but not enforced")] = None
-        self._origins[name] = Origin(member.name, namespace, custom)
-        self.tools.append(
-            Tool(name, "\n\n".join(filter(None, description)), _ONE_STRING if custom else member.parameters)
-        )
+        description = "\n\n".join(filter(None, paragraphs))
+        self._tools[name] = Tool(name, description, _ONE_STRING if origin.custom else member.parameters)
 
 
 def _members(definitions: Sequence[ToolDefinition]) -> Iterator[tuple[str, str, Member]]:

@@ -52,6 +52,13 @@ def test_a_custom_tools_grammar_is_shown_with_a_warning():
     assert "not enforced" in made.notices[0].message
 
 
+def test_an_input_item_may_add_and_redefine_tools():
+    added = {"type": "additional_tools", "role": "developer", "tools": [A | {"description": "New"}, B]}
+    made = request(tools=[A], input=[added, {"role": "user", "content": "Hi"}])
+    assert [(tool.name, tool.description) for tool in made.tools] == [("a", "New"), ("b", "")]
+    assert (made.messages, made.notices) == ((Message("user", "Hi"),), ())
+
+
 def test_tool_choices():
     assert request(tools=[A, B], tool_choice=B).required_tool == "b"
     allowed = request(tools=[A, B], tool_choice={"type": "allowed_tools", "mode": "required", "tools": [B]})
@@ -77,7 +84,7 @@ def test_history_that_cant_be_read_is_left_out_with_a_warning(item):
         ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input[0]", "store: false"),
         ({"input": [{"type": "function_call", "name": "a"}]}, "input[0].call_id", "required"),
         ({"tools": [{"type": "function", "function": A}]}, "tools[0]", "beside its `type`"),
-        ({"tools": [A, A]}, "tools", "Two tools"),
+        ({"tools": [A, A | {"type": "custom"}]}, "tools", "Two tools"),
         ({"tools": [A], "tool_choice": {"type": "allowed_tools", "tools": [B]}}, "tool_choice", "not in `tools`"),
         ({"conversation": "conv_1"}, "conversation", "stores no responses"),
     ],
