@@ -1,4 +1,4 @@
-"""A worker's three threads. The main one alone runs the scheduler; one reads the pipe, and a clerk answers questions."""
+"""A worker has three threads: the main one runs the scheduler, one reads the pipe, and a clerk answers questions."""
 
 import threading
 import traceback
