@@ -21,6 +21,7 @@ Settings = TypeVar("Settings", bound=BaseModel)
 Vocab = llama_cpp.llama_vocab_p
 
 _MARKER_SHAPE = re.compile(r"<[^\s<>]*[^\W\d_][^\s<>]*>|\[[|/]?[A-Za-z_]{3,}\|?\]|<</?SYS>>")
+_LONGEST_WINDOW = 2**24
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 _SAMPLING_KEYS = {
     "temperature": "temp",
@@ -68,6 +69,8 @@ def _flaw(model: Model, vocab: Vocab) -> str | None:
         return "it asks for a BOS token and has none"
     if llama_cpp.llama_model_n_ctx_train(model) < 1:
         return "its context length is not a positive number"
+    if not 0 <= llama_cpp.llama_model_n_swa(model) <= _LONGEST_WINDOW:
+        return "its sliding window has an impossible length"
     if llama_cpp.llama_model_is_diffusion(model):
         return "it is a diffusion model"
     if llama_cpp.llama_model_has_encoder(model) and llama_cpp.llama_model_has_decoder(model):

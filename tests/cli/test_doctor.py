@@ -2,11 +2,14 @@
 
 import re
 from dataclasses import replace
+from functools import cache
+from unittest.mock import patch
 
 import pytest
 import yaml
 from typer.testing import CliRunner
 
+from llamaserve.cli.checks import machine
 from llamaserve.cli.checks.machine import judge_build, judge_gpus
 from llamaserve.cli.main import app
 from llamaserve.core.costs import Device
@@ -16,6 +19,12 @@ from tests.support.puppet import Puppet
 from tests.support.real_models import real_model
 from tests.support.scripts import CHATML, chatml, llama3
 from tests.support.server import write_catalog
+
+
+@pytest.fixture(scope="module", autouse=True)
+def machine_checked_once():
+    with patch.object(machine, "run_in_child", cache(machine.run_in_child)):
+        yield
 
 
 def doctor(folder, entry):

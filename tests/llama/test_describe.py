@@ -4,6 +4,7 @@ import pytest
 from llamaserve.core.errors import BadModelFile
 from llamaserve.core.spec import Rope
 from llamaserve.llama.describe import describe
+from tests.support import random_models
 from tests.support.metadata import with_metadata
 from tests.support.puppet import Puppet
 from tests.support.scripts import LLAMA3, chatml, llama3
@@ -75,6 +76,12 @@ def test_an_unknown_architecture_is_named_as_text(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"llama", b"\x1b[2Jx"))
     with pytest.raises(BadModelFile, match=r"unknown model architecture: '\\x1b\[2Jx'"):
         describe(path)
+
+
+def test_a_window_that_would_exhaust_the_memory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(random_models, "WINDOW", 2**31)
+    with pytest.raises(BadModelFile, match="sliding window"):
+        describe(random_models.write_random_model(tmp_path / "wide.gguf", "gemma3"))
 
 
 def test_a_missing_part_is_named(tmp_path):

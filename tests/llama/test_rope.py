@@ -87,7 +87,7 @@ def test_each_key_changes_a_real_models_logprobs_and_restating_does_not(tmp_path
         "restated": {"rope": {"base": 1e5, "factor": 1, "original_context": 8192}},
         "synonym": {"rope_freq_scale": 0.25},
     }
-    shared = {"path": real_model("HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"), "context": 512, "idle_unload": 0}
+    shared = {"path": real_model("HuggingFaceTB/SmolLM2-135M-Instruct"), "context": 512, "idle_unload": 0}
     with serve(tmp_path, {name: shared | entry for name, entry in entries.items()}) as server:
         found = {name: top_logprobs(server, name) for name in entries}
     assert found.pop("restated") == found["plain"]
@@ -98,6 +98,6 @@ def test_each_key_changes_a_real_models_logprobs_and_restating_does_not(tmp_path
 def top_logprobs(server, name):
     messages = [{"role": "user", "content": "Name the largest planet of the solar system."}]
     reply = server.openai.chat.completions.create(
-        model=name, messages=messages, max_tokens=1, logprobs=True, top_logprobs=5
+        model=name, messages=messages, max_tokens=1, logprobs=True, top_logprobs=5, extra_body={"ignore_eos": True}
     )
     return tuple(round(top.logprob, 3) for top in reply.choices[0].logprobs.content[0].top_logprobs)

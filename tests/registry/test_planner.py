@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -82,7 +83,9 @@ def test_experts_stay_on_the_cpu_when_the_device_is_small(planner, tmp_path, add
 
 def test_a_first_plan_costs_one_child_and_later_ones_none(tmp_path, puppet, children):
     first = Planner(tmp_path)
-    answers = first.describe(puppet), first.plan(SPEC, puppet)
+    with ThreadPoolExecutor() as threads:
+        asked = threads.submit(first.describe, puppet), threads.submit(first.plan, SPEC, puppet)
+    answers = tuple(question.result() for question in asked)
     again = Planner(tmp_path)
     assert (again.describe(puppet), again.plan(SPEC, puppet)) == answers
     assert not again.describe(puppet).sampling.model_fields_set

@@ -4,10 +4,12 @@ import hashlib
 import logging
 import os
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from pydantic import TypeAdapter
 
@@ -27,16 +29,18 @@ class Memo(Generic[Answer]):
         self._json = TypeAdapter(kind)
         self._engine = list(map(_identity, engine_libraries()))
         self._recent: dict[str, Answer] = {}
+        self._asking: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
     def get(self, model: Path, question: object, ask: Callable[[], Answer]) -> Answer:
         facts = (self._engine, list(map(_identity, parts_of(model))), question)
         key = hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
-        if (answer := self._recent.get(key) or self._read(key)) is None:
-            answer = ask()
-            self._write(key, answer)
-        if len(self._recent) >= _MOST_IN_MEMORY:
-            self._recent.clear()
-        self._recent[key] = answer
+        with self._asking.setdefault(key, threading.Lock()):  # callers with one question share one child
+            if (answer := self._recent.get(key) or self._read(key)) is None:
+                answer = ask()
+                self._write(key, answer)
+            if len(self._recent) >= _MOST_IN_MEMORY:
+                self._recent.clear()
+            self._recent[key] = answer
         return answer
 
     def _read(self, key: str) -> Answer | None:
