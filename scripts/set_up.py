@@ -143,9 +143,9 @@ def follow(lines: Iterable[str], log: Path) -> None:
         for line in lines:
             file.write(line)
             # Ninja counts [12/345], and make [ 3%].
-            if step := re.match(r"\s*\[ *(\d+)(?:/(\d+)|%)\] Building", line):
+            if step := re.match(r"\s*\[ *(\d+)(?:/(\d+)|%)\] ", line):
                 percent = 100 * int(step[1]) // int(step[2] or 100)
-                if percent // 5 > shown:
+                if percent // 5 != shown:
                     shown = percent // 5
                     say(f"  {percent:3}% compiled after {time.monotonic() - start:.0f} s")
 

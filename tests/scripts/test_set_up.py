@@ -40,7 +40,7 @@ def test_a_missing_compiler_says_what_to_install(install):
 def test_the_engine_is_built_once_for_each_set_of_flags(install, monkeypatch, capsys):
     install("c++", "echo 12")
     writes_a_wheel = 'while [ "$1" != --wheel-dir ]; do shift; done; echo "$CMAKE_ARGS" > "$2/engine.whl"'
-    monkeypatch.setattr(set_up, "PIP", [install("pip", f"echo '  [1/4] Building CXX object'; {writes_a_wheel}")])
+    monkeypatch.setattr(set_up, "PIP", [install("pip", f"echo '  [1/4] /usr/bin/c++ -c a.cpp'; {writes_a_wheel}")])
 
     first = set_up.find_or_build(set_up.choose_engine(PROJECT))
     assert set_up.find_or_build(set_up.choose_engine(PROJECT)) == first
