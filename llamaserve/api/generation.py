@@ -99,7 +99,7 @@ class ResponseFormat(Body):
         return self
 
     def wanted(self) -> Json | None:
-        if self.type == "json_schema":
+        if self.type == "json_schema" or "type" not in self.model_fields_set:
             named = self.json_schema.definition if self.json_schema else None
             return self.definition if named is None else named
         return (self.definition or {"type": "object"}) if self.type == "json_object" else None

@@ -9,6 +9,7 @@ from llamaserve.api.openai.writer import StreamOptions
 from llamaserve.api.replying import Stream
 from llamaserve.core.errors import ContextOverflow
 from llamaserve.core.events import Accepted, TextDelta
+from llamaserve.core.requests import Generation
 
 pytestmark = pytest.mark.anyio
 
@@ -20,7 +21,7 @@ class Client:
         self.heard = asyncio.Event()
 
     async def read(self, events, writer=None, pulse=1000.0):
-        await Stream(events, writer or ChatWriter(1, StreamOptions()), pulse)({}, None, self._send)
+        await Stream(events, writer or ChatWriter(Generation(), StreamOptions()), pulse)({}, None, self._send)
 
     async def _send(self, message):
         self.status = message.get("status", self.status)

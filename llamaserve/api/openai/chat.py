@@ -14,6 +14,7 @@ from llamaserve.core.events import (
     TextDelta,
     TokenLogprob,
 )
+from llamaserve.core.requests import Generation
 from llamaserve.service.reply import Choice
 from llamaserve.service.service import Service
 
@@ -23,9 +24,9 @@ class ChatWriter(ChoicesWriter):
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
-    def __init__(self, choices: int, options: StreamOptions) -> None:
-        super().__init__(options)
-        self._choices = choices
+    def __init__(self, request: Generation, options: StreamOptions) -> None:
+        super().__init__(options, request.top_logprobs is not None)
+        self._choices = request.choices
 
     def whole_choice(self, index: int, choice: Choice) -> Json:
         return {"message": _message(choice)}
@@ -70,7 +71,8 @@ def _call(call_id: str, name: str, arguments: str) -> Json:
 
 async def chat(service: Service, body: ChatBody) -> Result:
     """Reply to a conversation."""
-    return await respond(service.generate(body.to_request()), ChatWriter(body.n, body.stream_options), body.stream)
+    request = body.to_request()
+    return await respond(service.generate(request), ChatWriter(request, body.stream_options), body.stream)
 
 
 async def count_tokens(service: Service, body: ChatBody) -> Result:

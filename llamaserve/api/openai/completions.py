@@ -53,7 +53,7 @@ class CompletionWriter(ChoicesWriter):
     whole_object = chunk_object = "text_completion"
 
     def __init__(self, body: CompletionBody, echoes: Sequence[str]) -> None:
-        super().__init__(body.stream_options)
+        super().__init__(body.stream_options, body.logprobs is not None)
         self._body = body
         self._echoes = echoes  # one a prompt, or none
         self._offsets: Counter[int] = Counter()
@@ -110,4 +110,5 @@ async def complete(service: Service, body: CompletionBody) -> Result:
 
 async def fill_in(service: Service, body: CompletionBody) -> Result:
     """Write the text between `prompt` and `suffix`. Answers as a chat completion, as Mistral's API does."""
-    return await respond(service.generate(body.to_infill()), ChatWriter(body.n, body.stream_options), body.stream)
+    request = body.to_infill()
+    return await respond(service.generate(request), ChatWriter(request, body.stream_options), body.stream)

@@ -22,7 +22,8 @@ class ChoicesWriter(Writer):
     whole_object: str
     chunk_object: str
 
-    def __init__(self, options: StreamOptions) -> None:
+    def __init__(self, options: StreamOptions, with_logprobs: bool) -> None:
+        self._with_logprobs = with_logprobs
         self._include_usage = options.include_usage
         self._identity = {"id": self.id_prefix + secrets.token_hex(12), "created": int(time.time())}
         self._totals = Reply()  # is given no text, which a stream need not keep
@@ -78,7 +79,7 @@ class ChoicesWriter(Writer):
         return {
             "index": finished.choice,
             **fields,
-            "logprobs": self.logprobs(finished.choice, tokens) if tokens else None,
+            "logprobs": self.logprobs(finished.choice, tokens or []) if self._with_logprobs else None,
             "finish_reason": finished.reason,
             "stop_cause": finished.cause,
         }

@@ -117,6 +117,7 @@ def test_parse_gives_a_pydantic_object(scripted):
         ({"response_format": {"type": "json_object", "schema": {"const": "a"}}}, '"a"'),
         ({"response_format": {"type": "json_schema", "schema": {"const": "b"}}}, '"b"'),
         ({"json_schema": {"const": "c"}}, '"c"'),
+        ({"response_format": {"schema": {"const": "d"}}}, '"d"'),
         ({"grammar": 'root ::= "yes"'}, "yes"),
         ({"response_format": {"type": "text"}, "grammar": "", "json_schema": {}}, '{"n": 4} and more'),
     ],
@@ -218,6 +219,10 @@ def test_logprobs_ride_with_their_text(post):
 )
 def test_logit_bias_forms(post, bias, text):
     assert post(logit_bias=bias, max_tokens=1).json()["choices"][0]["message"]["content"] == text
+
+
+def test_an_empty_reply_has_an_empty_list_of_logprobs(post):
+    assert post(logprobs=True, max_tokens=0).json()["choices"][0]["logprobs"]["content"] == []
 
 
 def test_a_bias_of_zero_is_no_ban(post):
