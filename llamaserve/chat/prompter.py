@@ -17,6 +17,8 @@ from llamaserve.core.notice import Notice
 from llamaserve.core.prompt import Prompt
 from llamaserve.core.requests import ChatRequest
 
+PROBING_SECONDS = 5
+
 
 class Prompter:
     def __init__(self, source: str, vocabulary: VocabularyInfo) -> None:
@@ -25,9 +27,10 @@ class Prompter:
         self.template = Template(source, self._bos, eos)
         self._words = set(re.findall(r"\w+", source))
         self._renderer = Renderer(self.template)
-        self._check_that_it_shows_messages()
-        self.turns = find_turn_markers(self._renderer, vocabulary)
-        self.syntax = ReplySyntax(self._renderer, vocabulary)
+        with self.template.within(PROBING_SECONDS):
+            self._check_that_it_shows_messages()
+            self.turns = find_turn_markers(self._renderer, vocabulary)
+            self.syntax = ReplySyntax(self._renderer, vocabulary)
         self.shield = Shield(vocabulary, self.turns)
         controls = (token for token in vocabulary.special.values() if token.type == "control" and token.text)
         needed = "\0".join(self.syntax.markers)

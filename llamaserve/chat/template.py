@@ -1,7 +1,11 @@
 """A chat template, with the helpers that Transformers gives it."""
 
 import json
+import math
 import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -24,6 +28,7 @@ class TemplateFailed(InvalidRequest):
 class Template:
     def __init__(self, source: str, bos: str = "", eos: str = "") -> None:
         self.source = source
+        self._deadline = math.inf
         self._tokens = {"bos_token": bos, "eos_token": eos}
         self._sandbox = Sandbox(
             {"tojson": self._tojson}, trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
@@ -37,6 +42,8 @@ class Template:
 
     def render(self, messages: list[dict[str, Any]], /, **variables: Any) -> str:
         """Raises TemplateFailed, or TemplateTooCostly when the template passes a bound."""
+        if time.thread_time() > self._deadline:
+            raise TemplateTooCostly("is too slow on short conversations")
         try:
             return self._sandbox.run(self._compiled, {**variables, **self._tokens, "messages": messages})
         except TemplateTooCostly:
@@ -45,6 +52,15 @@ class Template:
             raise TemplateTooCostly("calls itself without end") from None
         except Exception as error:  # a template can make Python raise anything
             raise TemplateFailed(f"The chat template refuses this conversation: {_reason(error)}", "messages") from None
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Bounds a run of renderings together. For use before other threads have the template."""
+        self._deadline = time.thread_time() + seconds
+        try:
+            yield
+        finally:
+            self._deadline = math.inf
 
     def _tojson(
         self,

@@ -1,5 +1,6 @@
 import pytest
 
+from llamaserve.chat import prompter
 from llamaserve.core.errors import CatalogError, InvalidRequest
 from llamaserve.core.prompt import Verbatim
 from llamaserve.core.requests import CompletionRequest, InfillRequest, Message, Tool
@@ -91,6 +92,12 @@ def test_a_broken_template_in_the_file_stops_chat_but_not_completions(template):
         format.prepare(chat("Hi"))
     assert parts(format, RAW) == ("Once",)
     assert [notice.code for notice in format.notices] == ["broken_template"]
+
+
+def test_a_template_that_just_keeps_its_bound_cannot_drag_out_the_probes(monkeypatch):
+    monkeypatch.setattr(prompter, "PROBING_SECONDS", 0.5)
+    (notice,) = chat_format(model_info("{% for _ in range(99999) %}{% endfor %}" + CHATML)).notices
+    assert "too slow on short conversations" in notice.message
 
 
 def test_a_second_template_serves_requests_with_tools():

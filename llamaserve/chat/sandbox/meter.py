@@ -13,7 +13,7 @@ from jinja2.utils import Namespace
 from llamaserve.core.errors import LimitExceeded
 
 # Each bound has a base, and grows with the conversation.
-BASE_SECONDS, MOST_SECONDS, SIZE_PER_SECOND = 1, 20, 200_000
+BASE_SECONDS, MOST_SECONDS, SIZE_PER_SECOND = 1, 30, 25_000  # some honest templates are quadratic
 BASE_SIZE, SIZE_FACTOR = 2**20, 8
 BASE_MEMORY, MEMORY_FACTOR = 2**27, 32
 MOST_DEPTH = 200

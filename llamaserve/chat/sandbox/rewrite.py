@@ -12,6 +12,7 @@ _SHORT = 100  # a constant of this size is quick to look for, however large the 
 
 class AddChecks(NodeTransformer):
     def visit_For(self, node: nodes.For) -> nodes.Node:
+        _break_once_idle(node)
         self.generic_visit(node)
         node.body.insert(0, nodes.ExprStmt(_through(MADE, nodes.Const(None, lineno=node.lineno))))
         if isinstance(node.test, nodes.Expr):
@@ -48,6 +49,25 @@ class AddChecks(NodeTransformer):
         self.generic_visit(node)
         node.key = _weighed(node.key)
         return node
+
+
+def _break_once_idle(loop: nodes.For) -> None:
+    """Ends a search such as `for ...: if not state.found: ...` once it has nothing left to do.
+
+    Templates that are written without `break` search the conversation for each message, which is quadratic.
+    """
+    match loop:
+        case nodes.For(target=nodes.Name(name=item), body=[nodes.If() as branch], else_=[], test=None):
+            match branch:
+                case nodes.If(test=nodes.Not(node=flag), elif_=[], else_=[]):
+                    idle = branch.else_
+                case nodes.If(test=flag, body=[]):
+                    idle = branch.body
+                case _:
+                    return
+            match flag:
+                case nodes.Getattr(node=nodes.Name(name=state)) if state not in (item, "loop"):
+                    idle.append(nodes.Break(lineno=loop.lineno))
 
 
 def _weighed(node: nodes.Expr) -> nodes.Expr:

@@ -149,6 +149,13 @@ def test_what_has_no_known_cost_cannot_be_called(source):
         Template(source).render([])
 
 
+@pytest.mark.parametrize("branch", ["{% if not state.found %}", "{% if state.found %}{% else %}"])
+def test_a_search_without_break_stops_once_it_has_found(branch):
+    search = "{% for b in range(99999) %}" + branch + "{{ b }}{% set state.found = b > 0 %}{% endif %}{% endfor %}"
+    source = "{% for a in range(500) %}{% set state = namespace(found=false) %}" + search + "{% endfor %}"
+    assert Template(source).render([]) == "01" * 500
+
+
 def test_the_bounds_grow_with_the_conversation():
     source = "{% set ns = namespace(all='') %}{% for m in messages %}{% set ns.all = ns.all + m.content %}{% endfor %}"
     messages = [{"role": "user", "content": "a" * 10_000}] * 300
@@ -160,6 +167,8 @@ def test_the_bounds_grow_with_the_conversation():
     [
         ("{% for x in 'abc' if x != 'b' %}{{ loop.index }}/{{ loop.length }}{{ x }}{% endfor %}", "1/2a2/2c"),
         ("{% for x in 'ab' %}{{ x.replace('a', 'z') }}{{ loop.cycle(1, 2) }}{% endfor %}", "z1b2"),
+        ("{% for x in [{'a': 1}, {'a': 0}] %}{% if not x.a %}b{% endif %}{% endfor %}", "b"),
+        ("{% for x in 'ab' %}{% if not loop.first %}{{ x }}{% endif %}{% endfor %}", "b"),
         ("{{ 1 ~ none ~ missing ~ [2] }}", "1None[2]"),
         ("{{ '%s=%03d' % ('a', 7) }} {{ '{}:{:>3}'.format('a', 7) }}", "a=007 a:  7"),
         ("{{ 'a' in ['a', 'b'] | select }} {{ 1 < 2 < 3 }} {{ 4 is even }}", "True True True"),
