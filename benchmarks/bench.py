@@ -22,8 +22,8 @@ TUNED = ("--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", "4", "--sp
 
 def main() -> None:
     options = _options()
-    model, program = real_model(f"{REPO}:{options.quant}"), options.peer or build_peer(ROOT / "build")
-    workloads = [name for name in options.only if name in WORKLOADS]
+    model, program = real_model(f"{REPO}:{options.quant}"), options.peer or build_peer()
+    workloads = [WORKLOADS[name] for name in options.only if name in WORKLOADS]
     print("| Workload | llamaserve | llama-server | Speed-up | Target |" + " Tuned | Speed-up |" * options.tuned)
     print("|---" * (5 + 2 * options.tuned) + "|")
     results = []

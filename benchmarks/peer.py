@@ -17,9 +17,9 @@ FLAGS = [
 ]
 
 
-def build_peer(folder: Path) -> Path:
+def build_peer() -> Path:
     release = version("llama-cpp-python")
-    home = folder / f"llama-server-{release}"
+    home = Path(__file__).parents[1] / "build" / f"llama-server-{release}"
     program = home / "build" / "bin" / "llama-server"
     if not program.exists():
         if not shutil.which("cmake"):

@@ -3,11 +3,12 @@
 import random
 import statistics
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.servers import llamaserve
-from benchmarks.workloads import WORKLOADS, Server, document
+from benchmarks.workloads import Server, document
 
 RESTART_CHARACTERS = 8500  # about 2,000 tokens
 
@@ -25,12 +26,12 @@ class Result:
         return statistics.median(theirs / ours for ours, theirs in zip(self.times[0], self.times[over], strict=True))
 
 
-def race(workload: str, servers: list[Server], rounds: int, seed: int) -> Result:
+def race(workload: Callable[[Server, random.Random], float], servers: list[Server], rounds: int, seed: int) -> Result:
     times: list[list[float]] = [[] for _ in servers]
     for turn in range(rounds):
         for index in range(len(servers))[:: -1 if turn % 2 else 1]:
-            times[index].append(WORKLOADS[workload](servers[index], random.Random(f"{seed} {workload} {turn}")))
-    return Result(workload, times)
+            times[index].append(workload(servers[index], random.Random(f"{seed} {workload.__name__} {turn}")))
+    return Result(workload.__name__, times)
 
 
 def restart(model: Path, rounds: int, seed: int) -> Result:

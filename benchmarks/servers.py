@@ -60,7 +60,10 @@ def _started(command: list[str], model: str, environment: dict[str, str]) -> Ite
 
 def _answers(server: Server) -> bool:
     with suppress(openai.APIError):
-        return bool(server.chat("Hello", 4))
+        try:
+            return bool(server.chat("Hello", 4))
+        except (openai.BadRequestError, openai.InternalServerError):  # still loading, or not a chat model
+            return bool(server.embed(["Hello"]))
     return False
 
 

@@ -64,6 +64,9 @@ class Server:
         seconds = time.perf_counter() - start
         return Timing(arrivals or [seconds], seconds, tokens or len(arrivals))
 
+    def embed(self, texts: list[str]) -> list[list[float]]:
+        return [row.embedding for row in self.client.embeddings.create(model=self.model, input=texts).data]
+
 
 def document(rng: random.Random, characters: int) -> str:
     start = rng.randrange(len(MANUAL) - characters)
