@@ -52,7 +52,7 @@ def _settings() -> Iterator[str]:
     yield (
         "A flag of `llamaserve serve` wins over its variable, and the variable over the default. "
         "In Python, pass the same names in lower case to `llamaserve.Settings`. "
-        "A list is written as JSON: `LLAMASERVE_ALLOW_HOST='[\"box.lan\"]'`."
+        "A list has commas between its items."
     )
     rows = (
         [
