@@ -22,7 +22,7 @@ class ToolDefinition(Body):
     type: str = "custom"  # any other is a tool that Anthropic defines
     name: str = Field(min_length=1)
     description: str = ""
-    input_schema: Json = {"type": "object", "properties": {}}
+    input_schema: Json = Field({"type": "object", "properties": {}})
 
 
 class ToolChoice(Body):
@@ -59,7 +59,7 @@ class MessagesBody(SamplerFields):
     messages: Items[Turn] = Field(min_length=1)
     system: str | Items[Part] = ""
     stream: bool = False
-    tools: Items[ToolDefinition] = []
+    tools: Items[ToolDefinition] = Field([])
     tool_choice: ToolChoice = Field(default_factory=ToolChoice)
     thinking: Thinking = Field(default_factory=Thinking)
     output_config: OutputConfig = Field(default_factory=OutputConfig)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import ClassVar, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from llamaserve.api.body import Body, Items
 from llamaserve.api.encoding import Json
@@ -24,7 +24,7 @@ class ContentBlock(Body):
     text: str = ""
     id: str = ""
     name: str = ""
-    input: Json = {}
+    input: Json = Field({})
     content: ToolResult = ""
     is_error: bool = False
 

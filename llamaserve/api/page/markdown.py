@@ -1,8 +1,11 @@
 """A model's Markdown as HTML that runs nothing and loads nothing."""
 
 import io
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
 
 import pygments
 from markdown_it import MarkdownIt
@@ -12,9 +15,10 @@ from pygments.lexers import get_all_lexers, get_lexer_by_name
 
 _LANGUAGES = frozenset(alias for _, aliases, _, _ in get_all_lexers(plugins=False) for alias in aliases)
 _LINK_SCHEMES = ("http://", "https://", "mailto:")
-# Some lexers take quadratic time, so code past either size is left uncoloured.
+# Some lexers take quadratic time, so code past any of these bounds is left uncoloured.
 _MOST_CODE = 50_000
 _LONGEST_LINE = 1_000
+_COLOURING_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,8 @@ class Rendering:
 
 
 def render(text: str) -> Rendering:
-    parser = _Parser("js-default", {"html": False, "breaks": True, "highlight": _highlight}).disable("image")
+    highlight = partial(_highlight, time.thread_time() + _COLOURING_SECONDS)
+    parser = _Parser("js-default", {"html": False, "breaks": True, "highlight": highlight}).disable("image")
     tokens = parser.parse(text)
     _set_attributes(tokens)
     lines = io.StringIO(text, newline="").readlines()
@@ -42,12 +47,16 @@ class _Parser(MarkdownIt):
         return url.lower().startswith(_LINK_SCHEMES)
 
 
-def _highlight(code: str, language: str, _attributes: str) -> str:
+def _highlight(deadline: float, code: str, language: str, _attributes: str) -> str:
     """Coloured HTML, or nothing, which has the parser escape the code."""
     too_large = len(code) > _MOST_CODE or any(len(line) > _LONGEST_LINE for line in code.split("\n"))
     if too_large or language.lower() not in _LANGUAGES:
         return ""
-    html: str = pygments.highlight(code, get_lexer_by_name(language, stripnl=False), HtmlFormatter(nowrap=True))
+    lexed = get_lexer_by_name(language, stripnl=False).get_tokens(code)
+    tokens = list(takewhile(lambda _: time.thread_time() < deadline, lexed))
+    if time.thread_time() >= deadline:
+        return ""
+    html: str = pygments.format(tokens, HtmlFormatter(nowrap=True))
     return html if code.endswith("\n") else html.removesuffix("\n")
 
 

@@ -47,15 +47,15 @@ class ResponsesBody(SamplerFields):
     input: Items[Item] = Field(min_length=1)
     instructions: str = ""
     stream: bool = False
-    tools: Items[ToolDefinition] = []
+    tools: Items[ToolDefinition] = Field([])
     tool_choice: Literal["none", "auto", "required"] | NamedTool | AllowedTools = "auto"
     parallel_tool_calls: bool = True
     reasoning: Effort = Field(default_factory=Effort)
     text: TextOptions = Field(default_factory=TextOptions)
-    include: Items[str] = []
-    metadata: Json = {}
+    include: Items[str] = Field([])
+    metadata: Json = Field({})
     reasoning_budget: int | None = Field(None, ge=0, description="The most tokens of thinking.")
-    chat_template_kwargs: Json = {}
+    chat_template_kwargs: Json = Field({})
     loop_guard: bool | None = None
 
     @field_validator("input", mode="before", json_schema_input_type=str | list[Item])

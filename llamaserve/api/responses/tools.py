@@ -27,7 +27,7 @@ class Member(Body):
     type: str = "function"
     name: str = ""
     description: str = ""
-    parameters: Json = {"type": "object", "properties": {}}
+    parameters: Json = Field({"type": "object", "properties": {}})
     format: InputFormat = Field(default_factory=InputFormat)
 
     @model_validator(mode="after")
@@ -38,7 +38,7 @@ class Member(Body):
 
 
 class ToolDefinition(Member):
-    tools: Items[Member] = []  # of a namespace
+    tools: Items[Member] = Field([])  # of a namespace
 
 
 @dataclass(frozen=True)

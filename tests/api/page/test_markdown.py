@@ -101,6 +101,13 @@ def test_unknown_or_huge_code_is_only_escaped(block):
     assert [tag for tag, _ in tags(f"```{block}\n```")] == ["pre", "code"]
 
 
+def test_code_is_whole_and_uncoloured_once_the_time_for_colouring_is_spent(monkeypatch):
+    monkeypatch.setattr("llamaserve.api.page.markdown._COLOURING_SECONDS", 0)
+    assert (
+        html("```python\nif a < b: ...\n```") == '<pre><code class="language-python">if a &lt; b: ...\n</code></pre>\n'
+    )
+
+
 def test_a_column_is_aligned_by_class():
     assert ("th", {"class": "right"}) in tags("| a |\n|--:|")
 
