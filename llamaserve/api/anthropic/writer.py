@@ -96,15 +96,17 @@ def _content(block: Block) -> Json:
         case "reasoning":
             return {"type": "thinking", "thinking": block.text, "signature": ""}
         case "call":
-            return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": _input(block.text)}
+            return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": _input(block)}
 
 
-def _input(arguments: str) -> object:
+def _input(call: Block) -> object:
     """A call that was cut short gives what it has so far."""
     try:
-        return from_json(arguments or "{}", allow_partial="trailing-strings", allow_inf_nan=False)
+        return from_json(
+            call.text or "{}", allow_partial="trailing-strings" if call.cut else False, allow_inf_nan=False
+        )
     except ValueError:
-        return {"invalid_json": arguments}  # the client's check of the input then tells the model
+        return {"invalid_json": call.text}  # the client's check of the input then tells the model
 
 
 def _ending(finished: Finished) -> Json:

@@ -128,6 +128,20 @@ def test_chat_stop_reload_and_find_the_history(page):
     expect(page.locator("article")).to_have_count(4)
 
 
+def test_a_reload_keeps_an_unfinished_reply_and_escape_stops_one(page, context):
+    send(page, "Go on for ever", "endless")
+    expect(page.locator("#chats a")).to_have_count(1)
+    expect(open_tab(context, page.url).locator(".assistant")).to_contain_text("and on")  # so it has been saved
+    page.reload()
+    expect(last_reply(page)).to_contain_text("unfinished")
+
+    button(page, "Regenerate").click()
+    expect(button(page, "Stop")).to_be_visible()
+    expect(page.locator(".assistant .content")).to_contain_text("and on")
+    page.keyboard.press("Escape")
+    expect(last_reply(page)).to_contain_text("stopped by you")
+
+
 def test_html_stays_text(page):
     reply = chat(page, HOSTILE[1], "hostile")
     expect(reply.get_by_role("link")).to_have_text("a")
