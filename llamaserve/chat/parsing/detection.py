@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from llamaserve.chat.conversation import Renderer
 from llamaserve.chat.history import calls_as_text
+from llamaserve.chat.markers import shared_start
 from llamaserve.chat.parsing.channels import CHANNELS, Channels
 from llamaserve.chat.parsing.formats import FORMATS, GENERIC, CallFormat, Tags
 from llamaserve.chat.parsing.parser import ReplyParser, ReplyShape
@@ -63,8 +64,7 @@ def _render(renderer: Renderer, messages: Sequence[Message], tools: Sequence[Too
 def _format_that_parses(prompt: str, called: str) -> CallFormat | None:
     """The format that reads the call back and leaves the least unexplained."""
     # The reply begins where the prompt ends, unless the prompt opens a block that finished turns leave out.
-    shared = next((i for i, (a, b) in enumerate(zip(prompt, called, strict=False)) if a != b), len(prompt))
-    for start in (shared, max(called.rfind(USER.content), 0)):
+    for start in (len(shared_start(prompt, called)), max(called.rfind(USER.content), 0)):
         reply = called[start : start + _LONGEST_REPLY]
         leftovers = {format: left for format in FORMATS if (left := _leftover(format, reply)) is not None}
         if leftovers:
