@@ -13,7 +13,7 @@ Schema = dict[str, Any]
 TEXTS = {"type": ["array", "string", "null"], "items": {"type": "string"}}
 AMOUNT = {"type": "string", "pattern": r"^-?[0-9.][0-9A-Za-z.,_+ -]*$"}  # 8k, 1e6, 6GiB, 10m
 SWITCH = {"enum": [True, False, "on", "off", "yes", "no"]}
-ALSO = {
+ALSO: dict[str, list[Schema]] = {
     "gpu_layers": [{"const": -1}],
     "gpu_memory": [{"const": "auto"}],
     "idle_unload": [{"enum": ["never", "off", -1]}],
@@ -27,7 +27,7 @@ def catalog_schema() -> Schema:
         synonym: {"description": f"llama-cpp-python's name, which sets `{key}`.", "type": ["number", "string"]}
         for synonym, key in SYNONYMS.items()
     }
-    top = {
+    top: Schema = {
         "version": {"const": VERSION},
         "default": {"type": ["string", "null"]},
         "defaults": {"allOf": [{"$ref": "#/definitions/entry"}, {"properties": dict.fromkeys(OWN_KEYS, False)}]},
