@@ -55,6 +55,12 @@ class Sampler(Protocol):
     def forced(self) -> int | None:
         """The next token, when the grammar leaves no choice."""
 
+    def forced_text(self) -> str:
+        """Text that must come next, though the model may choose its tokens."""
+
+    def allows(self, tokens: list[int]) -> int:
+        """How many of these the grammar would take next."""
+
     def choose(self, row: int, imposed: int | None) -> tuple[int, TokenLogprob | None]:
         """Takes `imposed`, or else samples from this row of the last step's logits."""
 

@@ -36,7 +36,7 @@ class Seat:
         return not self.sequence.is_streaming or self.unread > _FEW_TOKENS
 
 
-@dataclass
+@dataclass(eq=False)
 class Work:
     seat: Seat
     count: int  # of the seat's unread tokens
@@ -87,11 +87,9 @@ def _chunk_size(streaming: int, seconds: Callable[[int], float], room: int) -> i
 
 def _most_productive(batch: list[Work], seconds: Callable[[int], float], spare: int) -> list[Work]:
     """The most expected tokens a second: every stream, or fewer of them, or every stream with its likeliest drafts."""
-    drafts = {id(work): work.seat.sequence.propose(spare) for work in batch if _may_draft(work)} if spare else {}
-    guesses = [(chance, work) for work in batch if id(work) in drafts for chance in drafts[id(work)].chances]
+    drafts = {work: work.seat.sequence.propose(spare) for work in batch if _may_draft(work)}
+    guesses = [(chance, work) for work, draft in drafts.items() for chance in draft.chances]
     guesses.sort(key=lambda guess: -guess[0])
-    if len(batch) == 1 and not guesses:
-        return batch
 
     size, expected = _size(batch), float(len(batch))
     best_rate, width, drafted = _CLEAR_GAIN * expected / seconds(size), len(batch), 0
@@ -104,7 +102,7 @@ def _most_productive(batch: list[Work], seconds: Callable[[int], float], spare: 
             best_rate, width, drafted = rate, len(batch), count
 
     for _, work in guesses[:drafted]:
-        work.draft.append(drafts[id(work)].tokens[len(work.draft)])
+        work.draft.append(drafts[work].tokens[len(work.draft)])
     return batch[:width]
 
 

@@ -13,12 +13,25 @@ _FIRST_ODDS = (0.15, 0.45, 0.75, 0.88, 0.96)
 _FIRST_WEIGHT = 8
 _MEMORY = 48  # guesses; a reply may turn from copying to composing
 _HOPELESS = 0.05
+_PADDING = 3
 
 
 @dataclass(frozen=True, slots=True)
 class Draft:
     tokens: list[int]
     chances: list[float]  # that the reply keeps this token and all before it
+
+    def first(self, count: int) -> "Draft":
+        return Draft(self.tokens[:count], self.chances[:count])
+
+    def padded(self, filler: int) -> "Draft":
+        """With a few hopeless guesses more, which are taken only where they round a step up to a cheaper size."""
+        return Draft(self.tokens + [filler] * _PADDING, self.chances + [0.0] * _PADDING)
+
+
+def usual_spelling(tokens: list[int]) -> Draft:
+    """For text that is certain, where the model may still join its end to what follows."""
+    return Draft(tokens, [_FIRST_ODDS[-1] ** count for count in range(1, len(tokens) + 1)])
 
 
 class Drafter:

@@ -5,7 +5,7 @@ from collections import deque
 from llamaserve.core.events import StopCause, TokenLogprob, Usage
 from llamaserve.core.jobs import Finish, Job, Output
 from llamaserve.engine.backend import Sampler, Spelling
-from llamaserve.engine.drafts import Draft, Drafter
+from llamaserve.engine.drafts import Draft, Drafter, usual_spelling
 from llamaserve.engine.loops import LoopGuard
 from llamaserve.engine.reply_text import Phase, ReplyText
 
@@ -36,7 +36,12 @@ class Sequence:
         return room if self.job.max_tokens is None else min(room, self.job.max_tokens - self._generated)
 
     def propose(self, limit: int) -> Draft:
-        return self._drafter.propose(min(limit, self.room - 1)) if self._drafter else Draft([], [])
+        if not self._drafter:
+            return Draft([], [])
+        limit = min(limit, self.room - 1)
+        text = self._sampler.forced_text()
+        draft = usual_spelling(self._spelling.spell(text)) if text else self._drafter.propose(limit)
+        return draft.first(self._sampler.allows(draft.tokens)).padded(self.tokens[-1]).first(limit)
 
     def advance(self, first_row: int, draft: list[int]) -> int:
         """Samples one token, and one more for each drafted token that it confirms. Returns how many it confirmed."""

@@ -34,6 +34,12 @@ class Mask:
             self._forced.extend(self._matcher.compute_ff_tokens())
         return self._forced[0] if self._forced else None
 
+    def forced_text(self) -> str:
+        return self._matcher.compute_ff_bytes().decode(errors="ignore")
+
+    def allows(self, tokens: list[int]) -> int:
+        return self._matcher.validate_tokens(tokens)
+
     def apply(self, logits: np.ndarray) -> None:
         allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8, len(logits))
         logits[allowed == 0] = -np.inf

@@ -47,6 +47,12 @@ class LlamaSampler:
     def forced(self) -> int | None:
         return self._mask.forced() if self._mask else None
 
+    def forced_text(self) -> str:
+        return self._mask.forced_text() if self._mask else ""
+
+    def allows(self, tokens: list[int]) -> int:
+        return self._mask.allows(tokens) if self._mask and tokens else len(tokens)
+
     def choose(self, row: int, imposed: int | None) -> tuple[int, TokenLogprob | None]:
         logprobs = None if self._top_logprobs is None else _log_softmax(self._backend.logits(row))
         if imposed is None:

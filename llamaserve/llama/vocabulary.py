@@ -22,6 +22,7 @@ class Vocabulary:
         self._pieces: dict[int, bytes] = {}
         bos = llama_cpp.llama_vocab_bos(self.pointer)
         self._opening = [bos] if llama_cpp.llama_vocab_get_add_bos(self.pointer) and bos >= 0 else []
+        self._closing = _closing(self.pointer)
         self._is_bpe = llama_cpp.llama_vocab_type(self.pointer) == llama_cpp.LLAMA_VOCAB_TYPE_BPE
         self._adds_space = b"".join(map(self.piece, self.encode("a"))) == b" a"
 
@@ -65,6 +66,8 @@ class Vocabulary:
                 case str():
                     tokens += self.spell(part) if follows_text else self.encode(part)
             follows_text = bool(tokens) and not isinstance(part, int) and not self._is_marker(tokens[-1])
+        if prompt.add_eos:
+            tokens += self._closing
         return tokens if not prompt.add_bos or tokens[:1] == self._opening else self._opening + tokens
 
     def spell(self, text: str, controls: bool = True) -> list[int]:
@@ -130,6 +133,14 @@ class Vocabulary:
             if count >= 0:
                 return tokens[:count]
             room = -count
+
+
+def _closing(vocab: Any) -> list[int]:
+    if llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_WPM:
+        token = llama_cpp.llama_vocab_sep(vocab)
+    else:
+        token = llama_cpp.llama_vocab_eos(vocab) if llama_cpp.llama_vocab_get_add_eos(vocab) else -1
+    return [token] if token >= 0 else []
 
 
 def _slices(texts: list[str]) -> Iterator[str]:

@@ -33,6 +33,13 @@ def test_drafts_settle_on_the_size_that_the_kernels_favour():
     assert set(sizes[1:-3]) == {4}
 
 
+def test_a_step_is_padded_where_a_larger_one_is_cheaper():
+    engine = FakeEngine(FakeBackend(cost=lambda size: {1: 0.01, 2: 0.018, 3: 0.024}.get(size, size / 200)), surprise=1)
+    engine.add(*(Job(id=id, prompt=[id], max_tokens=5) for id in range(3)))
+    drain(engine.scheduler)
+    assert sum(len(span.tokens) for span in engine.backend.steps[1]) == 4
+
+
 def test_two_streams_take_turns_where_a_step_of_two_costs_more_than_two_steps():
     sizes, _ = step_sizes(lambda size: 0.013 if size == 1 else 0.016 * size, jobs=2, speculate=False)
     assert set(sizes[3:]) == {1}

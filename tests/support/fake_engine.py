@@ -97,6 +97,12 @@ class FakeSampler:
     def forced(self):
         return None
 
+    def forced_text(self):
+        return ""
+
+    def allows(self, tokens):
+        return len(tokens)
+
     def choose(self, row, imposed):
         held = self._backend.rows[row]
         jump = zlib.crc32(bytes(held)) if self._rng.random() < self._surprise else held[-1]
