@@ -14,3 +14,4 @@ class Verbatim:
 class Prompt:
     parts: tuple[str | int | Verbatim, ...]  # a str may hold control tokens; an int is a token id
     add_bos: bool = True  # start with one BOS where the vocabulary asks for it, unless the parts already do
+    add_eos: bool = False  # end with EOS or SEP where the vocabulary asks for it

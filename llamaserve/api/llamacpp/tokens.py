@@ -10,7 +10,7 @@ from llamaserve.service.service import Service
 class TokenizeBody(Body):
     model: str = ""
     content: str = ""
-    add_special: bool = Field(False, description="Start with BOS, if the model asks for one.")
+    add_special: bool = Field(False, description="Add BOS, and EOS or SEP, where the model asks for them.")
     parse_special: bool = Field(True, description="Read a marker's name as that marker.")
     with_pieces: bool = False
 
@@ -23,7 +23,8 @@ class DetokenizeBody(Body):
 async def tokenize(service: Service, body: TokenizeBody) -> Result:
     """Turn text into token ids."""
     text = body.content if body.parse_special else Verbatim(body.content)
-    tokens = await service.tokenize(body.model or None, Prompt((text,), add_bos=body.add_special))
+    prompt = Prompt((text,), add_bos=body.add_special, add_eos=body.add_special)
+    tokens = await service.tokenize(body.model or None, prompt)
     if not body.with_pieces:
         return {"tokens": tokens}
     pieces = await service.pieces(body.model or None, tokens)

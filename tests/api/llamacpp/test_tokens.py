@@ -16,3 +16,7 @@ def test_half_a_character_is_shown_as_bytes(http):
 
 def test_a_token_outside_the_vocabulary_is_a_400(http):
     assert http.post("/detokenize", json={"tokens": [10**6]}).status_code == 400
+
+
+def test_add_special_adds_nothing_that_the_model_does_not_ask_for(http):
+    assert http.post("/tokenize", json={"content": "a", "add_special": True}).json() == {"tokens": [97]}
