@@ -11,6 +11,7 @@ from llamaserve.api.body import Body
 from llamaserve.api.route import Result, Route
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import Accepted, Encoded, Event, Finished
+from llamaserve.core.notice import Notice
 from llamaserve.core.requests import ChatRequest, CompletionRequest, EmbedRequest, InfillRequest, RerankRequest
 from llamaserve.service.service import Service
 from llamaserve.settings import Settings
@@ -45,10 +46,11 @@ class MeteredService(Service):
                         self._record(model, event)
                     yield event
 
-    async def encode(self, request: EmbedRequest | RerankRequest) -> Encoded:
+    async def encode(self, request: EmbedRequest | RerankRequest, notices: tuple[Notice, ...] = ()) -> Encoded:
         with self._outcome():
-            encoded = await super().encode(request)
+            encoded = await super().encode(request, notices)
         self._tokens.labels(encoded.model, "prompt").inc(encoded.tokens)
+        self._count_warnings(encoded.model, encoded.notices)
         return encoded
 
     async def exposition(self) -> bytes:
@@ -81,7 +83,10 @@ class MeteredService(Service):
         self._reply_seconds.labels(model).observe(finished.timings.reply_seconds)
         for name, count in asdict(finished.usage).items():
             self._tokens.labels(model, name.removesuffix("_tokens")).inc(count)
-        for notice in finished.notices:
+        self._count_warnings(model, finished.notices)
+
+    def _count_warnings(self, model: str, notices: tuple[Notice, ...]) -> None:
+        for notice in notices:
             self._warnings.labels(model, notice.code).inc()
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:

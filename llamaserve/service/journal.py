@@ -28,6 +28,11 @@ def log_encoded(encoded: Encoded, seconds: float) -> None:
     _log(encoded.model, f"a batch of {len(encoded.rows)}, {encoded.tokens} tokens in {seconds:.2f} s", encoded.notices)
 
 
+def log_load(model: str, notices: Sequence[Notice]) -> None:
+    if notices:  # the load itself has a line already
+        _log(model, "asked to load", notices)
+
+
 def log_failure(model: str, error: BaseException) -> None:
     if not isinstance(error, Exception):
         _log(model, "cancelled")

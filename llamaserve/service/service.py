@@ -15,6 +15,7 @@ from llamaserve.core.cards import ModelCard
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull
 from llamaserve.core.events import Encoded, Event
 from llamaserve.core.model_info import ModelInfo, ModelKind
+from llamaserve.core.notice import Notice
 from llamaserve.core.prompt import Prompt
 from llamaserve.core.requests import ChatRequest, EmbedRequest, RerankRequest
 from llamaserve.core.spec import ModelSpec
@@ -104,12 +105,13 @@ class Service:
         async with self._serving(None, name) as (_, model):
             return await model.worker.ask(wire.Detokenize(tokens))
 
-    async def encode(self, request: EmbedRequest | RerankRequest) -> Encoded:
+    async def encode(self, request: EmbedRequest | RerankRequest, notices: tuple[Notice, ...] = ()) -> Encoded:
+        """`notices` are the dialect's own, for the reply and the log."""
         kind: ModelKind = "embedding" if isinstance(request, EmbedRequest) else "rerank"
         async with self._serving(request, request.model, kind) as (admitted, model):
             began = time.perf_counter()
             encoded = await model.worker.ask(wire.Encode(admitted.request))
-        notices = (*admitted.notices, *model.notices, *encoded.notices)
+        notices = (*admitted.notices, *notices, *model.notices, *encoded.notices)
         encoded = replace(encoded, model=admitted.spec.name, notices=notices)
         journal.log_encoded(encoded, time.perf_counter() - began)
         return encoded
@@ -129,9 +131,9 @@ class Service:
         file = await asyncio.to_thread(self._cards.file, spec)
         return (await self._formats.of(spec, file)).format if file else None
 
-    async def load(self, name: str | None) -> None:
-        async with self._serving(None, name):
-            pass
+    async def load(self, name: str | None, notices: tuple[Notice, ...] = ()) -> None:
+        async with self._serving(None, name) as (admitted, _):
+            journal.log_load(admitted.spec.name, notices)
 
     async def unload(self, name: str | None) -> None:
         await self._pool.unload((await self._catalog()).find(mended(name)).name)

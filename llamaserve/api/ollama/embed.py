@@ -26,15 +26,16 @@ async def _embed(service: Service, body: EmbedBody) -> Json:
     if not body.input:
         return {"model": (await service.model(body.model or None)).spec.name, "embeddings": []}
     started = time.monotonic()
-    encoded = await service.encode(
-        EmbedRequest(model=body.model or None, inputs=body.input, dimensions=body.dimensions, truncate=body.truncate)
+    request = EmbedRequest(
+        model=body.model or None, inputs=body.input, dimensions=body.dimensions, truncate=body.truncate
     )
+    encoded = await service.encode(request, await body.all_notices(service))
     return {
         "model": encoded.model,
         "embeddings": [[*row] for row in encoded.rows],
         "total_duration": nanoseconds(time.monotonic() - started),
         "prompt_eval_count": encoded.tokens,
-        **warnings(await body.all_notices(service) + encoded.notices),
+        **warnings(encoded.notices),
     }
 
 

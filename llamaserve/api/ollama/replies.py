@@ -100,5 +100,6 @@ async def _load_or_unload(service: Service, body: ReplyBody, writer: LineWriter)
     if body.unloads():
         await service.unload(name)
         return writer.line() | {"done": True, "done_reason": "unload"}
-    await service.load(name)
-    return writer.line() | {"done": True, "done_reason": "load"} | warnings(await body.all_notices(service))
+    notices = await body.all_notices(service)
+    await service.load(name, notices)
+    return writer.line() | {"done": True, "done_reason": "load"} | warnings(notices)

@@ -40,7 +40,7 @@ async def rerank(service: Service, body: RerankBody) -> Result:
     """Order documents by their relevance to a query, from 1 down to 0."""
     texts = [each if isinstance(each, str) else each.text for each in body.documents]
     request = RerankRequest(model=body.model or None, query=body.query, documents=texts, truncate=body.truncate)
-    encoded = await service.encode(request)
+    encoded = await service.encode(request, body.notices())
     logits = [row[0] for row in encoded.rows]
     results = [
         {"index": index, "relevance_score": _sigmoid(logits[index])}
@@ -48,5 +48,4 @@ async def rerank(service: Service, body: RerankBody) -> Result:
         for index in sorted(range(len(logits)), key=lambda index: -logits[index])[: body.top_n]
     ]
     usage = {"prompt_tokens": encoded.tokens, "total_tokens": encoded.tokens}
-    said = warnings(body.notices() + encoded.notices)
-    return {"object": "list", "model": encoded.model, "results": results, "usage": usage, **said}
+    return {"object": "list", "model": encoded.model, "results": results, "usage": usage, **warnings(encoded.notices)}

@@ -120,3 +120,9 @@ def test_no_prompt_loads_and_unloads(client):
     assert loaded()["counter"] == 4096
     assert client.chat("counter", keep_alive="0s").done_reason == "unload"
     assert "counter" not in loaded()
+
+
+def test_a_load_s_unapplied_options_are_in_the_reply_and_the_log(scripted, http):
+    reply = http.post("/api/generate", json={"options": {"main_gpu": 1}}).json()
+    assert ignored_fields(reply) == {"options.main_gpu"}
+    scripted.wait_for_log("hello: asked to load.*`options.main_gpu` was not applied")

@@ -69,6 +69,22 @@ def test_rerank(server):
     assert (best["index"], best["document"], second["index"]) == (1, DOCUMENTS[1], 2)
     assert 1 > best["relevance_score"] > 0.9 > second["relevance_score"] > 0
     assert ignored_fields(reply) == {"rank_fields"}
+    server.wait_for_log("ranker: a batch of 3.*`rank_fields` was not applied")
+
+
+def test_an_unapplied_option_is_in_the_reply_the_log_and_the_metrics(server):
+    body = {"input": "A cat", "options": {"num_gpu": 1}}
+    reply = httpx.post(f"{server.url}/api/embed", json=body, timeout=120).json()
+    assert ignored_fields(reply) == {"options.num_gpu"}
+    server.wait_for_log("embedder: a batch of 1.*`options.num_gpu` was not applied")
+    assert 'warnings_total{code="ignored_field",model="embedder"} 1' in httpx.get(f"{server.url}/metrics").text
+
+
+@pytest.mark.parametrize(("special", "pieces"), [(True, ["[CLS]", "cat", "[SEP]"]), (False, ["cat"])])
+def test_add_special_puts_a_text_between_cls_and_sep(server, special, pieces):
+    body = {"content": "cat", "add_special": special, "with_pieces": True}
+    tokens = httpx.post(f"{server.url}/tokenize", json=body, timeout=120).json()["tokens"]
+    assert [token["piece"].strip() for token in tokens] == pieces
 
 
 @pytest.mark.parametrize(
