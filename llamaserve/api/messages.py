@@ -15,14 +15,14 @@ TEXT_ONLY = "This server reads text only: images, audio and files are not suppor
 
 
 class Part(Body):
-    synonyms: ClassVar[Mapping[str, str]] = {"refusal": "text"}
+    synonyms: ClassVar[Mapping[str, str]] = {"refusal": "text", "name": "text"}  # a tool_reference has a name
 
     type: str = "text"
     text: str = ""
 
     @model_validator(mode="after")
     def _is_text(self) -> Self:
-        if self.type not in ("text", "input_text", "output_text", "refusal"):
+        if self.type not in ("text", "input_text", "output_text", "refusal", "tool_reference"):
             raise ValueError(f"{TEXT_ONLY}. Remove this part")
         return self
 

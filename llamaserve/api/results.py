@@ -1,5 +1,8 @@
 """What a tool returned. An agent can't take an image out of its history, so here one is no error."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 from llamaserve.api.body import Body, Items
 from llamaserve.core.notice import Notice
 
@@ -7,6 +10,9 @@ LEFT_OUT = Notice("ignored_content", "An image or file in a tool's result was le
 
 
 class ResultPart(Body):
+    # A tool_reference needs only its name: every tool is in the prompt already.
+    synonyms: ClassVar[Mapping[str, str]] = {"tool_name": "text"}
+
     text: str | None = None
 
 
