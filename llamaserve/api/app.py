@@ -12,6 +12,7 @@ from starlette.responses import Response
 
 from llamaserve.api import anthropic, llamacpp, metrics, ollama, openai, page, responses
 from llamaserve.api.access import Gate, check_binding, log_refusal
+from llamaserve.api.allocator import return_big_blocks
 from llamaserve.api.body import Body
 from llamaserve.api.endpoint import Endpoint
 from llamaserve.api.errors import UnknownRoute, WrongMethod, error_response
@@ -52,6 +53,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        return_big_blocks()
         async with service:
             yield
 
