@@ -221,8 +221,10 @@ def test_logit_bias_forms(post, bias, text):
     assert post(logit_bias=bias, max_tokens=1).json()["choices"][0]["message"]["content"] == text
 
 
-def test_an_empty_reply_has_an_empty_list_of_logprobs(post):
-    assert post(logprobs=True, max_tokens=0).json()["choices"][0]["logprobs"]["content"] == []
+@pytest.mark.parametrize("ending", [{"max_tokens": 0}, {"logit_bias": {"<|im_end|>": 100}}])
+def test_an_empty_reply_has_an_empty_list_of_logprobs(post, ending):
+    assert post(logprobs=True, **ending).json()["choices"][0]["logprobs"]["content"] == []
+    assert events(post(logprobs=True, stream=True, **ending))[-1]["choices"][0]["logprobs"]["content"] == []
 
 
 def test_a_bias_of_zero_is_no_ban(post):
