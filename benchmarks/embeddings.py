@@ -14,7 +14,7 @@ from benchmarks.servers import llama_server, llamaserve
 from benchmarks.workloads import Server, document
 from tests.support.real_models import real_model
 
-SENTENCE, PASSAGE = 70, 800  # characters
+SENTENCE, PASSAGE = 70, 480  # characters
 
 
 def _time(server: Server, rng: random.Random, requests: int, texts: int, characters: int, clients: int = 1) -> float:

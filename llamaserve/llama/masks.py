@@ -21,8 +21,9 @@ _NOT_TEXT = b"\xff"  # llguidance's mark for a token that no text matches
 
 
 class Mask:
-    def __init__(self, matcher: llguidance.LLMatcher) -> None:
+    def __init__(self, matcher: llguidance.LLMatcher, any_split: bool) -> None:
         self._matcher = matcher
+        self._any_split = any_split
         self._forced: deque[int] = deque()
 
     @property
@@ -35,7 +36,8 @@ class Mask:
         return self._forced[0] if self._forced else None
 
     def forced_text(self) -> str:
-        return self._matcher.compute_ff_bytes().decode(errors="ignore")
+        # Merely asking makes llguidance force its own split.
+        return "" if self._any_split else self._matcher.compute_ff_bytes().decode(errors="ignore")
 
     def allows(self, tokens: list[int]) -> int:
         return self._matcher.validate_tokens(tokens)
@@ -66,7 +68,7 @@ class Masks:
         matcher = llguidance.LLMatcher(self._tokenizers[key], source, log_level=0, limits=limits)
         if matcher.is_error():
             raise _refusal("The schema or grammar can't be compiled", matcher)
-        return Mask(matcher)
+        return Mask(matcher, job.grammar.any_split)
 
     def _new_tokenizer(self, ending: frozenset[int], visible: frozenset[int]) -> llguidance.LLTokenizer:
         """Unlike llguidance's own helper, lets a grammar match the markers that the parser reads as text."""
