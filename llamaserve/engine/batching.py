@@ -12,6 +12,7 @@ _PAUSE_SECONDS = 0.1  # the longest that a stream should wait for another's prom
 _PAUSE_STEPS = 3  # or this many of its own steps, on a machine where that is longer
 _MIN_CHUNK = 8
 _FEW_TOKENS = 32
+_LARGEST_WITH_DRAFTS = 64  # the cost of a larger step is not known to the token
 _CLEAR_GAIN = 1.05  # estimates are noisy, so the plain step wins a near tie
 
 
@@ -42,24 +43,29 @@ class Work:
     count: int  # of the seat's unread tokens
     draft: list[int] = field(default_factory=list)
 
+    @property
+    def reads_all(self) -> bool:
+        return self.count == self.seat.unread
+
     def span(self) -> Span:
         start = self.seat.depth
         tokens = self.seat.sequence.tokens[start : start + self.count] + self.draft
-        return Span(self.seat.slot.index, start, tokens, 1 + len(self.draft) if self.count == self.seat.unread else 0)
+        return Span(self.seat.slot.index, start, tokens, 1 + len(self.draft) if self.reads_all else 0)
 
 
 def pick(seats: list[Seat], backend: Backend, costs: StepCosts) -> list[Work]:
     streams = sorted((seat for seat in seats if not seat.is_reading), key=lambda seat: seat.last_step)
     readers = sorted((seat for seat in seats if seat.is_reading), key=lambda seat: seat.unread)
     batch = _fill(streams, backend.max_batch)
-    if readers:
-        room = backend.max_batch - _size(batch)
-        if batch:
-            room = min(room, _chunk_size(_size(batch), costs.curve(readers[0].depth), room))
-        return batch + _fill(readers, room)
-    seconds = costs.curve(sum(seat.depth for seat in streams) // len(streams))
+    room = backend.max_batch - _size(batch)
+    if batch and readers:
+        room = min(room, _chunk_size(_size(batch), costs.curve(readers[0].depth), room))
+    batch += _fill(readers, room)
+    if readers and _size(batch) > _LARGEST_WITH_DRAFTS:
+        return batch
+    seconds = costs.curve(sum(work.seat.depth for work in batch) // len(batch))
     spare = min(backend.max_rows - len(batch), backend.max_batch - _size(batch)) if backend.rolls_back else 0
-    return _most_productive(batch, seconds, spare)
+    return _with_drafts(batch if readers else _cheapest_share(batch, seconds), seconds, spare)
 
 
 def _fill(seats: list[Seat], room: int) -> list[Work]:
@@ -85,26 +91,32 @@ def _chunk_size(streaming: int, seconds: Callable[[int], float], room: int) -> i
     return size - streaming
 
 
-def _most_productive(batch: list[Work], seconds: Callable[[int], float], spare: int) -> list[Work]:
-    """The most expected tokens a second: every stream, or fewer of them, or every stream with its likeliest drafts."""
-    drafts = {work: work.seat.sequence.propose(spare) for work in batch if _may_draft(work)}
+def _cheapest_share(streams: list[Work], seconds: Callable[[int], float]) -> list[Work]:
+    """All the streams, or those that have waited longest, where kernels make it quicker to take turns."""
+
+    def rate(count: int) -> float:
+        return count / seconds(_size(streams[:count])) * (_CLEAR_GAIN if count == len(streams) else 1)
+
+    return streams[: max(range(1, len(streams) + 1), key=rate)]
+
+
+def _with_drafts(batch: list[Work], seconds: Callable[[int], float], spare: int) -> list[Work]:
+    """Adds the likeliest guesses, as many as make each token cheapest."""
+    ready = (work for work in batch if work.reads_all and not work.seat.slot.wanted_checkpoints)
+    drafts = {work: work.seat.sequence.propose(spare) for work in ready}
     guesses = [(chance, work) for work, draft in drafts.items() for chance in draft.chances]
     guesses.sort(key=lambda guess: -guess[0])
 
+    # Tokens that must be read anyway are no part of the bargain, so what they add to a plain step is left out.
     size, expected = _size(batch), float(len(batch))
-    best_rate, width, drafted = _CLEAR_GAIN * expected / seconds(size), len(batch), 0
-    for fewer in range(1, len(batch)):
-        if (rate := fewer / seconds(_size(batch[:fewer]))) > best_rate:
-            best_rate, width = rate, fewer
+    sunk = max(0, seconds(size) - seconds(len(batch)))
+    best_cost, drafted = (seconds(size) - sunk) / expected / _CLEAR_GAIN, 0
     for count, (chance, _) in enumerate(guesses[:spare], start=1):
         expected += chance
-        if (rate := expected / seconds(size + count)) > best_rate:
-            best_rate, width, drafted = rate, len(batch), count
+        doubt = 1 if chance else _CLEAR_GAIN  # padding gains nothing else, so its saving must be beyond the noise
+        if (cost := (doubt * seconds(size + count) - sunk) / expected) < best_cost:
+            best_cost, drafted = cost, count
 
     for _, work in guesses[:drafted]:
         work.draft.append(drafts[work].tokens[len(work.draft)])
-    return batch[:width]
-
-
-def _may_draft(work: Work) -> bool:
-    return work.count == work.seat.unread and not work.seat.slot.wanted_checkpoints
+    return batch

@@ -8,6 +8,7 @@ from llamaserve.engine.snapshots import Snapshot, Store, Stored
 from llamaserve.engine.tokens import common_prefix
 
 WORTH_KEEPING = 32  # fewer tokens are read again sooner than saved, restored or waited for
+_LONG_READ = 256
 
 
 class PrefixCache:
@@ -34,6 +35,8 @@ class PrefixCache:
             self._idle.remove(slot)
             slot.rewind(common_prefix(slot.tokens, tokens))
             slot.wanted_checkpoints.clear()
+            if self._idle and len(tokens) - len(slot.tokens) > _LONG_READ:
+                self._keep(self._spare_slot())  # unnoticed beside this read, it spares the next request the wait
         return slot
 
     def release(self, slot: Slot) -> None:

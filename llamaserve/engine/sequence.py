@@ -38,10 +38,10 @@ class Sequence:
     def propose(self, limit: int) -> Draft:
         if not self._drafter:
             return Draft([], [])
-        limit = min(limit, self.room - 1)
         text = self._sampler.forced_text()
         draft = usual_spelling(self._spelling.spell(text)) if text else self._drafter.propose(limit)
-        return draft.first(self._sampler.allows(draft.tokens)).padded(self.tokens[-1]).first(limit)
+        useful = draft.first(min(self._sampler.allows(draft.tokens), max(self.room - 1, 0)))
+        return useful.padded(self.tokens[-1]).first(min(limit, self._context - len(self.tokens)))
 
     def advance(self, first_row: int, draft: list[int]) -> int:
         """Samples one token, and one more for each drafted token that it confirms. Returns how many it confirmed."""

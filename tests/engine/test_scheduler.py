@@ -84,6 +84,15 @@ def test_an_evicted_conversation_comes_back_from_the_store(memory):
     assert reply.finish.usage.cached_tokens == 201
 
 
+def test_the_next_slot_to_be_evicted_is_saved_beside_a_long_read(monkeypatch):
+    engine = FakeEngine(FakeBackend(slots=2))
+    for id in range(3):
+        run(engine, job(id, letters(id, 300)))
+    monkeypatch.setattr(engine.backend, "save", None)
+    monkeypatch.setattr(engine.backend, "state_size", lambda slot: 0)
+    assert run(engine, job(9, letters(0, 300)))[0].finish.usage.cached_tokens == 299
+
+
 def test_the_store_forgets_the_oldest_beyond_its_size():
     engine = FakeEngine(FakeBackend(slots=1), store_bytes=1000)
     for id in range(4):
