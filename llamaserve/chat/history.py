@@ -1,10 +1,11 @@
 """Reshapes a conversation into one that a template takes, without losing any of its text."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
 
+from llamaserve.chat.parsing.formats import GENERIC, CallFormat
+from llamaserve.chat.parsing.prompting import write_calls
 from llamaserve.core.requests import Message, ToolCall
 
 Step = Callable[[Sequence[Message]], Iterable[Message]]
@@ -108,9 +109,11 @@ def answer_results(messages: Sequence[Message]) -> Iterator[Message]:
         yield m
 
 
-def calls_as_text(messages: Sequence[Message]) -> Iterator[Message]:
+def calls_as_text(messages: Sequence[Message], format: CallFormat = GENERIC) -> Iterator[Message]:
     for m in messages:
-        yield replace(m, content=_joined([m.content, *map(_call_text, m.calls)]), calls=()) if m.calls else m
+        yield (
+            replace(m, content=f"{m.content}\n{write_calls(format, m.calls)}".lstrip("\n"), calls=()) if m.calls else m
+        )
 
 
 def results_as_text(messages: Sequence[Message]) -> Iterator[Message]:
@@ -119,11 +122,6 @@ def results_as_text(messages: Sequence[Message]) -> Iterator[Message]:
             yield Message("user", "\n".join(f"<tool_response>\n{m.content}\n</tool_response>" for m in group))
         else:
             yield from group
-
-
-def _call_text(call: ToolCall) -> str:
-    name = json.dumps(call.name, ensure_ascii=False)
-    return f'<tool_call>\n{{"name": {name}, "arguments": {call.arguments.strip() or "{}"}}}\n</tool_call>'
 
 
 def _with_results(messages: Sequence[Message]) -> list[tuple[Message, list[Message]]]:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from llamaserve.chat.conversation import Renderer
-from llamaserve.chat.history import results_as_text
+from llamaserve.chat.history import calls_as_text, results_as_text
 from llamaserve.chat.parsing.detection import detect_channels, detect_tools
 from llamaserve.chat.parsing.grammars import answer_grammar, chat_grammar
 from llamaserve.chat.parsing.parser import ReplyParser, ReplyShape
-from llamaserve.chat.parsing.prompting import with_calls_as_text, with_tool_prompt
+from llamaserve.chat.parsing.prompting import with_tool_prompt
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.jobs import Grammar, Thinking
 from llamaserve.core.model_info import VocabularyInfo
@@ -67,7 +67,7 @@ class ReplySyntax:
         messages, notices = request.messages, request.notices
         tools = () if request.tool_choice == "none" else request.tools
         if not self.tools.writes_calls:
-            messages = tuple(results_as_text(with_calls_as_text(messages, self.tools.format)))
+            messages = tuple(results_as_text([*calls_as_text(messages, self.tools.format)]))
         if tools and not self.native_tools:
             messages, tools = with_tool_prompt(request, messages, self.tools.format), ()
             notices += (_GENERIC_TOOLS,)

@@ -11,11 +11,10 @@ from pydantic import BaseModel, ValidationError
 
 from llamaserve.core.errors import BadModelFile
 from llamaserve.core.model_info import ModelInfo, ModelKind, Positions, SpecialToken, VocabularyInfo
-from llamaserve.core.plan import LoadOptions
 from llamaserve.core.sampling import Sampling
 from llamaserve.core.spec import Rope
-from llamaserve.llama.header import Header, read_header
-from llamaserve.llama.loading import Model, open_model
+from llamaserve.llama.header import Header
+from llamaserve.llama.loading import Model
 
 Settings = TypeVar("Settings", bound=BaseModel)
 Vocab = llama_cpp.llama_vocab_p
@@ -30,12 +29,6 @@ _SAMPLING_KEYS = {
     **{key: key for key in ("top_k", "top_p", "min_p", "xtc_probability", "xtc_threshold")},
     **{key: key for key in ("mirostat", "mirostat_tau", "mirostat_eta")},
 }
-
-
-def describe(path: Path) -> ModelInfo:
-    header = read_header(path)
-    with open_model(LoadOptions(path=path, context=0), header, dry=True) as model:
-        return describe_open(path, model, header)
 
 
 def describe_open(path: Path, model: Model, header: Header) -> ModelInfo:

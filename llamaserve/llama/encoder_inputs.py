@@ -32,7 +32,7 @@ class InputReader:
     def __init__(self, model: llama_cpp.llama_model_p, limit: int) -> None:
         self._limit = limit
         self._vocabulary = Vocabulary(model)
-        self._start, self._between, self._end = _markers(model)
+        self._start, self._between, self._end = self._vocabulary.surrounding
         template = llama_cpp.llama_model_chat_template(model, b"rerank") or b""
         self._template = re.split(r"(\{query\}|\{document\})", template.decode(errors="replace")) if template else []
 
@@ -122,20 +122,3 @@ def truncation_notices(inputs: Sequence[Input], field: str, limit: int) -> tuple
     more = f" and {len(cut) - _MOST_NAMED} more" if len(cut) > _MOST_NAMED else ""
     message = f"Cut to the model's limit of {limit} tokens: {', '.join(cut[:_MOST_NAMED])}{more}."
     return (Notice("input_truncated", message),) if cut else ()
-
-
-def _markers(model: llama_cpp.llama_model_p) -> tuple[list[int], list[int], list[int]]:
-    """The tokens that go before a text, between the two of a pair, and at the end."""
-    vocab = llama_cpp.llama_model_get_vocab(model)
-    assert vocab
-    bos, eos, sep = llama_cpp.llama_vocab_bos(vocab), llama_cpp.llama_vocab_eos(vocab), llama_cpp.llama_vocab_sep(vocab)
-
-    def present(token: int, wanted: bool = True) -> list[int]:
-        return [token] if wanted and 0 <= token < llama_cpp.llama_vocab_n_tokens(vocab) else []
-
-    if llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_WPM:
-        # Always [CLS] a [SEP] b [SEP], whatever the flags of an older file say.
-        return present(bos), present(sep), present(sep)
-    end = present(eos if eos >= 0 else sep, llama_cpp.llama_vocab_get_add_eos(vocab))
-    between = end + present(sep, llama_cpp.llama_vocab_get_add_sep(vocab))
-    return present(bos, llama_cpp.llama_vocab_get_add_bos(vocab)), between, end

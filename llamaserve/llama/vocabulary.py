@@ -20,9 +20,7 @@ class Vocabulary:
         self.pointer: Any = llama_cpp.llama_model_get_vocab(model)
         self.size: int = llama_cpp.llama_vocab_n_tokens(self.pointer)
         self._pieces: dict[int, bytes] = {}
-        bos = llama_cpp.llama_vocab_bos(self.pointer)
-        self._opening = [bos] if llama_cpp.llama_vocab_get_add_bos(self.pointer) and bos >= 0 else []
-        self._closing = _closing(self.pointer)
+        self.surrounding = _surrounding(self.pointer)
         self._is_bpe = llama_cpp.llama_vocab_type(self.pointer) == llama_cpp.LLAMA_VOCAB_TYPE_BPE
         self._adds_space = b"".join(map(self.piece, self.encode("a"))) == b" a"
 
@@ -66,9 +64,10 @@ class Vocabulary:
                 case str():
                     tokens += self.spell(part) if follows_text else self.encode(part)
             follows_text = bool(tokens) and not isinstance(part, int) and not self._is_marker(tokens[-1])
+        opening, _, closing = self.surrounding
         if prompt.add_eos:
-            tokens += self._closing
-        return tokens if not prompt.add_bos or tokens[:1] == self._opening else self._opening + tokens
+            tokens += closing
+        return tokens if not prompt.add_bos or tokens[:1] == opening else opening + tokens
 
     def spell(self, text: str, controls: bool = True) -> list[int]:
         """Tokens for text that continues other text, without the space that SentencePiece puts first."""
@@ -135,12 +134,19 @@ class Vocabulary:
             room = -count
 
 
-def _closing(vocab: Any) -> list[int]:
+def _surrounding(vocab: Any) -> tuple[list[int], list[int], list[int]]:
+    """The tokens that go before a text, between the two of a pair, and at the end."""
+    bos, eos, sep = llama_cpp.llama_vocab_bos(vocab), llama_cpp.llama_vocab_eos(vocab), llama_cpp.llama_vocab_sep(vocab)
+
+    def present(token: int, wanted: bool = True) -> list[int]:
+        return [token] if wanted and 0 <= token < llama_cpp.llama_vocab_n_tokens(vocab) else []
+
     if llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_WPM:
-        token = llama_cpp.llama_vocab_sep(vocab)
-    else:
-        token = llama_cpp.llama_vocab_eos(vocab) if llama_cpp.llama_vocab_get_add_eos(vocab) else -1
-    return [token] if token >= 0 else []
+        # Always [CLS] a [SEP] b [SEP], whatever the flags of an older file say.
+        return present(bos), present(sep), present(sep)
+    end = present(eos if eos >= 0 else sep, llama_cpp.llama_vocab_get_add_eos(vocab))
+    between = end + present(sep, llama_cpp.llama_vocab_get_add_sep(vocab))
+    return present(bos, llama_cpp.llama_vocab_get_add_bos(vocab)), between, end
 
 
 def _slices(texts: list[str]) -> Iterator[str]:

@@ -3,8 +3,8 @@ import pytest
 
 from llamaserve.core.errors import BadModelFile
 from llamaserve.core.spec import Rope
-from llamaserve.llama.describe import describe
 from tests.support import random_models
+from tests.support.described import describe
 from tests.support.metadata import with_metadata
 from tests.support.puppet import Puppet
 from tests.support.scripts import LLAMA3, chatml, llama3

@@ -9,10 +9,10 @@ import pytest
 
 from llamaserve.core.plan import LoadOptions
 from llamaserve.core.spec import Rope
-from llamaserve.llama.describe import describe
 from llamaserve.llama.dry_load import rehearse
 from llamaserve.llama.loading import load
 from llamaserve.registry.planning.rope import overrides
+from tests.support.described import describe
 from tests.support.metadata import with_metadata
 from tests.support.random_models import write_random_model
 from tests.support.real_models import real_model

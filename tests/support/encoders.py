@@ -4,9 +4,9 @@ import gguf
 import numpy as np
 
 from llamaserve.core.plan import LoadOptions
-from llamaserve.llama.describe import describe
 from llamaserve.llama.encoder import Encoder
 from llamaserve.llama.loading import load
+from tests.support.described import describe
 
 
 def open_encoder(path, context=512, **options):

@@ -32,15 +32,6 @@ def with_tool_prompt(request: ChatRequest, messages: Sequence[Message], format: 
     return Message("system", text), *messages
 
 
-def with_calls_as_text(messages: Sequence[Message], format: CallFormat) -> tuple[Message, ...]:
-    return tuple(
-        replace(message, content=f"{message.content}\n{write_calls(format, message.calls)}".lstrip("\n"), calls=())
-        if message.calls
-        else message
-        for message in messages
-    )
-
-
 def write_calls(format: CallFormat, calls: Sequence[ToolCall]) -> str:
     pattern = fill(format.calls[0], object=format.object)
     written = [

@@ -2,8 +2,8 @@ import gguf
 import pytest
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.llama.describe import describe
 from tests.support.checkpoints import bert_repo
+from tests.support.described import describe
 
 
 def pooled(settings, *more_modules):

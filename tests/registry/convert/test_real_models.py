@@ -1,7 +1,7 @@
 import pytest
 
-from llamaserve.llama.describe import describe
 from llamaserve.llama.header import read_header
+from tests.support.described import describe
 from tests.support.real_models import real_model
 
 pytestmark = pytest.mark.real_model

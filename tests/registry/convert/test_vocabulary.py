@@ -4,10 +4,10 @@ import pytest
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.plan import LoadOptions
 from llamaserve.core.prompt import Prompt
-from llamaserve.llama.describe import describe
 from llamaserve.llama.loading import load
 from llamaserve.llama.vocabulary import Vocabulary
 from tests.support.checkpoints import BYTE_LEVEL, bert_repo, llama_repo
+from tests.support.described import describe
 
 
 def pieces(path, text, kind="chat"):
