@@ -46,5 +46,6 @@ def ending(markers: Iterable[EndMarker]) -> Ending:
     return Ending(
         tokens=frozenset(marker.token for marker in markers if marker.token is not None),
         texts=tuple(marker.text for marker in markers if marker.as_text),
-        line_starts=tuple(marker.text for marker in markers if marker.at_line_start),
+        # A blank line before the next speaker is no part of the reply.
+        line_starts=tuple(blank + marker.text for marker in markers if marker.at_line_start for blank in ("", "\n")),
     )

@@ -67,7 +67,7 @@ class ChatFormat:
         if isinstance(request, ChatRequest):
             return self._prepare_chat(request)
         if isinstance(request, CompletionRequest):
-            prompts = tuple(Prompt(parts) for parts in request.prompts)
+            prompts = tuple(Prompt(tuple(self._chat.shield.as_written(parts))) for parts in request.prompts)
         else:
             prompts = (infill_prompt(request, self._vocabulary, self._chat.shield),)
         expected = raw_expectation(request)

@@ -17,6 +17,10 @@ def developer_as_system(messages: Sequence[Message]) -> Iterator[Message]:
     return (replace(m, role="system") if m.role == "developer" else m for m in messages)
 
 
+def system_first(messages: Sequence[Message]) -> list[Message]:
+    return [*messages] if _leading_instructions(messages) else [Message("system"), *messages]
+
+
 def one_system(messages: Sequence[Message]) -> list[Message]:
     leading = _leading_instructions(messages)
     return [_merged(leading), *messages[len(leading) :]] if leading else [*messages]

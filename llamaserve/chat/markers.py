@@ -8,7 +8,7 @@ from os.path import commonprefix
 from llamaserve.core.model_info import VocabularyInfo
 
 # What a marker looks like, for those that the vocabulary lacks.
-SHAPE = r"<<?[^<>\s]{1,60}>>?|\[\|[^\[\]\s]{1,60}\|\]|\[/?[A-Z_]{3,60}\]"
+SHAPE = r"<<?[^<>\s]{1,60}>>?|<\|\w[\w ]{1,60}\|>|\[\|[^\[\]\s]{1,60}\|\]|\[/?[A-Z_]{3,60}\]"
 
 
 def token_texts(vocabulary: VocabularyInfo) -> list[str]:

@@ -31,7 +31,8 @@ _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
 
 def find_habits(render: Render, source: str, *, with_tools: bool) -> Habits:
     probe = _Probe(render, (TOOL,) if with_tools else ())
-    probe.choose([USER], [Habits(), Habits(content_as_parts=True), Habits(every_variable=True)])
+    ways = [Habits(), Habits(content_as_parts=True), Habits(every_variable=True), Habits().plus(history.system_first)]
+    probe.choose([USER], ways)
     probe.choose([USER, ANSWER, USER_2], [probe.habits, replace(probe.habits, always_reasoning=True)])
     _probe_roles(probe, source)
     _probe_calls(probe)

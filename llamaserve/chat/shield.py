@@ -8,7 +8,7 @@ the template pieces it together, by joining two messages or by cutting a tag out
 import json
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -54,6 +54,11 @@ class Shield:
         """The parts of a text that no template wrote."""
         numbering = _Numbering(self._could_start)
         return self.split(numbering.of(text), numbering.number)
+
+    def as_written(self, parts: Iterable[str | int]) -> Iterator[Part]:
+        """The parts of a raw prompt, whose markers count even where the vocabulary mistypes them."""
+        for part in parts:
+            yield from self._parts(part, set()) if isinstance(part, str) and self._mistyped else [part]
 
     def _parts(self, text: str, foreign: set[int]) -> Iterator[Part]:
         done = 0

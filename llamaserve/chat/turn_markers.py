@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from llamaserve.chat import history
 from llamaserve.chat.conversation import Renderer
+from llamaserve.chat.habits import Habits
 from llamaserve.chat.markers import SHAPE, any_of, shared_start, token_texts
 from llamaserve.chat.probing import (
     ANSWER,
@@ -26,6 +27,7 @@ from llamaserve.core.requests import Message
 
 _THINKING_ON = {"enable_thinking": True, "thinking": True}
 _BARE_TAG = re.compile(r"<[a-z]+>")
+_SHORTEST_CLOSER = 4
 _MOST_TEXT = 2**16  # of a probe's output that is searched for markers
 
 
@@ -56,12 +58,15 @@ class _Reader:
         tail = self._after_last_answer(before_user)
         inside = self._inside_a_reply(tail or before_user)
         ends = [marker for gap in (tail, before_user, before_system) for marker in self._leading_markers(gap, inside)]
+        ends = ends or _shapeless_closer(tail)
         opened = _between(self._render([USER]), USER.content)
         words = [] if ends else self._words([before_user, before_system, opened])
         plain = self._render([SYSTEM, USER, ANSWER, USER_2])
         opening = self._leading_markers(_between(plain, "", SYSTEM.content), inside)
         ends += [marker for marker in opening if marker in self._vocabulary.special]
         ends += [marker for marker in self._around_a_result() if marker not in inside]
+        if not self._leading_markers(before_user, inside):
+            ends += self._opener_with_role(before_user)
         return TurnMarkers(
             ends=tuple(dict.fromkeys(ends)),
             words=tuple(dict.fromkeys(words)),
@@ -109,13 +114,28 @@ class _Reader:
 
     def _around_a_result(self) -> list[str]:
         """The last control token of a call, and the first token of its result."""
+        tokens = self._vocabulary.special
+        if history.calls_as_text in self._renderer.habits(with_tools=True).steps:
+            return [marker for marker in self._leading_markers(self._before_bare_result(), set()) if marker in tokens]
         called = _between(self._render([USER, CALLING], with_tools=True, open_reply=False), "ValueOne")
         gap = _between(self._render([USER, CALLING, RESULT], with_tools=True), "ValueOne", RESULT.content)
         shared = len(shared_start(called, gap))
         closer = [found[0] for found in self._pattern.finditer(gap) if found.end() <= shared][-1:]
         opener = [found[0]] if (found := self._pattern.match(gap[shared:].lstrip())) else []
-        tokens = self._vocabulary.special
         return [m for m in closer if m in tokens and tokens[m].type == "control"] + [m for m in opener if m in tokens]
+
+    def _before_bare_result(self) -> str:
+        """A template that can't write calls may still have a turn for their results."""
+        try:
+            text = self._renderer.template.render(Habits().messages([USER, ANSWER, RESULT], {}))
+        except TemplateFailed:
+            return ""
+        return _between(text[-_MOST_TEXT:], ANSWER.content, RESULT.content)
+
+    def _opener_with_role(self, gap: str) -> list[str]:
+        """Where a reply has the same markers as the gap after it, the role tells them apart: `<|start|>user`."""
+        named = (found.start() for found in self._pattern.finditer(gap) if gap[found.end() :][:1].isalpha())
+        return [gap[start:].strip() for start in named][:1]
 
     def _leading_markers(self, gap: str, inside: set[str]) -> list[str]:
         """The markers up to the name of the next role: `<|eot|><|start|>user<|body|>` gives the first two."""
@@ -145,6 +165,12 @@ class _Reader:
 
     def _markers(self, text: str) -> list[str]:
         return self._pattern.findall(text)
+
+
+def _shapeless_closer(tail: str) -> list[str]:
+    """What follows an answer on its line, such as `###END###`, unless it is short enough to be punctuation."""
+    closer = tail.partition("\n")[0].strip()
+    return [closer] if len(closer) >= _SHORTEST_CLOSER else []
 
 
 def _between(text: str, start: str, end: str | None = None) -> str:

@@ -19,9 +19,13 @@ from llamaserve.llama.loading import Model
 Settings = TypeVar("Settings", bound=BaseModel)
 Vocab = llama_cpp.llama_vocab_p
 
-_MARKER_SHAPE = re.compile(r"<[^\s<>]*[^\W\d_][^\s<>]*>|\[[|/]?[A-Za-z_]{3,}\|?\]|<</?SYS>>")
+_SIGN = r"[\u25a0-\u301b]"  # shapes, arrows and brackets, as in ◁think▷
+_MARKER_SHAPE = re.compile(
+    rf"<[^\s<>]*[^\W\d_][^\s<>]*>|<\|[\w ]+\|>|\[[|/]?[A-Za-z_]{{3,}}\|?\]|<</?SYS>>|{_SIGN}/?[A-Za-z_]{{3,}}{_SIGN}"
+)
 _LONGEST_WINDOW = 2**24
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+_ORDINARY = llama_cpp.LLAMA_TOKEN_ATTR_NORMAL | llama_cpp.LLAMA_TOKEN_ATTR_UNUSED
 _SAMPLING_KEYS = {
     "temperature": "temp",
     "repeat_penalty": "penalty_repeat",
@@ -138,7 +142,7 @@ def _vocabulary(vocab: Vocab, header: Header) -> VocabularyInfo:
 
     for id, (text, attribute) in enumerate(zip(texts, attributes, strict=True)):
         if attribute & (_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED) or (
-            attribute & llama_cpp.LLAMA_TOKEN_ATTR_NORMAL and _is_marker_shaped(text)
+            attribute & _ORDINARY and _MARKER_SHAPE.fullmatch(text.decode(errors="replace"))
         ):
             add(id)
     infill = {
@@ -160,10 +164,6 @@ def _vocabulary(vocab: Vocab, header: Header) -> VocabularyInfo:
         infill={role: token for role, id in infill.items() if (token := add(id))},
         longest_token=max(map(len, texts), default=1),
     )
-
-
-def _is_marker_shaped(text: bytes) -> bool:
-    return text.startswith((b"<", b"[")) and bool(_MARKER_SHAPE.fullmatch(text.decode(errors="replace")))
 
 
 def _token(vocab: Vocab, id: int, text: bytes, attribute: int) -> SpecialToken:

@@ -1,7 +1,7 @@
 import pytest
 
 from llamaserve.core.requests import CompletionRequest
-from tests.support.formats import chat, chat_format, model_info
+from tests.support.formats import chat, chat_format, model_info, parts
 from tests.support.scripts import AGENT, CHATML, LLAMA3, turns
 
 CHANNELS = (
@@ -35,7 +35,7 @@ def test_a_family_with_new_names_and_no_closer():
 
 def test_a_marker_written_inside_a_reply_is_none_even_if_the_engine_says_so():
     info = model_info(CHANNELS, "<|start|> <|aside|> <|say|> <|end|> <|call|> <|return|>", engine="<|end|>")
-    assert markers(info) == {"<|return|>", "<|call|>"}
+    assert markers(info) == {"<|return|>", "<|call|>", "<|start|>user<|say|>"}
 
 
 def test_the_same_marker_ends_a_reply_under_another_template():
@@ -69,6 +69,28 @@ def test_a_marker_is_matched_as_text_only_where_the_vocabulary_lacks_or_mistypes
     assert mistyped.vocabulary.special["<|im_end|>"].id in ending(mistyped).tokens
 
 
+@pytest.mark.parametrize("closer", ["<|end of turn|>", "⟦end⟧", "###END###", "[eot]", "END_OF_TURN"])
+def test_a_closer_of_any_shape_ends_a_reply_in_mid_line(closer):
+    template = turns(rf"m.role + ': ' + m.content + '{closer}\n'", "'assistant: '")
+    assert ending(model_info(template)).texts == (closer,)
+
+
+def test_punctuation_after_an_answer_is_no_closer():
+    assert ending(model_info(turns(r"m.role + ': (' + m.content + ');\n'", "'assistant: ('"))).texts == ()
+
+
+def test_a_tools_turn_ends_a_reply_though_the_template_writes_no_calls():
+    template = turns("'<|' + m.role + '|>' + m.content", "'<|assistant|>'")
+    assert "<|tool|>" in markers(model_info(template, "<|user|> <|assistant|> <|tool|>"))
+
+
+def test_a_template_that_demands_a_system_message():
+    demand = "{% if messages[0].role != 'system' %}{{ raise_exception('no system message') }}{% endif %}"
+    info = model_info(demand + CHATML, "<|im_start|> <|im_end|>")
+    assert markers(info) == {"<|im_start|>", "<|im_end|>"}
+    assert parts(chat_format(info), chat("Hi"))[0].startswith("<|im_start|>system\n<|im_end|>\n<|im_start|>user")
+
+
 def test_an_xml_tag_that_the_vocabulary_lacks_is_not_matched_when_there_is_a_closer():
     xml = turns("'<' + m.role + '>' + m.content + '</' + m.role + '>'", "'<assistant>'")
     assert markers(model_info(xml, "</assistant>")) == {"</assistant>"}
@@ -76,7 +98,7 @@ def test_an_xml_tag_that_the_vocabulary_lacks_is_not_matched_when_there_is_a_clo
 
 def test_words_are_the_last_resort_and_do_not_end_a_completion():
     words = model_info(turns(r"m.role | title + ': ' + m.content + '\n'", "'Assistant:'"))
-    assert ending(words).line_starts == ("User:", "System:", "Assistant:")
+    assert ending(words).line_starts == ("User:", "\nUser:", "System:", "\nSystem:", "Assistant:", "\nAssistant:")
     assert chat_format(words).prepare(CompletionRequest(prompts=(("a",),))).ending.line_starts == ()
     assert ending(model_info(turns("m.role + ': ' + m.content + eos_token", "'assistant:'"))).line_starts == ()
 

@@ -27,7 +27,7 @@ QUESTIONS = [
 def server(tmp_path_factory):
     mistyped = {"<|im_start|>": TokenType.NORMAL}
     models = {
-        "base": Puppet([" Ask the User:", " yes.", "\nUs", "er:", " more"], None),
+        "base": Puppet([" Ask the User:", " yes.", "\n\nUs", "er:", " more"], None),
         "mistyped": chatml("Done.", "<|im_start|>", " more", marker_types=mistyped),
         "tagged": chatml("Done.", marker_types={"<|im_start|>": TokenType.USER_DEFINED}),
         "endless": chatml(
@@ -53,6 +53,10 @@ def test_a_marker_of_the_wrong_type_is_one_token_from_the_template_and_text_from
     reply = ask(server, model, "<|im_start|>")
     assert reply.choices[0].message.content == "Done."
     assert reply.usage.prompt_tokens == 3 + len("user\n<|im_start|>\nassistant\n")  # a token a byte
+
+
+def test_a_raw_prompt_gets_one_token_for_a_mistyped_marker(server):
+    assert server.openai.completions.create(model="mistyped", prompt="a<|im_start|>b").usage.prompt_tokens == 3
 
 
 def test_a_template_that_never_ends_is_stopped_and_the_model_still_completes(server):

@@ -31,7 +31,8 @@ def test_a_chat_model_is_described(tmp_path):
 
 
 def test_mistyped_markers_are_listed_and_words_are_not(tmp_path):
-    normal = dict.fromkeys(["<|done|>", "[/INST]", "<｜User｜>"], gguf.TokenType.NORMAL)
+    normal = dict.fromkeys(["<|done|>", "[/INST]", "<｜User｜>", "<|the end|>", "◁end▷"], gguf.TokenType.NORMAL)
+    normal["<|spare|>"] = gguf.TokenType.UNUSED
     types = normal | {"<think>": gguf.TokenType.USER_DEFINED}
     puppet = Puppet(["word", "<=>", "[i]"], None, list(types), types)
     special = described(tmp_path, puppet).vocabulary.special

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from llamaserve.core.gguf_files import parts_of
 from llamaserve.registry.planning.hardware import engine_libraries
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MOST_IN_MEMORY = 256
 
 Answer = TypeVar("Answer")
