@@ -53,7 +53,7 @@ class Body(BaseModel):
         )
 
 
-def ignored(field: str, why: str = "this server does not support it") -> Notice:
+def ignored(field: str, why: str = "it is not supported here") -> Notice:
     return Notice("ignored_field", f"`{field}` was not applied: {why}.")
 
 
@@ -62,7 +62,8 @@ def _explain(error: ValidationError, data: Json) -> InvalidRequest:
     problems = error.errors(include_url=False, include_input=False, include_context=False)
     problem = max(problems, key=lambda each: (len(_path(each, data)), not each["type"].endswith("_type")))
     param = "".join(_path(problem, data)).lstrip(".")[:200]
-    reason = problem["msg"].removeprefix("Value error, ").rstrip(".")[:500]
+    message = "Input should be an object" if problem["type"] in ("model_type", "dict_type") else problem["msg"]
+    reason = message.removeprefix("Value error, ").rstrip(".")[:500]
     return InvalidRequest(f"`{param}`: {reason}." if param else f"{reason}.", param or None)
 
 
@@ -76,5 +77,5 @@ def _path(problem: ErrorDetails, data: Any) -> list[str]:
             steps.append(f".{step}")
         else:
             continue
-        data = data[step]  # type: ignore[index]
+        data = data[step]
     return [*steps, f".{problem['loc'][-1]}"] if problem["type"] == "missing" else steps

@@ -1,4 +1,4 @@
-"""The fields of a request for text that OpenAI's, llama.cpp's and Ollama's clients share."""
+"""The fields of a request for text that the dialects share."""
 
 import math
 import re
@@ -113,17 +113,17 @@ class Prediction(Body):
         return "".join(str(part.get("text", "")) for part in parts)
 
 
-class GenerationBody(SamplerFields):
-    """OpenAI's fields with llama.cpp's additions: apps mix the two on the routes of both."""
+class TextBody(SamplerFields):
+    """A request for text in any dialect but Ollama's. Apps carry one route's fields to the others."""
 
+    # A route that has one of these as a field applies it.
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "samplers": (_SAMPLERS, "edskypmxt"),
-        "best_of": (1,),
-        "min_keep": (1,),
-        "tfs_z": (1,),
-        "adaptive_target": (-1,),
-        "t_max_prompt_ms": (-1,),
-        "t_max_predict_ms": (-1,),
+        "response_format": ({"type": "text"},),
+        **dict.fromkeys(["n", "best_of", "min_keep", "tfs_z"], (1,)),
+        **dict.fromkeys(["adaptive_target", "t_max_prompt_ms", "t_max_predict_ms"], (-1,)),
+        **dict.fromkeys(["logit_bias", "json_schema", "grammar", "prediction", "ignore_eos", "reasoning_effort"], ()),
+        **dict.fromkeys(["logprobs", "top_logprobs", "n_probs", "echo", "tools", "chat_template", "store"], ()),
         **dict.fromkeys(["top_a", "min_tokens", "n_indent", "lora", "post_sampling_probs", "response_fields"], ()),
         **dict.fromkeys(["grammar_lazy", "return_progress", "timings_per_token", "return_tokens"], ()),
         **dict.fromkeys(["guided_json", "guided_regex", "guided_choice", "guided_grammar", "stop_token_ids"], ()),
@@ -131,6 +131,20 @@ class GenerationBody(SamplerFields):
 
     model: str = Field("", description="A name from the model list. Empty means the default model.")
     stream: bool = False
+    loop_guard: bool | None = Field(None, description="End a reply that repeats itself without end.")
+
+    def generation(self) -> Json:
+        return super().generation() | {"model": self.model or None, "loop_guard": self.loop_guard}
+
+    def notices(self) -> tuple[Notice, ...]:
+        if (self.model_extra or {}).get("cache_prompt") is False:
+            return (*super().notices(), ignored("cache_prompt", "a known prefix is always reused"))
+        return super().notices()
+
+
+class GenerationBody(TextBody):
+    """OpenAI's fields with llama.cpp's additions: apps mix the two on the routes of both."""
+
     n: int = Field(1, ge=1)
     logit_bias: Biases = Field([], description="By token id or by text, as an object or as pairs. `false` bans.")
     response_format: ResponseFormat = Field(default_factory=ResponseFormat)
@@ -138,24 +152,19 @@ class GenerationBody(SamplerFields):
     grammar: str = Field("", description="GBNF.")
     prediction: Prediction = Field(default_factory=Prediction)
     ignore_eos: bool = False
-    loop_guard: bool | None = Field(None, description="End a reply that repeats itself without end.")
 
     def generation(self) -> Json:
         return super().generation() | {
-            "model": self.model or None,
             "choices": self.n,
             "logit_bias": {token: -math.inf if bias is False else float(bias) for token, bias in self.logit_bias},
             "schema": self._schema(),
             "gbnf": self.grammar or None,
             "prediction": self.prediction.text(),
             "ignore_eos": self.ignore_eos,
-            "loop_guard": self.loop_guard,
         }
 
     def notices(self) -> tuple[Notice, ...]:
         notices = super().notices()
-        if (self.model_extra or {}).get("cache_prompt") is False:
-            notices += (ignored("cache_prompt", "a known prefix is always reused"),)
         if self.ignore_eos and (self.grammar or self._schema() is not None):
             notices += (ignored("ignore_eos", "a reply ends where its schema or grammar does"),)
         return notices

@@ -1,13 +1,14 @@
 """Messages and tools as OpenAI's and Ollama's clients send them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from llamaserve.api.body import Body, Items, ignored
 from llamaserve.api.encoding import Json
+from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.notice import Notice
 from llamaserve.core.requests import Message, Tool, ToolCall
 
@@ -23,7 +24,9 @@ class Part(Body):
     @model_validator(mode="after")
     def _is_text(self) -> Self:
         if self.type not in ("text", "input_text", "output_text", "refusal", "tool_reference"):
-            raise ValueError(f"{TEXT_ONLY}. Remove this part")
+            raise ValueError(f"{TEXT_ONLY}. Remove this part of type {self.type!r:.40}")
+        if not self.model_fields_set & {"type", "text"}:
+            raise ValueError(f"{TEXT_ONLY}. Remove this part, which has no `text`")
         return self
 
 
@@ -56,6 +59,7 @@ class ChatMessage(Body):
     content: str | Items[Part] = ""
     reasoning_content: str = ""
     tool_calls: Items[Call] = Field([])
+    function_call: CalledFunction | None = None  # the older form, which the role `function` answers
     tool_call_id: str | None = None
     name: str | None = None
 
@@ -66,11 +70,12 @@ class ChatMessage(Body):
         return self
 
     def to_message(self) -> Message:
+        calls = self.tool_calls or ([Call(function=self.function_call)] if self.function_call else [])
         return Message(
             role="tool" if self.role == "function" else self.role,
             content=joined(self.content),
             reasoning=self.reasoning_content,
-            calls=tuple(call.to_call() for call in self.tool_calls),
+            calls=tuple(call.to_call() for call in calls),
             call_id=self.tool_call_id,
             name=self.name,
         )
@@ -100,6 +105,12 @@ def joined(content: str | list[Part]) -> str:
 def function_tools(tools: list[FunctionTool]) -> tuple[Tool, ...]:
     functions = (tool.function for tool in tools if tool.function)
     return tuple(Tool(each.name, each.description, each.parameters) for each in functions)
+
+
+def allowed_tools(tools: Sequence[Tool], names: Set[str]) -> tuple[Tool, ...]:
+    if names - {tool.name for tool in tools}:
+        raise InvalidRequest("`tool_choice` allows a tool that is not in `tools`.", "tool_choice")
+    return tuple(tool for tool in tools if tool.name in names)
 
 
 def tool_notices(tools: list[FunctionTool]) -> tuple[Notice, ...]:

@@ -8,8 +8,9 @@ from pydantic import Field, model_validator
 from llamaserve.api.anthropic.conversation import Turn
 from llamaserve.api.body import Body, Items, ignored
 from llamaserve.api.encoding import Json
-from llamaserve.api.generation import ResponseFormat, SamplerFields
+from llamaserve.api.generation import ResponseFormat, TextBody
 from llamaserve.api.messages import Part, joined
+from llamaserve.api.thinking import ThinkingFields
 from llamaserve.core.notice import Notice
 from llamaserve.core.requests import ChatRequest, Message, Tool
 
@@ -39,7 +40,7 @@ class ToolChoice(Body):
 
 class Thinking(Body):
     type: str = Field("adaptive", description="`enabled` or `disabled`. Any other leaves it to the model.")
-    budget_tokens: int | None = Field(None, ge=0)
+    budget_tokens: int = Field(-1, ge=-1)
 
 
 class OutputConfig(Body):
@@ -47,35 +48,30 @@ class OutputConfig(Body):
     format: ResponseFormat | None = None
 
 
-class MessagesBody(SamplerFields):
-    synonyms: ClassVar[Mapping[str, str]] = {**SamplerFields.synonyms, "stop_sequences": "stop"}
+class MessagesBody(TextBody, ThinkingFields):
+    synonyms: ClassVar[Mapping[str, str]] = {**TextBody.synonyms, "stop_sequences": "stop"}
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **TextBody.unsupported,
         "context_management": ({"edits": []}, {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}),
-        "container": (),
-        "mcp_servers": (),
+        **dict.fromkeys(["container", "mcp_servers", "max_completion_tokens"], ()),
     }
 
-    model: str = Field("", description="A name from the model list. Empty means the default model.")
     messages: Items[Turn] = Field(min_length=1)
     system: str | Items[Part] = ""
-    stream: bool = False
     tools: Items[ToolDefinition] = Field([])
     tool_choice: ToolChoice = Field(default_factory=ToolChoice)
     thinking: Thinking = Field(default_factory=Thinking)
     output_config: OutputConfig = Field(default_factory=OutputConfig)
     output_format: ResponseFormat = Field(default_factory=ResponseFormat)
-    loop_guard: bool | None = None
 
     def to_request(self) -> ChatRequest:
         messages = [message for turn in self.messages for message in turn.to_messages()]
         last = messages[-1]
         return ChatRequest(
             **self.generation() | self._tools() | self._thinking(),
-            model=self.model or None,
             messages=(*self._system(), *messages),
             continue_last=last.role == "assistant" and not last.calls,
             schema=(self.output_config.format or self.output_format).wanted(),
-            loop_guard=self.loop_guard,
         )
 
     def notices(self) -> tuple[Notice, ...]:
@@ -101,9 +97,5 @@ class MessagesBody(SamplerFields):
         }
 
     def _thinking(self) -> Json:
-        switch = {"enable_thinking": self.thinking.type == "enabled"}
-        return {
-            "reasoning_effort": self.output_config.effort,
-            "reasoning_budget": self.thinking.budget_tokens,
-            "template_variables": switch if self.thinking.type in ("enabled", "disabled") else {},
-        }
+        enabled = {"enabled": True, "disabled": False}.get(self.thinking.type)
+        return self.thinking_over(self.output_config.effort, self.thinking.budget_tokens, enabled)

@@ -32,7 +32,7 @@ class ContentBlock(Body):
     @classmethod
     def _only_known(cls, data: object) -> object:
         # The blocks of Anthropic's own tools use the same field names for other things.
-        return {"type": data["type"]} if isinstance(data, dict) and data.get("type", "text") not in _READ else data
+        return {"type": data["type"]} if isinstance(data, dict) and data.get("type") not in (*_READ, None) else data
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:

@@ -1,3 +1,6 @@
+from collections.abc import Mapping
+from typing import ClassVar
+
 from pydantic import Field
 
 from llamaserve.api.body import Body, Items
@@ -12,6 +15,8 @@ from llamaserve.service.service import Service
 
 
 class NativeBody(GenerationBody):
+    synonyms: ClassVar[Mapping[str, str]] = {**GenerationBody.synonyms, "logprobs": "n_probs"}
+
     max_tokens: int = Field(-1, ge=-2, description="Also `n_predict`. -1 and -2 set no limit.")
     n_probs: int = Field(0, ge=0, le=20)
 

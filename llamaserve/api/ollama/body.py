@@ -32,6 +32,8 @@ class ModelBody(Body):
 
     async def all_notices(self, service: Service) -> tuple[Notice, ...]:
         notices = self.notices() + self.options.notices()
+        known = {*Options.model_fields, *Options.synonyms}
+        notices += tuple(ignored(name, "it belongs in `options`") for name in self.model_extra or () if name in known)
         if self.keep_alive is not None:
             notices += (ignored("keep_alive", "the catalog's `idle_unload` says how long a model stays loaded"),)
         if (

@@ -19,9 +19,14 @@ from llamaserve.service.service import Service
 
 
 class ReplyBody(ModelBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "tool_choice": ("auto",),
+        **dict.fromkeys(["template", "context", "response_format", "chat_template_kwargs"], ()),
+    }
+
     stream: bool = True
     format: Literal["", "json"] | Json = ""
-    think: bool | str | None = Field(None, description="On, off, or a reasoning effort.")
+    think: bool | str | None = Field(None, union_mode="left_to_right", description="On, off, or a reasoning effort.")
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
 
@@ -48,16 +53,14 @@ class OllamaChatBody(ReplyBody):
 
 
 class GenerateBody(ReplyBody):
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {"template": (), "context": ()}
-
     prompt: str = ""
     suffix: str = ""
     system: str = ""
     raw: bool = Field(False, description="Use the prompt as it is, with no chat template.")
 
     def notices(self) -> tuple[Notice, ...]:
-        unused = self.system and (self.raw or self.suffix)
-        return super().notices() + ((ignored("system", "this prompt has no chat template"),) if unused else ())
+        unused = [name for name in ("system", "think") if getattr(self, name) and (self.raw or self.suffix)]
+        return (*super().notices(), *(ignored(name, "this prompt has no chat template") for name in unused))
 
 
 async def chat(service: Service, body: OllamaChatBody) -> Result:

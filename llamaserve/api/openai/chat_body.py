@@ -8,9 +8,9 @@ from pydantic import Field, model_validator
 from llamaserve.api.body import Body, Items, ignored
 from llamaserve.api.encoding import Json
 from llamaserve.api.generation import GenerationBody
-from llamaserve.api.messages import ChatMessage, Function, FunctionTool, function_tools, tool_notices
+from llamaserve.api.messages import ChatMessage, Function, FunctionTool, allowed_tools, function_tools, tool_notices
 from llamaserve.api.openai.writer import StreamOptions
-from llamaserve.core.errors import InvalidRequest
+from llamaserve.api.thinking import ThinkingFields
 from llamaserve.core.notice import Notice
 from llamaserve.core.requests import ChatRequest
 
@@ -42,20 +42,15 @@ class Reasoning(Body):
         return {"enabled": None if given == "auto" else given} if isinstance(given, bool | str) else given
 
 
-class ChatBody(GenerationBody):
-    synonyms: ClassVar[Mapping[str, str]] = {
-        **GenerationBody.synonyms,
-        "n_probs": "top_logprobs",
-        "reasoning_budget_tokens": "reasoning_budget",
-        "thinking_budget_tokens": "reasoning_budget",
-    }
+class ChatBody(GenerationBody, ThinkingFields):
+    synonyms: ClassVar[Mapping[str, str]] = {**GenerationBody.synonyms, "n_probs": "top_logprobs"}
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         **GenerationBody.unsupported,
         "modalities": (["text"],),
         "verbosity": ("medium",),
         "function_call": ("none", "auto"),
         "reasoning_format": ("auto", "deepseek"),
-        **dict.fromkeys(["audio", "functions", "store", "web_search_options", "chat_template", "echo"], ()),
+        **dict.fromkeys(["audio", "functions", "web_search_options"], ()),
     }
 
     messages: Items[ChatMessage] = Field(min_length=1)
@@ -67,15 +62,14 @@ class ChatBody(GenerationBody):
     tool_choice: Literal["none", "auto", "required", "any"] | NamedChoice | AllowedChoice = "auto"
     parallel_tool_calls: bool = True
     reasoning_effort: str | None = None
-    reasoning_budget: int = Field(-1, ge=-1, description="The most tokens of thinking. -1 sets no limit.")
     reasoning: Reasoning = Field(default_factory=Reasoning)
-    enable_thinking: bool | None = None
-    chat_template_kwargs: Json = Field({})
     continue_final_message: bool = False
     add_generation_prompt: bool = True
 
     def to_request(self) -> ChatRequest:
-        fields = self.generation() | self._tools() | self._thinking()
+        asked = self.reasoning
+        thinking = self.thinking_over(self.reasoning_effort or asked.effort, asked.max_tokens, asked.enabled)
+        fields = self.generation() | self._tools() | thinking
         if self.max_completion_tokens is not None and self.max_completion_tokens >= 0:
             fields["max_tokens"] = self.max_completion_tokens
         return ChatRequest(
@@ -100,19 +94,7 @@ class ChatBody(GenerationBody):
             case NamedChoice(function=function):
                 return fields | {"tool_choice": "required", "required_tool": function.name}
             case AllowedChoice(allowed_tools=allowed):
-                names = {each.function.name for each in allowed.tools}
-                kept = tuple(tool for tool in fields["tools"] if tool.name in names)
-                if names - {tool.name for tool in kept}:
-                    raise InvalidRequest("`tool_choice` allows a tool that is not in `tools`.", "tool_choice")
+                kept = allowed_tools(fields["tools"], {each.function.name for each in allowed.tools})
                 return fields | {"tools": kept, "tool_choice": allowed.mode}
             case choice:
                 return fields | {"tool_choice": "required" if choice == "any" else choice}
-
-    def _thinking(self) -> Json:
-        budget = self.reasoning_budget if self.reasoning_budget >= 0 else self.reasoning.max_tokens
-        enabled = self.reasoning.enabled if self.enable_thinking is None else self.enable_thinking
-        return {
-            "reasoning_effort": self.reasoning_effort or self.reasoning.effort,
-            "reasoning_budget": budget if budget >= 0 else None,
-            "template_variables": ({} if enabled is None else {"enable_thinking": enabled}) | self.chat_template_kwargs,
-        }

@@ -8,9 +8,11 @@ from pydantic import Field, field_validator
 
 from llamaserve.api.body import Body, Items, ignored
 from llamaserve.api.encoding import Json
-from llamaserve.api.generation import ResponseFormat, SamplerFields
+from llamaserve.api.generation import ResponseFormat, TextBody
+from llamaserve.api.messages import allowed_tools
 from llamaserve.api.responses.items import STATELESS, Item, ToolsItem, omissions, to_messages
 from llamaserve.api.responses.tools import Toolbox, ToolDefinition, joined_name
+from llamaserve.api.thinking import ThinkingFields
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.notice import Notice
 from llamaserve.core.requests import ChatRequest, Message
@@ -36,17 +38,16 @@ class TextOptions(Body):
     format: ResponseFormat = Field(default_factory=ResponseFormat)
 
 
-class ResponsesBody(SamplerFields):
-    synonyms: ClassVar[Mapping[str, str]] = {**SamplerFields.synonyms, "max_output_tokens": "max_tokens"}
+class ResponsesBody(TextBody, ThinkingFields):
+    synonyms: ClassVar[Mapping[str, str]] = {**TextBody.synonyms, "max_output_tokens": "max_tokens"}
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **TextBody.unsupported,
         "truncation": ("disabled",),
-        **dict.fromkeys(["store", "background", "top_logprobs", "context_management"], ()),
+        **dict.fromkeys(["background", "context_management", "max_completion_tokens"], ()),
     }
 
-    model: str = Field("", description="A name from the model list. Empty means the default model.")
     input: Items[Item] = Field(min_length=1)
     instructions: str = ""
-    stream: bool = False
     tools: Items[ToolDefinition] = Field([])
     tool_choice: Literal["none", "auto", "required"] | NamedTool | AllowedTools = "auto"
     parallel_tool_calls: bool = True
@@ -54,9 +55,6 @@ class ResponsesBody(SamplerFields):
     text: TextOptions = Field(default_factory=TextOptions)
     include: Items[str] = Field([])
     metadata: Json = Field({})
-    reasoning_budget: int | None = Field(None, ge=0, description="The most tokens of thinking.")
-    chat_template_kwargs: Json = Field({})
-    loop_guard: bool | None = None
 
     @field_validator("input", mode="before", json_schema_input_type=str | list[Item])
     @classmethod
@@ -78,14 +76,9 @@ class ResponsesBody(SamplerFields):
     def to_request(self) -> ChatRequest:
         system = [Message("system", self.instructions)] if self.instructions else []
         return ChatRequest(
-            **self.generation() | self._tools(),
-            model=self.model or None,
+            **self.generation() | self._tools() | self.thinking_over(self.reasoning.effort),
             messages=(*system, *to_messages(self.input)),
             schema=self.text.format.wanted(),
-            reasoning_effort=self.reasoning.effort,
-            reasoning_budget=self.reasoning_budget,
-            template_variables=self.chat_template_kwargs,
-            loop_guard=self.loop_guard,
         )
 
     def notices(self) -> tuple[Notice, ...]:
@@ -101,9 +94,6 @@ class ResponsesBody(SamplerFields):
                 return fields | {"tool_choice": "required", "required_tool": joined_name(namespace, name)}
             case AllowedTools(mode=mode, tools=allowed):
                 names = {joined_name(each.namespace, each.name) for each in allowed}
-                kept = tuple(tool for tool in self.toolbox.tools if tool.name in names)
-                if len(kept) < len(names):
-                    raise InvalidRequest("`tool_choice` allows a tool that is not in `tools`.", "tool_choice")
-                return fields | {"tools": kept, "tool_choice": mode}
+                return fields | {"tools": allowed_tools(self.toolbox.tools, names), "tool_choice": mode}
             case choice:
                 return fields | {"tool_choice": choice}

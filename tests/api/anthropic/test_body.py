@@ -83,3 +83,7 @@ def test_a_users_image_is_refused():
 )
 def test_history_that_cant_be_read_is_left_out_with_a_warning(block):
     assert [notice.code for notice in request(("user", [block, block])).notices] == ["ignored_content"]
+
+
+def test_a_block_whose_type_is_null_is_text():
+    assert request(("user", [{"type": None, "text": "Hi"}])).messages == (Message("user", "Hi"),)
