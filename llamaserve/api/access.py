@@ -58,7 +58,8 @@ class Gate:
         headers = Headers(scope=scope)
         if refusal := self._refusal(headers):
             log_refusal(scope, refusal)
-            return await error_response(refusal, self.shapes.get(scope["path"], openai_error))(scope, receive, send)
+            shape = self.shapes.get(scope["path"].removeprefix(scope.get("root_path", "")), openai_error)
+            return await error_response(refusal, shape)(scope, receive, send)
         if "origin" not in headers:
             return await self.app(scope, receive, send)
         app = _preflight(headers) if scope["method"] == "OPTIONS" else self.app

@@ -58,7 +58,6 @@ class Choice:
 @dataclass
 class Reply:
     model: str = ""
-    context: int = 0
     choices: list[Choice] = field(default_factory=list)
 
     @property
@@ -74,7 +73,7 @@ class Reply:
 
     def add(self, event: Event) -> None:
         if isinstance(event, Accepted):
-            self.model, self.context = event.model, event.context
+            self.model = event.model
             return
         while len(self.choices) <= event.choice:
             self.choices.append(Choice())

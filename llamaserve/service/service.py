@@ -48,7 +48,17 @@ _KINDS = {"chat": "a model that writes text", "embedding": "an embedding model",
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        store, planner = Store(settings.cache_dir), Planner(settings.cache_dir)
+        self._store, self._planner = Store(settings.cache_dir), Planner(settings.cache_dir)
+        self._source = CatalogSource(settings.catalog, self._store, settings.models)
+        for spec in map(self._source.current().find, self._source.extra_names):
+            if spec.path:
+                check_gguf(spec.path)  # a slip on the command line ends the command
+        self._requests = 0
+        self._background: list[asyncio.Task[None]] = []
+        self._open_pool()
+
+    def _open_pool(self) -> None:
+        settings, store, planner = self.settings, self._store, self._planner
         load_message = functools.partial(
             wire.Load,
             threads=settings.threads,
@@ -56,17 +66,13 @@ class Service:
             disk_cache=settings.cache_dir / "prompts" if settings.disk_cache else None,
             disk_cache_bytes=settings.disk_cache,
         )
-        self._source = CatalogSource(settings.catalog, store, settings.models)
-        for spec in map(self._source.current().find, self._source.extra_names):
-            if spec.path:
-                check_gguf(spec.path)  # a slip on the command line ends the command
         self._pool = Pool(Loader(store, planner, load_message))
         self._cards = Cards(store, planner, self._pool)
         self._formats = Formats(planner)
-        self._requests = 0
-        self._background: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
+        if self._background:  # an app is started again, as by each of its tests, and a closed pool stays closed
+            self._open_pool()
         self._background = [asyncio.create_task(self._preload()), asyncio.create_task(self._sweep())]
         return self
 

@@ -95,7 +95,7 @@ async def requests_in(service, name, count):
 
 async def test_a_reply_runs_to_its_end(service):
     reply = await ask(service, None)
-    assert (reply.model, reply.context, reply.choices[0].text.split()) == ("words", CONTEXT, "".join(WORDS).split())
+    assert (reply.model, reply.choices[0].text.split()) == ("words", "".join(WORDS).split())
     assert (ending(reply), codes(reply)) == (("stop", "end_token"), [])
     assert reply.usage.prompt_tokens == await service.count_tokens(chat())
 
