@@ -83,6 +83,10 @@ class Relay:
                 f"The reply was cut by `max_tokens: {work.spec.max_tokens}` in the catalog, since the request "
                 "named no limit of its own.",
             )
+        if finish.cause == "stop_string" and work.request.schema is not None:
+            yield Notice(
+                "schema_cut", "A stop string ended the reply before its JSON was whole. Remove it from `stop`."
+            )
         if finish.still_thinking and finish.usage.completion_tokens:
             fix = "Allow more tokens" if finish.cause in _CUT_SHORT else "It ended there by itself. Try again"
             yield Notice(

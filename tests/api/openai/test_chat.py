@@ -289,3 +289,10 @@ def test_an_unknown_model_is_a_404_that_lists_the_known(scripted):
 def test_tokens_can_be_counted_without_a_reply(http, post):
     counted = http.post("/v1/chat/completions/input_tokens", json={"messages": HI}).json()
     assert counted["input_tokens"] == post().json()["usage"]["prompt_tokens"]
+
+
+def test_a_stop_string_that_cuts_json_says_so(http):
+    asked = {"messages": [{"role": "user", "content": "Count"}], "response_format": {"type": "json_object"}}
+    reply = http.post("/v1/chat/completions", json={**asked, "model": "counter", "stop": "4"}).json()
+    assert reply["choices"][0]["message"]["content"] == '{"n": '
+    assert [warning["code"] for warning in reply["warnings"]] == ["schema_cut"]
