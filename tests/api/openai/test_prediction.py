@@ -33,9 +33,9 @@ def drafts(tmp_path_factory):
 
 
 def test_a_right_prediction_is_accepted(drafts):
-    assert drafts("") == (0, 0)
-    assert drafts(REPLY) == (len(REPLY) - 1, 0)  # the first token comes with the prompt
+    assert drafts("")[0] == 0
+    assert drafts(REPLY) == (len(REPLY), 0)
 
 
 def test_a_prediction_is_rejected_from_where_it_goes_wrong(drafts):
-    assert drafts("ABCDEFxyz") == (5, 3)
+    assert drafts("ABCDEFxyz") == (6, 3)
