@@ -74,7 +74,9 @@ def _unknown_key(key: str, node: Node, name: str) -> CatalogError:
     group, _, field = key.rpartition(".")
     homes = {known.rpartition(".")[2]: known.rpartition(".")[0] for known in KEYS}
     siblings = GROUPS[group].model_fields if group in GROUPS else [*Entry.model_fields, *SYNONYMS]
-    if field in homes:
+    if ":" in key:
+        hint = " Put a space after the colon."
+    elif field in homes:
         hint = f" It belongs under `{homes[field]}:`." if homes[field] else " It belongs directly under the model."
     else:
         hint = did_you_mean(field, siblings) or did_you_mean(field, homes) or f" The keys are: {', '.join(siblings)}."

@@ -232,3 +232,8 @@ def test_a_file_that_is_missing_or_a_model_is_named(tmp_path):
     (tmp_path / "m.gguf").write_bytes(b"GGUF\3\0\0\0")
     with pytest.raises(CatalogError, match="a model, not a catalog"):
         read_catalog(tmp_path / "m.gguf")
+
+
+def test_a_colon_without_its_space_is_named(tmp_path):
+    with pytest.raises(CatalogError, match=r"m\.yaml:2: .* Put a space after the colon"):
+        parse_catalog(b"models:\n  a: {path: a.gguf, sampling: {temperature:0.7}}", tmp_path / "m.yaml")
