@@ -10,6 +10,7 @@ from llamaserve.engine.slots import Slot
 
 _PAUSE_SECONDS = 0.1  # the longest that a stream should wait for another's prompt
 _PAUSE_STEPS = 3  # or this many of its own steps, on a machine where that is longer
+_PATIENCE = 4  # steps
 _MIN_CHUNK = 8
 _FEW_TOKENS = 32
 _LARGEST_WITH_DRAFTS = 64  # the cost of a larger step is not known to the token
@@ -22,7 +23,7 @@ class Seat:
 
     sequence: Sequence
     slot: Slot
-    last_step: int = 0
+    last_step: int
 
     @property
     def depth(self) -> int:
@@ -55,7 +56,7 @@ class Work:
 
 def pick(seats: list[Seat], backend: Backend, costs: StepCosts) -> list[Work]:
     streams = sorted((seat for seat in seats if not seat.is_reading), key=lambda seat: seat.last_step)
-    readers = sorted((seat for seat in seats if seat.is_reading), key=lambda seat: seat.unread)
+    readers = _in_reading_order(seats)
     batch = _fill(streams, backend.max_batch)
     room = backend.max_batch - _size(batch)
     if batch and readers:
@@ -66,6 +67,12 @@ def pick(seats: list[Seat], backend: Backend, costs: StepCosts) -> list[Work]:
     seconds = costs.curve(sum(work.seat.depth for work in batch) // len(batch))
     spare = min(backend.max_rows - len(batch), backend.max_batch - _size(batch)) if backend.rolls_back else 0
     return _with_drafts(batch if readers else _cheapest_share(batch, seconds), seconds, spare)
+
+
+def _in_reading_order(seats: list[Seat]) -> list[Seat]:
+    """The shortest first, except that none is passed over for long."""
+    overdue = max(seat.last_step for seat in seats) - _PATIENCE
+    return sorted((seat for seat in seats if seat.is_reading), key=lambda seat: (seat.last_step > overdue, seat.unread))
 
 
 def _fill(seats: list[Seat], room: int) -> list[Work]:

@@ -30,7 +30,7 @@ class PrefixCache:
         live_length, source = self._best_slot(tokens)
         stored_length, store, entry = self._best_stored(tokens)
         snapshot = store.load(entry) if store and entry and stored_length >= live_length + WORTH_KEEPING else None
-        slot = self._restored(snapshot) if snapshot else self._derived(source, live_length)
+        slot = self._restored(snapshot, stored_length) if snapshot else self._derived(source, live_length)
         if slot:
             self._idle.remove(slot)
             slot.rewind(common_prefix(slot.tokens, tokens))
@@ -60,19 +60,21 @@ class PrefixCache:
         if slot is source:
             self._keep(slot)
         elif not self._backend.keeps_all and length >= WORTH_KEEPING:
-            return self._restored(source.snapshot())
+            return self._restored(source.snapshot(), length)
         else:
             self._evict(slot)
             if self._backend.keeps_all and length:
                 slot.share(source, length)
         return slot
 
-    def _restored(self, snapshot: Snapshot) -> Slot | None:
+    def _restored(self, snapshot: Snapshot, wanted: int) -> Slot | None:
         slot = self._spare_slot()
         self._evict(slot)
         while not slot.restore(snapshot):
             if not self.evict_one():
-                return slot if len(self._idle) == len(self._slots) else None
+                # Where most of it is wanted, reading it again would not fit either.
+                must_wait = len(self._idle) < len(self._slots) and wanted + WORTH_KEEPING > len(snapshot.tokens)
+                return None if must_wait else slot
         return slot
 
     def _spare_slot(self) -> Slot:
@@ -85,7 +87,7 @@ class PrefixCache:
     def _keep(self, slot: Slot) -> None:
         if len(slot.tokens) < WORTH_KEEPING:
             return
-        size = self._backend.state_size(slot.index)
+        size = self._backend.state_size(slot.index) + sum(map(len, slot.checkpoints.values()))
         lacking = [store for store in self._stores if size <= store.capacity and not self._covers(store, slot.tokens)]
         if lacking:
             snapshot = slot.snapshot()

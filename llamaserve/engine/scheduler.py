@@ -61,7 +61,7 @@ class Scheduler:
             if sequence.cached_tokens is None:
                 sequence.cached_tokens = min(len(slot.tokens), len(prompt))
             self._waiting.remove(sequence)
-            self._seats.append(Seat(sequence, slot))
+            self._seats.append(Seat(sequence, slot, self._steps))
 
     def _should_follow(self, tokens: list[int]) -> bool:
         """Whether a running sequence is about to compute a prefix that this one needs too."""

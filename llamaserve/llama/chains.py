@@ -11,6 +11,7 @@ from llamaserve.core.sampling import Sampling
 from llamaserve.llama.vocabulary import Vocabulary
 
 _GREEDY_BELOW = 1e-4  # dividing by less overflows the logits
+_LEAST_PROBABILITY = 1e-30  # at 0, XTC counts banned tokens among the top choices
 _MIROSTAT_CANDIDATES = 100
 
 
@@ -53,10 +54,9 @@ class Chains:
             yield llama_cpp.llama_sampler_init_typical(sampling.typical_p, 1)
             yield llama_cpp.llama_sampler_init_top_p(sampling.top_p, 1)
             yield llama_cpp.llama_sampler_init_min_p(sampling.min_p, 1)
-            yield llama_cpp.llama_sampler_init_xtc(sampling.xtc_probability, sampling.xtc_threshold, 1, seed)
-            yield llama_cpp.llama_sampler_init_temp_ext(
-                sampling.temperature, sampling.dynatemp_range, sampling.dynatemp_exponent
-            )
+            threshold = max(sampling.xtc_threshold, _LEAST_PROBABILITY)
+            yield llama_cpp.llama_sampler_init_xtc(sampling.xtc_probability, threshold, 1, seed)
+            yield _temperature(sampling)
             yield llama_cpp.llama_sampler_init_dist(seed)
 
     def _mirostat(self, sampling: Sampling, seed: int) -> Any:
@@ -80,6 +80,12 @@ class Chains:
     def _reach(self, last_n: int) -> int:
         """To the engine -1 means off; to clients it means everything."""
         return self._context if last_n < 0 else min(last_n, self._context)
+
+
+def _temperature(sampling: Sampling) -> Any:
+    high = sampling.temperature + sampling.dynatemp_range
+    low = max(sampling.temperature - sampling.dynatemp_range, _GREEDY_BELOW)
+    return llama_cpp.llama_sampler_init_temp_ext((high + low) / 2, (high - low) / 2, sampling.dynatemp_exponent)
 
 
 def _having_read(sampler: Any, job: Job, count: int) -> Any:

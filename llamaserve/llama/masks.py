@@ -1,22 +1,18 @@
 """Holds a reply to its grammar, with llguidance."""
 
 import ctypes
-import json
 from collections import deque
-from typing import Any
 
 import llama_cpp
 import llguidance
 import numpy as np
-from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.jobs import Grammar, Job, Thinking
+from llamaserve.core.jobs import Job
 from llamaserve.llama import native
+from llamaserve.llama.grammars import grammar_source
 from llamaserve.llama.vocabulary import Vocabulary
 
-# With no free whitespace, keys and punctuation are forced and cost no steps, and a reply can't pad itself for ever.
-_JSON_STYLE = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 _NOT_TEXT = b"\xff"  # llguidance's mark for a token that no text matches
 
 
@@ -49,7 +45,8 @@ class Mask:
     def accept(self, token: int) -> None:
         if self._forced and self._forced.popleft() != token:
             self._forced.clear()
-        if not self._matcher.consume_token(token):
+        # A matcher that has failed allows the end token, which would pass for a finished reply.
+        if not self._matcher.consume_token(token) or self._matcher.is_error():
             raise _refusal("The reply could not be held to the schema or grammar", self._matcher)
 
 
@@ -64,7 +61,7 @@ class Masks:
         if key not in self._tokenizers:
             self._tokenizers[key] = self._new_tokenizer(*key)
         limits = llguidance.LLParserLimits(verbose_errors=False)
-        source = json.dumps({"grammars": _grammars(job.grammar, job.thinking)})
+        source = grammar_source(job.grammar, job.thinking)
         matcher = llguidance.LLMatcher(self._tokenizers[key], source, log_level=0, limits=limits)
         if matcher.is_error():
             raise _refusal("The schema or grammar can't be compiled", matcher)
@@ -86,37 +83,6 @@ class Masks:
             slices=None,
         )
         return tokenizer
-
-
-def _grammars(grammar: Grammar, thinking: Thinking | None) -> list[dict[str, Any]]:
-    """The whole reply first, then the parts that it refers to by name."""
-    options = '%llguidance {"no_forcing": true}\n' if grammar.any_split else ""
-    lead = _literal(grammar.lead) if grammar.lead else ""
-    reply = f"start: {lead} @whole_answer"
-    if thinking:
-        block = "thought GAP?" if thinking.starts_inside else f"({_literal(thinking.opener)} thought GAP?)?"
-        reply = f"""start: {block} {lead} @whole_answer
-thought[lazy]: /(?s:.*)/ {_literal(thinking.closer)}
-GAP: /[ \\t\\r\\n]{{1,4}}/"""
-    return [
-        {"lark_grammar": options + reply},
-        {"name": "whole_answer", "lark_grammar": _from_gbnf(grammar.gbnf) if grammar.gbnf else grammar.lark},
-        *(
-            {"name": name, "json_schema": {**schema, "x-guidance": _JSON_STYLE}}
-            for name, schema in grammar.schemas.items()
-        ),
-    ]
-
-
-def _from_gbnf(gbnf: str) -> str:
-    try:
-        return gbnf_to_lark(gbnf)
-    except Exception as error:  # the converter raises plain exceptions of many types
-        raise InvalidRequest(f"The grammar is not valid GBNF: {error}", "grammar") from None
-
-
-def _literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
 
 
 def _refusal(what: str, matcher: llguidance.LLMatcher) -> InvalidRequest:

@@ -117,6 +117,25 @@ def test_a_cancelled_job_frees_its_slot_at_once_and_keeps_its_prefix():
     assert run(engine, job(2, letters(1, 1000)))[0].finish.usage.cached_tokens == engine.backend.max_batch
 
 
+@pytest.mark.parametrize("memory", MEMORIES)
+def test_a_short_match_in_a_state_too_large_to_restore_delays_nobody(memory):
+    engine = FakeEngine(FakeBackend(memory, context=1000, slots=2), speculate=False)
+    system = [*letters(0, 50), MARKER]
+    for id in (1, 2, 3):
+        run(engine, job(id, [*(system if id == 1 else [id]), *letters(id, 600)]))
+    engine.add(job(4, [*(system if memory != "plain" else [9]), *letters(4, 550)], 300))
+    while not engine.scheduler.step():
+        pass
+    engine.add(job(5, [*system, 7], 1))
+    assert 5 in [output.job for _ in range(3) for output in engine.scheduler.step()]
+
+
+def test_a_stream_of_short_prompts_does_not_starve_a_long_one():
+    engine = FakeEngine(FakeBackend(), speculate=False)
+    engine.add(job(0, letters(0, 500), 1), *(job(id, [id, *letters(id, 100)], 1) for id in range(1, 90)))
+    assert list(drain(engine.scheduler)).index(0) < 45
+
+
 def test_a_limit_of_zero_only_reads_the_prompt():
     (reply,) = run(FakeEngine(FakeBackend()), job(1, letters(1, 50), 0))
     assert (reply.text, reply.finish.cause, reply.finish.usage.completion_tokens) == ("", "max_tokens", 0)

@@ -99,6 +99,21 @@ def test_banning_all_that_a_grammar_allows_fails_that_reply_alone(engine):
     assert engine.reply(job()).finish.cause == "max_tokens"
 
 
+def test_a_grammar_that_fails_midway_is_an_error_and_not_an_end(engine):
+    reply = engine.reply(job(grammar=schema({"$ref": "#"}), ending=Ending(frozenset([CLOSER]))))
+    assert "could not be held" in reply.error.message
+
+
+def test_xtc_never_takes_a_token_that_the_grammar_forbids(engine):
+    sampling = Sampling(xtc_probability=1, xtc_threshold=0, min_p=0, top_p=1)
+    assert engine.reply(job(grammar=schema(RECORD), sampling=sampling)).finish.cause == "grammar"
+
+
+def test_a_dynamic_temperature_near_zero_takes_the_likeliest_token(engine):
+    sampling = Sampling(dynatemp_range=1, dynatemp_exponent=10, min_p=0, top_p=1)
+    assert engine.reply(job(sampling=sampling, logit_bias={97: 12, 98: 30})).text == "b" * 80
+
+
 @pytest.mark.parametrize("budget", [0, 5])
 def test_a_spent_budget_closes_the_thinking_and_the_schema_follows(engine, budget):
     thinking = Thinking("<think>", "</think>", starts_inside=True, budget=budget)
@@ -116,6 +131,9 @@ def test_a_spent_budget_closes_the_thinking_and_the_schema_follows(engine, budge
         ({"grammar": schema({"$ref": "other.json"})}, "other.json"),
         ({"grammar": schema({"not": {"type": "null"}, "x-guidance": {"lenient": True}})}, "not"),
         ({"grammar": Grammar(gbnf="root ::= (")}, "GBNF"),
+        ({"grammar": Grammar(gbnf="root ::= " + '"a"? ' * 3000)}, "limit is 2000"),
+        ({"grammar": Grammar(gbnf='root ::= "a"\n' * 1001)}, "limit is 1000"),
+        ({"grammar": schema({"anyOf": [{"type": "string", "pattern": "a?" * 3000}]})}, "`pattern`"),
         ({"prompt": [259]}, "259"),
         ({"prompt": []}, "empty"),
         ({"logit_bias": {-1: 1}}, "logit_bias"),
