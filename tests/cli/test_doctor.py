@@ -46,6 +46,7 @@ YARN = {"scaling": "yarn", "factor": 2, "original_context": 4096}
     ("entry", "fault", "lines"),
     [
         ({"path": RUNS_PAST_A_MARKER}, "never stops", {"stop": ["<|fin|>"]}),
+        ({"path": chatml("Hi", "\nHuman:", " Who?")}, "never stops", {"stop": ["\nHuman:"]}),
         ({"path": chatml("Hi"), "stop": ["Hi"]}, "stops at once", {"stop": []}),
         ({"path": replace(llama3("Hi"), template=CHATML)}, "wrong template", {"template": "llama3"}),
         ({"path": chatml("Hi", template=None)}, "wrong template", {"template": "chatml"}),

@@ -19,7 +19,8 @@ QUESTIONS = (
 )
 MOST_TOKENS = 384
 _THINKING_TOKENS = 128
-_NEW_TURN = re.compile(rf"{SHAPE}|\n(?:#+ )?(?:User|USER|Human|Instruction|Question):")
+_SPEAKER = re.compile(r"\n(?:#+ )?(?:User|USER|Human|Instruction|Question):")
+_NEW_TURN = re.compile(f"{SHAPE}|{_SPEAKER.pattern}")
 
 
 def requests(spec: ModelSpec) -> list[ChatRequest]:
@@ -39,9 +40,12 @@ def requests(spec: ModelSpec) -> list[ChatRequest]:
 def judge_replies(replies: Sequence[Choice], spec: ModelSpec, info: ModelInfo) -> Iterator[Finding]:
     endless = [reply for reply in replies if reply.finished and reply.finished.reason == "length"]
     empty = [reply for reply in replies if reply not in endless and not (reply.text.strip() or reply.calls)]
+    inventing = [reply for reply in replies if _SPEAKER.search(reply.text)]
     total = len(replies)
     if len(endless) > total / 2:
         yield _never_stops(f"{len(endless)} of {total} short questions got a reply that did not end.", endless, info)
+    elif len(inventing) > total / 2:
+        yield _never_stops(f"{len(inventing)} of {total} replies went on with turns of their own.", inventing, info)
     elif len(empty) > total / 2:
         yield _stops_at_once(f"{len(empty)} of {total} questions got an empty reply.", spec, info)
     else:
