@@ -6,6 +6,8 @@ from enum import Enum, auto
 
 from llamaserve.core.jobs import Job
 
+_FIRST_SURROGATE = 0xD800  # decoded text never holds one
+
 
 class Phase(Enum):
     START = auto()  # too little text to tell whether the model thinks first
@@ -19,7 +21,8 @@ class ReplyText:
 
     def __init__(self, job: Job, at_line_start: bool) -> None:
         self._thinking = job.thinking
-        self._stops = tuple(stop for stop in job.stop if stop)
+        self._stops = {stop: stop for stop in job.stop if stop}  # by how each can appear in the held text
+        self._stand_ins: dict[str, str] = {}
         self._markers = (*job.ending.texts, *(f"\n{word}" for word in job.ending.line_starts))
         self._first_words = job.ending.line_starts if at_line_start else ()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -36,8 +39,13 @@ class ReplyText:
 
     def add(self, piece: bytes) -> None:
         self._append(self._decoder.decode(piece))
-        while self.ended_by is None and self._scan():
-            pass
+
+    def add_hidden(self, name: str) -> None:
+        """A control token prints nothing, but a stop string may name it."""
+        if name and name not in self._stand_ins and any(name in stop for stop in self._stops):
+            self._stand_ins[name] = chr(_FIRST_SURROGATE + len(self._stand_ins))
+            self._stops |= {self._with_stand_ins(stop): stop for stop in self._stops.values()}
+        self._append(self._stand_ins.get(name, ""))
 
     def close(self) -> None:
         """Releases what was held for a match that can no longer come. Half a character is dropped."""
@@ -49,7 +57,14 @@ class ReplyText:
     def take(self) -> str:
         text = "".join(self._ready)
         self._ready.clear()
+        for stand_in in self._stand_ins.values():
+            text = text.replace(stand_in, "")
         return text
+
+    def _with_stand_ins(self, stop: str) -> str:
+        for name, stand_in in self._stand_ins.items():
+            stop = stop.replace(name, stand_in)
+        return stop
 
     def _scan(self) -> bool:
         """Returns whether the phase changed, so that the held text needs another look."""
@@ -66,7 +81,7 @@ class ReplyText:
                     self._first_words = tuple(marker[1:] for marker in self._markers if marker[0] == "\n")
                     self._thinking, self.phase = None, Phase.START
             case Phase.ANSWER:
-                self._scan_for(self._markers + self._stops)
+                self._scan_for((*self._markers, *self._stops))
         return self.phase is not before
 
     def _scan_start(self) -> None:
@@ -95,6 +110,8 @@ class ReplyText:
     def _append(self, text: str) -> None:
         self._held += text
         self.written += len(text)
+        while self.ended_by is None and self._scan():
+            pass
 
     def _release(self, count: int) -> None:
         self._ready.append(self._held[:count])
@@ -103,7 +120,7 @@ class ReplyText:
 
     def _end(self, start: int, pattern: str) -> None:
         self._release(start)
-        self._held, self.ended_by = "", pattern
+        self._held, self.ended_by = "", self._stops.get(pattern, pattern)
 
 
 def _start_of_partial_match(text: str, patterns: Iterable[str]) -> int:

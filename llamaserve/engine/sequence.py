@@ -111,12 +111,12 @@ class Sequence:
         piece = self._spelling.piece(token)
         if token in self.job.visible_tokens or not self._spelling.is_control(token):
             self._text.add(piece)
-            self._note_ending(self._text.ended_by)
-        elif self._text.phase is not Phase.THINKING:
-            name = piece.decode(errors="replace")
-            self._note_ending(next((stop for stop in self.job.stop if stop and stop.strip() == name), None))
+        else:
+            self._text.add_hidden(piece.decode(errors="replace"))
+        self._note_ending()
 
-    def _note_ending(self, text: str | None) -> None:
+    def _note_ending(self) -> None:
+        text = self._text.ended_by
         if text in self.job.stop:
             self.cause, self._stop_string = "stop_string", text
         elif text is not None:
@@ -139,7 +139,7 @@ class Sequence:
 
     def _finish(self, cause: StopCause) -> Finish:
         self._text.close()
-        self._note_ending(self._text.ended_by)
+        self._note_ending()
         usage = Usage(
             prompt_tokens=len(self.job.prompt),
             cached_tokens=self.cached_tokens or 0,

@@ -41,6 +41,19 @@ def test_where_text_ends(text, options, expected, size):
     assert shown(text, size, **options) == expected
 
 
+@pytest.mark.parametrize(
+    ("stop", "expected"), [("<|sep|>", "one"), ("e<|sep|> t", "on"), ("<|sep|> three", "one two"), ("x", "one two")]
+)
+def test_a_stop_string_may_hold_a_control_token_which_is_never_shown(stop, expected):
+    reply = ReplyText(Job(id=0, prompt=[0], stop=(stop,)), False)
+    reply.add(b"one")
+    reply.add_hidden("<|sep|>")
+    if reply.ended_by is None:
+        reply.add(b" two")
+    reply.close()
+    assert (reply.take(), reply.ended_by) == (expected, None if expected == "one two" else stop)
+
+
 def test_half_a_character_at_the_end_is_not_shown():
     reply = ReplyText(Job(id=0, prompt=[0]), False)
     reply.add("a🌙".encode()[:-1])
