@@ -17,22 +17,25 @@ ROOT = Path(__file__).parent.parent
 REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TARGETS = dict.fromkeys(WORKLOADS, 0.97) | {"edit": 2.0, "extract": 1.7, "fan_out": 3.0, "stall": 10.0, "restart": 20.0}
 TARGET_QUANT, FLOOR = "Q4_0", 0.95  # other quants only have a floor
+QUICK = ("prose", "four_users", "edit", "extract")  # these get three times the rounds, and the tuned peer too
 TUNED = ("--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", "4", "--spec-ngram-simple-size-m", "15")
 
 
 def main() -> None:
     options = _options()
     model, program = real_model(f"{REPO}:{options.quant}"), options.peer or build_peer()
-    workloads = [WORKLOADS[name] for name in options.only if name in WORKLOADS]
-    print("| Workload | llamaserve | llama-server | Speed-up | Target |" + " Tuned | Speed-up |" * options.tuned)
-    print("|---" * (5 + 2 * options.tuned) + "|")
+    names = sorted((name for name in options.only if name in WORKLOADS), key=lambda name: name not in QUICK)
+    print("| Workload | llamaserve | llama-server | Speed-up | Target | Tuned llama-server | Speed-up |")
+    print("|---" * 7 + "|")
     results = []
     with ExitStack() as stack:
         cache = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         starts = [llamaserve(model, cache), llama_server(program, model), llama_server(program, model, *TUNED)]
-        racers = [stack.enter_context(start) for start in starts[: 2 + options.tuned]]
-        for workload in workloads:
-            results.append(race(workload, [racer.server for racer in racers], options.rounds, options.seed))
+        racers = [stack.enter_context(start) for start in starts[: 3 if options.quant == TARGET_QUANT else 2]]
+        servers = [racer.server for racer in racers]
+        for name in names:
+            field, rounds = (servers, 3 * options.rounds) if name in QUICK else (servers[:2], options.rounds)
+            results.append(race(WORKLOADS[name], field, rounds, options.seed))
             _print_row(results[-1], options.quant)
         (front, *workers), peer = racers[0].peak_megabytes(), sum(racers[1].peak_megabytes())
     if "restart" in options.only:
@@ -49,7 +52,6 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--quant", default=TARGET_QUANT)
     parser.add_argument("--only", nargs="+", choices=TARGETS, default=list(TARGETS))
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--tuned", action="store_true", help="also race llama-server with n-gram speculation on")
     parser.add_argument("--peer", type=Path, help="a llama-server that is already built")
     parser.add_argument("--seed", type=int, default=time.time_ns(), help="new by default, so no cache has the texts")
     return parser.parse_args()
@@ -59,8 +61,7 @@ def _print_row(result: Result, quant: str) -> None:
     target = TARGETS[result.workload] if quant == TARGET_QUANT else FLOOR
     cells = [result.workload, f"{result.median(0):.1f}", f"{result.median(1):.1f}", f"{result.speedup():.2f}x"]
     cells.append(f"{target:g}x" + ("" if result.speedup() >= target else ", missed"))
-    if len(result.times) > 2:
-        cells += [f"{result.median(2):.1f}", f"{result.speedup(2):.2f}x"]
+    cells += [f"{result.median(2):.1f}", f"{result.speedup(2):.2f}x"] if len(result.times) > 2 else ["", ""]
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
