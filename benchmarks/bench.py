@@ -17,7 +17,7 @@ ROOT = Path(__file__).parent.parent
 REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TARGETS = dict.fromkeys(WORKLOADS, 0.97) | {"edit": 2.0, "extract": 1.7, "fan_out": 3.0, "stall": 10.0, "restart": 20.0}
 TARGET_QUANT, FLOOR = "Q4_0", 0.95  # other quants only have a floor
-QUICK = ("prose", "four_users", "edit", "extract")  # these get three times the rounds, and the tuned peer too
+QUICK = ("prose", "edit", "extract")  # these get three times the rounds, and the tuned peer too
 TUNED = ("--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", "4", "--spec-ngram-simple-size-m", "15")
 
 

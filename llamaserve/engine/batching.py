@@ -11,6 +11,7 @@ from llamaserve.engine.slots import Slot
 _PAUSE_SECONDS = 0.1  # the longest that a stream should wait for another's prompt
 _PAUSE_STEPS = 3  # or this many of its own steps, on a machine where that is longer
 _PATIENCE = 4  # steps
+_PLAIN_EVERY = 16  # steps
 _MIN_CHUNK = 8
 _FEW_TOKENS = 32
 _LARGEST_WITH_DRAFTS = 64  # the cost of a larger step is not known to the token
@@ -55,6 +56,8 @@ class Work:
 
 
 def pick(seats: list[Seat], backend: Backend, costs: StepCosts) -> list[Work]:
+    if len(seats) == 1 and seats[0].unread == 1 and not seats[0].sequence.has_guess:
+        return [Work(seats[0], 1)]  # the usual step, which has nothing to weigh
     streams = sorted((seat for seat in seats if not seat.is_reading), key=lambda seat: seat.last_step)
     readers = _in_reading_order(seats)
     batch = _fill(streams, backend.max_batch)
@@ -64,6 +67,8 @@ def pick(seats: list[Seat], backend: Backend, costs: StepCosts) -> list[Work]:
     batch += _fill(readers, room)
     if readers and _size(batch) > _LARGEST_WITH_DRAFTS:
         return batch
+    if max(seat.last_step for seat in seats) % _PLAIN_EVERY == 0 and not any(s.sequence.has_guess for s in seats):
+        return batch  # or one slow measure of the plain step would keep it from being tried again
     seconds = costs.curve(sum(work.seat.depth for work in batch) // len(batch))
     spare = min(backend.max_rows - len(batch), backend.max_batch - _size(batch)) if backend.rolls_back else 0
     return _with_drafts(batch if readers else _cheapest_share(batch, seconds), seconds, spare)

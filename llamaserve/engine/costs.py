@@ -9,44 +9,48 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from statistics import median_low
 
 _EXACT_SIZES = 32  # larger steps are filed under the nearest power of two
 _SHALLOW = 512  # up to this depth, attention hardly bends the curve
 _STALE_STEPS = 2000  # a size that once looked slow is tried again after this many
+_UNTRIED = 1.1  # a size between two measured ones is seldom as cheap as the line between them
+_PACE_GAIN, _OUTLIER = 0.3, 1.3
 
 
 @dataclass
 class _Measure:
-    recent: deque[float] = field(default_factory=lambda: deque(maxlen=5))
-    step: int = 0
-
-    @property
-    def seconds(self) -> float:
-        return sorted(self.recent)[(len(self.recent) - 1) // 2]  # noise only ever adds time
+    seconds: float
+    step: int
+    recent: deque[float] = field(default_factory=lambda: deque(maxlen=15))
 
 
 class StepCosts:
     def __init__(self) -> None:
         self._bands: dict[int, dict[int, _Measure]] = {}
-        self._shape: dict[int, float] = {}  # the best shallow time of each size
+        self._shape: dict[int, float] = {}  # the shallow band's seconds, which never go stale
+        self._pace = 1.0  # a busy moment slows all sizes alike, so it is kept out of their measures
         self._steps = 0
 
     def record(self, size: int, depth: int, seconds: float) -> None:
         self._steps += 1
         filed = size if size <= _EXACT_SIZES else 2 ** round(math.log2(size))
-        seconds *= filed / size / _load(depth)
-        measure = self._bands.setdefault(_band(depth), {}).setdefault(filed, _Measure())
-        if self._is_stale(measure):
-            measure.recent.clear()
+        seconds *= filed / size / _load(depth) / self._pace
+        band = self._bands.setdefault(_band(depth), {})
+        measure = band.get(filed)
+        if measure is None or self._is_stale(measure):
+            measure = band[filed] = _Measure(seconds, self._steps)
+        self._pace *= min(max(seconds / measure.seconds, 1 / _OUTLIER), _OUTLIER) ** _PACE_GAIN
         measure.recent.append(seconds)
-        measure.step = self._steps
-        if depth <= _SHALLOW:
-            self._shape[filed] = min(seconds, self._shape.get(filed, math.inf))
+        measure.seconds, measure.step = median_low(measure.recent), self._steps  # noise mostly adds time
+        if depth < _SHALLOW:
+            self._shape[filed] = measure.seconds
 
     def curve(self, depth: int) -> Callable[[int], float]:
         """Seconds by step size. An unmeasured size is scaled from its nearest measured one."""
         measured = self._nearest_measures(depth)
         sizes, shape_sizes = sorted(measured), sorted(self._shape)
+        level = _load(depth) * self._pace
 
         def seconds(size: int) -> float:
             if not sizes:
@@ -54,7 +58,7 @@ class StepCosts:
             below, above = _neighbours(sizes, size)
             near = below if size * size <= below * above else above
             scale = 1 if near == size else self._shaped(shape_sizes, size) / self._shaped(shape_sizes, near)
-            return measured[near].seconds * scale * _load(depth)
+            return measured[near].seconds * scale * level
 
         return seconds
 
@@ -71,7 +75,8 @@ class StepCosts:
         below, above = _neighbours(sizes, size)
         if below == above:
             return self._shape[below] * size / below
-        return self._shape[below] + (self._shape[above] - self._shape[below]) * (size - below) / (above - below)
+        between = self._shape[below] + (self._shape[above] - self._shape[below]) * (size - below) / (above - below)
+        return between * (_UNTRIED if size <= _EXACT_SIZES else 1)
 
     def _is_stale(self, measure: _Measure) -> bool:
         return self._steps - measure.step > _STALE_STEPS
@@ -83,7 +88,7 @@ def _load(depth: int) -> float:
 
 
 def _band(depth: int) -> int:
-    return round(2 * math.log2(_load(depth)))
+    return int(math.log2(_load(depth)))
 
 
 def _neighbours(sizes: list[int], size: int) -> tuple[int, int]:

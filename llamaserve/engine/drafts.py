@@ -12,7 +12,7 @@ _MATCH_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16)
 _FIRST_ODDS = (0.15, 0.45, 0.75, 0.88, 0.96)
 _FIRST_WEIGHT = 8
 _MEMORY = 48  # guesses; a reply may turn from copying to composing
-_HOPELESS = 0.05
+_HOPELESS = 0.1
 _PADDING = 3
 
 
@@ -56,6 +56,10 @@ class Drafter:
             self._position += 1
         else:
             self._find_match()
+
+    @property
+    def has_guess(self) -> bool:
+        return self._matched > 0 and self._odds[_level(self._matched)] >= _HOPELESS
 
     def propose(self, limit: int) -> Draft:
         draft, chance = Draft([], []), 1.0

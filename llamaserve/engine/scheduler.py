@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.jobs import Output
-from llamaserve.engine.backend import Backend
+from llamaserve.engine.backend import Backend, Span
 from llamaserve.engine.batching import Seat, Work, pick
 from llamaserve.engine.costs import StepCosts
 from llamaserve.engine.prefix_cache import WORTH_KEEPING, PrefixCache
@@ -39,10 +39,11 @@ class Scheduler:
     def step(self) -> list[Output]:
         self._admit()
         batch = pick(self._seats, self._backend, self._costs)
-        if not self._run(batch):
+        spans = [work.span() for work in batch]
+        if not self._run(spans):
             self._make_room()
             return []
-        return self._record(batch)
+        return self._record(batch, spans)
 
     def _admit(self) -> None:
         for sequence in list(self._waiting):
@@ -72,8 +73,7 @@ class Scheduler:
                 return True
         return False
 
-    def _run(self, batch: list[Work]) -> bool:
-        spans = [work.span() for work in batch]
+    def _run(self, spans: list[Span]) -> bool:
         seconds = self._backend.decode(spans)
         if seconds is not None:
             size = sum(len(span.tokens) for span in spans)
@@ -90,11 +90,10 @@ class Scheduler:
         self._waiting.insert(0, youngest.sequence)
         self._is_crowded = True
 
-    def _record(self, batch: list[Work]) -> list[Output]:
+    def _record(self, batch: list[Work], spans: list[Span]) -> list[Output]:
         self._steps += 1
         outputs, row = [], 0
-        for work in batch:
-            span = work.span()
+        for work, span in zip(batch, spans, strict=True):
             work.seat.slot.extend(span.tokens)
             work.seat.last_step = self._steps
             if span.rows and (output := self._advance(work, row)):

@@ -35,6 +35,10 @@ class Sequence:
         room = self._context - len(self.tokens)
         return room if self.job.max_tokens is None else min(room, self.job.max_tokens - self._generated)
 
+    @property
+    def has_guess(self) -> bool:
+        return self._drafter is not None and (self.job.grammar is not None or self._drafter.has_guess)
+
     def propose(self, limit: int) -> Draft:
         if not self._drafter:
             return Draft([], [])

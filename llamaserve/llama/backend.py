@@ -92,35 +92,33 @@ class LlamaBackend:
 
 
 class _Batch:
-    """The engine's batch, filled through numpy rather than with a foreign call a token."""
+    """The engine's batch, filled by slices rather than with a foreign call a token."""
 
     def __init__(self, capacity: int) -> None:
-        self._tokens, self._positions, self._slots = (np.zeros(capacity, np.int32) for _ in range(3))
-        self._has_logits = np.zeros(capacity, np.int8)
-        self._slot_counts = np.ones(capacity, np.int32)
-        self._slot_addresses = self._slots.ctypes.data + self._slots.itemsize * np.arange(capacity, dtype=np.uintp)
-        self.struct = llama_cpp.llama_batch()
-        arrays: dict[str, np.ndarray] = {
-            "token": self._tokens,
-            "pos": self._positions,
-            "n_seq_id": self._slot_counts,
-            "seq_id": self._slot_addresses,
-            "logits": self._has_logits,
-        }
-        for name, array in arrays.items():
-            setattr(self.struct, name, array.ctypes.data_as(type(getattr(self.struct, name))))
+        self._tokens, self._positions, self._slots = ((ctypes.c_int32 * capacity)() for _ in range(3))
+        self._has_logits = (ctypes.c_int8 * capacity)()
+        slot_counts = (ctypes.c_int32 * capacity)(*[1] * capacity)
+        first_slot, width = ctypes.addressof(self._slots), ctypes.sizeof(ctypes.c_int32)
+        slot_addresses = (ctypes.c_void_p * capacity)(*range(first_slot, first_slot + width * capacity, width))
+        self.struct = llama_cpp.llama_batch(
+            token=self._tokens,
+            pos=self._positions,
+            n_seq_id=slot_counts,
+            seq_id=ctypes.cast(slot_addresses, ctypes.POINTER(ctypes.POINTER(ctypes.c_int32))),
+            logits=self._has_logits,
+        )
 
     def fill(self, spans: list[Span]) -> list[int]:
         """Returns the places of the tokens that get logits."""
         rows: list[int] = []
         end = 0
         for span in spans:
-            start, end = end, end + len(span.tokens)
+            count = len(span.tokens)
+            start, end = end, end + count
             self._tokens[start:end] = span.tokens
-            self._positions[start:end] = range(span.start, span.start + len(span.tokens))
-            self._slots[start:end] = span.slot
-            self._has_logits[start:end] = 0
-            self._has_logits[end - span.rows : end] = 1
+            self._positions[start:end] = range(span.start, span.start + count)
+            self._slots[start:end] = [span.slot] * count
+            self._has_logits[start:end] = [0] * (count - span.rows) + [1] * span.rows
             rows += range(end - span.rows, end)
         self.struct.n_tokens = end
         return rows

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from llamaserve.core.jobs import Output
 from llamaserve.core.wire import Step
 
-_SECONDS_BETWEEN = 0.04  # still smooth to a reader
+_SECONDS_BETWEEN = 0.05  # still smooth to a reader
 
 
 class Courier:

@@ -42,7 +42,7 @@ def test_a_step_is_padded_where_a_larger_one_is_cheaper():
 
 def test_two_streams_take_turns_where_a_step_of_two_costs_more_than_two_steps():
     sizes, _ = step_sizes(lambda size: 0.013 if size == 1 else 0.016 * size, jobs=2, speculate=False)
-    assert set(sizes[3:]) == {1}
+    assert sizes.count(1) > 10 * sizes.count(2)
 
 
 def test_a_prompt_is_read_in_short_chunks_only_while_another_streams():

@@ -12,7 +12,7 @@ def learned(times, depth=0):
 
 def test_measured_sizes_keep_their_uneven_costs_and_others_lie_between():
     seconds = learned({1: 10, 3: 22, 4: 19, 8: 27}).curve(0)
-    assert [seconds(size) for size in (3, 4, 6, 16)] == pytest.approx([22, 19, 23, 54])
+    assert [seconds(size) for size in (3, 4, 6, 16)] == pytest.approx([22, 19, 23 * 1.1, 54])
 
 
 def test_a_depth_borrows_the_shallow_shape_until_it_has_its_own_measure():
@@ -26,7 +26,17 @@ def test_a_depth_borrows_the_shallow_shape_until_it_has_its_own_measure():
 def test_one_slow_step_does_not_move_an_estimate():
     costs = learned({1: 10})
     costs.record(1, 0, 500)
-    assert costs.curve(0)(1) == 10
+    assert costs.curve(0)(1) < 11
+
+
+def test_a_busy_spell_does_not_make_the_running_size_look_dearer_than_the_others():
+    costs = learned({1: 10, 2: 15})
+    for _ in range(10):
+        costs.record(1, 0, 10)
+    for _ in range(30):
+        costs.record(1, 0, 20)
+    assert costs.curve(0)(1) == pytest.approx(20, rel=0.05)
+    assert costs.curve(0)(2) > 24
 
 
 def test_a_size_that_once_looked_slow_is_forgotten_in_time():
