@@ -9,12 +9,14 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import median_low
 
 _EXACT_SIZES = 32  # larger steps are filed under the nearest power of two
 _SHALLOW = 512  # up to this depth, attention hardly bends the curve
 _STALE_STEPS = 2000  # a size that once looked slow is tried again after this many
 _UNTRIED = 1.1  # a size between two measured ones is seldom as cheap as the line between them
+_TRIAL_SIZES, _FAIR_TRIAL = (2, 4, 8, 16, 32), 4
 _PACE_GAIN, _OUTLIER = 0.3, 1.3
 
 
@@ -28,7 +30,6 @@ class _Measure:
 class StepCosts:
     def __init__(self) -> None:
         self._bands: dict[int, dict[int, _Measure]] = {}
-        self._shape: dict[int, float] = {}  # the shallow band's seconds, which never go stale
         self._pace = 1.0  # a busy moment slows all sizes alike, so it is kept out of their measures
         self._steps = 0
 
@@ -43,40 +44,45 @@ class StepCosts:
         self._pace *= min(max(seconds / measure.seconds, 1 / _OUTLIER), _OUTLIER) ** _PACE_GAIN
         measure.recent.append(seconds)
         measure.seconds, measure.step = median_low(measure.recent), self._steps  # noise mostly adds time
-        if depth < _SHALLOW:
-            self._shape[filed] = measure.seconds
 
     def curve(self, depth: int) -> Callable[[int], float]:
         """Seconds by step size. An unmeasured size is scaled from its nearest measured one."""
-        measured = self._nearest_measures(depth)
-        sizes, shape_sizes = sorted(measured), sorted(self._shape)
+        shape = self._shallow_curve()
+        measured = self._deep_measures(_band(depth)) or shape
+        sizes, shaped = sorted(measured), partial(_interpolated, shape, sorted(shape))
         level = _load(depth) * self._pace
 
         def seconds(size: int) -> float:
-            if not sizes:
-                return float(size)
+            if measured is shape:
+                return shaped(size) * level
             below, above = _neighbours(sizes, size)
             near = below if size * size <= below * above else above
-            scale = 1 if near == size else self._shaped(shape_sizes, size) / self._shaped(shape_sizes, near)
-            return measured[near].seconds * scale * level
+            return measured[near] * shaped(size) / shaped(near) * level
 
         return seconds
 
-    def _nearest_measures(self, depth: int) -> dict[int, _Measure]:
-        wanted = _band(depth)
+    def _shallow_curve(self) -> dict[int, float]:
+        """Each power of two is taken to be as cheap as it could be until it has had a fair trial.
+
+        Otherwise a size that was measured in one bad moment would never run again.
+        """
+        measures = self._bands.get(0, {})
+        curve = {size: measure.seconds for size, measure in measures.items()}
+        if 1 in curve and len(curve) > 1:
+            slope = max(0, min((seconds - curve[1]) / (size - 1) for size, seconds in curve.items() if size > 1))
+            for size in _TRIAL_SIZES:
+                measure = measures.get(size)
+                if measure is None or len(measure.recent) < _FAIR_TRIAL or self._is_stale(measure):
+                    curve[size] = curve[1] + slope * (size - 1)
+        return curve
+
+    def _deep_measures(self, wanted: int) -> dict[int, float]:
+        """Those of the nearest band that has any, unless that is the shallow one."""
         for band in sorted(self._bands, key=lambda band: abs(band - wanted)):
-            if fresh := {size: m for size, m in self._bands[band].items() if not self._is_stale(m)}:
+            fresh = {size: m.seconds for size, m in self._bands[band].items() if band and not self._is_stale(m)}
+            if fresh or not band:
                 return fresh
         return {}
-
-    def _shaped(self, sizes: list[int], size: int) -> float:
-        if not sizes:
-            return size
-        below, above = _neighbours(sizes, size)
-        if below == above:
-            return self._shape[below] * size / below
-        between = self._shape[below] + (self._shape[above] - self._shape[below]) * (size - below) / (above - below)
-        return between * (_UNTRIED if size <= _EXACT_SIZES else 1)
 
     def _is_stale(self, measure: _Measure) -> bool:
         return self._steps - measure.step > _STALE_STEPS
@@ -89,6 +95,16 @@ def _load(depth: int) -> float:
 
 def _band(depth: int) -> int:
     return int(math.log2(_load(depth)))
+
+
+def _interpolated(curve: dict[int, float], sizes: list[int], size: int) -> float:
+    if not sizes:
+        return size
+    below, above = _neighbours(sizes, size)
+    if below == above:
+        return curve[below] * size / below
+    between = curve[below] + (curve[above] - curve[below]) * (size - below) / (above - below)
+    return between * (_UNTRIED if size <= _EXACT_SIZES else 1)
 
 
 def _neighbours(sizes: list[int], size: int) -> tuple[int, int]:

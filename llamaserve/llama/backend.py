@@ -95,8 +95,10 @@ class _Batch:
     """The engine's batch, filled by slices rather than with a foreign call a token."""
 
     def __init__(self, capacity: int) -> None:
-        self._tokens, self._positions, self._slots = ((ctypes.c_int32 * capacity)() for _ in range(3))
-        self._has_logits = (ctypes.c_int8 * capacity)()
+        self._tokens: Any = (ctypes.c_int32 * capacity)()
+        self._positions: Any = (ctypes.c_int32 * capacity)()
+        self._slots: Any = (ctypes.c_int32 * capacity)()
+        self._has_logits: Any = (ctypes.c_int8 * capacity)()
         slot_counts = (ctypes.c_int32 * capacity)(*[1] * capacity)
         first_slot, width = ctypes.addressof(self._slots), ctypes.sizeof(ctypes.c_int32)
         slot_addresses = (ctypes.c_void_p * capacity)(*range(first_slot, first_slot + width * capacity, width))

@@ -5,14 +5,14 @@ from llamaserve.engine.costs import StepCosts
 
 def learned(times, depth=0):
     costs = StepCosts()
-    for size, seconds in times.items():
+    for size, seconds in [*times.items()] * 4:
         costs.record(size, depth, seconds)
     return costs
 
 
 def test_measured_sizes_keep_their_uneven_costs_and_others_lie_between():
-    seconds = learned({1: 10, 3: 22, 4: 19, 8: 27}).curve(0)
-    assert [seconds(size) for size in (3, 4, 6, 16)] == pytest.approx([22, 19, 23 * 1.1, 54])
+    seconds = learned({1: 10, 3: 22, 4: 19, 8: 27, 16: 45, 32: 80}).curve(0)
+    assert [seconds(size) for size in (3, 4, 6, 64)] == pytest.approx([22, 19, 23 * 1.1, 160])
 
 
 def test_a_depth_borrows_the_shallow_shape_until_it_has_its_own_measure():
@@ -21,6 +21,15 @@ def test_a_depth_borrows_the_shallow_shape_until_it_has_its_own_measure():
     assert costs.curve(3000)(4) == pytest.approx(50)
     costs.record(4, 3000, 70)
     assert (costs.curve(3000)(4), costs.curve(0)(4)) == pytest.approx((70, 20))
+
+
+def test_a_size_that_was_measured_in_a_bad_moment_gets_a_fair_trial():
+    costs = learned({1: 10, 128: 645})
+    costs.record(8, 0, 900)
+    assert costs.curve(0)(8) == pytest.approx(45)
+    for _ in range(4):
+        costs.record(8, 0, 60)
+    assert costs.curve(0)(8) == pytest.approx(60, rel=0.05)
 
 
 def test_one_slow_step_does_not_move_an_estimate():

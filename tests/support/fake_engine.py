@@ -121,7 +121,7 @@ class FakeEngine:
     def __init__(self, backend, store_bytes=10**6, speculate=True, surprise=0.15):
         self.backend, self.speculate, self.surprise = backend, speculate, surprise
         costs = StepCosts()
-        for size in (1, 2, 3, 4, 8, 16, 32):
+        for size in (1, 2, 3, 4, 8, 16, 32) * 4:
             costs.record(size, 0, backend.cost(size))
         self.scheduler = Scheduler(backend, PrefixCache(backend, [RamStore(store_bytes)]), costs)
 
