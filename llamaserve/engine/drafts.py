@@ -9,11 +9,12 @@ MAX_DRAFT = 31
 _MATCH_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16)
 # The chance that a match goes on for one more token, before this reply has shown its own:
 # for matches of 1, 2-3, 4-7, 8-15 and more tokens.
-_FIRST_ODDS = (0.15, 0.45, 0.75, 0.88, 0.96)
+_FIRST_ODDS = (0.15, 0.5, 0.82, 0.92, 0.975)
 _FIRST_WEIGHT = 8
 _MEMORY = 48  # guesses; a reply may turn from copying to composing
 _HOPELESS = 0.1
 _PADDING = 3
+_COPYING = 8  # tokens matched
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,8 @@ class Drafter:
         self._prediction = self._history[-_MATCH_LENGTHS[-1] :] + searchable(prediction) if prediction else ""
         self._odds = list(_FIRST_ODDS)
         self._guesses = [_FIRST_WEIGHT] * len(_FIRST_ODDS)
+        self._matched, self._position, self._in_prediction = 0, 0, False
+        self._left_off: dict[bool, int] = {}  # where the last copy ended, by whether it was from the prediction
         self._find_match()
 
     def add(self, token: int) -> None:
@@ -80,14 +83,22 @@ class Drafter:
         return (self._history[self._position : self._position + count] * count)[:count]
 
     def _find_match(self) -> None:
-        self._matched, self._position, self._in_prediction = 0, 0, False
+        if self._matched >= _COPYING:
+            self._left_off[self._in_prediction] = self._position
+        self._matched = 0
         for length in _MATCH_LENGTHS:
             suffix = self._history[-length:]
-            predicted = self._prediction.find(suffix, 0, -1)
-            start = predicted if predicted >= 0 else self._history.rfind(suffix, 0, -1)
+            predicted = _find(suffix, self._prediction, self._left_off.get(True, 0))
+            start = predicted if predicted >= 0 else _find(suffix, self._history, self._left_off.get(False))
             if start < 0:
                 return
             self._matched, self._position, self._in_prediction = len(suffix), start + len(suffix), predicted >= 0
+
+
+def _find(suffix: str, source: str, left_off: int | None) -> int:
+    """A copy that was interrupted most likely goes on nearby. Otherwise the latest match is the best."""
+    start = -1 if left_off is None else source.find(suffix, max(0, left_off - len(suffix)), -1)
+    return start if start >= 0 else source.rfind(suffix, 0, -1)
 
 
 def _level(matched: int) -> int:

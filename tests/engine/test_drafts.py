@@ -19,6 +19,13 @@ def test_a_prediction_is_followed_from_the_first_token_and_found_again_after_an_
     assert drafter.propose(1).tokens == [6]
 
 
+def test_an_interrupted_copy_goes_on_where_it_left_off():
+    drafter = Drafter([*range(20), 50, 60, 50, 70, 0], [])
+    for token in (*range(1, 20), 99, 50):
+        drafter.add(token)
+    assert drafter.propose(1).tokens == [60]
+
+
 def test_trust_follows_how_the_guesses_fared():
     rng = random.Random(0)
     copying, composing = Drafter([*range(200), 0], []), Drafter(rng.choices(range(30), k=200), [])
