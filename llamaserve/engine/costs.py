@@ -31,7 +31,7 @@ class StepCosts:
     def __init__(self) -> None:
         self._bands: dict[int, dict[int, _Measure]] = {}
         self._pace = 1.0  # a busy moment slows all sizes alike, so it is kept out of their measures
-        self._steps = 0
+        self._steps = self._last_size = 0
 
     def record(self, size: int, depth: int, seconds: float) -> None:
         self._steps += 1
@@ -42,8 +42,12 @@ class StepCosts:
         if measure is None or self._is_stale(measure):
             measure = band[filed] = _Measure(seconds, self._steps)
         self._pace *= min(max(seconds / measure.seconds, 1 / _OUTLIER), _OUTLIER) ** _PACE_GAIN
-        measure.recent.append(seconds)
-        measure.seconds, measure.step = median_low(measure.recent), self._steps  # noise mostly adds time
+        # Only a change of size shows how sizes compare, and size 1 is the unit. Were the measures to learn from
+        # every step, they and the pace could drift apart together, and leave the sizes that rest behind.
+        if len(measure.recent) < _FAIR_TRIAL or filed not in (1, self._last_size):
+            measure.recent.append(seconds)
+            measure.seconds = median_low(measure.recent)  # noise mostly adds time
+        measure.step, self._last_size = self._steps, filed
 
     def curve(self, depth: int) -> Callable[[int], float]:
         """Seconds by step size. An unmeasured size is scaled from its nearest measured one."""

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from llamaserve.engine.costs import StepCosts
@@ -30,6 +32,15 @@ def test_a_size_that_was_measured_in_a_bad_moment_gets_a_fair_trial():
     for _ in range(4):
         costs.record(8, 0, 60)
     assert costs.curve(0)(8) == pytest.approx(60, rel=0.05)
+
+
+def test_noise_over_a_long_run_does_not_move_the_sizes_that_rest():
+    rng, costs = random.Random(0), learned({1: 10, 4: 20, 16: 60})
+    for _ in range(1900):
+        size = rng.choice([1, 1, 1, 4])
+        costs.record(size, 0, {1: 10, 4: 20}[size] * (1 + rng.expovariate(8)))
+    seconds = costs.curve(0)
+    assert [seconds(size) / seconds(1) for size in (4, 16)] == pytest.approx([2, 6], rel=0.1)
 
 
 def test_one_slow_step_does_not_move_an_estimate():
