@@ -59,7 +59,8 @@ def pick(seats: list[Seat], backend: Backend, costs: StepCosts) -> list[Work]:
     if len(seats) == 1 and seats[0].unread == 1 and not seats[0].sequence.has_guess:
         return [Work(seats[0], 1)]  # the usual step, which has nothing to weigh
     streams = sorted((seat for seat in seats if not seat.is_reading), key=lambda seat: seat.last_step)
-    readers = _in_reading_order(seats)
+    latest_step = max(seat.last_step for seat in seats)
+    readers = _in_reading_order(seats, latest_step)
     batch = _fill(streams, backend.max_batch)
     room = backend.max_batch - _size(batch)
     if batch and readers:
@@ -67,16 +68,16 @@ def pick(seats: list[Seat], backend: Backend, costs: StepCosts) -> list[Work]:
     batch += _fill(readers, room)
     if readers and _size(batch) > _LARGEST_WITH_DRAFTS:
         return batch
-    if max(seat.last_step for seat in seats) % _PLAIN_EVERY == 0 and not any(s.sequence.has_guess for s in seats):
+    if latest_step % _PLAIN_EVERY == 0 and not any(seat.sequence.has_guess for seat in seats):
         return batch  # or one slow measure of the plain step would keep it from being tried again
     seconds = costs.curve(sum(work.seat.depth for work in batch) // len(batch))
     spare = min(backend.max_rows - len(batch), backend.max_batch - _size(batch)) if backend.rolls_back else 0
     return _with_drafts(batch if readers else _cheapest_share(batch, seconds), seconds, spare)
 
 
-def _in_reading_order(seats: list[Seat]) -> list[Seat]:
+def _in_reading_order(seats: list[Seat], latest_step: int) -> list[Seat]:
     """The shortest first, except that none is passed over for long."""
-    overdue = max(seat.last_step for seat in seats) - _PATIENCE
+    overdue = latest_step - _PATIENCE
     return sorted((seat for seat in seats if seat.is_reading), key=lambda seat: (seat.last_step > overdue, seat.unread))
 
 

@@ -41,9 +41,8 @@ class Worker:
         self._reported = 0.0
         threading.Thread(target=self._read, daemon=True).start()  # first, to notice a front that dies during the load
 
-        self._loaded = loaded = load(
-            order.options, order.threads, self._report_progress
-        )  # freed with its last reference
+        loaded = load(order.options, order.threads, self._report_progress)
+        self._loaded = loaded  # the model is freed with its last reference
         self._vocabulary = Vocabulary(loaded.model)
         self._model = Generator(loaded, self._vocabulary, order) if order.options.kind == "chat" else Encoder(loaded)
         self._ready.set()
