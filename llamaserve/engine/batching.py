@@ -68,7 +68,7 @@ def pick(seats: list[Seat], backend: Backend, costs: StepCosts) -> list[Work]:
     batch += _fill(readers, room)
     if readers and _size(batch) > _LARGEST_WITH_DRAFTS:
         return batch
-    if latest_step % _PLAIN_EVERY == 0 and not any(seat.sequence.has_guess for seat in seats):
+    if not readers and latest_step % _PLAIN_EVERY == 0 and not any(seat.sequence.has_guess for seat in seats):
         return batch  # or one slow measure of the plain step would keep it from being tried again
     seconds = costs.curve(sum(work.seat.depth for work in batch) // len(batch))
     spare = min(backend.max_rows - len(batch), backend.max_batch - _size(batch)) if backend.rolls_back else 0

@@ -1,7 +1,7 @@
 """What a step costs on this machine, learned from the steps that ran.
 
 Cost is uneven: kernels take tokens in groups, so four can cost less than three. Sizes are therefore
-measured one by one, for each band of depth, and nothing is assumed about the curve's form.
+measured one by one, for each band of depth. The curve's form is guessed only where no step has run.
 """
 
 import math
@@ -9,10 +9,10 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from statistics import median_low
 
 _EXACT_SIZES = 32  # larger steps are filed under the nearest power of two
+_GROUP = 4  # tokens; what one beyond a whole group costs is measured, and may be nothing
 _SHALLOW = 512  # up to this depth, attention hardly bends the curve
 _STALE_STEPS = 2000  # a size that once looked slow is tried again after this many
 _UNTRIED = 1.1  # a size between two measured ones is seldom as cheap as the line between them
@@ -53,7 +53,7 @@ class StepCosts:
         """Seconds by step size. An unmeasured size is scaled from its nearest measured one."""
         shape = self._shallow_curve()
         measured = self._deep_measures(_band(depth)) or shape
-        sizes, shaped = sorted(measured), partial(_interpolated, shape, sorted(shape))
+        sizes, shaped = sorted(measured), _filled_in(shape)
         level = _load(depth) * self._pace
 
         def seconds(size: int) -> float:
@@ -99,6 +99,22 @@ def _load(depth: int) -> float:
 
 def _band(depth: int) -> int:
     return int(math.log2(_load(depth)))
+
+
+def _filled_in(curve: dict[int, float]) -> Callable[[int], float]:
+    """An unmeasured size costs its whole groups, and then each stray token what it costs in a step of under a group."""
+    without_strays = [size for size in sorted(curve) if size < _GROUP or not size % _GROUP] or sorted(curve)
+
+    def on_line(size: int) -> float:
+        return _interpolated(curve, without_strays, size)
+
+    stray_seconds = max(0, on_line(_GROUP - 1) - on_line(1)) / (_GROUP - 2)
+
+    def seconds(size: int) -> float:
+        strays = size % _GROUP if size > _GROUP else 0
+        return curve.get(size) or on_line(size - strays) + strays * stray_seconds
+
+    return seconds
 
 
 def _interpolated(curve: dict[int, float], sizes: list[int], size: int) -> float:

@@ -40,6 +40,13 @@ def test_a_step_is_padded_where_a_larger_one_is_cheaper():
     assert sum(len(span.tokens) for span in engine.backend.steps[1]) == 4
 
 
+def test_a_short_prompt_is_padded_to_a_whole_group_of_a_size_that_has_not_run_yet():
+    engine = FakeEngine(FakeBackend(cost=lambda size: 0.005 + 0.012 * (size // 4) + 0.007 * (size % 4)))
+    engine.add(Job(id=1, prompt=list(range(11)), max_tokens=1))
+    drain(engine.scheduler)
+    assert [len(span.tokens) for (span,) in engine.backend.steps] == [12]
+
+
 def test_two_streams_take_turns_where_a_step_of_two_costs_more_than_two_steps():
     sizes, _ = step_sizes(lambda size: 0.013 if size == 1 else 0.016 * size, jobs=2, speculate=False)
     assert sizes.count(1) > 10 * sizes.count(2)

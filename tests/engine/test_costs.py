@@ -12,9 +12,20 @@ def learned(times, depth=0):
     return costs
 
 
-def test_measured_sizes_keep_their_uneven_costs_and_others_lie_between():
+def test_measured_sizes_keep_their_uneven_costs_and_whole_groups_lie_between():
     seconds = learned({1: 10, 3: 22, 4: 19, 8: 27, 16: 45, 32: 80}).curve(0)
-    assert [seconds(size) for size in (3, 4, 6, 64)] == pytest.approx([22, 19, 23 * 1.1, 160])
+    assert [seconds(size) for size in (3, 4, 12, 64)] == pytest.approx([22, 19, 36 * 1.1, 160])
+
+
+@pytest.mark.parametrize(("three", "stray"), [(22, 6), (10, 0), (9, 0)])
+def test_a_token_beyond_a_whole_group_costs_what_it_does_in_the_smallest_steps(three, stray):
+    seconds = learned({1: 10, 3: three, 4: 19, 8: 27, 16: 45, 32: 80}).curve(0)
+    assert [seconds(size) for size in (9, 11, 34)] == pytest.approx([27 + stray, 27 + 3 * stray, 80 + 2 * stray])
+
+
+def test_dear_odd_sizes_do_not_make_the_whole_group_between_them_look_dear():
+    seconds = learned({1: 10, 4: 19, 8: 27, 11: 45, 13: 44, 16: 45, 32: 80}).curve(0)
+    assert [seconds(size) for size in (11, 12)] == pytest.approx([45, 36 * 1.1])
 
 
 def test_a_depth_borrows_the_shallow_shape_until_it_has_its_own_measure():
