@@ -32,11 +32,13 @@ class PrefixCache:
         snapshot = store.load(entry) if store and entry and stored_length >= live_length + WORTH_KEEPING else None
         slot = self._restored(snapshot, stored_length) if snapshot else self._derived(source, live_length)
         if slot:
+            is_alone = len(self._idle) == len(self._slots)
             self._idle.remove(slot)
             slot.rewind(common_prefix(slot.tokens, tokens))
             slot.wanted_checkpoints.clear()
-            if self._idle and len(tokens) - len(slot.tokens) > _LONG_READ:
-                self._keep(self._spare_slot())  # unnoticed beside this read, it spares the next request the wait
+            if is_alone and self._idle and len(tokens) - len(slot.tokens) > _LONG_READ:
+                # This spares the next request the wait. It goes unnoticed beside a long read, but would pause a stream.
+                self._keep(self._spare_slot())
         return slot
 
     def release(self, slot: Slot) -> None:

@@ -93,6 +93,16 @@ def test_the_next_slot_to_be_evicted_is_saved_beside_a_long_read(monkeypatch):
     assert run(engine, job(9, letters(0, 300)))[0].finish.usage.cached_tokens == 299
 
 
+def test_a_stream_never_waits_for_a_save_that_is_not_needed_yet(monkeypatch):
+    engine = FakeEngine(FakeBackend(slots=3))
+    run(engine, job(0, letters(0, 300)))
+    engine.add(job(1, [1], 200))
+    engine.scheduler.step()
+    monkeypatch.setattr(engine.backend, "save", None)
+    monkeypatch.setattr(engine.backend, "state_size", lambda slot: 0)
+    assert len(run(engine, job(2, letters(2, 300)))[0].text) == 8
+
+
 def test_the_store_forgets_the_oldest_beyond_its_size():
     engine = FakeEngine(FakeBackend(slots=1), store_bytes=1000)
     for id in range(4):
