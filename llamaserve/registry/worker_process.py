@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import os
 import pickle
 import signal
 from collections import deque
@@ -79,7 +80,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
     async def start(cls, name: str, load: wire.Load, on_progress: Callable[[float], None]) -> Self:
         # In a group of its own, a worker misses the signals meant for the front, which lets replies finish first.
         _, worker = await asyncio.get_running_loop().subprocess_exec(
-            lambda: cls(name, on_progress), *child_command("llamaserve.worker"), process_group=0
+            lambda: cls(name, on_progress), *child_command("llamaserve.worker"), process_group=0, env=_environment()
         )
         try:
             worker.loaded = await worker._exchange(0, load)
@@ -210,6 +211,12 @@ class WorkerProcess(asyncio.SubprocessProtocol):
         self._exit.set_result(None)
         for id in self._answers:
             self._settle(id, error=self._why_gone())
+
+
+def _environment() -> dict[str, str]:
+    """Asks glibc for huge pages, which shorten a step that waits on memory. The user's tunables come last, and win."""
+    tunables = filter(None, ["glibc.malloc.hugetlb=1", os.environ.get("GLIBC_TUNABLES")])
+    return os.environ | {"GLIBC_TUNABLES": ":".join(tunables)}
 
 
 def _obituary(name: str, status: int, last_lines: str) -> str:
