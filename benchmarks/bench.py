@@ -25,8 +25,8 @@ def main() -> None:
     options = _options()
     model, program = real_model(f"{REPO}:{options.quant}"), options.peer or build_peer()
     names = sorted((name for name in options.only if name in WORKLOADS), key=lambda name: name not in QUICK)
-    print("| Workload | llamaserve | llama-server | Speed-up | Target | Tuned llama-server | Speed-up |")
-    print("|---" * 7 + "|")
+    print("| Workload | llamaserve | llama-server | Speed-up | Middle half | Target | Tuned llama-server | Speed-up |")
+    print("|---" * 8 + "|")
     results = []
     with ExitStack() as stack:
         cache = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -60,6 +60,7 @@ def _options() -> argparse.Namespace:
 def _print_row(result: Result, quant: str) -> None:
     target = TARGETS[result.workload] if quant == TARGET_QUANT else FLOOR
     cells = [result.workload, f"{result.median(0):.1f}", f"{result.median(1):.1f}", f"{result.speedup():.2f}x"]
+    cells.append("{:.2f} to {:.2f}".format(*result.middle_half()))
     cells.append(f"{target:g}x" + ("" if result.speedup() >= target else ", missed"))
     cells += [f"{result.median(2):.1f}", f"{result.speedup(2):.2f}x"] if len(result.times) > 2 else ["", ""]
     print(f"| {' | '.join(cells)} |", flush=True)

@@ -23,7 +23,15 @@ class Result:
 
     def speedup(self, over: int = 1) -> float:
         """The median of the round-by-round ratios; above 1, we are faster."""
-        return statistics.median(theirs / ours for ours, theirs in zip(self.times[0], self.times[over], strict=True))
+        return statistics.median(self._ratios(over))
+
+    def middle_half(self) -> tuple[float, float]:
+        """Where half of the rounds' ratios lie, which shows how far noise could have moved their median."""
+        ratios = sorted(self._ratios(1))
+        return ratios[len(ratios) // 4], ratios[-1 - len(ratios) // 4]
+
+    def _ratios(self, over: int) -> list[float]:
+        return [theirs / ours for ours, theirs in zip(self.times[0], self.times[over], strict=True)]
 
 
 def race(workload: Callable[[Server, random.Random], float], servers: list[Server], rounds: int, seed: int) -> Result:
