@@ -1,0 +1,18 @@
+%YAML 1.1
+---
+version: 1.0
+folders:
+# Mes modèles
+default: qwen
+models:
+  small: {hf: "o/m:Q4_K_M"}
+  qwen:
+    path: ./qwén.gguf
+    context: 8192
+    stop:
+      - "###"
+      - >-
+        two
+        words
+...
+---

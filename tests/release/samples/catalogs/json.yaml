@@ -1,0 +1,1 @@
+{"models": {"j": {"path": "qwén.gguf", "context": 2048, "stop": null}}}

@@ -1,0 +1,57 @@
+"""Chats in the browser, and their export."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.release.stored import SAMPLES, shown_chats
+from tests.support.browser import chromium
+from tests.support.scripts import chatml
+from tests.support.server import serve
+
+RELEASED = json.loads((SAMPLES / "chats.json").read_bytes())
+PUT_BACK = """({ records, localStorage: items }) => new Promise(done => {
+    Object.assign(localStorage, items);
+    const request = indexedDB.open("llamaserve");
+    request.onupgradeneeded = () => {
+        const chats = request.result.createObjectStore("chats", { keyPath: "id" });
+        records.forEach((record) => chats.put(record));
+    };
+    request.onsuccess = () => done(request.result.close());
+})"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, tmp_path):
+    with (
+        serve(tmp_path, {"hello": chatml("Hi"), "thinker": chatml("Hm")}) as server,
+        browser.new_context(base_url=server.url) as context,
+    ):
+        yield context.new_page()
+
+
+def assert_all_is_shown(page):
+    expect(page.locator("#chats a")).to_have_count(len(RELEASED["shown"]), timeout=30_000)
+    expect(page.get_by_label("Model", exact=True)).not_to_have_value("", timeout=30_000)
+    assert shown_chats(page) == RELEASED["shown"]
+
+
+def test_stored_chats_open(page):
+    page.goto("/health")  # the page's own origin, before the page has made its database
+    page.evaluate(PUT_BACK, RELEASED)
+    page.goto("/")
+    assert_all_is_shown(page)
+    expect(page.get_by_label("Theme")).to_have_value("dark")
+
+
+def test_an_export_is_imported(page):
+    page.goto("/")
+    page.locator("#import-file").set_input_files(SAMPLES / "chats-export.json")
+    assert_all_is_shown(page)
