@@ -2,13 +2,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench soak docs setup setup-dev
+.PHONY: run test quick lint bench soak docs setup setup-dev
 
 run: setup
 	$(BIN)/llamaserve serve $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n auto $(ARGS)
+
+quick: lint
+	$(BIN)/pytest -n auto -m "not real_model and not browser" $(ARGS)
 
 lint: setup-dev
 	$(BIN)/ruff check .
@@ -20,7 +23,7 @@ bench: setup-dev
 	$(BIN)/python -m benchmarks.bench $(ARGS)
 
 soak: setup-dev
-	$(BIN)/python -m benchmarks.soak $(ARGS)
+	$(BIN)/python -m tests.soak $(ARGS)
 
 docs: setup
 	$(BIN)/python -m scripts.references

@@ -11,7 +11,7 @@ from benchmarks.peer import build_peer
 from benchmarks.race import Result, race, restart
 from benchmarks.servers import llama_server, llamaserve
 from benchmarks.workloads import WORKLOADS
-from tests.support.real_models import real_model
+from scripts.published_models import real_model
 
 ROOT = Path(__file__).parent.parent
 REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"

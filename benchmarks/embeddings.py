@@ -12,7 +12,7 @@ from benchmarks.peer import build_peer
 from benchmarks.race import race
 from benchmarks.servers import llama_server, llamaserve
 from benchmarks.workloads import Server, document
-from tests.support.real_models import real_model
+from scripts.published_models import real_model
 
 SENTENCE, PASSAGE = 70, 480  # characters
 

@@ -1,6 +1,13 @@
 import pytest
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker("browser")
+
+
 @pytest.fixture(scope="session")
 def anyio_backend():
     """Tests marked `anyio` run on asyncio, as the server does."""

@@ -7,7 +7,7 @@ import numpy as np
 import openai
 import pytest
 
-from tests.support.real_models import real_model
+from scripts.published_models import real_model
 from tests.support.server import serve
 
 pytestmark = pytest.mark.real_model

@@ -4,8 +4,8 @@ import openai
 import pytest
 from gguf import TokenType
 
+from scripts.published_models import real_model
 from tests.support.puppet import Puppet
-from tests.support.real_models import real_model
 from tests.support.scripts import chatml
 from tests.support.server import serve
 

@@ -7,8 +7,8 @@ import openai
 import pydantic
 import pytest
 
+from scripts.published_models import real_model
 from tests.support.puppet import Puppet
-from tests.support.real_models import real_model
 from tests.support.scripts import agent, chatml
 from tests.support.server import serve
 

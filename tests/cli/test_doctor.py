@@ -14,9 +14,9 @@ from llamaserve.cli.checks.machine import judge_build, judge_gpus
 from llamaserve.cli.main import app
 from llamaserve.core.costs import Device
 from llamaserve.core.engine_build import Build
+from scripts.published_models import real_model
 from tests.support.nodes import node
 from tests.support.puppet import Puppet
-from tests.support.real_models import real_model
 from tests.support.scripts import CHATML, chatml, llama3
 from tests.support.server import write_catalog
 

@@ -14,8 +14,8 @@ from llamaserve.llama import native
 from llamaserve.llama.devices import list_devices
 from llamaserve.llama.loading import load
 from llamaserve.registry.planner import Planner
+from scripts.published_models import real_model
 from tests.support.nodes import node
-from tests.support.real_models import real_model
 from tests.support.scripts import chatml
 from tests.support.server import serve, wait_until
 

@@ -12,10 +12,10 @@ from llamaserve.core.spec import Rope
 from llamaserve.llama.dry_load import rehearse
 from llamaserve.llama.loading import load
 from llamaserve.registry.planning.rope import overrides
+from scripts.published_models import real_model
 from tests.support.described import describe
 from tests.support.metadata import with_metadata
 from tests.support.random_models import write_random_model
-from tests.support.real_models import real_model
 from tests.support.server import serve
 
 YARN = {"scaling.type": "yarn", "scaling.factor": 3.0, "scaling.original_context_length": 128}

@@ -9,10 +9,10 @@ from llamaserve.llama.loading import load
 from llamaserve.registry import planner as planner_module
 from llamaserve.registry.planner import Planner
 from llamaserve.registry.planning import hardware
+from scripts.published_models import real_model
 from tests.support.metadata import with_metadata
 from tests.support.nodes import node
 from tests.support.random_models import write_random_model
-from tests.support.real_models import real_model
 from tests.support.scripts import chatml
 from tests.support.shapes import Shape
 

@@ -5,8 +5,8 @@ import pytest
 from llamaserve.core.jobs import Job
 from llamaserve.core.sampling import Sampling
 from llamaserve.engine.costs import StepCosts
+from scripts.published_models import real_model
 from tests.support.random_models import write_random_model
-from tests.support.real_models import real_model
 from tests.support.running import running
 
 SAMPLES = 1500

@@ -7,8 +7,8 @@ import ollama
 import openai
 import pytest
 
+from scripts.published_models import real_model
 from tests.support.frames import ignored_fields
-from tests.support.real_models import real_model
 from tests.support.server import serve
 
 pytestmark = pytest.mark.real_model

@@ -1,8 +1,8 @@
 import pytest
 
 from llamaserve.llama.header import read_header
+from scripts.published_models import real_model
 from tests.support.described import describe
-from tests.support.real_models import real_model
 
 pytestmark = pytest.mark.real_model
 

@@ -1,11 +1,14 @@
-"""Published models, fetched and converted as for a user, and kept between test runs."""
+"""Published models for tests and benchmarks, fetched and converted as for a user, once a machine."""
 
 from pathlib import Path
+
+import platformdirs
 
 from llamaserve.core.spec import ModelSpec
 from llamaserve.registry.store import Store
 
-CACHE = Path(__file__).parents[2] / "build" / "test-models"
+# Not the user's own cache, whose models their server would offer.
+CACHE = platformdirs.user_cache_path("llamaserve-dev")
 
 
 def real_model(reference: str) -> Path:

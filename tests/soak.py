@@ -1,4 +1,4 @@
-"""Many mixed requests against a server that is being disturbed: `python -m benchmarks.soak [--requests N]`.
+"""Many mixed requests against a server that is being disturbed: `python -m tests.soak [--requests N]`.
 
 Clients disconnect and read slowly while models are swapped, the catalog is edited and workers are killed. Each request
 must end whole or with a clear error, and the server must end with the memory, descriptors and processes it began with.
