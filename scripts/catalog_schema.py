@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from llamaserve.core.spec import Entry
-from llamaserve.registry.catalog_entry import GROUPS, SYNONYMS
-from llamaserve.registry.catalog_file import OWN_KEYS, TOP_KEYS, VERSION
+from llamaserve.core.model.spec import Entry
+from llamaserve.registry.catalog.entry import GROUPS, SYNONYMS
+from llamaserve.registry.catalog.file import OWN_KEYS, TOP_KEYS, VERSION
 
 Schema = dict[str, Any]
 

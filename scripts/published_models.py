@@ -4,8 +4,8 @@ from pathlib import Path
 
 import platformdirs
 
-from llamaserve.core.spec import ModelSpec
-from llamaserve.registry.store import Store
+from llamaserve.core.model.spec import ModelSpec
+from llamaserve.registry.downloads.store import Store
 
 # Not the user's own cache, whose models their server would offer.
 CACHE = platformdirs.user_cache_path("llamaserve-dev")

@@ -11,10 +11,10 @@ from pydantic import BaseModel, ByteSize
 from pydantic.fields import FieldInfo
 
 from llamaserve.cli.main import app
-from llamaserve.core.spec import Entry
+from llamaserve.core.model.spec import Entry
 from llamaserve.core.units import format_size
-from llamaserve.registry.catalog_entry import GROUPS, SYNONYMS
-from llamaserve.registry.catalog_file import TOP_KEYS
+from llamaserve.registry.catalog.entry import GROUPS, SYNONYMS
+from llamaserve.registry.catalog.file import TOP_KEYS
 from llamaserve.settings import Settings
 from scripts.catalog_schema import Schema, catalog_schema, forms
 

@@ -11,13 +11,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from llamaserve.api import anthropic, llamacpp, metrics, ollama, openai, page, responses
-from llamaserve.api.access import Gate, check_binding, log_refusal
-from llamaserve.api.allocator import return_big_blocks
-from llamaserve.api.body import Body
-from llamaserve.api.endpoint import Endpoint
-from llamaserve.api.errors import UnknownRoute, WrongMethod, error_response
-from llamaserve.api.openapi import openapi_document
-from llamaserve.api.route import Result, Route
+from llamaserve.api.fields.body import Body
+from llamaserve.api.http.access import Gate, check_binding, log_refusal
+from llamaserve.api.http.endpoint import Endpoint
+from llamaserve.api.http.errors import UnknownRoute, WrongMethod, error_response
+from llamaserve.api.http.openapi import openapi_document
+from llamaserve.api.http.route import Result, Route
 from llamaserve.service.service import Service
 from llamaserve.settings import Settings
 
@@ -53,7 +52,6 @@ def create_app(settings: Settings | None = None) -> Starlette:
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        return_big_blocks()
         async with service:
             yield
 

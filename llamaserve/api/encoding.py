@@ -8,7 +8,7 @@ from typing import Any
 import pydantic_core
 from starlette.responses import Response
 
-from llamaserve.core.notice import Notice
+from llamaserve.core.events import Notice
 
 Json = dict[str, Any]
 

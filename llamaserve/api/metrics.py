@@ -7,11 +7,10 @@ from dataclasses import asdict
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from starlette.responses import Response
 
-from llamaserve.api.body import Body
-from llamaserve.api.route import Result, Route
+from llamaserve.api.fields.body import Body
+from llamaserve.api.http.route import Result, Route
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.events import Accepted, Encoded, Event, Finished
-from llamaserve.core.notice import Notice
+from llamaserve.core.events import Accepted, Encoded, Event, Finished, Notice
 from llamaserve.core.requests import ChatRequest, CompletionRequest, EmbedRequest, InfillRequest, RerankRequest
 from llamaserve.service.service import Service
 from llamaserve.settings import Settings

@@ -3,20 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from llamaserve.chat import builtin
-from llamaserve.chat.end_markers import ending, find_end_markers
 from llamaserve.chat.infill import infill_prompt
+from llamaserve.chat.markers.end_markers import ending, find_end_markers
 from llamaserve.chat.parsing.parser import ReplyParser
 from llamaserve.chat.prompter import Prompter
-from llamaserve.chat.sources import BUILT_INS, choose_template
+from llamaserve.chat.rendering.sources import BUILT_INS, builtin_template, choose_template
 from llamaserve.chat.syntax import raw_expectation
 from llamaserve.core.errors import CatalogError, InvalidRequest
-from llamaserve.core.jobs import Ending, Grammar, Thinking
-from llamaserve.core.model_info import ModelInfo
-from llamaserve.core.notice import Notice
-from llamaserve.core.prompt import Prompt
+from llamaserve.core.events import Notice
+from llamaserve.core.jobs import Ending, Grammar, Prompt, Thinking
+from llamaserve.core.model.info import ModelInfo
+from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, CompletionRequest, InfillRequest
-from llamaserve.core.spec import ModelSpec
 
 _FIX = f"Set `template:` in the model's catalog entry to a Jinja file, or to one of {BUILT_INS}."
 _BASE_MODEL = Notice(
@@ -54,7 +52,7 @@ class ChatFormat:
             if spec.template:
                 raise CatalogError(f"{self.template_origin}: {error.message}") from None
             # Completions need no template, so the model still serves those.
-            self._chat = self._tools = Prompter(builtin.source("plain"), info.vocabulary)
+            self._chat = self._tools = Prompter(builtin_template("plain"), info.vocabulary)
             self._fault = f"{error.message} {_FIX}"
             self.notices = (Notice("broken_template", self._fault),)
         self.supports_tools = self._tools.syntax.native_tools

@@ -1,9 +1,9 @@
 """The prompt for filling in the middle of a file."""
 
-from llamaserve.chat.shield import Part, Shield
+from llamaserve.chat.markers.guard import Part, Shield
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.model_info import VocabularyInfo
-from llamaserve.core.prompt import Prompt
+from llamaserve.core.jobs import Prompt
+from llamaserve.core.model.info import VocabularyInfo
 from llamaserve.core.requests import InfillRequest
 
 

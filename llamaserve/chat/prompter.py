@@ -4,17 +4,16 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from llamaserve.chat.conversation import Renderer
+from llamaserve.chat.markers.guard import Shield
+from llamaserve.chat.markers.turn_markers import find_turn_markers
 from llamaserve.chat.parsing.parser import ReplyParser
-from llamaserve.chat.probing import USER
-from llamaserve.chat.shield import Shield
+from llamaserve.chat.rendering.probing import USER
+from llamaserve.chat.rendering.renderer import Renderer
+from llamaserve.chat.rendering.template import Template, TemplateFailed
 from llamaserve.chat.syntax import Expectation, ReplySyntax
-from llamaserve.chat.template import Template, TemplateFailed
-from llamaserve.chat.turn_markers import find_turn_markers
-from llamaserve.core.events import Delta
-from llamaserve.core.model_info import VocabularyInfo
-from llamaserve.core.notice import Notice
-from llamaserve.core.prompt import Prompt
+from llamaserve.core.events import Delta, Notice
+from llamaserve.core.jobs import Prompt
+from llamaserve.core.model.info import VocabularyInfo
 from llamaserve.core.requests import ChatRequest
 
 PROBING_SECONDS = 5

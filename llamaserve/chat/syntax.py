@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from llamaserve.chat.conversation import Renderer
-from llamaserve.chat.history import calls_as_text, results_as_text
-from llamaserve.chat.parsing.detection import detect_channels, detect_tools
-from llamaserve.chat.parsing.grammars import answer_grammar, chat_grammar
+from llamaserve.chat.grammars.replies import answer_grammar, chat_grammar
+from llamaserve.chat.markers.detection import detect_channels, detect_tools
 from llamaserve.chat.parsing.parser import ReplyParser, ReplyShape
-from llamaserve.chat.parsing.prompting import with_tool_prompt
+from llamaserve.chat.rendering.history import calls_as_text, results_as_text
+from llamaserve.chat.rendering.renderer import Renderer
+from llamaserve.chat.rendering.tool_prompt import with_tool_prompt
 from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.events import Notice
 from llamaserve.core.jobs import Grammar, Thinking
-from llamaserve.core.model_info import VocabularyInfo
-from llamaserve.core.notice import Notice
+from llamaserve.core.model.info import VocabularyInfo
 from llamaserve.core.requests import ChatRequest, Generation
 
 _GENERIC_TOOLS = Notice(

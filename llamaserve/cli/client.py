@@ -1,7 +1,6 @@
 """Talks to a server on behalf of a command."""
 
 import json
-import secrets
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -82,19 +81,6 @@ def base_url(host: str, port: int) -> str:
     """Where a program on this machine reaches a server that listens on `host`."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host := host.strip("[]"), host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-@contextmanager
-def private_client(settings: "Settings", model: str | None) -> Iterator[Client]:
-    """Starts a server for this command alone, with `model` as its only extra."""
-    from pydantic import SecretStr
-
-    from llamaserve.cli.server import private_server
-
-    key = secrets.token_hex()
-    own = {"host": "127.0.0.1", "port": 0, "api_key": SecretStr(key), "shutdown_seconds": 0}
-    with private_server(settings.model_copy(update=own | {"models": [model] if model else []})) as port:
-        yield Client(base_url("127.0.0.1", port), key)
 
 
 def _refusal(response: HTTPResponse) -> LlamaserveError:

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from llamaserve.cli.chat import chat
-from llamaserve.cli.doctor import doctor
-from llamaserve.cli.models import list_models, pull, rm
-from llamaserve.cli.node import node
-from llamaserve.cli.running import ps, stop
-from llamaserve.cli.serve import serve
-from llamaserve.cli.show import show
+from llamaserve.cli.commands.chat import chat
+from llamaserve.cli.commands.doctor import doctor
+from llamaserve.cli.commands.models import list_models, pull, rm
+from llamaserve.cli.commands.node import node
+from llamaserve.cli.commands.running import ps, stop
+from llamaserve.cli.commands.serve import serve
+from llamaserve.cli.commands.show import show
 from llamaserve.cli.terminal import console, print_error
 from llamaserve.core.errors import LlamaserveError
 

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from llamaserve.chat.format import ChatFormat
 from llamaserve.cli.terminal import progress_bar
-from llamaserve.core.model_info import ModelInfo
-from llamaserve.core.notice import Notice
-from llamaserve.core.plan import Plan
-from llamaserve.core.spec import Entry, ModelSpec
-from llamaserve.registry.catalog_source import resolve
-from llamaserve.registry.planner import Planner
+from llamaserve.core.events import Notice
+from llamaserve.core.model.info import ModelInfo
+from llamaserve.core.model.plan import Plan
+from llamaserve.core.model.spec import Entry, ModelSpec
+from llamaserve.registry.catalog.source import resolve
+from llamaserve.registry.downloads.store import Store
+from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.planning.rope import effective_rope, file_rope, has_rope
-from llamaserve.registry.store import Store
 from llamaserve.settings import Settings
 
 

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from llamaserve.cli.overview import Overview, settings_in_force
 from llamaserve.cli.terminal import console, print_table
-from llamaserve.core.plan import Footprint, Plan
+from llamaserve.core.model.plan import Footprint, Plan
 from llamaserve.core.text import one_line
 from llamaserve.core.units import format_size
 

@@ -5,6 +5,7 @@ import errno
 import gc
 import logging
 import os
+import secrets
 import signal
 import socket
 import sys
@@ -14,9 +15,11 @@ from contextlib import contextmanager
 from types import FrameType
 
 import uvicorn
+from pydantic import SecretStr
 
 from llamaserve.api.app import create_app
-from llamaserve.cli.client import SERVER_HEADER, base_url
+from llamaserve.cli.allocator import return_big_blocks
+from llamaserve.cli.client import SERVER_HEADER, Client, base_url
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.text import printable
 from llamaserve.settings import Settings
@@ -78,6 +81,7 @@ def run_server(settings: Settings) -> None:
     logging.getLogger("llamaserve").setLevel(logging.INFO)
     logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns of each write to a client that has just left
 
+    return_big_blocks()
     server = _Server(settings)
     url = base_url(settings.host, server.port)
     log.info("Paste this address into your app: %s/v1", url)
@@ -87,14 +91,16 @@ def run_server(settings: Settings) -> None:
 
 
 @contextmanager
-def private_server(settings: Settings) -> Iterator[int]:
-    """Serves on a thread of this process, with no log, until the block ends. Yields the port."""
+def private_server(settings: Settings, model: str | None) -> Iterator[Client]:
+    """Serves one command alone, on a thread and with no log, until the block ends. `model` is its only extra."""
     logging.basicConfig(handlers=[logging.NullHandler()])
-    server = _Server(settings)
+    key = secrets.token_hex()
+    own = {"host": "127.0.0.1", "port": 0, "api_key": SecretStr(key), "shutdown_seconds": 0}
+    server = _Server(settings.model_copy(update=own | {"models": [model] if model else []}))
     thread = threading.Thread(target=server.run, args=[[server.listener]], daemon=True)
     thread.start()
     try:
-        yield server.port
+        yield Client(base_url("127.0.0.1", server.port), key)
     finally:
         server.should_exit = True
         thread.join()

@@ -4,10 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from llamaserve.core.notice import Notice
-
 StopCause = Literal["end_token", "stop_string", "grammar", "max_tokens", "context_full", "loop"]
 FinishReason = Literal["stop", "length", "tool_calls"]
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something the user should know about a reply or a model: one entry of a reply's `warnings`."""
+
+    code: str
+    message: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from llamaserve.core.notice import Notice
+from llamaserve.core.events import Notice
 from llamaserve.core.sampling import Sampling
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]

@@ -12,11 +12,9 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.events import Encoded
-from llamaserve.core.jobs import Job, Output
-from llamaserve.core.notice import Notice
-from llamaserve.core.plan import LoadOptions
-from llamaserve.core.prompt import Prompt
+from llamaserve.core.events import Encoded, Notice
+from llamaserve.core.jobs import Job, Output, Prompt
+from llamaserve.core.model.plan import LoadOptions
 from llamaserve.core.requests import EmbedRequest, RerankRequest
 
 HEADER = struct.Struct("<Q")  # the length of the pickle that follows

@@ -9,7 +9,7 @@ import numpy as np
 
 from llamaserve.core.errors import DoesNotFit
 from llamaserve.engine.backend import Span, State
-from llamaserve.llama.loading import LoadedModel, max_outputs
+from llamaserve.llama.loading.model import LoadedModel, max_outputs
 
 _NO_FREE_CELLS = 1
 _PARTIAL_STATE = 1

@@ -10,7 +10,7 @@ from llamaserve.core.engine_build import no_rpc
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.machine import usable_cores
 from llamaserve.llama import native
-from llamaserve.llama.devices import CPU, local_devices, local_gpus
+from llamaserve.llama.loading.devices import CPU, local_devices, local_gpus
 from llamaserve.llama.log import listen
 
 

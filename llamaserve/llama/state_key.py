@@ -3,7 +3,7 @@ from pathlib import Path
 
 import llama_cpp
 
-from llamaserve.core.plan import LoadOptions
+from llamaserve.core.model.plan import LoadOptions
 
 
 def state_key(options: LoadOptions) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import llama_cpp
 
 from llamaserve.core.errors import ContextOverflow, InvalidRequest
-from llamaserve.core.prompt import Prompt, Verbatim
+from llamaserve.core.jobs import Prompt, Verbatim
 
 _HIDDEN = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 _MARKER = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED

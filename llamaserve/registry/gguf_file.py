@@ -5,7 +5,7 @@ import struct
 from pathlib import Path
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
-from llamaserve.core.gguf_files import parts_of
+from llamaserve.core.files import parts_of
 
 _SPLIT = re.compile(r"-(\d{5})(-of-\d{5})\.gguf\Z")
 _PROJECTOR = b"general.architecture" + struct.pack("<IQ", 8, 4) + b"clip"

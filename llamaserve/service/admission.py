@@ -1,13 +1,18 @@
 """What can be decided about a request before its model is loaded."""
 
+import dataclasses
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from llamaserve.core.notice import Notice
-from llamaserve.core.spec import ModelSpec
-from llamaserve.registry.catalog import Catalog
-from llamaserve.service.limits import check_limits
-from llamaserve.service.surrogates import mended
+from pydantic import BaseModel
+
+from llamaserve.core.errors import LimitExceeded
+from llamaserve.core.events import Notice
+from llamaserve.core.model.spec import ModelSpec
+from llamaserve.core.requests import ChatRequest, CompletionRequest, EmbedRequest, Generation, RerankRequest
+from llamaserve.registry.catalog.names import Catalog
 from llamaserve.settings import Settings
 
 Request = TypeVar("Request")
@@ -33,3 +38,57 @@ def admit(request: Request, name: str | None, catalog: Catalog, settings: Settin
     else:
         spec = catalog.find(name)
     return Admitted(whole, spec, tuple(notices))
+
+
+def check_limits(request: object, settings: Settings) -> None:
+    def check(size: int, what: str, setting: str, param: str) -> None:
+        if size > (limit := getattr(settings, setting)):
+            raise LimitExceeded(
+                f"The request has {size} {what}, and the limit ({setting}) is {limit}. "
+                f"Send fewer, or start the server with a higher LLAMASERVE_{setting.upper()}.",
+                param,
+            )
+
+    if isinstance(request, Generation):
+        prompts = len(request.prompts) if isinstance(request, CompletionRequest) else 1
+        check(request.choices * prompts, "choices (`n` for each prompt)", "max_choices", "n")
+        check(len(request.stop), "stop strings", "max_stop_strings", "stop")
+        check(
+            sum(isinstance(key, str) for key in request.logit_bias), "texts in logit_bias", "max_inputs", "logit_bias"
+        )
+        check(_bytes(request.schema), "bytes of schema", "max_schema", "response_format")
+        check(_bytes(request.gbnf), "bytes of grammar", "max_schema", "grammar")
+    match request:
+        case ChatRequest():
+            check(len(request.messages), "messages", "max_messages", "messages")
+            tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
+            check(_bytes(tools), "bytes of tools", "max_schema", "tools")
+        case EmbedRequest():
+            check(len(request.inputs), "inputs", "max_inputs", "input")
+        case RerankRequest():
+            check(len(request.documents), "documents", "max_inputs", "documents")
+
+
+def _bytes(value: object) -> int:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=dict) if value else ""
+    return len(text.encode(errors="replace"))
+
+
+def mended(value: Any) -> Any:
+    """A copy of a request, or of a part of one, with U+FFFD for each lone surrogate."""
+    match value:
+        case str():
+            return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        case int() | float() | None:
+            return value
+        case tuple() | list():
+            return type(value)(map(mended, value))
+        case Mapping():
+            return {mended(key): mended(item) for key, item in value.items()}
+        case BaseModel():
+            return value.model_copy(update={name: mended(getattr(value, name)) for name in value.model_fields_set})
+        case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return type(value)(
+                **{field.name: mended(getattr(value, field.name)) for field in dataclasses.fields(value)}
+            )
+    return value

@@ -5,17 +5,17 @@ import contextlib
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
-from llamaserve.core.cards import ModelCard
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.model_info import ModelInfo
-from llamaserve.core.plan import Plan
-from llamaserve.core.spec import ModelSpec
-from llamaserve.registry.planner import Planner
-from llamaserve.registry.pool import Pool
-from llamaserve.registry.resident import FileVersion, Resident, load_settings
-from llamaserve.registry.store import Store
+from llamaserve.core.model.card import ModelCard
+from llamaserve.core.model.info import ModelInfo
+from llamaserve.core.model.plan import Plan
+from llamaserve.core.model.spec import ModelSpec
+from llamaserve.registry.downloads.store import Store
+from llamaserve.registry.planning.planner import Planner
+from llamaserve.registry.pool.pool import Pool
+from llamaserve.registry.pool.pooled_model import FileVersion, Resident, load_settings
 from llamaserve.registry.threads import Threads
-from llamaserve.service.memo import Memo
+from llamaserve.service.task_cache import Memo
 
 
 @dataclass

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llamaserve.chat.format import ChatFormat
-from llamaserve.core.model_info import ModelInfo
-from llamaserve.core.spec import ModelSpec
-from llamaserve.registry.planner import Planner
-from llamaserve.registry.resident import FileVersion
+from llamaserve.core.model.info import ModelInfo
+from llamaserve.core.model.spec import ModelSpec
+from llamaserve.registry.planning.planner import Planner
+from llamaserve.registry.pool.pooled_model import FileVersion
 from llamaserve.registry.threads import Threads
-from llamaserve.service.memo import Memo
+from llamaserve.service.task_cache import Memo
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from llamaserve.chat.format import ChatFormat, Turn
 from llamaserve.core import wire
 from llamaserve.core.errors import ContextOverflow
-from llamaserve.core.jobs import Ending, Job
-from llamaserve.core.notice import Notice
-from llamaserve.core.prompt import Prompt
+from llamaserve.core.events import Notice
+from llamaserve.core.jobs import Ending, Job, Prompt
+from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, CompletionRequest, InfillRequest
-from llamaserve.core.spec import ModelSpec
-from llamaserve.registry.resident import RunningModel
+from llamaserve.registry.pool.pooled_model import RunningModel
 from llamaserve.service.formats import Rendering
 from llamaserve.service.trim import Messages, trim
 

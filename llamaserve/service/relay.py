@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from llamaserve.chat.parsing.parser import ReplyParser
-from llamaserve.core.events import Accepted, Event, Finished, FinishReason, Logprobs, Timings
+from llamaserve.core.events import Accepted, Event, Finished, FinishReason, Logprobs, Notice, Timings
 from llamaserve.core.jobs import Finish, Output
-from llamaserve.core.notice import Notice
 from llamaserve.core.requests import ChatRequest
 from llamaserve.service.jobs import Work
 

@@ -10,12 +10,12 @@ from llamaserve.core.events import (
     Event,
     Finished,
     Logprobs,
+    Notice,
     ReasoningDelta,
     TextDelta,
     TokenLogprob,
     Usage,
 )
-from llamaserve.core.notice import Notice
 from llamaserve.core.requests import ToolCall
 
 

@@ -11,30 +11,28 @@ from typing import Self
 
 from llamaserve.chat.format import ChatFormat
 from llamaserve.core import wire
-from llamaserve.core.cards import ModelCard
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull
-from llamaserve.core.events import Encoded, Event
-from llamaserve.core.model_info import ModelInfo, ModelKind
-from llamaserve.core.notice import Notice
-from llamaserve.core.prompt import Prompt
+from llamaserve.core.events import Encoded, Event, Notice
+from llamaserve.core.jobs import Prompt
+from llamaserve.core.model.card import ModelCard
+from llamaserve.core.model.info import ModelInfo, ModelKind
+from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, EmbedRequest, RerankRequest
-from llamaserve.core.spec import ModelSpec
-from llamaserve.registry.catalog import Catalog
-from llamaserve.registry.catalog_source import CatalogSource
+from llamaserve.registry.catalog.names import Catalog
+from llamaserve.registry.catalog.source import CatalogSource
+from llamaserve.registry.downloads.store import Store
 from llamaserve.registry.gguf_file import check_gguf
-from llamaserve.registry.loader import Loader
-from llamaserve.registry.planner import Planner
-from llamaserve.registry.pool import Pool
-from llamaserve.registry.resident import RunningModel
-from llamaserve.registry.store import Store
-from llamaserve.service import journal
-from llamaserve.service.admission import Admitted, Request, admit
+from llamaserve.registry.planning.planner import Planner
+from llamaserve.registry.pool.loader import Loader
+from llamaserve.registry.pool.pool import Pool
+from llamaserve.registry.pool.pooled_model import RunningModel
+from llamaserve.service import request_log
+from llamaserve.service.admission import Admitted, Request, admit, mended
 from llamaserve.service.cards import Cards
+from llamaserve.service.event_queue import Outbox
 from llamaserve.service.formats import Formats
 from llamaserve.service.jobs import JobMaker, TextRequest
-from llamaserve.service.outbox import Outbox
 from llamaserve.service.relay import Relay
-from llamaserve.service.surrogates import mended
 from llamaserve.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -119,7 +117,7 @@ class Service:
             encoded = await model.worker.ask(wire.Encode(admitted.request))
         notices = (*admitted.notices, *notices, *model.notices, *encoded.notices)
         encoded = replace(encoded, model=admitted.spec.name, notices=notices)
-        journal.log_encoded(encoded, time.perf_counter() - began)
+        request_log.log_encoded(encoded, time.perf_counter() - began)
         return encoded
 
     async def models(self) -> list[ModelCard]:
@@ -139,7 +137,7 @@ class Service:
 
     async def load(self, name: str | None, notices: tuple[Notice, ...] = ()) -> None:
         async with self._serving(None, name) as (admitted, _):
-            journal.log_load(admitted.spec.name, notices)
+            request_log.log_load(admitted.spec.name, notices)
 
     async def unload(self, name: str | None) -> None:
         await self._pool.unload((await self._catalog()).find(mended(name)).name)
@@ -150,7 +148,7 @@ class Service:
             work = await maker.make(admitted.request, admitted.notices)
             relay = Relay(work, outbox.put)
             await model.worker.run(work.jobs, relay)
-        journal.log_reply(admitted.spec.name, relay.ends)
+        request_log.log_reply(admitted.spec.name, relay.ends)
 
     @contextlib.asynccontextmanager
     async def _serving(
@@ -170,7 +168,7 @@ class Service:
                 _check_kind(admitted.spec, model.info, kind)
                 yield admitted, model
         except BaseException as error:
-            journal.log_failure(admitted.spec.name if admitted else "request", error)
+            request_log.log_failure(admitted.spec.name if admitted else "request", error)
             raise
         finally:
             self._requests -= 1

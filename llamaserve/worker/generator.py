@@ -8,13 +8,13 @@ from llamaserve.engine.prefix_cache import PrefixCache
 from llamaserve.engine.scheduler import Scheduler
 from llamaserve.engine.sequence import Sequence
 from llamaserve.engine.snapshots import RamStore
-from llamaserve.engine.warm_up import warm_up
 from llamaserve.llama.backend import LlamaBackend
-from llamaserve.llama.loading import LoadedModel
-from llamaserve.llama.sampler import LlamaSampler, Samplers
+from llamaserve.llama.loading.model import LoadedModel
+from llamaserve.llama.sampling.sampler import LlamaSampler, Samplers
 from llamaserve.llama.state_key import state_key
 from llamaserve.llama.vocabulary import Vocabulary
 from llamaserve.worker.disk_store import DiskStore
+from llamaserve.worker.warm_up import warm_up
 
 _MOST_RAM_CACHE = 2 * 2**30
 

@@ -22,11 +22,11 @@ from llamaserve.core.wire import (
     Start,
     Tokenize,
 )
-from llamaserve.llama.encoder import Encoder
-from llamaserve.llama.loading import load
+from llamaserve.llama.encoding.encoder import Encoder
+from llamaserve.llama.loading.model import load
 from llamaserve.llama.vocabulary import Vocabulary
-from llamaserve.worker.courier import Courier
 from llamaserve.worker.generator import Generator
+from llamaserve.worker.output_batcher import Courier
 from llamaserve.worker.pipe import Pipe, leave
 
 _CLERK_STACK = 256 * 2**20  # the engine's tokenizer recurses once a character, within each slice that we give it

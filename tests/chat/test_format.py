@@ -2,7 +2,7 @@ import pytest
 
 from llamaserve.chat import prompter
 from llamaserve.core.errors import CatalogError, InvalidRequest
-from llamaserve.core.prompt import Verbatim
+from llamaserve.core.jobs import Verbatim
 from llamaserve.core.requests import CompletionRequest, InfillRequest, Message, Tool
 from tests.support.formats import chat, chat_format, model_info, parts
 from tests.support.scripts import AGENT, CHATML

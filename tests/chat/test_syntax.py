@@ -1,11 +1,11 @@
 import pytest
 
-from llamaserve.chat.conversation import Renderer
+from llamaserve.chat.rendering.renderer import Renderer
+from llamaserve.chat.rendering.template import Template
 from llamaserve.chat.syntax import ReplySyntax, raw_expectation
-from llamaserve.chat.template import Template
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.jobs import Thinking
-from llamaserve.core.model_info import SpecialToken, VocabularyInfo
+from llamaserve.core.model.info import SpecialToken, VocabularyInfo
 from llamaserve.core.requests import ChatRequest, Generation, Message, Tool, ToolCall
 from tests.support.replies import Parsed, parse
 from tests.support.scripts import AGENT, CHATML

@@ -2,7 +2,7 @@ import pytest
 from gguf import TokenType
 
 from llamaserve.core.errors import ContextOverflow, InvalidRequest
-from llamaserve.core.prompt import Prompt, Verbatim
+from llamaserve.core.jobs import Prompt, Verbatim
 from tests.support.puppet import Puppet
 from tests.support.running import running
 

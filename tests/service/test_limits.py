@@ -2,7 +2,7 @@ import pytest
 
 from llamaserve.core.errors import LimitExceeded
 from llamaserve.core.requests import ChatRequest, CompletionRequest, EmbedRequest, Message, RerankRequest, Tool
-from llamaserve.service.limits import check_limits
+from llamaserve.service.admission import check_limits
 from llamaserve.settings import Settings
 
 SETTINGS = Settings(max_messages=4, max_stop_strings=4, max_choices=4, max_schema=400, max_inputs=4)

@@ -1,5 +1,4 @@
-from llamaserve.core.events import Accepted, ArgumentsDelta, CallStarted, Finished, TextDelta, Timings, Usage
-from llamaserve.core.notice import Notice
+from llamaserve.core.events import Accepted, ArgumentsDelta, CallStarted, Finished, Notice, TextDelta, Timings, Usage
 from llamaserve.core.requests import ToolCall
 from llamaserve.service.reply import Reply
 

@@ -17,10 +17,10 @@ from llamaserve.core.errors import (
     UnknownModel,
 )
 from llamaserve.core.events import Accepted
-from llamaserve.core.prompt import Prompt
+from llamaserve.core.jobs import Prompt
 from llamaserve.core.requests import ChatRequest, CompletionRequest, EmbedRequest, Message, Tool
 from llamaserve.core.sampling import Sampling
-from llamaserve.registry.worker_process import WorkerProcess
+from llamaserve.registry.pool.worker_process import WorkerProcess
 from llamaserve.service.reply import fold
 from llamaserve.service.service import Service
 from llamaserve.settings import Settings

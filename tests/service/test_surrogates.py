@@ -1,6 +1,6 @@
 from llamaserve.core.requests import ChatRequest, Message, Tool
 from llamaserve.core.sampling import Sampling
-from llamaserve.service.surrogates import mended
+from llamaserve.service.admission import mended
 
 
 def request_with(text):

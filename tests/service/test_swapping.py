@@ -6,7 +6,7 @@ import pytest
 
 from llamaserve.core.errors import DoesNotFit
 from llamaserve.core.requests import CompletionRequest
-from llamaserve.registry.planner import Planner
+from llamaserve.registry.planning.planner import Planner
 from llamaserve.service.reply import fold
 from llamaserve.service.service import Service
 from llamaserve.settings import Settings

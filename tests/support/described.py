@@ -1,9 +1,9 @@
 """What the engine says about a GGUF, asked in this process."""
 
-from llamaserve.core.plan import LoadOptions
-from llamaserve.llama.describe import describe_open
-from llamaserve.llama.header import read_header
-from llamaserve.llama.loading import open_model
+from llamaserve.core.model.plan import LoadOptions
+from llamaserve.llama.loading.describe import describe_open
+from llamaserve.llama.loading.header import read_header
+from llamaserve.llama.loading.model import open_model
 
 
 def describe(path):

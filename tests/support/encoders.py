@@ -3,9 +3,9 @@
 import gguf
 import numpy as np
 
-from llamaserve.core.plan import LoadOptions
-from llamaserve.llama.encoder import Encoder
-from llamaserve.llama.loading import load
+from llamaserve.core.model.plan import LoadOptions
+from llamaserve.llama.encoding.encoder import Encoder
+from llamaserve.llama.loading.model import load
 from tests.support.described import describe
 
 

@@ -1,10 +1,10 @@
 """Chat formats for a template and a vocabulary, with no model behind them."""
 
 from llamaserve.chat.format import ChatFormat
-from llamaserve.core.model_info import ModelInfo, SpecialToken, VocabularyInfo
-from llamaserve.core.prompt import Verbatim
+from llamaserve.core.jobs import Verbatim
+from llamaserve.core.model.info import ModelInfo, SpecialToken, VocabularyInfo
+from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, Message
-from llamaserve.core.spec import ModelSpec
 
 
 def model_info(template, control="", *, user_defined="", normal="", eos="</s>", engine="", listed="", **more):

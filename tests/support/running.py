@@ -4,10 +4,10 @@ from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from llamaserve.core.plan import LoadOptions
-from llamaserve.core.prompt import Prompt
+from llamaserve.core.jobs import Prompt
+from llamaserve.core.model.plan import LoadOptions
 from llamaserve.core.wire import Load
-from llamaserve.llama.loading import load
+from llamaserve.llama.loading.model import load
 from llamaserve.llama.vocabulary import Vocabulary
 from llamaserve.worker.generator import Generator
 

@@ -2,8 +2,8 @@
 
 from llamaserve.api.anthropic.body import MessagesBody
 from llamaserve.api.anthropic.writer import MessageWriter, anthropic_error
-from llamaserve.api.replying import respond
-from llamaserve.api.route import Result, Route
+from llamaserve.api.http.route import Result, Route
+from llamaserve.api.replies.writer import respond
 from llamaserve.service.service import Service
 
 

@@ -6,12 +6,11 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from llamaserve.api.anthropic.conversation import Turn
-from llamaserve.api.body import Body, Items, ignored
 from llamaserve.api.encoding import Json
-from llamaserve.api.generation import ResponseFormat, TextBody
-from llamaserve.api.messages import Part, joined
-from llamaserve.api.thinking import ThinkingFields
-from llamaserve.core.notice import Notice
+from llamaserve.api.fields.body import Body, Items, ignored
+from llamaserve.api.fields.generation import ResponseFormat, TextBody, ThinkingFields
+from llamaserve.api.fields.messages import Part, joined
+from llamaserve.core.events import Notice
 from llamaserve.core.requests import ChatRequest, Message, Tool
 
 # Claude Code's first system line is a header for Anthropic's billing. It varies, so it would defeat the prefix cache.

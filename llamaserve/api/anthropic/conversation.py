@@ -6,11 +6,11 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from llamaserve.api.body import Body, Items
 from llamaserve.api.encoding import Json
-from llamaserve.api.messages import TEXT_ONLY
-from llamaserve.api.results import LEFT_OUT, ToolResult, has_media, result_text
-from llamaserve.core.notice import Notice
+from llamaserve.api.fields.body import Body, Items
+from llamaserve.api.fields.messages import TEXT_ONLY
+from llamaserve.api.fields.tool_results import LEFT_OUT, ToolResult, has_media, result_text
+from llamaserve.core.events import Notice
 from llamaserve.core.requests import Message, ToolCall
 
 _READ = ("text", "thinking", "tool_use", "tool_result")

@@ -4,9 +4,9 @@ import secrets
 
 from pydantic_core import from_json
 
-from llamaserve.api.blocks import Block, BlockWriter
 from llamaserve.api.encoding import Json, sse, warnings
-from llamaserve.api.errors import status_of
+from llamaserve.api.http.errors import status_of
+from llamaserve.api.replies.blocks import Block, BlockWriter
 from llamaserve.core.errors import ContextOverflow, LlamaserveError
 from llamaserve.core.events import Accepted, Event, Finished, Usage
 from llamaserve.service.reply import Reply

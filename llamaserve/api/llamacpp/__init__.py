@@ -1,8 +1,8 @@
 """llama-server's own routes."""
 
+from llamaserve.api.http.route import Route
 from llamaserve.api.llamacpp import completion, props, tokens
 from llamaserve.api.llamacpp.writer import llamacpp_error
-from llamaserve.api.route import Route
 
 ROUTES = (
     Route("POST", "/completion", completion.complete, completion.NativeCompletionBody, llamacpp_error),

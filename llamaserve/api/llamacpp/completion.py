@@ -3,13 +3,13 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from llamaserve.api.body import Body, Items
 from llamaserve.api.encoding import Json
-from llamaserve.api.generation import GenerationBody
+from llamaserve.api.fields.body import Body, Items
+from llamaserve.api.fields.generation import GenerationBody
+from llamaserve.api.fields.raw_prompts import RawPrompts, split_prompts
+from llamaserve.api.http.route import Result
 from llamaserve.api.llamacpp.writer import NativeWriter
-from llamaserve.api.raw_prompts import RawPrompts, split_prompts
-from llamaserve.api.replying import respond
-from llamaserve.api.route import Result
+from llamaserve.api.replies.writer import respond
 from llamaserve.core.requests import CompletionRequest, InfillRequest
 from llamaserve.service.service import Service
 

@@ -1,7 +1,7 @@
 from llamaserve.api.abilities import abilities_of
-from llamaserve.api.body import Body
 from llamaserve.api.encoding import known
-from llamaserve.api.route import Result
+from llamaserve.api.fields.body import Body
+from llamaserve.api.http.route import Result
 from llamaserve.service.service import Service
 
 

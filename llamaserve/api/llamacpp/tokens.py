@@ -1,9 +1,9 @@
 from pydantic import Field
 
-from llamaserve.api.body import Body, Items
-from llamaserve.api.raw_prompts import TokenId, spell
-from llamaserve.api.route import Result
-from llamaserve.core.prompt import Prompt, Verbatim
+from llamaserve.api.fields.body import Body, Items
+from llamaserve.api.fields.raw_prompts import TokenId, spell
+from llamaserve.api.http.route import Result
+from llamaserve.core.jobs import Prompt, Verbatim
 from llamaserve.service.service import Service
 
 

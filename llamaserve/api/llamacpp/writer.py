@@ -1,8 +1,8 @@
 from llamaserve.api.encoding import Json, sse, warnings
-from llamaserve.api.errors import openai_error, status_of
-from llamaserve.api.logprobs import HeldLogprobs, logprob_entries
-from llamaserve.api.replying import Writer
-from llamaserve.api.timings import timings
+from llamaserve.api.http.errors import openai_error, status_of
+from llamaserve.api.replies.logprobs import HeldLogprobs, logprob_entries
+from llamaserve.api.replies.timings import timings
+from llamaserve.api.replies.writer import Writer
 from llamaserve.core.errors import ContextOverflow, LlamaserveError
 from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TextDelta, TokenLogprob
 from llamaserve.service.reply import Choice, Reply

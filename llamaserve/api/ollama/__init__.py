@@ -1,8 +1,8 @@
 """Ollama's API."""
 
+from llamaserve.api.http.route import Route
 from llamaserve.api.ollama import embed, models, replies
 from llamaserve.api.ollama.writer import ollama_error
-from llamaserve.api.route import Route
 
 ROUTES = (
     Route("POST", "/api/chat", replies.chat, replies.OllamaChatBody, ollama_error),

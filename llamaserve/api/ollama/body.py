@@ -4,9 +4,9 @@ import re
 
 from pydantic import Field
 
-from llamaserve.api.body import Body, ignored
-from llamaserve.api.generation import SamplerFields
-from llamaserve.core.notice import Notice
+from llamaserve.api.fields.body import Body, ignored
+from llamaserve.api.fields.generation import SamplerFields
+from llamaserve.core.events import Notice
 from llamaserve.service.service import Service
 
 _NO_TIME = re.compile(r"0+(\.0+)?(ns|us|ms|s|m|h)?")

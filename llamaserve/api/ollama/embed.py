@@ -5,10 +5,10 @@ from typing import ClassVar
 from pydantic import Field
 
 from llamaserve.api.encoding import Json, numbers_response, warnings
-from llamaserve.api.generation import Texts
+from llamaserve.api.fields.generation import Texts
+from llamaserve.api.http.route import Result
 from llamaserve.api.ollama.body import ModelBody
 from llamaserve.api.ollama.writer import nanoseconds
-from llamaserve.api.route import Result
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.requests import EmbedRequest
 from llamaserve.service.service import Service

@@ -3,11 +3,11 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from llamaserve.api.abilities import Abilities, abilities_of
-from llamaserve.api.body import Body
 from llamaserve.api.encoding import Json, known
+from llamaserve.api.fields.body import Body
+from llamaserve.api.http.route import Result
 from llamaserve.api.ollama.writer import timestamp
-from llamaserve.api.route import Result
-from llamaserve.core.cards import ModelCard
+from llamaserve.core.model.card import ModelCard
 from llamaserve.service.service import Service
 
 _API_VERSION = "0.13.4"  # the oldest Ollama that Codex and Copilot both accept

@@ -5,15 +5,15 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from llamaserve.api.body import Items, ignored
 from llamaserve.api.encoding import Json, warnings
-from llamaserve.api.messages import TEXT_ONLY, ChatMessage, FunctionTool, function_tools, tool_notices
+from llamaserve.api.fields.body import Items, ignored
+from llamaserve.api.fields.messages import TEXT_ONLY, ChatMessage, FunctionTool, function_tools, tool_notices
+from llamaserve.api.http.route import Result
 from llamaserve.api.ollama.body import ModelBody
 from llamaserve.api.ollama.writer import LineWriter
-from llamaserve.api.replying import respond
-from llamaserve.api.route import Result
+from llamaserve.api.replies.writer import respond
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.notice import Notice
+from llamaserve.core.events import Notice
 from llamaserve.core.requests import ChatRequest, CompletionRequest, InfillRequest, Message
 from llamaserve.service.service import Service
 

@@ -4,8 +4,8 @@ import time
 from datetime import UTC, datetime
 
 from llamaserve.api.encoding import Json, from_json, to_json, warnings
-from llamaserve.api.logprobs import HeldLogprobs, logprob_entries
-from llamaserve.api.replying import Writer
+from llamaserve.api.replies.logprobs import HeldLogprobs, logprob_entries
+from llamaserve.api.replies.writer import Writer
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import Accepted, Event, Finished, Logprobs, ReasoningDelta, TextDelta
 from llamaserve.core.requests import ToolCall

@@ -1,8 +1,8 @@
 """OpenAI's chat, completions, models and embeddings, with rerank beside them."""
 
+from llamaserve.api.http.route import Route
 from llamaserve.api.openai import chat, completions, embeddings, models, rerank
 from llamaserve.api.openai.chat_body import ChatBody
-from llamaserve.api.route import Route
 
 ROUTES = (
     Route("POST", "/v1/chat/completions", chat.chat, ChatBody),

@@ -1,9 +1,9 @@
 from llamaserve.api.encoding import Json, to_json
-from llamaserve.api.logprobs import logprob_entries
+from llamaserve.api.http.route import Result
 from llamaserve.api.openai.chat_body import ChatBody
 from llamaserve.api.openai.writer import ChoicesWriter, StreamOptions
-from llamaserve.api.replying import respond
-from llamaserve.api.route import Result
+from llamaserve.api.replies.logprobs import logprob_entries
+from llamaserve.api.replies.writer import respond
 from llamaserve.core.events import (
     Accepted,
     ArgumentsDelta,

@@ -5,13 +5,19 @@ from typing import ClassVar, Literal
 
 from pydantic import Field, model_validator
 
-from llamaserve.api.body import Body, Items, ignored
 from llamaserve.api.encoding import Json
-from llamaserve.api.generation import GenerationBody
-from llamaserve.api.messages import ChatMessage, Function, FunctionTool, allowed_tools, function_tools, tool_notices
+from llamaserve.api.fields.body import Body, Items, ignored
+from llamaserve.api.fields.generation import GenerationBody, ThinkingFields
+from llamaserve.api.fields.messages import (
+    ChatMessage,
+    Function,
+    FunctionTool,
+    allowed_tools,
+    function_tools,
+    tool_notices,
+)
 from llamaserve.api.openai.writer import StreamOptions
-from llamaserve.api.thinking import ThinkingFields
-from llamaserve.core.notice import Notice
+from llamaserve.core.events import Notice
 from llamaserve.core.requests import ChatRequest
 
 

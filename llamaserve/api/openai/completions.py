@@ -4,20 +4,19 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from llamaserve.api.body import ignored
 from llamaserve.api.encoding import Json, to_json
-from llamaserve.api.generation import GenerationBody
-from llamaserve.api.logprobs import logprob_entries
+from llamaserve.api.fields.body import ignored
+from llamaserve.api.fields.generation import GenerationBody
+from llamaserve.api.fields.raw_prompts import RawPrompts, spell, split_prompts
+from llamaserve.api.http.route import Result
 from llamaserve.api.openai.chat import ChatWriter
 from llamaserve.api.openai.writer import ChoicesWriter, StreamOptions
-from llamaserve.api.raw_prompts import RawPrompts, spell, split_prompts
-from llamaserve.api.replying import respond
-from llamaserve.api.route import Result
+from llamaserve.api.replies.logprobs import logprob_entries
+from llamaserve.api.replies.writer import respond
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.events import Accepted, Event, Finished, TextDelta, TokenLogprob
-from llamaserve.core.notice import Notice
+from llamaserve.core.events import Accepted, Event, Finished, Notice, TextDelta, TokenLogprob
 from llamaserve.core.requests import CompletionRequest, InfillRequest
-from llamaserve.service.limits import check_limits
+from llamaserve.service.admission import check_limits
 from llamaserve.service.reply import Choice
 from llamaserve.service.service import Service
 

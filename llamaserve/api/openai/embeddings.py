@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from llamaserve.api.body import Body, Items
 from llamaserve.api.encoding import numbers_response, warnings
-from llamaserve.api.raw_prompts import TokenId
-from llamaserve.api.route import Result
+from llamaserve.api.fields.body import Body, Items
+from llamaserve.api.fields.raw_prompts import TokenId
+from llamaserve.api.http.route import Result
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.requests import EmbedRequest
 from llamaserve.service.service import Service

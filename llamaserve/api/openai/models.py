@@ -1,9 +1,9 @@
 """The model list, with the context in every field where some app looks for it."""
 
-from llamaserve.api.body import Body
 from llamaserve.api.encoding import Json, known
-from llamaserve.api.route import Result
-from llamaserve.core.cards import ModelCard
+from llamaserve.api.fields.body import Body
+from llamaserve.api.http.route import Result
+from llamaserve.core.model.card import ModelCard
 from llamaserve.service.service import Service
 
 _CHAT_PARAMETERS = (

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from llamaserve.api.body import Body, Items
 from llamaserve.api.encoding import warnings
-from llamaserve.api.route import Result
+from llamaserve.api.fields.body import Body, Items
+from llamaserve.api.http.route import Result
 from llamaserve.core.requests import RerankRequest
 from llamaserve.service.service import Service
 

@@ -4,11 +4,11 @@ import secrets
 import time
 from abc import abstractmethod
 
-from llamaserve.api.body import Body
 from llamaserve.api.encoding import Json, sse, to_json, warnings
-from llamaserve.api.logprobs import HeldLogprobs
-from llamaserve.api.replying import Writer
-from llamaserve.api.timings import timings
+from llamaserve.api.fields.body import Body
+from llamaserve.api.replies.logprobs import HeldLogprobs
+from llamaserve.api.replies.timings import timings
+from llamaserve.api.replies.writer import Writer
 from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TokenLogprob, Usage
 from llamaserve.service.reply import Choice, Reply
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from pydantic import Field
 from starlette.responses import Response
 
-from llamaserve.api.body import Body
-from llamaserve.api.errors import UnknownRoute
+from llamaserve.api.fields.body import Body
+from llamaserve.api.http.errors import UnknownRoute
+from llamaserve.api.http.route import Result, Route
 from llamaserve.api.page import markdown
-from llamaserve.api.route import Result, Route
 from llamaserve.service.service import Service
 
 _STATIC = Path(__file__).with_name("static")

@@ -1,9 +1,9 @@
 """OpenAI's Responses API, without stored state."""
 
-from llamaserve.api.replying import respond
+from llamaserve.api.http.route import Result, Route
+from llamaserve.api.replies.writer import respond
 from llamaserve.api.responses.body import ResponsesBody
 from llamaserve.api.responses.writer import ResponseWriter
-from llamaserve.api.route import Result, Route
 from llamaserve.service.service import Service
 
 

@@ -6,15 +6,14 @@ from typing import ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from llamaserve.api.body import Body, Items, ignored
 from llamaserve.api.encoding import Json
-from llamaserve.api.generation import ResponseFormat, TextBody
-from llamaserve.api.messages import allowed_tools
+from llamaserve.api.fields.body import Body, Items, ignored
+from llamaserve.api.fields.generation import ResponseFormat, TextBody, ThinkingFields
+from llamaserve.api.fields.messages import allowed_tools
 from llamaserve.api.responses.items import STATELESS, Item, ToolsItem, omissions, to_messages
 from llamaserve.api.responses.tools import Toolbox, ToolDefinition, joined_name
-from llamaserve.api.thinking import ThinkingFields
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.notice import Notice
+from llamaserve.core.events import Notice
 from llamaserve.core.requests import ChatRequest, Message
 
 

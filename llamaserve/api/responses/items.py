@@ -6,11 +6,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Discriminator, Tag, model_validator
 
-from llamaserve.api.body import Body, Items
-from llamaserve.api.messages import Part, joined
+from llamaserve.api.fields.body import Body, Items
+from llamaserve.api.fields.messages import Part, joined
+from llamaserve.api.fields.tool_results import LEFT_OUT, ToolResult, has_media, result_text
 from llamaserve.api.responses.tools import ToolDefinition, joined_name, to_arguments
-from llamaserve.api.results import LEFT_OUT, ToolResult, has_media, result_text
-from llamaserve.core.notice import Notice
+from llamaserve.core.events import Notice
 from llamaserve.core.requests import Message, ToolCall
 
 STATELESS = "This server stores no responses. Send the whole conversation in `input`, with `store: false`"

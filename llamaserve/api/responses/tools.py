@@ -8,10 +8,10 @@ from typing import Self
 from pydantic import Field, model_validator
 from pydantic_core import from_json
 
-from llamaserve.api.body import Body, Items, ignored
 from llamaserve.api.encoding import Json
+from llamaserve.api.fields.body import Body, Items, ignored
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.notice import Notice
+from llamaserve.core.events import Notice
 from llamaserve.core.requests import Tool
 
 _CALLABLE = ("function", "custom")

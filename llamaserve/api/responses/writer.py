@@ -4,8 +4,8 @@ import secrets
 import time
 from itertools import count
 
-from llamaserve.api.blocks import Block, BlockWriter
 from llamaserve.api.encoding import Json, sse, warnings
+from llamaserve.api.replies.blocks import Block, BlockWriter
 from llamaserve.api.responses.body import ResponsesBody
 from llamaserve.api.responses.tools import to_custom_input
 from llamaserve.core.errors import ContextOverflow, LlamaserveError

@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import cache, partial
 
 from llamaserve.chat.parsing.cursor import Cursor, Mismatch, Reading
+from llamaserve.chat.parsing.deltas import Outbox
 from llamaserve.chat.parsing.formats import CallFormat, Keywords, Tags
 from llamaserve.chat.parsing.literals import LiteralReader, to_json
-from llamaserve.chat.parsing.outbox import Outbox
 from llamaserve.chat.parsing.patterns import GAP, attempt, first_step, match
 from llamaserve.chat.parsing.schemas import argument_types
 from llamaserve.chat.parsing.tags import TagReader

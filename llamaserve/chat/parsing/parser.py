@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from llamaserve.chat.parsing.calls import CallReader
 from llamaserve.chat.parsing.channels import Channels
 from llamaserve.chat.parsing.cursor import Cursor, Reading
+from llamaserve.chat.parsing.deltas import Outbox
 from llamaserve.chat.parsing.formats import GENERIC, CallFormat
-from llamaserve.chat.parsing.outbox import Outbox
-from llamaserve.core.events import Delta
+from llamaserve.core.events import Delta, Notice
 from llamaserve.core.jobs import Thinking
-from llamaserve.core.notice import Notice
 from llamaserve.core.requests import JsonSchema
 
 _LINE_BREAKS = re.compile(r"[\r\n]*")

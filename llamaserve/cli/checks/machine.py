@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from llamaserve.cli.checks.finding import Finding
-from llamaserve.core.costs import Device
 from llamaserve.core.engine_build import Build, no_rpc, rebuild_command
 from llamaserve.core.errors import WorkerDied
 from llamaserve.core.machine import free_ram, usable_cores
+from llamaserve.core.model.costs import Device
 from llamaserve.core.units import format_size
 from llamaserve.registry.child import run_in_child
-from llamaserve.registry.planner import CHILD_SECONDS, find_devices
 from llamaserve.registry.planning import hardware
+from llamaserve.registry.planning.planner import CHILD_SECONDS, find_devices
 
 _FAST_INSTRUCTIONS = {"avx2": "AVX2", "asimddp": "DOTPROD"}  # the kernel's names, and the engine's
 

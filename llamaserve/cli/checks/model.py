@@ -7,14 +7,14 @@ from llamaserve.cli.checks.finding import Finding
 from llamaserve.cli.checks.replies import QUESTIONS, judge_replies, requests
 from llamaserve.cli.checks.template import judge_template
 from llamaserve.cli.overview import Overview, look_at
-from llamaserve.core.cards import ModelCard
-from llamaserve.core.costs import Device
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.notice import Notice
+from llamaserve.core.events import Notice
+from llamaserve.core.model.card import ModelCard
+from llamaserve.core.model.costs import Device
+from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import EmbedRequest, RerankRequest
-from llamaserve.core.spec import ModelSpec
 from llamaserve.core.units import format_size
-from llamaserve.registry.planner import find_devices
+from llamaserve.registry.planning.planner import find_devices
 from llamaserve.registry.planning.rope import has_rope, scaling_lines
 from llamaserve.service.reply import fold
 from llamaserve.service.service import Service

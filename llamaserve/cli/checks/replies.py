@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from llamaserve.chat.markers import SHAPE
+from llamaserve.chat.markers.patterns import SHAPE
 from llamaserve.cli.checks.finding import Finding
-from llamaserve.core.model_info import ModelInfo
+from llamaserve.core.model.info import ModelInfo
+from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, Message
 from llamaserve.core.sampling import Sampling
-from llamaserve.core.spec import ModelSpec
 from llamaserve.service.reply import Choice
 
 QUESTIONS = (

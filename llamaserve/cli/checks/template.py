@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from llamaserve.chat import builtin
-from llamaserve.chat.conversation import Renderer
-from llamaserve.chat.template import Template
-from llamaserve.chat.turn_markers import find_turn_markers
+from llamaserve.chat.markers.turn_markers import find_turn_markers
+from llamaserve.chat.rendering.renderer import Renderer
+from llamaserve.chat.rendering.sources import builtin_template
+from llamaserve.chat.rendering.template import Template
 from llamaserve.cli.checks.finding import Finding
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.model_info import ModelInfo
-from llamaserve.core.spec import ModelSpec
+from llamaserve.core.model.info import ModelInfo
+from llamaserve.core.model.spec import TEMPLATE_NAMES, ModelSpec
 
 
 def judge_template(spec: ModelSpec, info: ModelInfo, source: str) -> Iterator[Finding]:
@@ -20,7 +20,7 @@ def judge_template(spec: ModelSpec, info: ModelInfo, source: str) -> Iterator[Fi
         message = f"The catalog's template writes none of the model's own markers ({_listed(own)})."
         yield Finding("fault", "wrong template", f"{message} Remove `template` ({spec.origins.get('template')}).")
         return
-    families = {name: _markers(builtin.source(name), info) for name in builtin.NAMES}
+    families = {name: _markers(builtin_template(name), info) for name in TEMPLATE_NAMES}
     family = next((name for name, markers in families.items() if markers and markers <= tokens), None)
     if not family or families[family] & used:
         return

@@ -1,1 +1,1 @@
-"""The parts of the planner: what fits where, and which rope settings apply."""
+"""Decides how to load a model: what fits where, and which rope settings apply."""

@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from llamaserve.core.costs import Survey, auto_context
 from llamaserve.core.errors import DoesNotFit, ModelUnavailable
-from llamaserve.core.plan import CONTEXT_STEP
-from llamaserve.core.spec import ModelSpec
+from llamaserve.core.model.costs import Survey, auto_context
+from llamaserve.core.model.plan import CONTEXT_STEP
+from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
 from llamaserve.registry.planning.layout import Choice, Layout, Room, lay_out
 

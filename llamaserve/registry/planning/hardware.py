@@ -10,10 +10,10 @@ from pathlib import Path
 
 import psutil
 
-from llamaserve.core.costs import Device
 from llamaserve.core.engine_build import rebuild_command
+from llamaserve.core.events import Notice
 from llamaserve.core.machine import ROOT, free_ram
-from llamaserve.core.notice import Notice
+from llamaserve.core.model.costs import Device
 from llamaserve.registry.planning.layout import Room
 
 GIB = 2**30

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
-from llamaserve.core.costs import Survey
-from llamaserve.core.plan import Footprint
-from llamaserve.core.spec import KvType
+from llamaserve.core.model.costs import Survey
+from llamaserve.core.model.plan import Footprint
+from llamaserve.core.model.spec import KvType
 
 
 @dataclass(frozen=True)

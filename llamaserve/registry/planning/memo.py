@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 from pydantic import TypeAdapter
 
-from llamaserve.core.gguf_files import parts_of
+from llamaserve.core.files import parts_of
 from llamaserve.registry.planning.hardware import engine_libraries
 
 FORMAT_VERSION = 2

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from llamaserve.core.costs import Rehearsal, Survey
-from llamaserve.core.notice import Notice
-from llamaserve.core.plan import LoadOptions, Plan
-from llamaserve.core.spec import ModelSpec
+from llamaserve.core.events import Notice
+from llamaserve.core.model.costs import Rehearsal, Survey
+from llamaserve.core.model.plan import LoadOptions, Plan
+from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.planning import rope
 from llamaserve.registry.planning.fitting import fit, ideal
 from llamaserve.registry.planning.layout import Choice, Room

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.core.model_info import ModelInfo
-from llamaserve.core.notice import Notice
-from llamaserve.core.plan import padded
-from llamaserve.core.spec import ModelSpec, Rope
+from llamaserve.core.events import Notice
+from llamaserve.core.model.info import ModelInfo
+from llamaserve.core.model.plan import padded
+from llamaserve.core.model.spec import ModelSpec, Rope
 
 
 def has_rope(info: ModelInfo) -> bool:

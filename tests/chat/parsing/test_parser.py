@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from llamaserve.chat.parsing.channels import CHANNELS
 from llamaserve.chat.parsing.parser import ReplyParser, ReplyShape
-from llamaserve.chat.parsing.prompting import write_calls
+from llamaserve.chat.rendering.tool_prompt import write_calls
 from llamaserve.core.events import ArgumentsDelta, TextDelta
 from llamaserve.core.jobs import Thinking
 from llamaserve.core.requests import ToolCall

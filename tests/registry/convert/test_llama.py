@@ -3,8 +3,8 @@ import llama_cpp
 import numpy as np
 import pytest
 
-from llamaserve.core.plan import LoadOptions
-from llamaserve.llama.loading import load
+from llamaserve.core.model.plan import LoadOptions
+from llamaserve.llama.loading.model import load
 from tests.support.checkpoints import llama_repo, llama_states
 
 TOKENS = list(range(40, 88))

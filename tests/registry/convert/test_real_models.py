@@ -1,6 +1,6 @@
 import pytest
 
-from llamaserve.llama.header import read_header
+from llamaserve.llama.loading.header import read_header
 from scripts.published_models import real_model
 from tests.support.described import describe
 

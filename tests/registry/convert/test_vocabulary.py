@@ -2,9 +2,9 @@ import gguf
 import pytest
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.core.plan import LoadOptions
-from llamaserve.core.prompt import Prompt
-from llamaserve.llama.loading import load
+from llamaserve.core.jobs import Prompt
+from llamaserve.core.model.plan import LoadOptions
+from llamaserve.llama.loading.model import load
 from llamaserve.llama.vocabulary import Vocabulary
 from tests.support.checkpoints import BYTE_LEVEL, bert_repo, llama_repo
 from tests.support.described import describe

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llamaserve.core.costs import Device
 from llamaserve.core.errors import DoesNotFit
-from llamaserve.core.spec import ModelSpec
+from llamaserve.core.model.costs import Device
+from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
-from llamaserve.llama.dry_load import survey
+from llamaserve.llama.loading.dry_load import survey
 from llamaserve.registry.planning.hardware import room_on
 from llamaserve.registry.planning.layout import Room
 from llamaserve.registry.planning.plans import plan_within

@@ -1,8 +1,8 @@
 import pytest
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.core.model_info import ModelInfo, VocabularyInfo
-from llamaserve.core.spec import ModelSpec, Rope
+from llamaserve.core.model.info import ModelInfo, VocabularyInfo
+from llamaserve.core.model.spec import ModelSpec, Rope
 from llamaserve.registry.planning.rope import overrides, rope_notices
 
 YARN = Rope(scaling="yarn", factor=4, original_context=2048)

@@ -1,0 +1,196 @@
+"""The fields of a request for text that the dialects share."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, StrictBool, field_validator, model_validator
+
+from llamaserve.api.encoding import Json, from_json
+from llamaserve.api.fields.body import Body, Items, ignored
+from llamaserve.api.fields.raw_prompts import TokenId
+from llamaserve.core.events import Notice
+from llamaserve.core.sampling import Sampling
+
+Bias = StrictBool | Annotated[float, Field(ge=-100, le=100)]  # strict, or a bias of 0 would pass for `false`
+_MOST_BIASES = 2**19  # twice the largest vocabulary in use
+_INTEGER = re.compile(r"-?[0-9]+")
+# llama.cpp's order of samplers, which is ours too: as a list, and as the letters of its flag.
+_SAMPLERS = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
+_BUDGET_NAMES = AliasChoices("reasoning_budget", "reasoning_budget_tokens", "thinking_budget_tokens")
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _at_most(most: int, value: object) -> object:
+    """Checked first, since pydantic would describe each of a million bad entries before it counted them."""
+    if isinstance(value, dict | list) and len(value) > most:
+        raise ValueError(f"Give at most {most} entries")
+    return value
+
+
+def _paired(biases: object) -> object:
+    _at_most(_MOST_BIASES, biases)
+    if not isinstance(biases, dict):
+        return biases
+    return [(int(key) if _INTEGER.fullmatch(key) else key, bias) for key, bias in biases.items()]
+
+
+Biases = Annotated[
+    Items[tuple[TokenId | str, Bias]],
+    BeforeValidator(_paired, json_schema_input_type=dict[str, Bias] | list[tuple[TokenId | str, Bias]]),
+]
+Texts = Annotated[Items[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+
+
+class SamplerFields(Body, Sampling):
+    model_config = ConfigDict(extra="allow")
+
+    synonyms: ClassVar[Mapping[str, str]] = {
+        "repetition_penalty": "repeat_penalty",
+        "n_predict": "max_tokens",
+        "num_predict": "max_tokens",
+        "n_cmpl": "n",
+        "mirostat_mode": "mirostat",
+    }
+
+    max_tokens: int = Field(-1, ge=-1, description="The most tokens in a reply. -1 sets no limit.")
+    seed: int = Field(-1, ge=-(2**63), lt=2**64, description="-1 picks one at random.")
+    stop: Texts = Field([])
+
+    @field_validator("dry_sequence_breakers", "mirostat", mode="before")
+    @classmethod
+    def _unquote(cls, value: object) -> object:
+        # SillyTavern keeps the list as JSON text. The length is bounded, since the body's limits don't see into it.
+        return from_json(value) if isinstance(value, str) and len(value) < 2**14 else value
+
+    @field_validator("dry_sequence_breakers", mode="before")
+    @classmethod
+    def _few(cls, value: object) -> object:
+        return _at_most(64, value)
+
+    def generation(self) -> Json:
+        """Arguments for a `Generation`."""
+        given = self.model_fields_set & Sampling.model_fields.keys()
+        return {
+            "sampling": Sampling.model_construct(**{name: getattr(self, name) for name in given}),
+            "max_tokens": self.max_tokens if self.max_tokens >= 0 else None,
+            "seed": None if self.seed == -1 else self.seed,
+            "stop": tuple(filter(None, self.stop)),
+            "notices": self.notices(),
+        }
+
+
+class NamedSchema(Body):
+    definition: Json | None = Field(None, alias="schema")
+
+
+class ResponseFormat(Body):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema | None = None
+    definition: Json | None = Field(None, alias="schema")  # where llama.cpp's clients put it
+
+    @model_validator(mode="after")
+    def _has_its_schema(self) -> Self:
+        if self.type == "json_schema" and self.wanted() is None:
+            raise ValueError("The type json_schema needs a schema, as `json_schema.schema`")
+        return self
+
+    def wanted(self) -> Json | None:
+        if self.type == "json_schema" or "type" not in self.model_fields_set:
+            named = self.json_schema.definition if self.json_schema else None
+            return self.definition if named is None else named
+        return (self.definition or {"type": "object"}) if self.type == "json_object" else None
+
+
+class Prediction(Body):
+    content: str | Items[dict[str, Any]] = ""
+
+    def text(self) -> str:
+        parts = [{"text": self.content}] if isinstance(self.content, str) else self.content
+        return "".join(str(part.get("text", "")) for part in parts)
+
+
+class TextBody(SamplerFields):
+    """A request for text in any dialect but Ollama's. Apps carry one route's fields to the others."""
+
+    # A route that has one of these as a field applies it.
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "samplers": (_SAMPLERS, "edskypmxt"),
+        "response_format": ({"type": "text"},),
+        **dict.fromkeys(["n", "best_of", "min_keep", "tfs_z"], (1,)),
+        **dict.fromkeys(["adaptive_target", "t_max_prompt_ms", "t_max_predict_ms"], (-1,)),
+        **dict.fromkeys(["logit_bias", "json_schema", "grammar", "prediction", "ignore_eos", "reasoning_effort"], ()),
+        **dict.fromkeys(["logprobs", "top_logprobs", "n_probs", "echo", "tools", "chat_template", "store"], ()),
+        **dict.fromkeys(["top_a", "min_tokens", "n_indent", "lora", "post_sampling_probs", "response_fields"], ()),
+        **dict.fromkeys(["grammar_lazy", "return_progress", "timings_per_token", "return_tokens"], ()),
+        **dict.fromkeys(["guided_json", "guided_regex", "guided_choice", "guided_grammar", "stop_token_ids"], ()),
+    }
+
+    model: str = Field("", description="A name from the model list. Empty means the default model.")
+    stream: bool = False
+    loop_guard: bool | None = Field(None, description="End a reply that repeats itself without end.")
+
+    def generation(self) -> Json:
+        return super().generation() | {"model": self.model or None, "loop_guard": self.loop_guard}
+
+    def notices(self) -> tuple[Notice, ...]:
+        if (self.model_extra or {}).get("cache_prompt") is False:
+            return (*super().notices(), ignored("cache_prompt", "a known prefix is always reused"))
+        return super().notices()
+
+
+class GenerationBody(TextBody):
+    """OpenAI's fields with llama.cpp's additions: apps mix the two on the routes of both."""
+
+    n: int = Field(1, ge=1)
+    logit_bias: Biases = Field([], description="By token id or by text, as an object or as pairs. `false` bans.")
+    response_format: ResponseFormat = Field(default_factory=ResponseFormat)
+    json_schema: Json | None = None
+    grammar: str = Field("", description="GBNF.")
+    prediction: Prediction = Field(default_factory=Prediction)
+    ignore_eos: bool = False
+
+    def generation(self) -> Json:
+        return super().generation() | {
+            "choices": self.n,
+            "logit_bias": {token: -math.inf if bias is False else float(bias) for token, bias in self.logit_bias},
+            "schema": self._schema(),
+            "gbnf": self.grammar or None,
+            "prediction": self.prediction.text(),
+            "ignore_eos": self.ignore_eos,
+        }
+
+    def notices(self) -> tuple[Notice, ...]:
+        notices = super().notices()
+        if self.ignore_eos and (self.grammar or self._schema() is not None):
+            notices += (ignored("ignore_eos", "a reply ends where its schema or grammar does"),)
+        return notices
+
+    def _schema(self) -> Json | None:
+        wanted = self.response_format.wanted()
+        if wanted is not None:
+            return wanted
+        # A client that sends both fields every time leaves the one that it doesn't use empty.
+        return (self.json_schema or None) if "grammar" in self.model_fields_set else self.json_schema
+
+
+class ThinkingFields(Body):
+    reasoning_budget: int = Field(
+        -1, ge=-1, validation_alias=_BUDGET_NAMES, description="The most tokens of thinking. -1 sets no limit."
+    )
+    enable_thinking: bool | None = None
+    chat_template_kwargs: Json = Field({})
+
+    def thinking_over(self, effort: str | None, budget: int = -1, enabled: bool | None = None) -> Json:
+        """Arguments for a `ChatRequest`. These fields win over what the dialect's own ask for."""
+        budget = self.reasoning_budget if self.reasoning_budget >= 0 else budget
+        enabled = enabled if self.enable_thinking is None else self.enable_thinking
+        return {
+            "reasoning_effort": effort,
+            "reasoning_budget": budget if budget >= 0 else None,
+            "template_variables": ({} if enabled is None else {"enable_thinking": enabled}) | self.chat_template_kwargs,
+        }

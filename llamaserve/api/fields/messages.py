@@ -1,0 +1,118 @@
+"""Messages and tools as OpenAI's and Ollama's clients send them."""
+
+import json
+from collections.abc import Mapping, Sequence, Set
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from llamaserve.api.encoding import Json
+from llamaserve.api.fields.body import Body, Items, ignored
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.events import Notice
+from llamaserve.core.requests import Message, Tool, ToolCall
+
+TEXT_ONLY = "This server reads text only: images, audio and files are not supported"
+
+
+class Part(Body):
+    synonyms: ClassVar[Mapping[str, str]] = {"refusal": "text", "name": "text"}  # a tool_reference has a name
+
+    type: str = "text"
+    text: str = ""
+
+    @model_validator(mode="after")
+    def _is_text(self) -> Self:
+        if self.type not in ("text", "input_text", "output_text", "refusal", "tool_reference"):
+            raise ValueError(f"{TEXT_ONLY}. Remove this part of type {self.type!r:.40}")
+        if not self.model_fields_set & {"type", "text"}:
+            raise ValueError(f"{TEXT_ONLY}. Remove this part, which has no `text`")
+        return self
+
+
+class CalledFunction(Body):
+    name: str
+    arguments: str | Json = "{}"
+
+
+class Call(Body):
+    id: str = ""
+    function: CalledFunction
+
+    def to_call(self) -> ToolCall:
+        arguments = self.function.arguments
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        return ToolCall(self.id, self.function.name, text)
+
+
+class ChatMessage(Body):
+    synonyms: ClassVar[Mapping[str, str]] = {
+        "reasoning": "reasoning_content",
+        "reasoning_text": "reasoning_content",
+        "thinking": "reasoning_content",
+        "cot_summary": "reasoning_content",
+        "refusal": "content",
+        "tool_name": "name",
+    }
+
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | Items[Part] = ""
+    reasoning_content: str = ""
+    tool_calls: Items[Call] = Field([])
+    function_call: CalledFunction | None = None  # the older form, which the role `function` answers
+    tool_call_id: str | None = None
+    name: str | None = None
+
+    @model_validator(mode="after")
+    def _has_no_media(self) -> Self:
+        if any(map((self.model_extra or {}).get, ("images", "audio"))):
+            raise ValueError(f"{TEXT_ONLY}. Remove them from this message")
+        return self
+
+    def to_message(self) -> Message:
+        calls = self.tool_calls or ([Call(function=self.function_call)] if self.function_call else [])
+        return Message(
+            role="tool" if self.role == "function" else self.role,
+            content=joined(self.content),
+            reasoning=self.reasoning_content,
+            calls=tuple(call.to_call() for call in calls),
+            call_id=self.tool_call_id,
+            name=self.name,
+        )
+
+
+class Function(Body):
+    name: str = Field(min_length=1)
+    description: str = ""
+    parameters: Json = Field({"type": "object", "properties": {}})
+
+
+class FunctionTool(Body):
+    type: str = "function"
+    function: Function | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.type == "function" and self.function is None:
+            raise ValueError("A function tool needs `function`, with the `name` inside it")
+        return self
+
+
+def joined(content: str | list[Part]) -> str:
+    return content if isinstance(content, str) else "\n".join(part.text for part in content)
+
+
+def function_tools(tools: list[FunctionTool]) -> tuple[Tool, ...]:
+    functions = (tool.function for tool in tools if tool.function)
+    return tuple(Tool(each.name, each.description, each.parameters) for each in functions)
+
+
+def allowed_tools(tools: Sequence[Tool], names: Set[str]) -> tuple[Tool, ...]:
+    if names - {tool.name for tool in tools}:
+        raise InvalidRequest("`tool_choice` allows a tool that is not in `tools`.", "tool_choice")
+    return tuple(tool for tool in tools if tool.name in names)
+
+
+def tool_notices(tools: list[FunctionTool]) -> tuple[Notice, ...]:
+    others = [f"tools[{index}]" for index, tool in enumerate(tools) if tool.function is None]
+    return (ignored(", ".join(others[:20]), "only function tools are supported here"),) if others else ()

@@ -1,0 +1,1 @@
+"""What every route goes through: access rules, reading the body, and errors."""

@@ -1,0 +1,133 @@
+"""Who may connect: the Host and Origin rules, CORS, and the API key."""
+
+import hmac
+import ipaddress
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from llamaserve.api.http.errors import ErrorShape, Forbidden, Unauthorized, error_response, log, openai_error
+from llamaserve.core.errors import LlamaserveError
+from llamaserve.core.text import printable
+from llamaserve.settings import Settings
+
+# No website can send these. Tauri's `http://tauri.localhost` counts as a loopback origin.
+_APP_ORIGINS = ("app://obsidian.md", "tauri://localhost", "vscode-webview://*", "vscode-file://*", "file://*")
+_DOCKER_HOST = "host.docker.internal"
+
+
+def check_binding(settings: Settings) -> None:
+    if not (_is_loopback(settings.host) or _key(settings) or settings.no_auth):
+        raise LlamaserveError(
+            f"Listening on {settings.host} lets other machines use the server. "
+            "Give it a key with --api-key, or pass --no-auth to let anyone in."
+        )
+
+
+def check_key(headers: Headers, settings: Settings) -> None:
+    if not (key := _key(settings)):
+        return
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    offered = [token.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
+    if not any(hmac.compare_digest(each.encode("latin-1"), key) for each in offered):
+        raise Unauthorized("The API key is missing or wrong. Send the server's key as a bearer token or as x-api-key.")
+
+
+def log_refusal(scope: Scope, error: LlamaserveError) -> None:
+    """Most apps hide an error's text, so the log has it too. The query is left out, since it may hold a key."""
+    log.warning("%s", printable(f"Refused {scope['method']} {scope['path'][:200]}: {error.message}"))
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Keeps websites out, whether they call across origins or point their own name at this machine."""
+
+    app: ASGIApp
+    settings: Settings
+    shapes: Mapping[str, ErrorShape]  # by path
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        headers = Headers(scope=scope)
+        if refusal := self._refusal(headers):
+            log_refusal(scope, refusal)
+            shape = self.shapes.get(scope["path"].removeprefix(scope.get("root_path", "")), openai_error)
+            return await error_response(refusal, shape)(scope, receive, send)
+        if "origin" not in headers:
+            return await self.app(scope, receive, send)
+        app = _preflight(headers) if scope["method"] == "OPTIONS" else self.app
+        return await app(scope, receive, _sharing_with(headers["origin"], send))
+
+    def _refusal(self, headers: Headers) -> Forbidden | None:
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        if host and not self._allows_host(name := _host_name(host)):
+            return Forbidden(
+                f"The Host {name[:200]!r} is not allowed. To allow it, start the server with --allow-host."
+            )
+        if origin is not None and not self._allows_origin(origin.lower(), host):
+            return Forbidden(
+                f"The Origin {origin[:200]!r} is not allowed. To allow it, start the server with --allow-origin."
+            )
+        return None
+
+    def _allows_host(self, name: str) -> bool:
+        allowed = [_DOCKER_HOST, *map(_host_name, self.settings.allow_host)]
+        return not _is_loopback(self.settings.host) or _is_loopback(name) or _matches(name, allowed)
+
+    def _allows_origin(self, origin: str, host: str) -> bool:
+        scheme, _, authority = origin.partition("://")
+        if scheme in ("http", "https") and (authority == host or _is_loopback(_host_name(authority))):
+            return True
+        return _matches(origin, [*_APP_ORIGINS, *(each.rstrip("/") for each in self.settings.allow_origin)])
+
+
+def _preflight(request: Headers) -> Response:
+    headers = {
+        "access-control-allow-methods": "GET, HEAD, POST",
+        "access-control-allow-headers": request.get("access-control-request-headers", ""),
+        "access-control-allow-private-network": "true",
+        "access-control-max-age": "600",
+    }
+    return Response(status_code=204, headers=headers)
+
+
+def _sharing_with(origin: str, send: Send) -> Send:
+    async def send_shared(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            headers = MutableHeaders(scope=message)
+            headers["access-control-allow-origin"] = origin
+            headers["access-control-expose-headers"] = "retry-after, x-should-retry"
+            headers.add_vary_header("origin")
+        await send(message)
+
+    return send_shared
+
+
+def _key(settings: Settings) -> bytes:
+    return settings.api_key.get_secret_value().encode() if settings.api_key else b""
+
+
+def _host_name(authority: str) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(f"//{authority}")
+        if parts.hostname and parts.netloc == authority and "@" not in authority:
+            return parts.hostname
+    return ""
+
+
+def _is_loopback(name: str) -> bool:
+    try:
+        return ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return name.lower().rpartition(".")[2] == "localhost"
+
+
+def _matches(text: str, patterns: list[str]) -> bool:
+    return any(text == pattern or fnmatchcase(text, pattern) for pattern in map(str.lower, patterns) if pattern)

@@ -1,0 +1,114 @@
+"""Turns what the readers find into deltas, holding back only what may yet turn out to be something else."""
+
+import secrets
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from llamaserve.core.events import ArgumentsDelta, CallStarted, Delta, Notice, ReasoningDelta, TextDelta
+
+# A stream can't take a call back, so it is announced only once it is whole or has this many characters of arguments.
+_PROBATION = 32
+
+_MALFORMED = Notice(
+    "malformed_tool_call",
+    "The model wrote a tool call that does not parse or names a tool that was not offered. Its text is in the "
+    'content. `tool_choice: "required"` holds calls to their schema.',
+)
+_SURPLUS = Notice(
+    "surplus_tool_calls",
+    "The model made several tool calls. `parallel_tool_calls` is false, so only the first is sent.",
+)
+
+
+@dataclass
+class _Call:
+    name: str = ""
+    held: list[str] = field(default_factory=list)
+    length: int = 0
+    announced: bool = False
+
+
+class Outbox:
+    def __init__(self, choice: int, *, expects_calls: bool, parallel_calls: bool) -> None:
+        self.calls = 0
+        self.notices: set[Notice] = set()
+        self._choice = choice
+        self._expects_calls = expects_calls
+        self._parallel_calls = parallel_calls
+        self._deltas: list[Delta] = []
+        self._blank: list[str] = []  # whitespace that is dropped if a call or the end of the reasoning comes next
+        self._call = _Call()
+
+    def drain(self) -> list[Delta]:
+        deltas, self._deltas = self._deltas, []
+        merged: list[Delta] = []
+        for _, group in groupby(deltas, type):
+            first, *rest = group
+            if isinstance(first, CallStarted):
+                merged += [first, *rest]
+            else:
+                merged.append(replace(first, text="".join(getattr(delta, "text", "") for delta in [first, *rest])))
+        return merged
+
+    def reasoning(self, text: str) -> None:
+        if text := self._hold_blank(text):
+            self._deltas.append(ReasoningDelta(self._choice, text))
+
+    def end_reasoning(self) -> None:
+        self._blank.clear()
+
+    def text(self, text: str) -> None:
+        if text := self._hold_blank(text) if self._expects_calls else text:
+            self._deltas.append(TextDelta(self._choice, text))
+
+    def end_text(self) -> None:
+        if self._blank:
+            self._deltas.append(TextDelta(self._choice, "".join(self._blank)))
+            self._blank.clear()
+
+    def name(self, name: str) -> None:
+        self._call.name = name
+        self.arguments("")
+
+    def arguments(self, text: str) -> None:
+        self._call.held.append(text)
+        self._call.length += len(text)
+        if self._call.length >= _PROBATION:
+            self._release()
+
+    def end_call(self) -> bool:
+        """Sends the call as it stands. False if it has no name yet."""
+        self._release()
+        call, self._call = self._call, _Call()
+        return bool(call.name)
+
+    def reject_call(self, text: str, *, warn: bool) -> None:
+        if warn or self._call.announced:
+            self.notices.add(_MALFORMED)
+        self._call = _Call()
+        self.text(text)
+
+    def _release(self) -> None:
+        call = self._call
+        if not call.name:
+            return
+        if not call.announced:
+            self._blank.clear()
+            if self.calls and not self._parallel_calls:
+                self.notices.add(_SURPLUS)
+                return
+            self._deltas.append(CallStarted(self._choice, self.calls, f"call_{secrets.token_hex(12)}", call.name))
+            self.calls += 1
+            call.announced = True
+        if text := "".join(call.held):
+            self._deltas.append(ArgumentsDelta(self._choice, self.calls - 1, text))
+        call.held.clear()
+
+    def _hold_blank(self, text: str) -> str:
+        body = text.rstrip()
+        ready = "".join([*self._blank, body]) if body else ""
+        if body:
+            self._blank.clear()
+        if len(body) < len(text):
+            self._blank.append(text[len(body) :])
+        return ready

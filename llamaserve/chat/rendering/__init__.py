@@ -1,0 +1,1 @@
+"""Runs a chat template on a conversation, whatever the template's quirks."""

@@ -1,0 +1,112 @@
+"""Finds a template's habits by rendering small conversations and looking for their texts."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import product
+
+from llamaserve.chat.rendering import history
+from llamaserve.chat.rendering.quirks import Habits
+from llamaserve.chat.rendering.template import TemplateFailed
+from llamaserve.core.requests import Message, Tool, ToolCall
+
+Render = Callable[[Habits, Sequence[Message], Sequence[Tool]], str]
+
+SYSTEM, SYSTEM_2 = Message("system", "SystemOne"), Message("system", "SystemTwo")
+USER, USER_2, USER_3 = Message("user", "UserOne"), Message("user", "UserTwo"), Message("user", "UserThree")
+ANSWER, ANSWER_2 = Message("assistant", "AnswerOne"), Message("assistant", "AnswerTwo")
+REASONING = "ThoughtOne"
+TOOL = Tool(
+    "probe_tool",
+    "Looks a word up.",
+    {"type": "object", "properties": {"word": {"type": "string", "description": "The word."}}, "required": ["word"]},
+)
+CALL = ToolCall("call_0000000001", TOOL.name, '{"word": "ValueOne"}')
+CALL_2 = ToolCall("call_0000000002", TOOL.name, '{"word": "ValueTwo"}')
+CALLING = Message("assistant", calls=(CALL,))
+RESULT, RESULT_2 = Message("tool", "ResultOne", call_id=CALL.id), Message("tool", "ResultTwo", call_id=CALL_2.id)
+
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
+
+
+def find_habits(render: Render, source: str, *, with_tools: bool) -> Habits:
+    probe = _Probe(render, (TOOL,) if with_tools else ())
+    ways = [Habits(), Habits(content_as_parts=True), Habits(every_variable=True), Habits().plus(history.system_first)]
+    probe.choose([USER], ways)
+    probe.choose([USER, ANSWER, USER_2], [probe.habits, replace(probe.habits, always_reasoning=True)])
+    _probe_roles(probe, source)
+    _probe_calls(probe)
+    thinking = [[USER, replace(ANSWER, reasoning=REASONING)], [USER, replace(CALLING, reasoning=REASONING), RESULT]]
+    for key, messages in product(_REASONING_KEYS, thinking):
+        if REASONING in probe.text(keyed := replace(probe.habits, reasoning_key=key), messages):
+            return keyed
+    return probe.habits
+
+
+def _probe_roles(probe: "_Probe", source: str) -> None:
+    # A template that prints any role it is given does not thereby know this one.
+    if not re.search(r"""["']developer["']""", source):
+        probe.add(history.developer_as_system)
+    probe.need([SYSTEM, USER], history.system_as_user)
+    probe.need([replace(SYSTEM, role="developer"), USER], history.developer_as_system)
+    probe.need([SYSTEM, SYSTEM_2, USER], history.one_system)
+    probe.need([SYSTEM, replace(SYSTEM_2, role="developer"), USER], history.one_system)
+    for late in (SYSTEM_2, replace(SYSTEM_2, role="developer")):
+        messages = [SYSTEM, USER, ANSWER, late, USER_2]
+        probe.need(messages, history.fold_late_system)
+        if late.content not in probe.text(probe.habits, messages).partition(ANSWER.content)[2]:
+            probe.add(history.fold_late_system)
+    probe.need([SYSTEM, USER, ANSWER], history.system_as_user_mid_turn)
+    probe.need([USER, USER_2, ANSWER, ANSWER_2, USER_3], history.merge_repeats)
+    probe.need([ANSWER, USER], history.user_first)
+
+
+def _probe_calls(probe: "_Probe") -> None:
+    extra_steps: list[set[history.Step]] = [set(), {history.short_ids}, {history.results_as_text}]
+    ways = [
+        replace(probe.habits.plus(*steps), arguments_as_text=text, null_beside_calls=null)
+        for steps, text, null in product(extra_steps, (False, True), (False, True))
+    ]
+    if not probe.choose([USER, CALLING, RESULT], ways):
+        probe.add(history.calls_as_text, history.results_as_text)
+        return
+    probe.need([USER, replace(CALLING, calls=(CALL, CALL_2)), RESULT, RESULT_2], history.one_call_a_turn)
+    probe.choose(
+        [USER, replace(ANSWER, calls=(CALL,)), RESULT],
+        [probe.habits, probe.habits.plus(history.text_before_calls)],
+    )
+
+
+class _Probe:
+    def __init__(self, render: Render, tools: Sequence[Tool]) -> None:
+        self._render = render
+        self._tools = tools
+        self.habits = Habits()
+
+    def add(self, *steps: history.Step) -> None:
+        self.habits = self.habits.plus(*steps)
+
+    def need(self, messages: Sequence[Message], step: history.Step) -> None:
+        if not self._shows(self.habits, messages):
+            self.add(step)
+
+    def choose(self, messages: Sequence[Message], ways: Sequence[Habits]) -> bool:
+        """Takes the first way that shows the conversation, if there is one."""
+        for habits in ways:
+            if self._shows(habits, messages):
+                self.habits = habits
+                return True
+        return False
+
+    def text(self, habits: Habits, messages: Sequence[Message]) -> str:
+        try:
+            return self._render(habits, messages, self._tools)
+        except TemplateFailed:
+            return ""
+
+    def _shows(self, habits: Habits, messages: Sequence[Message]) -> bool:
+        """Whether every text is there, and none is in the notation of a Python object."""
+        text = self.text(habits, messages)
+        values = [value for m in messages for call in m.calls for value in re.findall(r"Value\w+", call.arguments)]
+        printed_raw = "'text': '" in text or "{'word': 'Value" in text
+        return all(m.content in text for m in messages) and all(value in text for value in values) and not printed_raw

@@ -1,0 +1,72 @@
+"""`pull`, `list` and `rm`. They work on the cache folder, whether or not a server is running."""
+
+from typing import TYPE_CHECKING
+
+from llamaserve.cli.options import CatalogOption, ModelArgument, settings_from
+from llamaserve.cli.terminal import aside, console, print_table, progress_bar
+from llamaserve.core.errors import DoesNotFit, ModelUnavailable
+from llamaserve.core.files import parts_of
+from llamaserve.core.text import one_line
+from llamaserve.core.units import format_size
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from llamaserve.core.model.spec import ModelSpec
+    from llamaserve.registry.downloads.store import Store
+    from llamaserve.registry.planning.planner import Planner
+
+
+def pull(model: ModelArgument, catalog: CatalogOption = None) -> None:
+    """Download a model, convert it if need be, and print its GGUF's path."""
+    spec, store = _open(model, catalog)
+    with progress_bar(spec.name) as report:
+        path = store.fetch(spec, report)
+    console.print(one_line(str(path)))
+
+
+def rm(model: ModelArgument, catalog: CatalogOption = None) -> None:
+    """Delete what llamaserve downloaded or made for a model. Your own files stay."""
+    spec, store = _open(model, catalog)
+    removal = store.remove(spec)
+    console.print(f"Removed {one_line(spec.name)}, which freed {format_size(removal.freed)}.")
+    if removal.kept:
+        aside.print("Some files stay: llamaserve did not download them, or something else uses them.")
+
+
+def list_models(catalog: CatalogOption = None) -> None:
+    """List the models, and which of them fit in the memory that is free now."""
+    from llamaserve.registry.catalog.source import CatalogSource
+    from llamaserve.registry.downloads.store import Store
+    from llamaserve.registry.planning.planner import Planner
+
+    settings = settings_from(catalog=catalog)
+    store, planner = Store(settings.cache_dir), Planner(settings.cache_dir)
+    listed = CatalogSource(settings.catalog, store).current()
+    rows = []
+    for name, spec in listed.models.items():
+        if path := store.local_path(spec):
+            size, fits = format_size(sum(part.stat().st_size for part in parts_of(path))), _fits(planner, spec, path)
+        else:
+            size, fits = "not downloaded" if spec.hf else "missing", "-"
+        rows.append([f"{name} (default)" if name == listed.default else name, size, fits, str(spec.hf or spec.path)])
+    print_table(["NAME", "SIZE", "FITS", "SOURCE"], rows)
+
+
+def _open(model: str, catalog: "Path | None") -> "tuple[ModelSpec, Store]":
+    from llamaserve.registry.catalog.source import resolve
+    from llamaserve.registry.downloads.store import Store
+
+    settings = settings_from(catalog=catalog)
+    store = Store(settings.cache_dir)
+    return resolve(model, settings.catalog, store), store
+
+
+def _fits(planner: "Planner", spec: "ModelSpec", path: "Path") -> str:
+    try:
+        plan = planner.plan(spec, path)
+    except DoesNotFit:
+        return "no"
+    except ModelUnavailable:
+        return "unknown, see `show`"
+    return "yes, reduced" if plan.reduced else "yes"

@@ -1,0 +1,50 @@
+"""`node`: lends this machine's devices to a server on another."""
+
+import ipaddress
+import os
+import socket
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from llamaserve.cli.options import settings_from
+from llamaserve.cli.terminal import aside, print_warning
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.text import one_line
+
+
+def node(
+    host: Annotated[str, typer.Option(help="The IPv4 address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 takes a free one.")] = 50052,
+) -> None:
+    """Offer this machine's GPUs, or else its CPU, to models whose `rpc` names it."""
+    from llamaserve.registry.child import run_in_child
+    from llamaserve.registry.planning.planner import find_devices
+
+    threads = settings_from().threads
+    host, port = _free_address(host, port)
+    offer = ", ".join(device.description for device in find_devices()) or "the CPU"
+
+    def announce(_: float) -> None:
+        if not ipaddress.ip_address(host).is_loopback:
+            print_warning(
+                "A node has no authentication: whoever can reach this port can use its memory and run code here. "
+                "Prefer the default address and an SSH tunnel."
+            )
+        aside.print(f"Offering {one_line(offer)} on {host}:{port}")
+
+    with suppress(KeyboardInterrupt):
+        run_in_child("llamaserve.llama.node:serve", host, port, threads, on_progress=announce)
+
+
+def _free_address(host: str, port: int) -> tuple[str, int]:
+    """The engine takes only a numeric address, and does not say why it can't listen."""
+    try:
+        with socket.create_server((host, port), family=socket.AF_INET) as trial:
+            address: tuple[str, int] = trial.getsockname()
+            return address
+    except (OSError, TypeError, UnicodeError) as error:
+        code = getattr(error, "errno", None) or 0
+        cause = os.strerror(code) if code > 0 else "it is not an IPv4 address of this machine"
+        raise InvalidRequest(f"Can't listen on {host}:{port}: {cause}. Choose another --host or --port.") from None

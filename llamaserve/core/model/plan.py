@@ -1,0 +1,61 @@
+"""How a model is to be loaded, with every `auto` resolved."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from llamaserve.core.events import Notice
+from llamaserve.core.model.info import ModelKind
+from llamaserve.core.model.spec import KvType, Rope
+
+CONTEXT_STEP = 256  # the engine rounds a context up to this
+
+
+def padded(context: int) -> int:
+    return -(-context // CONTEXT_STEP) * CONTEXT_STEP
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions:
+    path: Path
+    context: int
+    kind: ModelKind = "chat"
+    parallel: int = 4
+    kv_cache: KvType = "f16"
+    rope: Rope = field(default_factory=Rope)  # only what differs from the file
+    gpu_layers: int = 0  # counted from the back, starting with the output layer
+    split: tuple[int, ...] = ()  # how many of them each device takes; empty leaves it to the engine
+    cpu_experts: int = 0  # this many blocks, from the front, keep their experts on the CPU
+    rpc: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Bytes in one memory."""
+
+    weights: int = 0
+    kv: int = 0
+    compute: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.kv + self.compute
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: LoadOptions
+    host: Footprint = Footprint()
+    devices: Mapping[str, Footprint] = field(default_factory=dict)  # those in use, by name
+    budgets: Mapping[str, int] = field(default_factory=dict)  # what each device was allowed, in the order of `split`
+    layers: int = 0  # of the whole model, with the output layer
+    reduced: bool = False  # something was given up for lack of memory
+    notices: tuple[Notice, ...] = ()
+
+    @property
+    def device_bytes(self) -> int:
+        return sum(footprint.total for footprint in self.devices.values())
+
+    @property
+    def host_bytes(self) -> int:
+        return self.host.total

@@ -1,0 +1,1 @@
+"""Reads a GGUF and loads it onto devices, for real or as a dry load."""

@@ -1,0 +1,83 @@
+"""Asks the engine what a model would cost, without reading its weights."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import llama_cpp
+
+from llamaserve.core.errors import ModelUnavailable
+from llamaserve.core.model.costs import EXPERT_TENSORS, ContextCosts, Rehearsal, Survey, Weights, auto_context
+from llamaserve.core.model.plan import LoadOptions, padded
+from llamaserve.core.model.spec import KvType
+from llamaserve.llama.loading import rope
+from llamaserve.llama.loading.buffers import HOST, buffer_sizes, caches
+from llamaserve.llama.loading.describe import describe_open
+from llamaserve.llama.loading.devices import name_of
+from llamaserve.llama.loading.header import Header, read_header
+from llamaserve.llama.loading.model import BATCH, Model, claim_for, open_context, open_model
+from llamaserve.llama.log import Transcript, listen
+
+_LARGE_CONTEXT = 32768
+_COMPUTE = "compute|output"
+_QUANTIZED: tuple[KvType, ...] = ("q8_0", "q4_0")
+
+
+def survey(path: Path, parallel: int) -> Survey:
+    header = read_header(path)
+    options = LoadOptions(path=path, context=_LARGE_CONTEXT, parallel=parallel)
+    with open_model(options, header, dry=True) as model:
+        info = describe_open(path, model, header)
+        if info.kind != "chat":
+            options = replace(options, kind=info.kind, context=padded(auto_context(info)))
+        contexts: dict[KvType, ContextCosts] = {"f16": _context_costs(model, options, header)}
+        for kv_cache in _QUANTIZED:
+            with suppress(ModelUnavailable):  # the type's blocks must divide the model's heads
+                contexts[kv_cache] = _context_costs(model, replace(options, kv_cache=kv_cache), header)
+        return Survey(info, _weights(model, header), contexts)
+
+
+def rehearse(options: LoadOptions) -> Rehearsal:
+    header = read_header(options.path)
+    with (
+        claim_for(options) as devices,
+        listen() as log,
+        open_model(options, header, devices, dry=True) as model,
+        open_context(model, options, header),
+    ):
+        names = list(map(name_of, devices))
+        compute = buffer_sizes(log, names, _COMPUTE)
+        return Rehearsal({name: compute[name] for name in names}, compute[HOST], rope.dropped(options.rope, log))
+
+
+def _context_costs(model: Model, options: LoadOptions, header: Header) -> ContextCosts:
+    def run(context: int) -> Transcript:
+        with listen() as log, open_context(model, replace(options, context=context), header):
+            return log
+
+    small, large = min(BATCH, options.context), options.context
+    logs = run(small), run(large)
+    low, high = (buffer_sizes(log, (), _COMPUTE)[HOST] for log in logs)
+    return ContextCosts(caches(logs[1], large, _blocks(model)), ((small, low), (large, high)))
+
+
+def _blocks(model: Model) -> int:
+    return int(llama_cpp.llama_model_n_layer(model) + llama_cpp.llama_model_n_layer_nextn(model))
+
+
+def _weights(model: Model, header: Header) -> Weights:
+    blocks, loaded_blocks = _blocks(model), llama_cpp.llama_model_n_layer(model)
+    layers, experts, inputs = [0] * (blocks + 1), [0] * (blocks + 1), 0
+    for name, size in header.tensors.items():
+        if block := re.match(r"(?:enc\.)?blk\.(\d+)\.", name):
+            if (index := int(block[1])) < loaded_blocks:  # the rest predict further tokens, and stay on disk
+                layers[index] += size
+                experts[index] += size if re.search(EXPERT_TENSORS, name) else 0
+        elif name.startswith(("output", "cls")):
+            layers[-1] += size
+        else:
+            inputs += size
+    has_own_output = "output.weight" in header.tensors or header.get(".attention.causal", bool) is False
+    tied = 0 if has_own_output else header.tensors.get("token_embd.weight", 0)
+    return Weights(inputs, tuple(layers), tuple(experts), tied)

@@ -1,0 +1,96 @@
+"""A GGUF's metadata and tensor table, read by the engine's own parser."""
+
+import ctypes
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from llamaserve.core.errors import BadModelFile
+from llamaserve.core.files import parts_of
+from llamaserve.llama import native
+from llamaserve.llama.log import listen
+
+Value = TypeVar("Value")
+
+_STRING, _ARRAY = 8, 9
+_NUMBERS: dict[int, Any] = {
+    0: ctypes.c_uint8,
+    1: ctypes.c_int8,
+    2: ctypes.c_uint16,
+    3: ctypes.c_int16,
+    4: ctypes.c_uint32,
+    5: ctypes.c_int32,
+    6: ctypes.c_float,
+    7: ctypes.c_bool,
+    10: ctypes.c_uint64,
+    11: ctypes.c_int64,
+    12: ctypes.c_double,
+}
+_LONGEST_ARRAY = 4096  # longer ones are vocabularies, which the engine reads for us
+
+
+@dataclass(frozen=True)
+class Header:
+    metadata: dict[str, object]
+    tensors: dict[str, int]  # bytes by name, over all the parts of a split file
+    file_bytes: int
+
+    @property
+    def architecture(self) -> str:
+        return self.get("general.architecture", str) or ""
+
+    def get(self, key: str, kind: type[Value]) -> Value | None:
+        """A value, if it has the expected type. A key that starts with a dot belongs to the architecture."""
+        value = self.metadata.get(self.architecture + key if key.startswith(".") else key)
+        return value if isinstance(value, kind) else None
+
+
+def read_header(path: Path) -> Header:
+    parts = [_read_part(part) for part in parts_of(path)]
+    tensors = {name: size for part in parts for name, size in part.tensors.items()}
+    return Header(parts[0].metadata, tensors, sum(part.file_bytes for part in parts))
+
+
+def _read_part(path: Path) -> Header:
+    if not path.is_file():
+        raise BadModelFile(f"{path} is missing or is not a file. Check the model's path, or download it again.")
+    with listen() as log:
+        file = native.gguf_open(os.fsencode(path), native.GgufParams(no_alloc=True))
+    if not file:
+        raise BadModelFile(f"{path} is cut short, corrupt or not a GGUF file ({log.reason}). Download it again.")
+    try:
+        _check_whole(path, file)
+        keys, tensors = range(native.gguf_key_count(file)), range(native.gguf_tensor_count(file))
+        return Header(
+            {_text(native.gguf_key(file, key)): _value(file, key) for key in keys},
+            {_text(native.gguf_tensor_name(file, i)): native.gguf_tensor_size(file, i) for i in tensors},
+            path.stat().st_size,
+        )
+    finally:
+        native.gguf_free(file)
+
+
+def _check_whole(path: Path, file: int) -> None:
+    last = native.gguf_tensor_count(file) - 1
+    if last < 0:
+        return
+    needed = native.gguf_data_offset(file) + native.gguf_tensor_offset(file, last) + native.gguf_tensor_size(file, last)
+    if (size := path.stat().st_size) < needed:
+        raise BadModelFile(f"{path} is cut short: it has {size:,} of {needed:,} bytes. Download it again.")
+
+
+def _value(file: int, key: int) -> object:
+    kind = native.gguf_value_type(file, key)
+    if kind == _STRING:
+        return _text(native.gguf_string(file, key))
+    if kind != _ARRAY:
+        return _NUMBERS[kind].from_address(native.gguf_value(file, key)).value
+    item, length = _NUMBERS.get(native.gguf_array_type(file, key)), native.gguf_array_length(file, key)
+    if item is None or not 0 < length <= _LONGEST_ARRAY:
+        return None
+    return list((item * length).from_address(native.gguf_array(file, key)))
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode(errors="replace")

@@ -1,0 +1,197 @@
+"""Loads a model and makes its context, for real or as a dry run that allocates nothing."""
+
+import atexit
+import ctypes
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import llama_cpp
+
+from llamaserve.core.errors import BadModelFile, DoesNotFit, ModelUnavailable
+from llamaserve.core.events import Notice
+from llamaserve.core.machine import usable_cores
+from llamaserve.core.model.costs import EXPERT_TENSORS
+from llamaserve.core.model.plan import LoadOptions, padded
+from llamaserve.core.model.spec import Rope
+from llamaserve.core.wire import Loaded
+from llamaserve.llama import native
+from llamaserve.llama.loading import rope
+from llamaserve.llama.loading.buffers import HOST, buffer_sizes
+from llamaserve.llama.loading.devices import claim, name_of
+from llamaserve.llama.loading.header import Header, read_header
+from llamaserve.llama.log import Transcript, listen
+
+BATCH = 512
+ENCODER_SEQUENCES = 64
+_KV_TYPES = {"f16": llama_cpp.GGML_TYPE_F16, "q8_0": llama_cpp.GGML_TYPE_Q8_0, "q4_0": llama_cpp.GGML_TYPE_Q4_0}
+_OUT_OF_MEMORY = re.compile("to alloc|out of memory|bad_alloc|cannot allocate|insufficient memory", re.IGNORECASE)
+
+Model = llama_cpp.llama_model_p
+Context = llama_cpp.llama_context_p
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    model: Model
+    context: Context
+    options: LoadOptions
+    report: Loaded
+    close: Callable[[], None]
+
+
+def max_outputs(parallel: int) -> int:
+    """The most tokens of one batch that may have logits."""
+    return max(64, parallel)
+
+
+def load(
+    options: LoadOptions, threads: int | None = None, on_progress: Callable[[float], None] | None = None
+) -> LoadedModel:
+    header = read_header(options.path)
+    with ExitStack() as stack, listen() as log:
+        devices = stack.enter_context(claim_for(options))
+        model = stack.enter_context(open_model(options, header, devices, on_progress=on_progress))
+        threads = threads or usable_cores()
+        pool = stack.enter_context(_thread_pool(threads))
+        context = stack.enter_context(open_context(model, options, header, threads))
+        native.attach_thread_pool(context, pool, None)
+        report = _report(options, log, devices)
+        # Callers keep bare pointers, so the garbage collector must not be the one to close them.
+        return LoadedModel(model, context, options, report, atexit.register(stack.pop_all().close))
+
+
+@contextmanager
+def claim_for(options: LoadOptions) -> Iterator[list[int]]:
+    """The devices that get layers."""
+    if not options.gpu_layers:
+        yield []
+        return
+    with claim(options.rpc) as devices:
+        if options.split and len(options.split) != len(devices):
+            raise ModelUnavailable("The devices changed while the model was being planned. Try again.")
+        yield [device for index, device in enumerate(devices) if not options.split or options.split[index]]
+
+
+@contextmanager
+def open_model(
+    options: LoadOptions,
+    header: Header,
+    devices: Sequence[int] = (),
+    *,
+    dry: bool = False,
+    on_progress: Callable[[float], None] | None = None,
+) -> Iterator[Model]:
+    def report(fraction: float, _: object) -> bool:
+        if on_progress:
+            on_progress(fraction)
+        return True
+
+    # The engine keeps these pointers, so the arrays must live as long as the model.
+    device_list = (ctypes.c_void_p * (len(devices) + 1))(*devices)
+    placements = _expert_placements(options.cpu_experts)
+    params = llama_cpp.llama_model_default_params()
+    params.devices = ctypes.addressof(device_list)
+    params.tensor_buft_overrides = ctypes.addressof(placements)
+    params.tensor_split = (ctypes.c_float * max(len(devices), llama_cpp.llama_max_devices()))(
+        *filter(None, options.split)
+    )
+    params.kv_overrides = rope.metadata_overrides(header.architecture, options.rope)
+    params.n_gpu_layers = options.gpu_layers
+    params.progress_callback = llama_cpp.llama_progress_callback(report)
+    if dry:
+        params.no_alloc, params.load_mode = True, llama_cpp.LLAMA_LOAD_MODE_NONE
+    with listen() as log:
+        model = llama_cpp.llama_model_load_from_file(os.fsencode(options.path), params)
+    if not model:
+        _raise_if_out_of_memory(log, "weights")
+        raise BadModelFile(
+            f"The engine can't load {options.path} ({log.reason}). The file is corrupt, is not a language model, "
+            "or is of a kind that this engine does not know: download it again, or choose another."
+        )
+    try:
+        yield model
+    finally:
+        llama_cpp.llama_model_free(model)
+
+
+@contextmanager
+def open_context(model: Model, options: LoadOptions, header: Header, threads: int = 1) -> Iterator[Context]:
+    params = llama_cpp.llama_context_default_params()
+    params.n_ctx = padded(options.context)
+    params.n_threads = params.n_threads_batch = threads
+    params.type_k = params.type_v = _KV_TYPES[options.kv_cache]
+    params.kv_unified, params.swa_full = True, False
+    rope.set_on_context(params, options.rope)
+    if options.kind == "chat":
+        params.n_batch = params.n_ubatch = BATCH
+        params.n_seq_max, params.n_outputs_max = options.parallel, max_outputs(options.parallel)
+    else:
+        _set_for_encoding(params, model, options, header)
+    with listen() as log:
+        context = llama_cpp.llama_init_from_model(model, params)
+    if not context:
+        _raise_if_out_of_memory(log, f"context of {options.context} tokens")
+        raise ModelUnavailable(f"The engine can't make a context for {options.path} ({log.reason}).")
+    try:
+        yield context
+    finally:
+        llama_cpp.llama_free(context)
+
+
+def _set_for_encoding(
+    params: llama_cpp.llama_context_params, model: Model, options: LoadOptions, header: Header
+) -> None:
+    trained = llama_cpp.llama_model_n_ctx_train(model)
+    longest_input = options.context if options.rope != Rope() else min(options.context, trained)
+    params.n_batch = params.n_ubatch = padded(longest_input)
+    params.n_seq_max = ENCODER_SEQUENCES
+    params.embeddings = True
+    if options.kind == "rerank":
+        params.pooling_type = llama_cpp.LLAMA_POOLING_TYPE_RANK
+    elif not header.get(".pooling_type", int):
+        params.pooling_type = llama_cpp.LLAMA_POOLING_TYPE_MEAN
+
+
+def _expert_placements(blocks: int) -> ctypes.Array[native.TensorPlacement]:
+    placements = (native.TensorPlacement * 2)()  # an empty pattern ends the list
+    if blocks:
+        placements[0].pattern = rf"blk\.({'|'.join(map(str, range(blocks)))}){EXPERT_TENSORS}".encode()
+        placements[0].buffer_type = native.cpu_buffer_type()
+    return placements
+
+
+@contextmanager
+def _thread_pool(threads: int) -> Iterator[int]:
+    """Without a pool, the engine starts its threads again for every step. The defaults are llama-server's too."""
+    create = native.declare_in_backend("CPU", "ggml_threadpool_new", ctypes.c_void_p, ctypes.c_void_p)
+    free = native.declare_in_backend("CPU", "ggml_threadpool_free", None, ctypes.c_void_p)
+    pool = create(ctypes.byref(native.thread_pool_defaults(threads)))
+    try:
+        yield pool
+    finally:
+        free(pool)
+
+
+def _raise_if_out_of_memory(log: Transcript, what: str) -> None:
+    if any(map(_OUT_OF_MEMORY.search, log.errors)):
+        raise DoesNotFit(
+            f"There is not enough memory for the model's {what} ({log.reason}). "
+            "Lower `context` or `gpu_layers`, or free some memory."
+        )
+
+
+def _report(options: LoadOptions, log: Transcript, devices: Sequence[int]) -> Loaded:
+    # The log's own "offloaded 33/33 layers" is printed even when every buffer is on the CPU.
+    names = list(map(name_of, devices))
+    sizes, weights = buffer_sizes(log, names), buffer_sizes(log, names, "model")
+    notices = []
+    if options.gpu_layers and not (devices and all(name in weights for name in names)):
+        idle = ", ".join(name for name in names if name not in weights) or "a GPU"
+        message = (
+            f"The engine put no weights on {idle}, though it was asked to. `llamaserve doctor` checks the devices."
+        )
+        notices.append(Notice("gpu_unused", message))
+    return Loaded({name: sizes[name] for name in names}, sizes[HOST], tuple(notices))

@@ -1,0 +1,1 @@
+"""Chooses the next token: bias, grammar masks and llama.cpp's samplers."""

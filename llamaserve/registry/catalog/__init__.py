@@ -1,0 +1,1 @@
+"""Reads the YAML catalog, and adds the models from folders, the command line and `pull`."""

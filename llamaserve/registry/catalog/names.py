@@ -1,0 +1,53 @@
+"""The models that a request may name."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+from llamaserve.core.errors import UnknownModel
+from llamaserve.core.model.spec import ModelSpec
+
+_MOST_NAMES_SHOWN = 100
+_LONGEST_NAME_SHOWN = 200
+
+
+@dataclass(frozen=True)
+class Catalog:
+    models: Mapping[str, ModelSpec]
+    default: str | None = None
+
+    def find(self, name: str | None) -> ModelSpec:
+        """The model with this name or alias, or the default for no name."""
+        name = name or self.default or ""
+        if spec := self.get(name):
+            return spec
+        if not self.models:
+            raise UnknownModel("There are no models. Add one to the catalog, or run `llamaserve pull`.", "model")
+        name = name[:_LONGEST_NAME_SHOWN]
+        shown = list(islice(self.models, _MOST_NAMES_SHOWN))
+        more = f" and {len(self.models) - len(shown)} more" if len(self.models) > len(shown) else ""
+        raise UnknownModel(
+            f"The model {name!r} does not exist.{did_you_mean(name, self.models)} "
+            f"The known models are: {', '.join(shown)}{more}.",
+            "model",
+        )
+
+    def get(self, name: str) -> ModelSpec | None:
+        loose = name.casefold()
+        return self.models.get(name) or self._loosely.get(loose) or self._loosely.get(loose.removesuffix(":latest"))
+
+    @cached_property
+    def _loosely(self) -> dict[str, ModelSpec]:
+        # What comes later wins: a name over an alias over a repo, and among equals the first model.
+        specs = list(self.models.values())[::-1]
+        repos = {spec.hf.casefold(): spec for spec in specs if spec.hf}
+        aliases = {alias.casefold(): spec for spec in specs for alias in spec.aliases}
+        return repos | aliases | {spec.name.casefold(): spec for spec in specs}
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence, with a space before it, that offers the nearest choice; nothing when none is near."""
+    nearest = difflib.get_close_matches(word[:_LONGEST_NAME_SHOWN].lower(), list(choices), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,0 +1,53 @@
+"""Chooses among the GGUFs in a repo."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from llamaserve.core.errors import ModelUnavailable
+from llamaserve.core.files import parts_of
+from llamaserve.registry.gguf_file import first_part, model_stem
+from llamaserve.registry.repo import RepoRef
+
+_QUANT = re.compile(
+    r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_(?:\d|K|NL|X{0,2}[SML]))*|BF16|FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?)(?![A-Z0-9])"
+)
+# Projectors, draft heads and calibration data share a repo with the model, and often its quant's name.
+_COMPANION = re.compile(r"mmproj|^(mtp|eagle\d?|dflash|imatrix)[-_.]|\.imatrix\.gguf$", re.IGNORECASE)
+
+
+def models_among(files: Iterable[str]) -> list[str]:
+    """The first file of each model."""
+    ggufs = (file for file in sorted(files) if file.lower().endswith(".gguf") and file == first_part(file))
+    return [file for file in ggufs if not _COMPANION.search(Path(file).name)]
+
+
+def choose_gguf(ref: RepoRef, files: list[str]) -> list[str]:
+    """Every part of the model that `ref` asks for. With no quant named, that is Q4_K_M or the nearest."""
+    models = models_among(files)
+    if ref.file:
+        matches = [file for file in files if ref.file in (file, Path(file).name)]
+    elif ref.quant:
+        wanted = ref.quant.replace("FP16", "F16").replace("FP32", "F32")
+        matches = [file for file in models if wanted in (quant_of(file), quant_of(file).removeprefix("UD-"))]
+    else:
+        matches = models
+    if not matches:
+        offered = dict.fromkeys(quant_of(file) or file for file in models)
+        raise ModelUnavailable(f"{ref.repo} has no {ref.file or ref.quant}. It has: {', '.join(offered) or 'no GGUF'}.")
+    chosen = [part.as_posix() for part in parts_of(Path(first_part(min(matches, key=_distance_from_q4_k_m))))]
+    if missing := [part for part in chosen if part not in files]:
+        raise ModelUnavailable(f"{ref.repo} lacks {missing[0]}, a part of a split model. Choose another quant.")
+    return chosen
+
+
+def quant_of(file: str) -> str:
+    found = _QUANT.findall(f"{Path(file).parent.as_posix()}/{model_stem(file)}".upper())
+    return str(found[-1]).replace("FP16", "F16").replace("FP32", "F32") if found else ""
+
+
+def _distance_from_q4_k_m(file: str) -> tuple[float, bool, bool, int]:
+    quant = quant_of(file)
+    bits = int(digits[0]) if (digits := re.search(r"\d+", quant)) else 64
+    # Q4_K_M spends nearly five bits a weight, so five is nearer than three.
+    return abs(bits - 4.4), "_K" not in quant, not quant.endswith("_M"), len(file)

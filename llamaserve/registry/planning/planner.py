@@ -1,0 +1,160 @@
+"""Decides how to load a model: it gathers the facts from dry loads, and `planning` makes the choices."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from llamaserve.core.errors import BadModelFile, DoesNotFit, ModelUnavailable, WorkerDied
+from llamaserve.core.events import Notice
+from llamaserve.core.model.costs import Device, Rehearsal, Survey, auto_context
+from llamaserve.core.model.info import ModelInfo
+from llamaserve.core.model.plan import LoadOptions, Plan
+from llamaserve.core.model.spec import ModelSpec, Rope
+from llamaserve.core.units import format_size
+from llamaserve.registry.child import run_in_child
+from llamaserve.registry.planning import hardware
+from llamaserve.registry.planning.layout import Room
+from llamaserve.registry.planning.memo import Memo
+from llamaserve.registry.planning.plans import corrected, is_within, less_the_error, plan_within
+
+CHILD_SECONDS = 90
+_REHEARSALS = 4
+
+
+class Planner:
+    """Every method blocks."""
+
+    def __init__(self, cache_dir: Path) -> None:
+        self._surveys = Memo(cache_dir / "dry-loads", Survey)
+        self._rehearsals = Memo(cache_dir / "dry-loads", Rehearsal)
+
+    def describe(self, path: Path) -> ModelInfo:
+        return self._survey(path, LoadOptions.parallel).info
+
+    def plan(
+        self,
+        spec: ModelSpec,
+        path: Path,
+        vram: int | None = None,
+        *,
+        loaded: Sequence[Plan] = (),
+        unloading: Sequence[Plan] = (),
+    ) -> Plan:
+        """The plan for the memory that is free now, or for one imagined card of `vram` bytes.
+
+        `loaded` and `unloading` are the models in memory. What the second hold counts as free.
+        """
+        survey = self._survey(path, spec.parallel)
+        if vram is not None:
+            return _imagine(spec, path, survey, vram)
+        devices = []
+        if spec.gpu_layers != 0:
+            _check_not_held(spec.rpc, (*loaded, *unloading))
+            devices = [_freed(device, unloading) for device in find_devices(spec.rpc)]
+        ram = hardware.ram_for_a_model() + sum(plan.host_bytes for plan in unloading)
+        plan = _on(devices, ram, spec, partial(self._rehearsed, spec, path, survey))
+        return _noting(plan, *_missing_gpu(spec, devices))
+
+    def smaller(self, spec: ModelSpec, failed: Plan) -> Plan | None:
+        """A plan to try after one that would not load. None when no `auto` has anything left to give."""
+        path, host = failed.options.path, failed.host
+        if failed.devices:
+            used = {name: failed.devices[name].total if name in failed.devices else 0 for name in failed.budgets}
+            room = Room(hardware.ram_for_a_model(), {name: size * 3 // 4 for name, size in used.items()})
+        else:
+            room = Room(host.weights + (host.kv + host.compute) // 2, dict.fromkeys(failed.budgets, 0))
+        try:
+            return self._rehearsed(spec, path, self._survey(path, spec.parallel), room)
+        except DoesNotFit:
+            return None
+
+    def _rehearsed(self, spec: ModelSpec, path: Path, survey: Survey, room: Room) -> Plan:
+        """A survey is made on the CPU with the file's own rope. Anything else gets a dry load of its own."""
+        allowed = room
+        for _ in range(_REHEARSALS):
+            estimate = plan_within(spec, path, survey, room)
+            options = estimate.options
+            is_long_encoder = options.kind != "chat" and options.context > auto_context(survey.info)
+            if not options.gpu_layers and options.rope == Rope() and not is_long_encoder:
+                return replace(estimate, budgets=allowed.devices)
+            plan = corrected(estimate, self._rehearse(options), allowed)
+            if is_within(plan, allowed):
+                return plan
+            room = less_the_error(allowed, estimate, plan)
+        raise DoesNotFit(f"{spec.name} needs more working memory than there is. Lower `context` or `gpu_layers`.")
+
+    def _survey(self, path: Path, parallel: int) -> Survey:
+        return self._surveys.get(path, parallel, lambda: _dry_load("survey", path, path, parallel))
+
+    def _rehearse(self, options: LoadOptions) -> Rehearsal:
+        return self._rehearsals.get(options.path, options, lambda: _dry_load("rehearse", options.path, options))
+
+
+def find_devices(nodes: Sequence[str] = ()) -> list[Device]:
+    """The nodes' devices and this machine's GPUs, with the memory that is free now."""
+    if not nodes and not hardware.gpu_backends():
+        return []
+    try:
+        return list(run_in_child("llamaserve.llama.loading.devices:list_devices", nodes, timeout=CHILD_SECONDS))
+    except WorkerDied as death:
+        names = ", ".join(nodes) or "this machine's GPUs"
+        raise ModelUnavailable(f"The engine could not ask {names} for their memory. {death.message}") from None
+
+
+def _on(devices: Sequence[Device], ram: int | None, spec: ModelSpec, plan_for: Callable[[Room], Plan]) -> Plan:
+    try:
+        return plan_for(hardware.room_on(devices, spec.gpu_memory, ram))
+    except DoesNotFit:
+        if spec.gpu_layers == "auto" or not devices:
+            raise
+    # The margin is ours to keep only while the layers are ours to choose.
+    return plan_for(hardware.room_on(devices, spec.gpu_memory, ram, margins=False))
+
+
+def _imagine(spec: ModelSpec, path: Path, survey: Survey, vram: int) -> Plan:
+    # The card may be meant for another machine, so this one's RAM sets no limit.
+    plan = _on([Device("GPU", "imagined", vram, vram)], None, spec, partial(plan_within, spec, path, survey))
+    if plan.host_bytes <= (ram := hardware.ram_for_a_model()):
+        return plan
+    message = f"This plan needs {format_size(plan.host_bytes)} of RAM, and this machine has {format_size(ram)} free."
+    return _noting(plan, Notice("ram_short", message))
+
+
+def _check_not_held(nodes: Sequence[str], others: Sequence[Plan]) -> None:
+    for other in others:
+        if held := next((node for node in nodes if other.options.gpu_layers and node in other.options.rpc), None):
+            raise ModelUnavailable(
+                f"The node {held} is held by another model, {other.options.path.name}, and a node serves one at a "
+                "time. Unload that one with `llamaserve stop`, or start another node."
+            )
+
+
+def _freed(device: Device, unloading: Sequence[Plan]) -> Device:
+    held = sum(plan.devices[device.name].total for plan in unloading if device.name in plan.devices)
+    return replace(device, free=min(device.free + held, device.total))
+
+
+def _dry_load(function: str, path: Path, *arguments: object) -> Any:
+    try:
+        return run_in_child(f"llamaserve.llama.loading.dry_load:{function}", *arguments, timeout=CHILD_SECONDS)
+    except WorkerDied as death:
+        if function == "rehearse":  # the file has passed its survey
+            raise
+        raise BadModelFile(f"{path} is corrupt, or too new for this engine. {death.message}") from None
+
+
+def _missing_gpu(spec: ModelSpec, devices: Sequence[Device]) -> Iterator[Notice]:
+    if devices or spec.gpu_layers == 0:
+        return
+    if notice := hardware.unusable_gpu(hardware.gpu_vendor(), hardware.gpu_backends()):
+        yield notice
+    elif spec.gpu_layers != "auto":
+        lack = "found no GPU" if hardware.gpu_backends() else "was built without GPU support, and no GPU was found"
+        message = f"`gpu_layers: {spec.gpu_layers}` has no effect: the engine {lack}. {spec.name} runs on the CPU."
+        yield Notice("gpu_unused", message)
+
+
+def _noting(plan: Plan, *notices: Notice) -> Plan:
+    return replace(plan, notices=plan.notices + notices)

@@ -1,0 +1,1 @@
+"""Loads models into worker processes, and unloads them."""

@@ -1,0 +1,48 @@
+"""One line in the log for each request. It holds counts and causes, never a prompt or a reply."""
+
+import logging
+from collections.abc import Iterable, Sequence
+
+from llamaserve.core.errors import InvalidRequest, LlamaserveError
+from llamaserve.core.events import Encoded, Finished, Notice
+from llamaserve.core.text import one_line
+
+log = logging.getLogger(__name__)
+
+
+def log_reply(model: str, ends: Sequence[Finished]) -> None:
+    prompt = sum(end.usage.prompt_tokens for end in ends)
+    cached = sum(end.usage.cached_tokens for end in ends)
+    written = sum(end.usage.completion_tokens for end in ends)
+    first = min(end.timings.prompt_seconds for end in ends)
+    seconds = max(end.timings.prompt_seconds + end.timings.reply_seconds for end in ends) - first
+    # Each choice's first token comes with its prompt.
+    speed = f" at {(written - len(ends)) / seconds:.1f}/s" if written > len(ends) and seconds > 0 else ""
+    causes = ", ".join(dict.fromkeys(end.cause for end in ends))
+    summary = f"{prompt} prompt tokens ({cached} cached) in {first:.2f} s, {written} reply tokens{speed}, {causes}"
+    _log(model, summary, (notice for end in ends for notice in end.notices))
+
+
+def log_encoded(encoded: Encoded, seconds: float) -> None:
+    _log(encoded.model, f"a batch of {len(encoded.rows)}, {encoded.tokens} tokens in {seconds:.2f} s", encoded.notices)
+
+
+def log_load(model: str, notices: Sequence[Notice]) -> None:
+    if notices:  # the load itself has a line already
+        _log(model, "asked to load", notices)
+
+
+def log_failure(model: str, error: BaseException) -> None:
+    if not isinstance(error, Exception):
+        _log(model, "cancelled")
+    elif type(error) is InvalidRequest:  # its message may quote the request
+        log.warning("%s: refused, %s in %s", one_line(model), error.code, one_line(error.param or "the request"))
+    elif isinstance(error, LlamaserveError):
+        log.warning("%s: failed, %s: %s", one_line(model), error.code, one_line(error.message))
+    else:
+        log.error("%s: failed, %s", one_line(model), type(error).__name__)
+
+
+def _log(model: str, summary: str, notices: Iterable[Notice] = ()) -> None:
+    warnings = "".join(f" [{notice.code}] {notice.message}" for notice in dict.fromkeys(notices))
+    log.log(logging.WARNING if warnings else logging.INFO, "%s", one_line(f"{model}: {summary}{warnings}"))

@@ -1,0 +1,134 @@
+import json
+import random
+
+import jsonschema
+import llguidance
+import pytest
+
+from llamaserve.chat.grammars.replies import chat_grammar
+from llamaserve.chat.parsing.parser import ReplyShape
+from llamaserve.chat.rendering.tool_prompt import write_calls
+from llamaserve.core.errors import InvalidRequest, LimitExceeded
+from llamaserve.core.requests import ChatRequest, Tool, ToolCall
+from tests.support.replies import FORMAT, parse_pieces
+
+TREE = {
+    "type": "object",
+    "properties": {"kids": {"type": "array", "items": {"$ref": "#/$defs/tree"}, "maxItems": 2}},
+    "additionalProperties": False,
+}
+PLAN = {
+    "type": "object",
+    "properties": {
+        "code": {"type": "string", "pattern": "^[a-c/]{2}$"},
+        "days": {"type": "integer", "minimum": 1, "maximum": 9},
+        "mode": {"anyOf": [{"enum": ["bus", "bus stop", 3]}, {"type": "null"}]},
+        "name": {"type": "string", "minLength": 1, "maxLength": 3},
+        "stops": {"type": "array", "items": {"type": "boolean"}, "minItems": 1, "maxItems": 3},
+        "tree": {"$ref": "#/$defs/tree"},
+        "when": {"$ref": "#/properties/days"},
+    },
+    "required": ["days", "name"],
+    "$defs": {"tree": TREE},
+}
+TOOLS = (Tool("plan", "", PLAN), Tool("plan_nothing", "", {}))
+GOOD = {"code": "a/", "days": 2, "mode": "bus", "name": "Ås", "stops": [True], "tree": {"kids": [{}]}, "when": 9}
+NOTATIONS = ["Hermes", "Qwen XML", "GLM", "Gemma 4", "LFM"]
+BYTES = llguidance.LLTokenizer("byte")
+
+
+def matcher(format, tools=TOOLS, lead="", **options):
+    request = ChatRequest(messages=(), tools=tools, **{"tool_choice": "required", **options})
+    grammar = chat_grammar(request, FORMAT[format], lead)
+    style = {"x-guidance": {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}}
+    schemas = [{"name": name, "json_schema": {**schema, **style}} for name, schema in grammar.schemas.items()]
+    compiled = llguidance.LLMatcher(
+        BYTES, json.dumps({"grammars": [{"lark_grammar": grammar.lark}, *schemas]}), log_level=0
+    )
+    assert not compiled.is_error(), compiled.get_error()
+    return compiled
+
+
+def accepts(matcher, text):
+    matcher = matcher.deep_copy()
+    return matcher.consume_tokens(list(text.encode())) and matcher.is_accepting()
+
+
+def written(format, *calls):
+    calls = [ToolCall("1", name, json.dumps(arguments, ensure_ascii=False)) for name, arguments in calls]
+    return write_calls(FORMAT[format], calls)
+
+
+def wander(matcher, rng):
+    """A random text of the grammar."""
+    text = bytearray()
+    while not matcher.is_accepting():
+        allowed = [byte for byte, bias in enumerate(matcher.compute_logit_bias()[:255]) if bias]
+        token = rng.choice([byte for byte in allowed if byte < 128] or allowed)
+        assert matcher.consume_token(token)
+        text.append(token)
+    return text.decode()
+
+
+@pytest.mark.parametrize("format", FORMAT)
+def test_accepts_calls_that_fit(format):
+    assert accepts(matcher(format), written(format, ("plan", GOOD), ("plan_nothing", {})))
+
+
+@pytest.mark.parametrize("format", FORMAT)
+def test_all_that_it_allows_parses_to_a_call_that_fits(format):
+    start, rng = matcher(format, required_tool="plan"), random.Random(0)
+    for _ in range(10):
+        text = wander(start.deep_copy(), rng)
+        parsed = parse_pieces(ReplyShape(format=FORMAT[format], tools={"plan": PLAN}, constrained=True), [text])
+        assert (parsed.text, len(parsed.calls)) == ("", 1), text
+        jsonschema.validate(parsed.calls[0][1], PLAN)
+
+
+@pytest.mark.parametrize("format", NOTATIONS)
+def test_refuses_arguments_that_do_not_fit(format):
+    grammar = matcher(format)
+    changes = [{"days": 10}, {"code": "ad"}, {"mode": "car"}, {"stops": []}, {"tree": {"kids": 1}}, {"when": 0}]
+    for arguments in [{"name": "a"}, GOOD | {"zone": 1}, *(GOOD | change for change in changes)]:
+        assert not accepts(grammar, written(format, ("plan", arguments))), arguments
+
+
+@pytest.mark.parametrize("format", NOTATIONS)
+def test_an_argument_without_a_schema_takes_any_value(format):
+    grammar = matcher(format, (Tool("set", "", {"required": ["value"]}),))
+    for value in ("free\ntext", 1.5, None, [{"a": [True]}]):
+        assert accepts(grammar, written(format, ("set", {"value": value}))), value
+
+
+def test_a_named_tool_is_called_once():
+    grammar, call = matcher("Hermes", required_tool="plan_nothing"), ("plan_nothing", {})
+    assert accepts(grammar, written("Hermes", call))
+    assert not accepts(grammar, written("Hermes", call, call))
+    assert not accepts(grammar, written("Hermes", ("plan", GOOD)))
+
+
+def test_parallel_calls_can_be_turned_off():
+    assert not accepts(matcher("Hermes", parallel_calls=False), written("Hermes", ("plan", GOOD), ("plan", GOOD)))
+
+
+@pytest.mark.parametrize(
+    ("format", "lead"), [("Hermes", ""), ("Llama 3", ""), ("harmony", "<|channel|>final<|message|>")]
+)
+def test_tools_and_a_schema_allow_a_call_or_an_answer(format, lead):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}, "name": {"const": "x"}}}
+    grammar = matcher(format, lead=lead, tool_choice="auto", schema=schema)
+    assert accepts(grammar, written(format, ("plan", GOOD)))
+    assert accepts(grammar, lead + '{"n": 4}')
+    assert accepts(grammar, lead + '{"name": "x"}')
+    assert not accepts(grammar, lead + "Four.")
+
+
+def test_a_reference_out_of_the_schema_is_named():
+    with pytest.raises(InvalidRequest, match=r"other\.json"):
+        matcher("GLM", (Tool("set", "", {"properties": {"a": {"$ref": "other.json"}}}),))
+
+
+def test_a_schema_that_multiplies_is_refused():
+    levels = {str(i): {"anyOf": [{"$ref": f"#/$defs/{i + 1}"}] * 2} for i in range(60)} | {"60": {"type": "null"}}
+    with pytest.raises(LimitExceeded):
+        matcher("GLM", (Tool("set", "", {"properties": {"a": {"$ref": "#/$defs/0"}}, "$defs": levels}),))

@@ -1,0 +1,186 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from llamaserve.chat.rendering.renderer import Renderer
+from llamaserve.chat.rendering.sandbox.meter import Meter
+from llamaserve.chat.rendering.sources import builtin_template
+from llamaserve.chat.rendering.template import Template
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.model.spec import TEMPLATE_NAMES
+from llamaserve.core.requests import Message, Tool, ToolCall
+from tests.support.scripts import AGENT, ALTERNATE, NO_SYSTEM, turns
+
+LINE = "m.role + ':' + m.content + ';'"
+CALLS = "{% for c in m.tool_calls or [] %}({{ c.id }} {{ c.function.arguments | tojson }}){% endfor %}"
+FIRST_SYSTEM_ONLY = "{% if m.role == 'system' and not loop.first %}{% continue %}{% endif %}"
+
+SYSTEM, USER, ANSWER = Message("system", "S"), Message("user", "U"), Message("assistant", "A")
+CALLING = Message("assistant", calls=(ToolCall("first", "f", '{"n": 1}'), ToolCall("second", "f", "")))
+RESULTS = [Message("tool", "R2", call_id="second"), Message("tool", "R1", call_id="first")]
+
+
+def renderer(guard="", turn=LINE, before=""):
+    return Renderer(Template(turns(turn, "'>'", before, guard)))
+
+
+def refuse(condition):
+    return "{% if " + condition + " %}{{ raise_exception('no') }}{% endif %}"
+
+
+def test_a_template_that_takes_anything_gets_the_conversation_as_it_is():
+    assert renderer().render([SYSTEM, SYSTEM, USER, USER, SYSTEM]) == "system:S;system:S;user:U;user:U;system:S;>"
+
+
+@pytest.mark.parametrize("guard", [NO_SYSTEM, "{% if m.role == 'system' %}{% continue %}{% endif %}"])
+def test_a_system_message_that_is_refused_or_dropped_joins_the_users(guard):
+    assert renderer(guard).render([SYSTEM, USER]) == "user:S\n\nU;>"
+
+
+def test_strict_alternation():
+    rendered = renderer(ALTERNATE).render([ANSWER, USER, USER, ANSWER, ANSWER, USER])
+    assert rendered == "user:;assistant:A;user:U\n\nU;assistant:A\n\nA;user:U;>"
+
+
+def test_a_late_system_message_is_folded_in_place():
+    rendered = renderer(FIRST_SYSTEM_ONLY).render([SYSTEM, SYSTEM, USER, ANSWER, Message("system", "late"), USER])
+    assert rendered == "system:S\n\nS;user:U;assistant:A;user:late\n\nU;>"
+
+
+def test_a_late_system_message_is_not_left_to_a_template_that_moves_it_to_the_top():
+    top = "{{ messages | selectattr('role', 'eq', 'system') | join(attribute='content') }}"
+    hoisting = renderer("{% if m.role == 'system' %}{% continue %}{% endif %}", before=top)
+    assert hoisting.render([SYSTEM, USER, ANSWER, Message("system", "late"), USER]).startswith("Suser:U;")
+
+
+def test_a_system_message_survives_a_template_that_shows_it_only_before_a_last_user_turn():
+    guard = "{% if m.role == 'system' %}{% continue %}{% elif loop.last and m.role == 'user' %}"
+    last_only = renderer(guard + "[{{ messages[0].content }}]{% endif %}" + CALLS)
+    assert last_only.render([SYSTEM, USER]) == "[S]user:U;>"
+    assert last_only.render([SYSTEM, USER, CALLING, *RESULTS]).startswith("user:S\n\nU;")
+
+
+def test_developer_means_system_unless_the_template_knows_it():
+    messages = [Message("developer", "D"), USER]
+    assert renderer().render(messages) == "system:D;user:U;>"
+    assert renderer("{{ '!' if m.role == 'developer' }}").render(messages) == "!developer:D;user:U;>"
+
+
+def test_arguments_are_objects_and_empty_keys_are_dropped():
+    rendered = renderer(CALLS + "{{ m | list | join(',') }}", "';' + m.content").render([USER, CALLING, RESULTS[0]])
+    assert (
+        rendered
+        == 'role,content;U(first {"n": 1})(second {})role,content,tool_calls;role,content,tool_call_id,name;R2>'
+    )
+
+
+def test_arguments_are_text_where_the_template_joins_them_to_text():
+    joining = renderer("{% for c in m.tool_calls or [] %}{{ '=' + c.function.arguments }}{% endfor %}")
+    assert '={"n": 1}={}' in joining.render([USER, CALLING, *RESULTS])
+
+
+def test_arguments_that_are_no_object_are_still_shown():
+    cut_short = Message("assistant", calls=(ToolCall("a", "f", '{"text": "half'),))
+    assert "half" in renderer(CALLS).render([USER, cut_short])
+
+
+def test_ids_are_remapped_where_they_must_have_nine_characters():
+    nine = renderer(refuse("m.tool_call_id and m.tool_call_id | length != 9") + CALLS + "{{ m.tool_call_id }}")
+    rendered = nine.render([USER, CALLING, *RESULTS])
+    assert rendered == 'user:U;(call00000 {"n": 1})(call00001 {})assistant:;call00001tool:R2;call00000tool:R1;>'
+
+
+def test_parallel_calls_are_split_and_each_keeps_its_result():
+    single = renderer(refuse("m.tool_calls and m.tool_calls | length > 1") + CALLS)
+    rendered = single.render([USER, CALLING, *RESULTS])
+    assert rendered == 'user:U;(first {"n": 1})assistant:;tool:R1;(second {})assistant:;tool:R2;>'
+
+
+def test_text_beside_calls_is_not_dropped():
+    either = renderer(CALLS, "'' if m.tool_calls else m.content")
+    assert either.render([USER, replace(CALLING, content="Let me see.")]).startswith("ULet me see.(first")
+
+
+def test_calls_become_text_for_a_template_without_them():
+    rendered = renderer(ALTERNATE).render([USER, CALLING, *RESULTS])
+    assert '<tool_call>\n{"name": "f", "arguments": {"n": 1}}\n</tool_call>' in rendered
+    assert "user:<tool_response>\nR2\n</tool_response>\n<tool_response>\nR1" in rendered
+
+
+def test_the_user_may_speak_straight_after_a_result():
+    strict = renderer(refuse("m.role == 'user' and not loop.first and loop.previtem.role == 'tool'") + CALLS)
+    assert strict.render([USER, CALLING, *RESULTS, USER]).endswith("tool:R1;assistant: ;user:U;>")
+
+
+def test_reasoning_goes_under_the_key_that_the_template_reads():
+    assert "Hmm" in renderer("{{ m.thinking }}").render([USER, replace(ANSWER, reasoning="Hmm"), USER])
+
+
+def test_templates_that_insist_on_parts_keys_or_variables():
+    assert renderer(turn="m.content[0].text + ';'").render([USER]) == "U;>"
+    assert renderer(turn="m.content[0].to + m.content[0].text").render([USER], variables={"to": "fr:"}) == "fr:U>"
+    thinking = renderer(refuse("m.role == 'assistant' and m.reasoning_content is not string"))
+    assert thinking.render([USER, ANSWER]) == "user:U;assistant:A;>"
+    assert renderer(before="{% for tool in tools %}{% endfor %}").render([USER]) == "user:U;>"
+
+
+def test_a_template_cannot_edit_the_request():
+    tool = Tool("f", "", {"required": ["a"]})
+    renderer(before="{{ tools[0].function.parameters.required.pop() if tools }}").render([USER], [tool])
+    assert tool.parameters == {"required": ["a"]}
+
+
+def test_a_refusal_that_nothing_cures_is_reported():
+    with pytest.raises(InvalidRequest, match="refuses this conversation: no"):
+        renderer(refuse("'secret' in m.content")).render([Message("user", "secret")])
+
+
+@pytest.mark.parametrize(
+    ("turn", "last", "ending"),
+    [
+        (LINE, Message("assistant", "Once upon "), "assistant:Once upon "),
+        ("m.role + ':' + m.content | trim + ';'", Message("assistant", "Once upon "), "assistant:Once upon"),
+        (LINE, Message("assistant"), "user:U;>"),
+        ("'(' ~ m.reasoning_content ~ ')' ~ m.content", Message("assistant", reasoning="Hmm"), "(Hmm"),
+        ("m.content if m.role == 'user' else ''", Message("assistant", "Once"), "U>Once"),
+    ],
+)
+def test_continues_the_last_message(turn, last, ending):
+    assert renderer(turn=turn).render_unfinished([USER, last], (), variables={}).endswith(ending)
+
+
+@pytest.mark.parametrize("messages", [[], [USER], [USER, CALLING]])
+def test_only_an_answer_can_be_continued(messages):
+    with pytest.raises(InvalidRequest, match="can be continued"):
+        renderer().render_unfinished(messages, (), variables={})
+
+
+@pytest.mark.parametrize("name", TEMPLATE_NAMES)
+def test_no_built_in_drops_any_text(name):
+    built_in = Renderer(Template(builtin_template(name), "<s>", "</s>"))
+
+    @settings(derandomize=True, deadline=None, max_examples=40)
+    @given(st.lists(st.sampled_from(["system", "developer", "user", "assistant", "tool"]), min_size=1, max_size=7))
+    def check(roles):
+        messages = [Message(role, f"text{n}") for n, role in enumerate(roles)]
+        rendered = built_in.render(messages)
+        places = [rendered.index(message.content) for message in messages]
+        assert places == sorted(places)
+
+    check()
+
+
+def test_work_grows_in_step_with_the_conversation(monkeypatch):
+    agent = Renderer(Template(AGENT))
+    agent.render([USER])
+    spent = []
+    monkeypatch.setattr(Meter, "spend", lambda self, size=0: spent.append(size + 1))
+
+    def work(rounds):
+        spent.clear()
+        agent.render([USER, CALLING, *RESULTS, ANSWER] * rounds)
+        return sum(spent)
+
+    assert work(200) <= 10.5 * work(20)

@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from llamaserve.core.errors import BadModelFile, InvalidRequest
+from llamaserve.core.model.spec import Rope
+from llamaserve.core.requests import EmbedRequest, RerankRequest
+from llamaserve.llama.encoding.encoder import steps
+from llamaserve.llama.vocabulary import Vocabulary
+from tests.support.checkpoints import bert_ids, bert_repo, bert_states, llama_repo, llama_states
+from tests.support.encoders import open_encoder, rewrite
+
+BERT = bert_repo()
+CLS, SEP = 2, 3
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return BERT.convert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="module")
+def encoder(path):
+    return open_encoder(path)
+
+
+def embed(encoder, *inputs, **options):
+    return encoder.encode(EmbedRequest(inputs=inputs, **options))
+
+
+def unit(vector):
+    return pytest.approx(vector / np.linalg.norm(vector), abs=0.003)
+
+
+def mean_state(text):
+    return bert_states(BERT, [CLS, *bert_ids(BERT, text), SEP]).mean(0)
+
+
+def test_each_input_gets_its_own_vector_however_they_share_steps(encoder):
+    texts = ["", *"abcdefghijklmnopqrstuvwxyz" * 3, *(f"word {'xy' * n}" for n in range(29))]
+    result = embed(encoder, *texts)
+    assert [list(row) for row in result.rows] == [unit(mean_state(text)) for text in texts]
+    assert result.tokens == sum(len(bert_ids(BERT, text)) + 2 for text in texts)
+    assert result.notices == ()
+
+
+def test_token_ids_are_taken_as_they_are(encoder):
+    assert list(embed(encoder, [7, 8]).rows[0]) == unit(bert_states(BERT, [7, 8]).mean(0))
+
+
+def test_dimensions_cuts_and_then_normalises(encoder):
+    assert list(embed(encoder, "cat", dimensions=16).rows[0]) == unit(mean_state("cat")[:16])
+
+
+def test_a_markers_name_in_the_text_stays_text(encoder):
+    assert embed(encoder, "[SEP]").rows == embed(encoder, "[ sep ]").rows
+
+
+def test_the_limit_itself_fits(encoder):
+    assert embed(encoder, "a " * 62).tokens == 64
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options", "message"),
+    [
+        (["a", "a " * 63], {}, r"is 64 tokens, and input\[1\] has 65\. .*truncate"),
+        ([[7] * 65], {}, r"input\[0\] has 65"),
+        (["a " * 10**6], {}, r"input\[0\] has more than 128"),
+        (["a", [7, 59]], {}, r"input\[1\] has the token id 59.*0 to 58"),
+        ([[-1]], {}, "token id -1"),
+        ([[2**70]], {"truncate": True}, "token id"),
+        ([[]], {}, r"input\[0\] is empty"),
+        (["\ud800"], {}, "surrogate"),
+        (["a"], {"dimensions": 65}, "from 1 to 64"),
+        (["a"], {"dimensions": 0}, "from 1 to 64"),
+    ],
+)
+def test_refusals(encoder, inputs, options, message):
+    with pytest.raises(InvalidRequest, match=message):
+        embed(encoder, *inputs, **options)
+
+
+def test_truncation_keeps_the_start_and_the_closing_marker_and_says_so(encoder):
+    result = embed(encoder, "cat", "a " * 62 + "b c", [CLS, *bert_ids(BERT, "a " * 99), SEP], truncate=True)
+    assert [list(row) for row in result.rows[1:]] == [unit(mean_state("a " * 62))] * 2
+    assert [notice.message for notice in result.notices] == [
+        "Cut to the model's limit of 64 tokens: input[1], input[2]."
+    ]
+
+
+def test_a_long_text_of_few_tokens_is_read_to_its_end(encoder):
+    assert embed(encoder, "a" + " " * 50_000 + "b\0").rows == embed(encoder, "a b").rows
+
+
+def test_a_huge_text_is_not_read_to_its_end(encoder, monkeypatch):
+    read, run = [], Vocabulary.encode
+    monkeypatch.setattr(Vocabulary, "encode", lambda self, text, **how: read.append(text) or run(self, text, **how))
+    assert embed(encoder, "a " * 10**6, truncate=True).tokens == 64
+    assert 0 < sum(map(len, read)) < 10_000
+
+
+@pytest.mark.parametrize(("options", "limit"), [({"context": 20}, 20), ({"rope": Rope(scaling="yarn", factor=4)}, 64)])
+def test_the_catalog_can_lower_the_limit_but_not_stretch_a_table_of_positions(path, options, limit):
+    assert embed(open_encoder(path, **options), "a " * 200, truncate=True).tokens == limit
+
+
+def test_the_wrong_kind_of_request_is_refused(encoder):
+    with pytest.raises(InvalidRequest, match="can't rerank"):
+        encoder.encode(RerankRequest(query="a", documents=["b"]))
+
+
+def test_output_that_is_not_a_number_is_an_error(path):
+    broken = rewrite(path, tensors={"blk.1.layer_output_norm.bias": np.full(64, np.nan, np.float32)})
+    with pytest.raises(BadModelFile, match="not a number"):
+        embed(open_encoder(broken), "a")
+
+
+def test_a_decoder_pools_at_its_end_token_and_forgets_each_step(tmp_path):
+    repo, eos = llama_repo(), 259
+    metadata = {"llama.pooling_type": 3, "tokenizer.ggml.add_eos_token": True}
+    decoder = open_encoder(rewrite(repo.convert(tmp_path), metadata=metadata))
+    texts = [letter * length for letter in "bcd" for length in (1, 20, 63)] * 3
+    expected = [unit(llama_states(repo, [ord(letter) - 33 for letter in text] + [eos])[-1]) for text in texts]
+    assert [list(row) for row in embed(decoder, *texts).rows] == expected
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.integers(1, 15)))
+def test_steps_hold_every_input_once_within_the_bounds(lengths):
+    groups = list(steps(lengths, most_tokens=10, most_inputs=3))
+    assert [index for group in groups for index in group] == list(range(len(lengths)))
+    assert all(len(group) == 1 or (len(group) <= 3 and sum(lengths[i] for i in group) <= 10) for group in groups)

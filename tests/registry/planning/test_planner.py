@@ -1,0 +1,144 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from llamaserve.core.errors import BadModelFile, DoesNotFit
+from llamaserve.core.model.spec import ModelSpec
+from llamaserve.llama.loading.model import load
+from llamaserve.registry.planning import hardware
+from llamaserve.registry.planning import planner as planner_module
+from llamaserve.registry.planning.planner import Planner
+from scripts.published_models import real_model
+from tests.support.metadata import with_metadata
+from tests.support.nodes import node
+from tests.support.random_models import write_random_model
+from tests.support.scripts import chatml
+from tests.support.shapes import Shape
+
+MIB = 2**20
+SPEC = ModelSpec(name="m")
+
+
+@pytest.fixture(scope="module")
+def planner(tmp_path_factory):
+    return Planner(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module")
+def puppet(tmp_path_factory):
+    chatml("Hi", context=32768).write(path := tmp_path_factory.mktemp("models") / "puppet.gguf")
+    return path
+
+
+@pytest.fixture(scope="module")
+def address():
+    with node() as running:
+        yield running.address
+
+
+@pytest.fixture
+def children(monkeypatch):
+    started, run = [], planner_module.run_in_child
+    monkeypatch.setattr(hardware, "gpu_backends", list)
+    monkeypatch.setattr(
+        planner_module, "run_in_child", lambda *args, **keywords: started.append(args) or run(*args, **keywords)
+    )
+    return started
+
+
+def assert_as_planned(plan):
+    with closing(load(plan.options, threads=1)) as loaded:
+        assert plan.host_bytes == pytest.approx(loaded.report.host_bytes, rel=0.05)
+        planned = {name: footprint.total for name, footprint in plan.devices.items()}
+        assert planned == pytest.approx(loaded.report.device_buffers, rel=0.05)
+        assert not loaded.report.notices
+
+
+@pytest.mark.real_model
+@pytest.mark.parametrize("gpu_layers", [0, 16])
+@pytest.mark.parametrize("kv_cache", ["f16", "q8_0"])
+@pytest.mark.parametrize("context", [1024, 4096, 8192])
+def test_planned_bytes_are_what_the_engine_allocates(planner, request, context, kv_cache, gpu_layers):
+    rpc = [request.getfixturevalue("address")] if gpu_layers else []
+    spec = ModelSpec(name="m", context=context, kv_cache=kv_cache, gpu_layers=gpu_layers, rpc=rpc)
+    assert_as_planned(planner.plan(spec, real_model("HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0")))
+
+
+@pytest.mark.parametrize("architecture", ["gemma3", "qwen35"])
+def test_sliding_window_and_hybrid_models_are_sized_by_the_engine(planner, tmp_path, address, architecture):
+    path = write_random_model(tmp_path / "model.gguf", architecture)
+    for keys in ({"context": 512}, {"context": 65536}, {"context": 4096, "gpu_layers": 3, "rpc": [address]}):
+        assert_as_planned(planner.plan(ModelSpec(name="m", parallel=8, **{"gpu_layers": 0} | keys), path))
+
+
+def test_experts_stay_on_the_cpu_when_the_device_is_small(planner, tmp_path, address):
+    path = Shape(4, 256, 4, 2, 64, 256, 512, 1024, experts=64).write(tmp_path / "mixture.gguf")
+    plan = planner.plan(ModelSpec(name="m", rpc=[address], gpu_memory=30 * MIB), path)
+    assert plan.options.gpu_layers == 5
+    assert 0 < plan.options.cpu_experts < 4
+    assert plan.device_bytes <= 30 * MIB
+    assert_as_planned(plan)
+
+
+def test_a_first_plan_costs_one_child_and_later_ones_none(tmp_path, puppet, children):
+    first = Planner(tmp_path)
+    with ThreadPoolExecutor() as threads:
+        asked = threads.submit(first.describe, puppet), threads.submit(first.plan, SPEC, puppet)
+    answers = tuple(question.result() for question in asked)
+    again = Planner(tmp_path)
+    assert (again.describe(puppet), again.plan(SPEC, puppet)) == answers
+    assert not again.describe(puppet).sampling.model_fields_set
+    assert len(children) == 1
+
+
+def test_a_changed_file_or_a_damaged_cache_is_read_again(tmp_path):
+    path = tmp_path / "model.gguf"
+    for context in (1024, 2048):
+        chatml("Hi", context=context).write(path)
+        assert Planner(tmp_path).describe(path).trained_context == context
+    for kept in tmp_path.rglob("*.json"):
+        kept.write_text('{"info": ')
+    assert Planner(tmp_path).describe(path).trained_context == 2048
+
+
+def test_a_file_that_aborts_the_engine_is_named(planner, tmp_path):
+    with with_metadata({"llama.rope.scaling.type": "novel"}):
+        chatml("Hi").write(path := tmp_path / "odd.gguf")
+    with pytest.raises(BadModelFile, match=r"(?s)odd\.gguf is corrupt.*rope_scaling_type"):
+        planner.describe(path)
+
+
+def test_smaller_plans_shrink_until_nothing_is_left_and_spare_written_values(planner, puppet, children):
+    plan, contexts = planner.plan(SPEC, puppet), []
+    while plan:
+        contexts.append(plan.options.context)
+        plan = planner.smaller(SPEC, plan)
+    assert len(contexts) > 3
+    assert contexts == sorted(set(contexts), reverse=True)
+    written = ModelSpec(name="m", context=4096)
+    assert planner.smaller(written, planner.plan(written, puppet)) is None
+
+
+def test_memory_of_models_that_would_be_unloaded_counts_as_free(planner, puppet, children, monkeypatch):
+    whole = planner.plan(SPEC, puppet)
+    monkeypatch.setattr(hardware, "ram_for_a_model", lambda: 0)
+    with pytest.raises(DoesNotFit):
+        planner.plan(SPEC, puppet, loaded=[whole])
+    assert planner.plan(SPEC, puppet, unloading=[whole]) == whole
+
+
+def test_an_imagined_card_is_planned_whatever_this_machines_ram(planner, puppet, monkeypatch):
+    monkeypatch.setattr(hardware, "ram_for_a_model", lambda: 0)
+    plan = planner.plan(SPEC, puppet, vram=1024 * MIB)
+    assert (plan.options.gpu_layers, [notice.code for notice in plan.notices]) == (2, ["ram_short"])
+
+
+@pytest.mark.parametrize(("vendor", "words"), [(None, "built without GPU support"), ("NVIDIA", "-DGGML_CUDA=ON")])
+def test_layers_asked_of_an_engine_without_a_gpu_say_what_it_lacks(
+    planner, puppet, children, monkeypatch, vendor, words
+):
+    monkeypatch.setattr(hardware, "gpu_vendor", lambda: vendor)
+    plan = planner.plan(ModelSpec(name="m", gpu_layers="all"), puppet)
+    assert plan.options.gpu_layers == 0
+    assert words in plan.notices[0].message

@@ -1,0 +1,307 @@
+"""The pool's policy, against a loader whose models are numbers. Nothing here waits for a clock."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+from llamaserve.core.errors import BadModelFile, DoesNotFit, ShuttingDown, WorkerDied
+from llamaserve.core.model.plan import Footprint, LoadOptions, Plan
+from llamaserve.core.model.spec import ModelSpec
+from llamaserve.core.sampling import Sampling
+from llamaserve.registry.pool.pool import Pool
+from llamaserve.registry.pool.pooled_model import FileVersion, RunningModel
+
+pytestmark = pytest.mark.anyio
+
+MEMORY = 10
+
+
+def spec(name, size=4, **settings):
+    """A model that needs `size` of the memory's 10. With "auto" it would like 8, and makes do with 2."""
+    return ModelSpec(name=name, context=size, **{"path": Path(name)} | settings)
+
+
+class FakeWorker:
+    def __init__(self):
+        self.gone = asyncio.Event()
+        self.killed = False
+        self.dying = False
+
+    @property
+    def alive(self):
+        return not self.gone.is_set()
+
+    async def responds(self):
+        if self.dying:
+            self.kill()
+        return self.alive
+
+    def kill(self):
+        self.killed = True
+        self.gone.set()
+
+    def stop(self):
+        self.gone.set()
+
+    async def wait(self):
+        await self.gone.wait()
+        if self.killed:
+            raise WorkerDied("last lines")
+
+
+@dataclass
+class FakeLoader:
+    starts: list = field(default_factory=list)
+    may_start: asyncio.Event = field(default_factory=asyncio.Event)
+    error: Exception | None = None
+
+    async def fetch(self, spec, report):
+        return spec.path
+
+    async def plan(self, spec, path, loaded, unloading):
+        await asyncio.sleep(0)
+        free = MEMORY - sum(plan.host_bytes for plan in loaded)
+        size = max(2, min(8, free)) if spec.context == "auto" else spec.context
+        if size > free:
+            raise DoesNotFit("too big")
+        return Plan(LoadOptions(path=path, context=size), Footprint(size), reduced=spec.context == "auto" and size < 8)
+
+    async def start(self, spec, plan, report):
+        self.starts.append(spec.name)
+        await self.may_start.wait()
+        if self.error:
+            raise self.error
+        return RunningModel(FakeWorker(), plan, None, FileVersion.of(spec.path))
+
+
+class Rig:
+    def __init__(self):
+        self.now = 0
+        self.loader = FakeLoader()
+        self.loader.may_start.set()
+        self.pool = Pool(self.loader, lambda: self.now)
+
+    async def use(self, spec):
+        self.now += 1
+        async with self.pool.lease(spec) as model:
+            return model
+
+    async def hold(self, spec):
+        self.now += 1
+        lease = AsyncExitStack()
+        return await lease.enter_async_context(self.pool.lease(spec)), lease
+
+    async def begin(self, spec):
+        task = asyncio.create_task(self.use(spec))
+        await settle()
+        return task
+
+    async def loaded(self):
+        await settle()
+        return [resident.name for resident in self.pool.residents if resident.model]
+
+
+async def settle():
+    for _ in range(50):
+        await asyncio.sleep(0)
+
+
+@pytest.fixture
+async def rig():
+    rig = Rig()
+    yield rig
+    await rig.pool.close()
+    assert rig.pool.residents == []
+
+
+async def test_requests_share_one_load(rig):
+    rig.loader.may_start.clear()
+    requests = [await rig.begin(spec("a")) for _ in range(3)]
+    requests.pop(0).cancel()  # the one that began the load may leave
+    rig.loader.may_start.set()
+    first, second = await asyncio.gather(*requests)
+    assert first is second
+    assert rig.loader.starts == ["a"]
+
+
+async def test_a_failed_load_fails_all_who_wait_and_is_tried_again(rig):
+    rig.loader.may_start.clear()
+    rig.loader.error = BadModelFile("cut")
+    requests = [await rig.begin(spec("a")) for _ in range(2)]
+    rig.loader.may_start.set()
+    assert await asyncio.gather(*requests, return_exceptions=True) == [rig.loader.error] * 2
+    rig.loader.error = None
+    await rig.use(spec("a"))
+    assert await rig.loaded() == ["a"]
+
+
+async def test_the_least_recently_used_makes_room(rig):
+    for name in "abac":
+        await rig.use(spec(name))
+    assert await rig.loaded() == ["a", "c"]
+
+
+async def test_only_as_many_go_as_must(rig):
+    for name in "abcde":
+        await rig.use(spec(name, 2))
+    await rig.use(spec("big", 4))
+    assert await rig.loaded() == ["c", "d", "e", "big"]
+
+
+async def test_an_idle_model_goes_before_an_older_busy_one(rig):
+    _, lease = await rig.hold(spec("a"))
+    await rig.use(spec("b"))
+    await rig.use(spec("c"))
+    assert await rig.loaded() == ["a", "c"]
+    await lease.aclose()
+
+
+async def test_an_idle_model_goes_to_spare_the_newcomer_a_reduced_plan(rig):
+    await rig.use(spec("a"))
+    assert (await rig.use(spec("b", "auto"))).context == 8
+    assert await rig.loaded() == ["b"]
+
+
+async def test_a_model_that_can_never_fit_evicts_nobody(rig):
+    await rig.use(spec("a"))
+    with pytest.raises(DoesNotFit):
+        await rig.use(spec("huge", 11))
+    assert await rig.loaded() == ["a"]
+
+
+async def test_a_busy_model_is_waited_for_and_steady_traffic_cannot_keep_it(rig):
+    model, lease = await rig.hold(spec("a", 8))
+    newcomer = await rig.begin(spec("b", 8))
+    latecomer = await rig.begin(spec("a", 8))
+    assert model.worker.alive
+    assert not newcomer.done()
+    await lease.aclose()
+    await asyncio.gather(newcomer, latecomer)
+    assert rig.loader.starts == ["a", "b", "a"]
+
+
+async def test_whichever_busy_model_finishes_first_makes_room(rig):
+    slow, slow_lease = await rig.hold(spec("slow"))
+    _, quick_lease = await rig.hold(spec("quick"))
+    newcomer = await rig.begin(spec("c"))
+    await quick_lease.aclose()
+    await newcomer
+    await slow_lease.aclose()
+    assert await rig.use(spec("slow")) is slow
+
+
+async def test_a_load_that_nobody_waits_for_any_more_evicts_nobody(rig):
+    model, lease = await rig.hold(spec("a", 8))
+    (await rig.begin(spec("b", 8))).cancel()
+    await settle()
+    await lease.aclose()
+    assert await rig.use(spec("a", 8)) is model
+
+
+async def test_idle_unload_counts_from_the_last_reply(rig):
+    specs = {"a": spec("a", idle_unload=60), "b": spec("b")}
+    await rig.use(specs["b"])
+    _, lease = await rig.hold(specs["a"])
+    rig.now = 1000
+    rig.pool.sweep(specs)
+    await lease.aclose()
+    rig.now = 1059
+    rig.pool.sweep(specs)
+    assert await rig.loaded() == ["b", "a"]
+    rig.now = 1060
+    rig.pool.sweep(specs)
+    assert await rig.loaded() == ["b"]
+
+
+async def test_unload_lets_a_reply_finish(rig):
+    model, lease = await rig.hold(spec("a"))
+    await rig.pool.unload("a")
+    assert model.worker.alive
+    await lease.aclose()
+    assert await rig.loaded() == []
+
+
+async def test_unload_ends_a_load_that_nobody_waits_for(rig):
+    rig.loader.may_start.clear()
+    (await rig.begin(spec("a"))).cancel()
+    await settle()
+    await rig.pool.unload("a")
+    assert rig.pool.residents == []
+
+
+async def test_an_edit_loads_anew_while_the_old_reply_goes_on(rig):
+    old, lease = await rig.hold(spec("a", 4))
+    assert (await rig.use(spec("a", 5))).context == 5
+    assert old.worker.alive
+    await lease.aclose()
+    assert await rig.loaded() == ["a"]
+
+
+async def test_an_edited_model_waits_for_the_node_that_its_old_self_holds(rig):
+    _, lease = await rig.hold(spec("a", 4, rpc=("node:1",)))
+    request = await rig.begin(spec("a", 5, rpc=("node:1",)))
+    assert not request.done()
+    await lease.aclose()
+    assert (await request).context == 5
+
+
+async def test_an_edit_that_needs_no_reload_gets_none(rig):
+    edited = spec("a", sampling=Sampling(temperature=0), max_tokens=5, origins={"path": "models.yaml:9"})
+    assert await rig.use(spec("a")) is await rig.use(edited)
+
+
+async def test_a_replaced_file_is_loaded_anew(rig, tmp_path):
+    entry = spec("a", path=tmp_path / "a.gguf")
+    entry.path.write_text("old")
+    old = await rig.use(entry)
+    entry.path.write_text("newer")
+    assert await rig.use(entry) is not old
+
+
+async def test_a_model_that_leaves_the_catalog_is_unloaded(rig):
+    await rig.use(spec("a"))
+    rig.pool.sweep({})
+    assert await rig.loaded() == []
+
+
+async def test_a_death_while_idle_costs_no_request_even_before_it_is_noticed(rig):
+    (await rig.use(spec("a"))).worker.dying = True
+    assert (await rig.use(spec("a"))).worker.alive
+
+
+async def test_a_model_that_keeps_dying_backs_off_for_longer_each_time(rig):
+    rig.loader.error = WorkerDied("GGML_ASSERT failed")
+
+    async def complaint(entry):
+        with pytest.raises(WorkerDied, match="GGML_ASSERT") as error:
+            async with rig.pool.lease(entry):
+                pass
+        return error.value.message
+
+    for _ in range(3):
+        await complaint(spec("a"))
+    assert "3 times in a row, so it is not loaded again for 5 s" in await complaint(spec("a"))
+    assert len(rig.loader.starts) == 3
+    rig.now += 5
+    await complaint(spec("a"))
+    assert "for 10 s" in await complaint(spec("a"))
+    assert "in a row" not in await complaint(spec("a", 2))  # an edit may be the cure
+
+
+async def test_deaths_with_good_replies_between_do_not_add_up(rig):
+    for _ in range(5):
+        (await rig.use(spec("a"))).worker.kill()
+        await settle()
+    assert len(rig.loader.starts) == 5
+
+
+async def test_closing_tells_those_who_wait_and_those_who_come(rig):
+    rig.loader.may_start.clear()
+    waiting = await rig.begin(spec("a"))
+    await rig.pool.close()
+    for request in waiting, rig.use(spec("a")):
+        with pytest.raises(ShuttingDown):
+            await request
