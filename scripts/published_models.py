@@ -5,7 +5,7 @@ from pathlib import Path
 import platformdirs
 
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.registry.downloads.store import Store
+from llamaserve.registry.downloads.store import ModelStore
 
 # Not the user's own cache, whose models their server would offer.
 CACHE = platformdirs.user_cache_path("llamaserve-dev")
@@ -13,4 +13,4 @@ CACHE = platformdirs.user_cache_path("llamaserve-dev")
 
 def real_model(reference: str) -> Path:
     """The GGUF of "owner/repo[:QUANT]"."""
-    return Store(CACHE).fetch(ModelSpec(name="real", hf=reference), lambda _stage, _done: None)
+    return ModelStore(CACHE).fetch(ModelSpec(name="real", hf=reference), lambda _stage, _done: None)

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from llamaserve.api import anthropic, llamacpp, metrics, ollama, openai, page, responses
 from llamaserve.api.fields.body import Body
-from llamaserve.api.http.access import Gate, check_binding, log_refusal
+from llamaserve.api.http.access import AccessRules, check_binding, log_refusal
 from llamaserve.api.http.endpoint import Endpoint
 from llamaserve.api.http.errors import UnknownRoute, WrongMethod, error_response
 from llamaserve.api.http.openapi import openapi_document
@@ -58,7 +58,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
     addresses = _addresses(ROUTES)
     app = Starlette(
         routes=[routing.Route(path, Endpoint(route, service), methods=[route.method]) for path, route in addresses],
-        middleware=[Middleware(Gate, settings, {path: route.errors for path, route in addresses})],
+        middleware=[Middleware(AccessRules, settings, {path: route.errors for path, route in addresses})],
         exception_handlers={404: _no_route, 405: _no_route},
         lifespan=lifespan,
     )

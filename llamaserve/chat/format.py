@@ -11,7 +11,7 @@ from llamaserve.chat.rendering.sources import BUILT_INS, builtin_template, choos
 from llamaserve.chat.syntax import raw_expectation
 from llamaserve.core.errors import CatalogError, InvalidRequest
 from llamaserve.core.events import Notice
-from llamaserve.core.jobs import Ending, Grammar, Prompt, Thinking
+from llamaserve.core.jobs import Ending, Grammar, Prompt, ThinkingBlock
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, CompletionRequest, InfillRequest
@@ -26,12 +26,12 @@ _BASE_MODEL = Notice(
 
 
 @dataclass(frozen=True)
-class Turn:
+class RenderedRequest:
     prompts: tuple[Prompt, ...]
     ending: Ending
     new_parser: Callable[[int], ReplyParser]  # takes the number of the choice
     grammar: Grammar | None = None
-    thinking: Thinking | None = None
+    thinking: ThinkingBlock | None = None
     visible_tokens: frozenset[int] = frozenset()
     notices: tuple[Notice, ...] = ()
 
@@ -60,17 +60,17 @@ class ChatFormat:
         self.end_markers = find_end_markers(spec, info.vocabulary, [self._chat.turns, self._tools.turns])
         self._ending = ending(self.end_markers)
 
-    def prepare(self, request: ChatRequest | CompletionRequest | InfillRequest) -> Turn:
+    def prepare(self, request: ChatRequest | CompletionRequest | InfillRequest) -> RenderedRequest:
         """The turn's `notices` are all that concern this request: its own, the model's and the template's."""
         if isinstance(request, ChatRequest):
             return self._prepare_chat(request)
         if isinstance(request, CompletionRequest):
-            prompts = tuple(Prompt(tuple(self._chat.shield.as_written(parts))) for parts in request.prompts)
+            prompts = tuple(Prompt(tuple(self._chat.guard.as_written(parts))) for parts in request.prompts)
         else:
-            prompts = (infill_prompt(request, self._vocabulary, self._chat.shield),)
+            prompts = (infill_prompt(request, self._vocabulary, self._chat.guard),)
         expected = raw_expectation(request)
         no_words = replace(self._ending, line_starts=())  # they end a turn of a transcript, and this is none
-        return Turn(prompts, no_words, expected.new_parser, expected.grammar, notices=request.notices)
+        return RenderedRequest(prompts, no_words, expected.new_parser, expected.grammar, notices=request.notices)
 
     def empty_reply(self) -> Notice:
         """The likely cause of a reply that ended at once."""
@@ -85,13 +85,13 @@ class ChatFormat:
             )
         return Notice("empty_reply", f"The model ended its reply without writing anything. {cause}")
 
-    def _prepare_chat(self, request: ChatRequest) -> Turn:
+    def _prepare_chat(self, request: ChatRequest) -> RenderedRequest:
         if self._fault:
             raise InvalidRequest(self._fault, "model")
         uses_tools = request.tools or any(message.calls for message in request.messages)
         prompter = self._tools if uses_tools else self._chat
         prompt, expected, notices = prompter.prompt(request)
-        return Turn(
+        return RenderedRequest(
             prompts=(prompt,),
             ending=self._ending,
             new_parser=prompter.parser(request, expected),

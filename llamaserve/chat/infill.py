@@ -1,13 +1,13 @@
 """The prompt for filling in the middle of a file."""
 
-from llamaserve.chat.markers.guard import Part, Shield
+from llamaserve.chat.markers.guard import MarkerGuard, Part
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.jobs import Prompt
 from llamaserve.core.model.info import VocabularyInfo
 from llamaserve.core.requests import InfillRequest
 
 
-def infill_prompt(request: InfillRequest, vocabulary: VocabularyInfo, shield: Shield) -> Prompt:
+def infill_prompt(request: InfillRequest, vocabulary: VocabularyInfo, guard: MarkerGuard) -> Prompt:
     tokens = {role: token.id for role, token in vocabulary.infill.items()}
     if missing := [role for role in ("prefix", "suffix", "middle") if role not in tokens]:
         raise InvalidRequest(
@@ -25,7 +25,7 @@ def infill_prompt(request: InfillRequest, vocabulary: VocabularyInfo, shield: Sh
     ]
     parts: list[Part] = []
     for piece in pieces:
-        parts += [piece] if isinstance(piece, int) else shield.as_text(piece)
+        parts += [piece] if isinstance(piece, int) else guard.as_text(piece)
     return Prompt(tuple(parts))
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from llamaserve.chat.markers.guard import Shield
+from llamaserve.chat.markers.guard import MarkerGuard
 from llamaserve.chat.markers.turn_markers import find_turn_markers
 from llamaserve.chat.parsing.parser import ReplyParser
 from llamaserve.chat.rendering.probing import USER
@@ -30,18 +30,18 @@ class Prompter:
             self._check_that_it_shows_messages()
             self.turns = find_turn_markers(self._renderer, vocabulary)
             self.syntax = ReplySyntax(self._renderer, vocabulary)
-        self.shield = Shield(vocabulary, self.turns)
+        self.guard = MarkerGuard(vocabulary, self.turns)
         controls = (token for token in vocabulary.special.values() if token.type == "control" and token.text)
         needed = "\0".join(self.syntax.markers)
         self.visible_tokens = frozenset(token.id for token in controls if token.text in needed)
 
     def prompt(self, request: ChatRequest) -> tuple[Prompt, Expectation, tuple[Notice, ...]]:
-        numbered, number = self.shield.number(request)
+        numbered, number = self.guard.number(request)
         adapted = self.syntax.adapt(numbered)
         render = self._renderer.render_unfinished if request.continue_last else self._renderer.render
         text = self._one_bos(render(adapted.messages, adapted.tools, variables=adapted.template_variables))
         expected = self.syntax.expect(request, text.replace(number, ""))
-        return Prompt(self.shield.split(text, number)), expected, (*adapted.notices, *self._unread_variables(request))
+        return Prompt(self.guard.split(text, number)), expected, (*adapted.notices, *self._unread_variables(request))
 
     def parser(self, request: ChatRequest, expected: Expectation) -> Callable[[int], ReplyParser]:
         if self.turns.pads_answer and not request.continue_last and not request.gbnf:

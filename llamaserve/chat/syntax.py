@@ -11,7 +11,7 @@ from llamaserve.chat.rendering.renderer import Renderer
 from llamaserve.chat.rendering.tool_prompt import with_tool_prompt
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
-from llamaserve.core.jobs import Grammar, Thinking
+from llamaserve.core.jobs import Grammar, ThinkingBlock
 from llamaserve.core.model.info import VocabularyInfo
 from llamaserve.core.requests import ChatRequest, Generation
 
@@ -31,7 +31,7 @@ class Expectation:
     shape: ReplyShape = field(default_factory=ReplyShape)
 
     @property
-    def thinking(self) -> Thinking | None:
+    def thinking(self) -> ThinkingBlock | None:
         return self.shape.thinking
 
     def new_parser(self, choice: int) -> ReplyParser:
@@ -93,7 +93,7 @@ class ReplySyntax:
         )
         return Expectation(grammar, shape)
 
-    def _thinking(self, request: ChatRequest, prompt: str) -> Thinking | None:
+    def _thinking(self, request: ChatRequest, prompt: str) -> ThinkingBlock | None:
         if self.channels is None:
             return None
         opener, closer = self.channels.opener, self.channels.closer
@@ -106,7 +106,7 @@ class ReplySyntax:
             inside = prompt.rfind(opener) > prompt.rfind(closer)
         # A template that ignores the switch still gets its block closed at once.
         budget = 0 if _wants_thinking(request) is False else request.reasoning_budget
-        return Thinking(opener, closer, inside, budget)
+        return ThinkingBlock(opener, closer, inside, budget)
 
 
 def _written(request: ChatRequest) -> str:

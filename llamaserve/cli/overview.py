@@ -11,13 +11,13 @@ from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import Entry, ModelSpec
 from llamaserve.registry.catalog.source import resolve
-from llamaserve.registry.downloads.store import Store
+from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.planning.rope import effective_rope, file_rope, has_rope
 from llamaserve.settings import Settings
 
 
-class Setting(NamedTuple):
+class ShownSetting(NamedTuple):
     name: str
     value: object
     source: str
@@ -36,7 +36,7 @@ class Overview:
 
 
 def look_at(model: str, settings: Settings, vram: int | None = None) -> Overview:
-    store, planner = Store(settings.cache_dir), Planner(settings.cache_dir)
+    store, planner = ModelStore(settings.cache_dir), Planner(settings.cache_dir)
     spec = resolve(model, settings.catalog, store)
     with progress_bar(spec.name) as report:
         path = store.fetch(spec, report)
@@ -54,7 +54,7 @@ def as_data(overview: Overview) -> dict[str, Any]:
     }
 
 
-def settings_in_force(overview: Overview) -> Iterator[Setting]:
+def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
     """In the catalog's own order and words."""
     spec, options = overview.spec, overview.plan.options
     for name in Entry.model_fields:
@@ -67,15 +67,15 @@ def settings_in_force(overview: Overview) -> Iterator[Setting]:
             case "template":
                 yield _template(overview)
             case "path":
-                yield Setting(name, str(options.path), spec.origins.get("hf", source) if spec.hf else source)
+                yield ShownSetting(name, str(options.path), spec.origins.get("hf", source) if spec.hf else source)
             case "context" | "gpu_layers" | "kv_cache":
                 value = getattr(options, name)
-                yield Setting(name, value, source if value == written else f"{source} ({written})")
+                yield ShownSetting(name, value, source if value == written else f"{source} ({written})")
             case _:
-                yield Setting(name, list(written) if isinstance(written, tuple) else written, source)
+                yield ShownSetting(name, list(written) if isinstance(written, tuple) else written, source)
 
 
-def _rope(overview: Overview) -> Iterator[Setting]:
+def _rope(overview: Overview) -> Iterator[ShownSetting]:
     spec, info = overview.spec, overview.info
     if not has_rope(info):
         return
@@ -89,20 +89,20 @@ def _rope(overview: Overview) -> Iterator[Setting]:
             source = f"{spec.origins.get('rope.factor' if key == 'scaling' else 'rope.scaling', 'catalog')} (derived)"
         else:
             source = "GGUF" if getattr(info.rope, key) or key == "original_context" else "default"
-        yield Setting(f"rope.{key}", value, source)
+        yield ShownSetting(f"rope.{key}", value, source)
 
 
-def _sampling(overview: Overview) -> Iterator[Setting]:
+def _sampling(overview: Overview) -> Iterator[ShownSetting]:
     spec, recommended = overview.spec, overview.info.sampling
     for key, value in spec.sampling.over(recommended).model_dump(mode="json").items():
         fallback = "GGUF" if key in recommended.model_fields_set else "default"
-        yield Setting(f"sampling.{key}", value, spec.origins.get(f"sampling.{key}", fallback))
+        yield ShownSetting(f"sampling.{key}", value, spec.origins.get(f"sampling.{key}", fallback))
 
 
-def _template(overview: Overview) -> Setting:
+def _template(overview: Overview) -> ShownSetting:
     spec = overview.spec
     if spec.template:
-        return Setting("template", str(spec.template), spec.origins.get("template", "catalog"))
+        return ShownSetting("template", str(spec.template), spec.origins.get("template", "catalog"))
     if overview.info.template:
-        return Setting("template", "embedded", "GGUF")
-    return Setting("template", "plain" if overview.format else None, "default")
+        return ShownSetting("template", "embedded", "GGUF")
+    return ShownSetting("template", "plain" if overview.format else None, "default")

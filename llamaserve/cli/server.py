@@ -26,7 +26,7 @@ from llamaserve.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_SECONDS_FOR_LAST_WORDS = 5  # for replies that were ended to tell their clients so
+_SECONDS_TO_SEND_ERRORS = 5  # for replies that were ended to tell their clients so
 _KEEP_ALIVE_SECONDS = 120  # longer than clients keep a connection, so that none is closed as it is reused
 
 
@@ -47,7 +47,7 @@ class _Server(uvicorn.Server):
             proxy_headers=False,
             headers=[("server", SERVER_HEADER)],
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=round(self._grace) + _SECONDS_FOR_LAST_WORDS,
+            timeout_graceful_shutdown=round(self._grace) + _SECONDS_TO_SEND_ERRORS,
         )
         super().__init__(config)
 

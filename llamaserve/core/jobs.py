@@ -33,7 +33,7 @@ class Ending:
 
 
 @dataclass(frozen=True, slots=True)
-class Thinking:
+class ThinkingBlock:
     """A block of reasoning at the start of the reply. Stop strings and grammars wait for its end."""
 
     opener: str
@@ -64,7 +64,7 @@ class Job:
     ending: Ending = field(default_factory=Ending)
     stop: tuple[str, ...] = ()
     loop_guard: bool = True
-    thinking: Thinking | None = None
+    thinking: ThinkingBlock | None = None
     grammar: Grammar | None = None
     visible_tokens: frozenset[int] = frozenset()  # control tokens that the parser needs; the others print nothing
     top_logprobs: int | None = None

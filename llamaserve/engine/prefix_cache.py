@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from llamaserve.engine.backend import Backend
 from llamaserve.engine.slots import Slot
-from llamaserve.engine.snapshots import Snapshot, Store, Stored
+from llamaserve.engine.snapshots import Snapshot, SnapshotStore, Stored
 from llamaserve.engine.tokens import common_prefix
 
 WORTH_KEEPING = 32  # fewer tokens are read again sooner than saved, restored or waited for
@@ -12,7 +12,7 @@ _LONG_READ = 256
 
 
 class PrefixCache:
-    def __init__(self, backend: Backend, stores: Sequence[Store]) -> None:
+    def __init__(self, backend: Backend, stores: Sequence[SnapshotStore]) -> None:
         self._backend = backend
         self._stores = stores  # fastest first
         self._slots = [Slot(backend, index) for index in range(backend.slots)]
@@ -96,7 +96,7 @@ class PrefixCache:
             for store in lacking:
                 store.put(snapshot)
 
-    def _covers(self, store: Store, tokens: list[int]) -> bool:
+    def _covers(self, store: SnapshotStore, tokens: list[int]) -> bool:
         return any(self._reach(entry, tokens) > len(tokens) - WORTH_KEEPING for entry in store.entries())
 
     def _best_slot(self, tokens: list[int]) -> tuple[int, Slot]:
@@ -107,7 +107,7 @@ class PrefixCache:
         # Idle slots come first, because on a tie one of them can be taken as it is.
         return max(((reach(slot), slot) for slot in (*self._idle, *self._slots)), key=lambda found: found[0])
 
-    def _best_stored(self, tokens: list[int]) -> tuple[int, Store | None, Stored | None]:
+    def _best_stored(self, tokens: list[int]) -> tuple[int, SnapshotStore | None, Stored | None]:
         found = ((self._reach(entry, tokens), store, entry) for store in self._stores for entry in store.entries())
         return max(found, key=lambda found: found[0], default=(0, None, None))
 

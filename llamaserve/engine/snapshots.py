@@ -29,7 +29,7 @@ class Stored(Protocol):
     def checkpoints(self) -> Iterable[int]: ...
 
 
-class Store(Protocol):
+class SnapshotStore(Protocol):
     capacity: int
 
     def entries(self) -> Iterable[Stored]: ...

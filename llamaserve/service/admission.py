@@ -28,7 +28,7 @@ class Admitted(Generic[Request]):
 def admit(request: Request, name: str | None, catalog: Catalog, settings: Settings) -> Admitted[Request]:
     """Reads the whole request, so it belongs on a thread."""
     check_limits(request, settings)
-    whole, name, notices = mended(request), mended(name), []
+    whole, name, notices = without_surrogates(request), without_surrogates(name), []
     if whole != request:
         notices.append(Notice("invalid_unicode", "Half a character (a lone surrogate) was read as U+FFFD."))
     if settings.unknown_model == "default" and name and not catalog.get(name):
@@ -74,7 +74,7 @@ def _bytes(value: object) -> int:
     return len(text.encode(errors="replace"))
 
 
-def mended(value: Any) -> Any:
+def without_surrogates(value: Any) -> Any:
     """A copy of a request, or of a part of one, with U+FFFD for each lone surrogate."""
     match value:
         case str():
@@ -82,13 +82,15 @@ def mended(value: Any) -> Any:
         case int() | float() | None:
             return value
         case tuple() | list():
-            return type(value)(map(mended, value))
+            return type(value)(map(without_surrogates, value))
         case Mapping():
-            return {mended(key): mended(item) for key, item in value.items()}
+            return {without_surrogates(key): without_surrogates(item) for key, item in value.items()}
         case BaseModel():
-            return value.model_copy(update={name: mended(getattr(value, name)) for name in value.model_fields_set})
+            return value.model_copy(
+                update={name: without_surrogates(getattr(value, name)) for name in value.model_fields_set}
+            )
         case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return type(value)(
-                **{field.name: mended(getattr(value, field.name)) for field in dataclasses.fields(value)}
+                **{field.name: without_surrogates(getattr(value, field.name)) for field in dataclasses.fields(value)}
             )
     return value

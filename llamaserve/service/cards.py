@@ -10,12 +10,12 @@ from llamaserve.core.model.card import ModelCard
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.registry.downloads.store import Store
+from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.pool.pool import Pool
-from llamaserve.registry.pool.pooled_model import FileVersion, Resident, load_settings
+from llamaserve.registry.pool.pooled_model import FileVersion, PooledModel, load_settings
 from llamaserve.registry.threads import Threads
-from llamaserve.service.task_cache import Memo
+from llamaserve.service.task_cache import TaskCache
 
 
 @dataclass
@@ -25,11 +25,11 @@ class _Facts:
 
 
 class Cards:
-    def __init__(self, store: Store, planner: Planner, pool: Pool) -> None:
+    def __init__(self, store: ModelStore, planner: Planner, pool: Pool) -> None:
         self._store = store
         self._planner = planner
         self._pool = pool
-        self._facts: Memo[_Facts] = Memo()
+        self._facts: TaskCache[_Facts] = TaskCache()
         self._reading = Threads(2)  # each may run a child process
 
     async def of(self, specs: Sequence[ModelSpec], default: str | None, patience: float) -> list[ModelCard]:
@@ -81,7 +81,7 @@ def _card_at_rest(spec: ModelSpec, file: FileVersion | None, facts: _Facts, is_d
     )
 
 
-def _with_residents(card: ModelCard, residents: Sequence[Resident]) -> ModelCard:
+def _with_residents(card: ModelCard, residents: Sequence[PooledModel]) -> ModelCard:
     """After an edit a model may have two: the old one finishes its replies while the newest takes over."""
     if not residents:
         return card

@@ -11,7 +11,7 @@ _OBJECT_BYTES = 128
 _BURST = 2048  # events that one reader may catch up on before the others get a turn
 
 
-class Outbox:
+class EventQueue:
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
         self._bytes = 0

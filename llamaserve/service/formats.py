@@ -11,7 +11,7 @@ from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.pool.pooled_model import FileVersion
 from llamaserve.registry.threads import Threads
-from llamaserve.service.task_cache import Memo
+from llamaserve.service.task_cache import TaskCache
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Rendering:
 class Formats:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
-        self._built: Memo[Rendering] = Memo()
+        self._built: TaskCache[Rendering] = TaskCache()
         self._describing = Threads(2)  # each may run a child process
 
     async def of(self, spec: ModelSpec, file: FileVersion, info: ModelInfo | None = None) -> Rendering:

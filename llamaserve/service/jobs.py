@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from llamaserve.chat.format import ChatFormat, Turn
+from llamaserve.chat.format import ChatFormat, RenderedRequest
 from llamaserve.core import wire
 from llamaserve.core.errors import ContextOverflow
 from llamaserve.core.events import Notice
@@ -29,7 +29,7 @@ class Work:
     spec: ModelSpec
     format: ChatFormat
     context: int
-    turn: Turn
+    turn: RenderedRequest
     jobs: Sequence[Job]
     notices: tuple[Notice, ...]
 
@@ -75,14 +75,14 @@ class JobMaker:
         notices = (*notices, *request.notices, *self.model.notices, *turn.notices)
         return Work(request, self.spec, self.rendering.format, self.model.context, turn, jobs, notices)
 
-    async def render(self, request: TextRequest, context: int | None) -> tuple[Turn, list[list[int]]]:
+    async def render(self, request: TextRequest, context: int | None) -> tuple[RenderedRequest, list[list[int]]]:
         """With a `context`, a prompt far past it is refused before all of it has been tokenised."""
         turn = await self.rendering.threads.run(self.rendering.format.prepare, request)
         return turn, [await self.model.worker.ask(wire.Tokenize(prompt, context)) for prompt in turn.prompts]
 
     async def _render_trimmed(
         self, request: ChatRequest, max_tokens: int | None
-    ) -> tuple[ChatRequest, Turn, list[list[int]]]:
+    ) -> tuple[ChatRequest, RenderedRequest, list[list[int]]]:
         context = self.model.context
         room = max(1, min(_ROOM_TO_REPLY if max_tokens is None else max_tokens, context // 4))
         fitting = None

@@ -14,7 +14,7 @@ _CUT_SHORT = "max_tokens", "context_full", "loop"
 
 
 @dataclass
-class _Choice:
+class _ChoiceState:
     index: int
     parser: ReplyParser
     first_output: float | None = None
@@ -26,7 +26,9 @@ class Relay:
         self.ends: list[Finished] = []
         self._work = work
         self._emit = emit
-        self._choices = {job.id: _Choice(index, work.turn.new_parser(index)) for index, job in enumerate(work.jobs)}
+        self._choices = {
+            job.id: _ChoiceState(index, work.turn.new_parser(index)) for index, job in enumerate(work.jobs)
+        }
         self._began = time.perf_counter()
 
     def on_start(self) -> None:
@@ -48,7 +50,7 @@ class Relay:
             timings = Timings(choice.first_output - self._began, time.perf_counter() - choice.first_output)
             self._finish(choice, output.finish, timings)
 
-    def _finish(self, choice: _Choice, finish: Finish, timings: Timings) -> None:
+    def _finish(self, choice: _ChoiceState, finish: Finish, timings: Timings) -> None:
         cut_short = finish.cause in _CUT_SHORT
         for delta in choice.parser.close(cut_short=cut_short):
             self._emit(delta)

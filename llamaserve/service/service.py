@@ -20,16 +20,16 @@ from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, EmbedRequest, RerankRequest
 from llamaserve.registry.catalog.names import Catalog
 from llamaserve.registry.catalog.source import CatalogSource
-from llamaserve.registry.downloads.store import Store
+from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.gguf_file import check_gguf
 from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.pool.loader import Loader
 from llamaserve.registry.pool.pool import Pool
 from llamaserve.registry.pool.pooled_model import RunningModel
 from llamaserve.service import request_log
-from llamaserve.service.admission import Admitted, Request, admit, mended
+from llamaserve.service.admission import Admitted, Request, admit, without_surrogates
 from llamaserve.service.cards import Cards
-from llamaserve.service.event_queue import Outbox
+from llamaserve.service.event_queue import EventQueue
 from llamaserve.service.formats import Formats
 from llamaserve.service.jobs import JobMaker, TextRequest
 from llamaserve.service.relay import Relay
@@ -46,7 +46,7 @@ _KINDS = {"chat": "a model that writes text", "embedding": "an embedding model",
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._store, self._planner = Store(settings.cache_dir), Planner(settings.cache_dir)
+        self._store, self._planner = ModelStore(settings.cache_dir), Planner(settings.cache_dir)
         self._source = CatalogSource(settings.catalog, self._store, settings.models)
         for spec in map(self._source.current().find, self._source.extra_names):
             if spec.path:
@@ -86,10 +86,10 @@ class Service:
     async def generate(self, request: TextRequest) -> AsyncGenerator[Event, None]:
         """All that can be refused is raised before the first event. Closing the generator cancels the reply."""
         # The work is a task of its own, so a client that reads slowly holds neither the model nor a place in the queue.
-        outbox = Outbox(self.settings.max_unread)
-        writer = asyncio.create_task(self._generate(request, outbox))
+        events_queue = EventQueue(self.settings.max_unread)
+        writer = asyncio.create_task(self._generate(request, events_queue))
         try:
-            async for event in outbox.read(writer):
+            async for event in events_queue.read(writer):
                 yield event
         finally:
             if not writer.cancel() and not writer.cancelled():
@@ -140,13 +140,13 @@ class Service:
             request_log.log_load(admitted.spec.name, notices)
 
     async def unload(self, name: str | None) -> None:
-        await self._pool.unload((await self._catalog()).find(mended(name)).name)
+        await self._pool.unload((await self._catalog()).find(without_surrogates(name)).name)
 
-    async def _generate(self, request: TextRequest, outbox: Outbox) -> None:
+    async def _generate(self, request: TextRequest, events_queue: EventQueue) -> None:
         async with self._serving(request, request.model, "chat") as (admitted, model):
             maker = await self._job_maker(admitted.spec, model)
             work = await maker.make(admitted.request, admitted.notices)
-            relay = Relay(work, outbox.put)
+            relay = Relay(work, events_queue.put)
             await model.worker.run(work.jobs, relay)
         request_log.log_reply(admitted.spec.name, relay.ends)
 

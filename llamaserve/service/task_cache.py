@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class Memo(Generic[Value]):
+class TaskCache(Generic[Value]):
     """One value a model, made once in the background however many ask, and again when its inputs change."""
 
     def __init__(self) -> None:

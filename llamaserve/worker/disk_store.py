@@ -32,7 +32,7 @@ _ABANDONED_SECONDS = 3600
 
 
 @dataclass(frozen=True, eq=False)
-class _Entry:
+class _SnapshotFile:
     path: Path
     tokens: list[int]
     checkpoints: dict[int, int]  # bytes, by length
@@ -55,7 +55,7 @@ class DiskStore:
         return [entry for entry in self._entries if entry.path.exists()]
 
     def load(self, entry: Stored) -> Snapshot | None:
-        assert isinstance(entry, _Entry)
+        assert isinstance(entry, _SnapshotFile)
         try:
             snapshot = _read_snapshot(entry)
             os.utime(entry.path)
@@ -82,7 +82,7 @@ class DiskStore:
             self._trim()
             sizes = {length: len(state) for length, state in snapshot.checkpoints.items()}
             kept = [entry for entry in self._entries if entry.path != path and entry.path.exists()]
-            self._entries = [*kept, _Entry(path, snapshot.tokens, sizes, len(snapshot.state))]
+            self._entries = [*kept, _SnapshotFile(path, snapshot.tokens, sizes, len(snapshot.state))]
 
     def _trim(self) -> None:
         """Keeps the newest files of all models within the capacity, and clears what a kill left half written."""
@@ -122,7 +122,7 @@ def _write_whole(path: Path, pieces: Iterable[State]) -> None:
         _discard(Path(name))
 
 
-def _read_entry(path: Path) -> _Entry | None:
+def _read_entry(path: Path) -> _SnapshotFile | None:
     try:
         with path.open("rb") as file:
             return _read_index(path, file)
@@ -131,16 +131,16 @@ def _read_entry(path: Path) -> _Entry | None:
         return None
 
 
-def _read_index(path: Path, file: BinaryIO) -> _Entry:
+def _read_index(path: Path, file: BinaryIO) -> _SnapshotFile:
     magic, version, token_count, checkpoint_count, state_size = _HEADER.unpack(file.read(_HEADER.size))
     if (magic, version) != (_MAGIC, VERSION) or max(token_count, checkpoint_count) > path.stat().st_size:
         raise ValueError("not a snapshot of this version")
     tokens = array("i", file.read(4 * token_count)).tolist()
     checkpoints = dict(_CHECKPOINT.iter_unpack(file.read(_CHECKPOINT.size * checkpoint_count)))
-    return _Entry(path, tokens, checkpoints, state_size)
+    return _SnapshotFile(path, tokens, checkpoints, state_size)
 
 
-def _read_snapshot(entry: _Entry) -> Snapshot:
+def _read_snapshot(entry: _SnapshotFile) -> Snapshot:
     data = memoryview(entry.path.read_bytes())
     end = len(data) - _CRC.size
     checkpoints: dict[int, State] = {}

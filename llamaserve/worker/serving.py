@@ -26,7 +26,7 @@ from llamaserve.llama.encoding.encoder import Encoder
 from llamaserve.llama.loading.model import load
 from llamaserve.llama.vocabulary import Vocabulary
 from llamaserve.worker.generator import Generator
-from llamaserve.worker.output_batcher import Courier
+from llamaserve.worker.output_batcher import OutputBatcher
 from llamaserve.worker.pipe import Pipe, leave
 
 _CLERK_STACK = 256 * 2**20  # the engine's tokenizer recurses once a character, within each slice that we give it
@@ -36,7 +36,7 @@ _PROGRESS_STEP = 0.01
 class Worker:
     def __init__(self, pipe: Pipe, order: Load) -> None:
         self._pipe = pipe
-        self._chores: SimpleQueue[Callable[[], object]] = SimpleQueue()  # for the main thread, between steps
+        self._commands: SimpleQueue[Callable[[], object]] = SimpleQueue()  # for the main thread, between steps
         self._ready = threading.Event()
         self._reported = 0.0
         threading.Thread(target=self._read, daemon=True).start()  # first, to notice a front that dies during the load
@@ -50,12 +50,12 @@ class Worker:
 
     def run(self) -> None:
         scheduler = self._model.scheduler if isinstance(self._model, Generator) else None
-        courier = Courier(self._pipe.send)
+        batcher = OutputBatcher(self._pipe.send)
         while True:
-            if scheduler and scheduler.has_work and self._chores.empty():
-                courier.carry(scheduler.step())
+            if scheduler and scheduler.has_work and self._commands.empty():
+                batcher.add(scheduler.step())
             else:
-                self._chores.get()()
+                self._commands.get()()
 
     def _report_progress(self, fraction: float) -> None:
         if fraction >= self._reported + _PROGRESS_STEP:
@@ -72,10 +72,10 @@ class Worker:
                 case Cancel(jobs):
                     # Now, and again behind the clerk's queue, where the jobs may still be waiting.
                     cancel = partial(self._cancel, frozenset(jobs))
-                    self._chores.put(cancel)
-                    clerk.submit(self._chores.put, cancel)
+                    self._commands.put(cancel)
+                    clerk.submit(self._commands.put, cancel)
                 case Shutdown():
-                    self._chores.put(self._shut_down)
+                    self._commands.put(self._shut_down)
 
     def _answer(self, call: Call) -> None:
         self._ready.wait()
@@ -96,7 +96,7 @@ class Worker:
                 self._vocabulary.check(tokens, "tokens")
                 return [self._vocabulary.piece(token) for token in tokens]
             case Start(jobs), Generator() as generator:
-                self._chores.put(partial(generator.scheduler.add, [generator.prepare(job) for job in jobs]))
+                self._commands.put(partial(generator.scheduler.add, [generator.prepare(job) for job in jobs]))
                 return None
             case Encode(request), Encoder() as encoder:
                 return encoder.encode(request)

@@ -4,7 +4,7 @@ from llamaserve.chat.rendering.renderer import Renderer
 from llamaserve.chat.rendering.template import Template
 from llamaserve.chat.syntax import ReplySyntax, raw_expectation
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.jobs import Thinking
+from llamaserve.core.jobs import ThinkingBlock
 from llamaserve.core.model.info import SpecialToken, VocabularyInfo
 from llamaserve.core.requests import ChatRequest, Generation, Message, Tool, ToolCall
 from tests.support.replies import Parsed, parse
@@ -128,11 +128,11 @@ def test_requests_that_contradict_themselves_are_refused(options, param):
     ("model", "thinking"),
     [
         (Model(CHATML), None),
-        (Model(CHATML, "</think>"), Thinking("<think>", "</think>")),
-        (Model(template(opened="<think>\n")), Thinking("<think>", "</think>", starts_inside=True)),
-        (Model(template(opened="<think></think>")), Thinking("<think>", "</think>")),
-        (Model(template(reasoning="<ponder>\n{{ r }}</ponder>")), Thinking("<ponder>", "</ponder>")),
-        (Model(template(reasoning="[THINK]{{ r }}[/THINK]")), Thinking("[THINK]", "[/THINK]")),
+        (Model(CHATML, "</think>"), ThinkingBlock("<think>", "</think>")),
+        (Model(template(opened="<think>\n")), ThinkingBlock("<think>", "</think>", starts_inside=True)),
+        (Model(template(opened="<think></think>")), ThinkingBlock("<think>", "</think>")),
+        (Model(template(reasoning="<ponder>\n{{ r }}</ponder>")), ThinkingBlock("<ponder>", "</ponder>")),
+        (Model(template(reasoning="[THINK]{{ r }}[/THINK]")), ThinkingBlock("[THINK]", "[/THINK]")),
     ],
 )
 def test_the_reasoning_delimiters_come_from_the_template(model, thinking):

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llamaserve.core.jobs import Ending, Job, Thinking
+from llamaserve.core.jobs import Ending, Job, ThinkingBlock
 from llamaserve.engine.reply_text import ReplyText
 
-THINKING = Thinking("<think>", "</think>")
+THINKING = ThinkingBlock("<think>", "</think>")
 USER = Ending(line_starts=("User:",))
 
 

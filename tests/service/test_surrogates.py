@@ -1,6 +1,6 @@
 from llamaserve.core.requests import ChatRequest, Message, Tool
 from llamaserve.core.sampling import Sampling
-from llamaserve.service.admission import mended
+from llamaserve.service.admission import without_surrogates
 
 
 def request_with(text):
@@ -14,8 +14,8 @@ def request_with(text):
 
 
 def test_half_a_character_is_replaced_wherever_it_is():
-    assert mended(request_with("a\ud83db")) == request_with("a\ufffdb")
+    assert without_surrogates(request_with("a\ud83db")) == request_with("a\ufffdb")
 
 
 def test_whole_text_is_left_alone():
-    assert mended(request_with("🌙\0é")) == request_with("🌙\0é")
+    assert without_surrogates(request_with("🌙\0é")) == request_with("🌙\0é")

@@ -1,13 +1,13 @@
 from llamaserve.core.events import Usage
 from llamaserve.core.jobs import Finish, Output
-from llamaserve.worker.output_batcher import Courier
+from llamaserve.worker.output_batcher import OutputBatcher
 
 
 def test_quick_steps_travel_together_and_an_end_goes_at_once():
     sent, now = [], 0.0
-    courier = Courier(lambda step: sent.append("".join(output.text for output in step.outputs)), lambda: now)
+    batcher = OutputBatcher(lambda step: sent.append("".join(output.text for output in step.outputs)), lambda: now)
     for index, text in enumerate("abcde"):
         now = index * 0.02
-        courier.carry([Output(1, text)])
-    courier.carry([Output(1, "f", finish=Finish("end_token", Usage()))])
+        batcher.add([Output(1, text)])
+    batcher.add([Output(1, "f", finish=Finish("end_token", Usage()))])
     assert sent == ["a", "bcd", "ef"]

@@ -45,7 +45,7 @@ def log_refusal(scope: Scope, error: LlamaserveError) -> None:
 
 
 @dataclass(frozen=True)
-class Gate:
+class AccessRules:
     """Keeps websites out, whether they call across origins or point their own name at this machine."""
 
     app: ASGIApp

@@ -22,20 +22,20 @@ _COLOURING_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Rendering:
+class RenderedMarkdown:
     settled: str  # HTML of the blocks that more text can't change
     open: str  # HTML of the blocks after them
     open_text: str  # their source, which is all that needs rendering again when the text grows
 
 
-def render(text: str) -> Rendering:
+def render(text: str) -> RenderedMarkdown:
     highlight = partial(_highlight, time.thread_time() + _COLOURING_SECONDS)
     parser = _Parser("js-default", {"html": False, "breaks": True, "highlight": highlight}).disable("image")
     tokens = parser.parse(text)
     _set_attributes(tokens)
     lines = io.StringIO(text, newline="").readlines()
     first_token, first_line = _last_certain_block(tokens, lines)
-    return Rendering(
+    return RenderedMarkdown(
         settled=parser.renderer.render(tokens[:first_token], parser.options, {}),
         open=parser.renderer.render(tokens[first_token:], parser.options, {}),
         open_text="".join(lines[first_line:]),

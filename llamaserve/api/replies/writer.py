@@ -59,10 +59,12 @@ async def respond(events: AsyncGenerator[Event, None], writer: Writer, stream: b
 class Stream:
     """The headers wait for the first event or the first heartbeat, so that an early error has a real status."""
 
-    def __init__(self, events: AsyncGenerator[Event, None], writer: Writer, pulse: float = HEARTBEAT_SECONDS) -> None:
+    def __init__(
+        self, events: AsyncGenerator[Event, None], writer: Writer, interval: float = HEARTBEAT_SECONDS
+    ) -> None:
         self._events = events
         self._writer = writer
-        self._pulse = pulse
+        self._interval = interval
         self._opened = False
         self._last_write = monotonic()
 
@@ -90,8 +92,8 @@ class Stream:
 
     async def _beat(self, send: Send) -> None:
         while True:
-            await asyncio.sleep(self._last_write + self._pulse - monotonic())
-            if monotonic() >= self._last_write + self._pulse:
+            await asyncio.sleep(self._last_write + self._interval - monotonic())
+            if monotonic() >= self._last_write + self._interval:
                 await self._open(send)
                 await self._write(send, self._writer.heartbeat())
 

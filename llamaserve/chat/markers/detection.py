@@ -33,7 +33,7 @@ class ToolSupport:
 def detect_tools(renderer: Renderer, vocabulary: VocabularyInfo) -> ToolSupport:
     prompt = _render(renderer, [USER], [TOOL], open_reply=True)
     lists_tools = TOOL.description in prompt
-    writes_calls = calls_as_text not in renderer.habits(with_tools=True).steps
+    writes_calls = calls_as_text not in renderer.quirks(with_tools=True).steps
     if writes_calls:
         format = _format_that_parses(prompt, _render(renderer, [USER, CALLING], [TOOL]))
     else:

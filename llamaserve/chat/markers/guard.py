@@ -29,7 +29,7 @@ MOST_STARTS = 500_000  # bounds the memory that numbering takes
 _THINK_TAGS = frozenset({"<think>", "</think>"})
 
 
-class Shield:
+class MarkerGuard:
     def __init__(self, vocabulary: VocabularyInfo, turns: TurnMarkers) -> None:
         tokens = [vocabulary.special[text] for text in token_texts(vocabulary)]
         self._mistyped = {t.text: t.id for t in tokens if t.type == "normal" and t.text in turns.written}

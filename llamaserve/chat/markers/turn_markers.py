@@ -19,7 +19,7 @@ from llamaserve.chat.rendering.probing import (
     USER,
     USER_2,
 )
-from llamaserve.chat.rendering.quirks import Habits
+from llamaserve.chat.rendering.quirks import Quirks
 from llamaserve.chat.rendering.renderer import Renderer
 from llamaserve.chat.rendering.template import TemplateFailed
 from llamaserve.core.model.info import VocabularyInfo
@@ -42,10 +42,10 @@ class TurnMarkers:
 
 
 def find_turn_markers(renderer: Renderer, vocabulary: VocabularyInfo) -> TurnMarkers:
-    return _Reader(renderer, vocabulary).read()
+    return _MarkerProbe(renderer, vocabulary).read()
 
 
-class _Reader:
+class _MarkerProbe:
     def __init__(self, renderer: Renderer, vocabulary: VocabularyInfo) -> None:
         self._renderer = renderer
         self._vocabulary = vocabulary
@@ -86,7 +86,7 @@ class _Reader:
         return shared_start(tail, before_user) if always_opens_a_reply else tail
 
     def _inside_a_reply(self, after_answer: str) -> set[str]:
-        steps = self._renderer.habits(with_tools=True).steps
+        steps = self._renderer.quirks(with_tools=True).steps
         calling = replace(
             CALLING,
             content="" if history.text_before_calls in steps else ANSWER.content,
@@ -115,7 +115,7 @@ class _Reader:
     def _around_a_result(self) -> list[str]:
         """The last control token of a call, and the first token of its result."""
         tokens = self._vocabulary.special
-        if history.calls_as_text in self._renderer.habits(with_tools=True).steps:
+        if history.calls_as_text in self._renderer.quirks(with_tools=True).steps:
             return [marker for marker in self._leading_markers(self._before_bare_result(), set()) if marker in tokens]
         called = _between(self._render([USER, CALLING], with_tools=True, open_reply=False), "ValueOne")
         gap = _between(self._render([USER, CALLING, RESULT], with_tools=True), "ValueOne", RESULT.content)
@@ -127,7 +127,7 @@ class _Reader:
     def _before_bare_result(self) -> str:
         """A template that can't write calls may still have a turn for their results."""
         try:
-            text = self._renderer.template.render(Habits().messages([USER, ANSWER, RESULT], {}))
+            text = self._renderer.template.render(Quirks().messages([USER, ANSWER, RESULT], {}))
         except TemplateFailed:
             return ""
         return _between(text[-_MOST_TEXT:], ANSWER.content, RESULT.content)

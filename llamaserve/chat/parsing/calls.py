@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache, partial
 
 from llamaserve.chat.parsing.cursor import Cursor, Mismatch, Reading
-from llamaserve.chat.parsing.deltas import Outbox
+from llamaserve.chat.parsing.deltas import DeltaBuilder
 from llamaserve.chat.parsing.formats import CallFormat, Keywords, Tags
 from llamaserve.chat.parsing.literals import LiteralReader, to_json
 from llamaserve.chat.parsing.patterns import GAP, attempt, first_step, match
@@ -21,10 +21,12 @@ _IDLE_KEYS = ("id", "tool_call_id", "type")
 
 
 class CallReader:
-    def __init__(self, cursor: Cursor, outbox: Outbox, format: CallFormat, tools: Mapping[str, JsonSchema]) -> None:
+    def __init__(
+        self, cursor: Cursor, deltas: DeltaBuilder, format: CallFormat, tools: Mapping[str, JsonSchema]
+    ) -> None:
         self.cut_short = False  # the reply hit a limit, so an unfinished call is not the model's mistake
         self._cursor = cursor
-        self._outbox = outbox
+        self._deltas = deltas
         self._format = format
         self._tools = tools
         self._types = cache(lambda name, key: argument_types(tools[name], key))
@@ -48,11 +50,11 @@ class CallReader:
                 if not (yield from self._another()):
                     break
         except Mismatch:
-            if self.cut_short and self._outbox.end_call():
+            if self.cut_short and self._deltas.end_call():
                 self._cursor.drop_rest()
             else:
                 text = self._cursor.since(start) or self._cursor.advance(1)
-                self._outbox.reject_call(text, warn=marked and not self.cut_short)
+                self._deltas.reject_call(text, warn=marked and not self.cut_short)
         else:
             yield from self._closers(self._format.after)
 
@@ -74,7 +76,7 @@ class CallReader:
             slots = yield from attempt(self._cursor, head + "\n{" if is_object else head, self._tools)
             if slots is not None:
                 yield from self._object() if is_object else self._arguments(slots["name"], tail)
-                self._outbox.end_call()
+                self._deltas.end_call()
                 return (yield from self._closers(tail))
         raise Mismatch
 
@@ -84,18 +86,18 @@ class CallReader:
             yield from match(self._cursor, GAP + pattern)
 
     def _arguments(self, name: str, tail: str) -> Reading[None]:
-        notation, emit = self._format.arguments or _JSON, self._outbox.arguments
+        notation, emit = self._format.arguments or _JSON, self._deltas.arguments
         if isinstance(notation, Tags):
-            self._outbox.name(name)
+            self._deltas.name(name)
             yield from TagReader(self._cursor, emit, notation, tail, partial(self._types, name)).arguments()
         else:
             yield from match(self._cursor, GAP + notation.open)
-            self._outbox.name(name)
+            self._deltas.name(name)
             yield from LiteralReader(self._cursor, emit, notation.quote).members(notation.close)
 
     def _object(self) -> Reading[None]:
         """A JSON object with the name and the arguments, from after its brace."""
-        reader = LiteralReader(self._cursor, self._outbox.arguments)
+        reader = LiteralReader(self._cursor, self._deltas.arguments)
         first, named, filled = True, False, False
         while (yield from reader.more("}", first)):
             first, key = False, (yield from self._whole_value())
@@ -104,7 +106,7 @@ class CallReader:
                 name = yield from self._whole_value()
                 if name not in self._tools:
                     raise Mismatch
-                self._outbox.name(name)
+                self._deltas.name(name)
                 named = True
             elif key in _ARGUMENT_KEYS and not filled:
                 yield from self._object_arguments(reader)
@@ -116,7 +118,7 @@ class CallReader:
         if not named:
             raise Mismatch
         if not filled:
-            self._outbox.arguments("{}")
+            self._deltas.arguments("{}")
 
     def _object_arguments(self, reader: LiteralReader) -> Reading[None]:
         if (yield from self._cursor.take("{")):
@@ -126,7 +128,7 @@ class CallReader:
         arguments = "{}" if text in ("", "null") else to_json(text)
         if not arguments or not arguments.startswith("{"):
             raise Mismatch
-        self._outbox.arguments(arguments.encode(errors="backslashreplace").decode())
+        self._deltas.arguments(arguments.encode(errors="backslashreplace").decode())
 
     def _whole_value(self) -> Reading[str]:
         """The text of a string, or the JSON of any other value."""

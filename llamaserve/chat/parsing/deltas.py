@@ -21,14 +21,14 @@ _SURPLUS = Notice(
 
 
 @dataclass
-class _Call:
+class _OpenCall:
     name: str = ""
     held: list[str] = field(default_factory=list)
     length: int = 0
     announced: bool = False
 
 
-class Outbox:
+class DeltaBuilder:
     def __init__(self, choice: int, *, expects_calls: bool, parallel_calls: bool) -> None:
         self.calls = 0
         self.notices: set[Notice] = set()
@@ -37,7 +37,7 @@ class Outbox:
         self._parallel_calls = parallel_calls
         self._deltas: list[Delta] = []
         self._blank: list[str] = []  # whitespace that is dropped if a call or the end of the reasoning comes next
-        self._call = _Call()
+        self._call = _OpenCall()
 
     def drain(self) -> list[Delta]:
         deltas, self._deltas = self._deltas, []
@@ -79,13 +79,13 @@ class Outbox:
     def end_call(self) -> bool:
         """Sends the call as it stands. False if it has no name yet."""
         self._release()
-        call, self._call = self._call, _Call()
+        call, self._call = self._call, _OpenCall()
         return bool(call.name)
 
     def reject_call(self, text: str, *, warn: bool) -> None:
         if warn or self._call.announced:
             self.notices.add(_MALFORMED)
-        self._call = _Call()
+        self._call = _OpenCall()
         self.text(text)
 
     def _release(self) -> None:

@@ -1,4 +1,4 @@
-"""Finds a template's habits by rendering small conversations and looking for their texts."""
+"""Finds a template's quirks by rendering small conversations and looking for their texts."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import product
 
 from llamaserve.chat.rendering import history
-from llamaserve.chat.rendering.quirks import Habits
+from llamaserve.chat.rendering.quirks import Quirks
 from llamaserve.chat.rendering.template import TemplateFailed
 from llamaserve.core.requests import Message, Tool, ToolCall
 
-Render = Callable[[Habits, Sequence[Message], Sequence[Tool]], str]
+Render = Callable[[Quirks, Sequence[Message], Sequence[Tool]], str]
 
 SYSTEM, SYSTEM_2 = Message("system", "SystemOne"), Message("system", "SystemTwo")
 USER, USER_2, USER_3 = Message("user", "UserOne"), Message("user", "UserTwo"), Message("user", "UserThree")
@@ -29,21 +29,21 @@ RESULT, RESULT_2 = Message("tool", "ResultOne", call_id=CALL.id), Message("tool"
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
 
 
-def find_habits(render: Render, source: str, *, with_tools: bool) -> Habits:
-    probe = _Probe(render, (TOOL,) if with_tools else ())
-    ways = [Habits(), Habits(content_as_parts=True), Habits(every_variable=True), Habits().plus(history.system_first)]
+def find_quirks(render: Render, source: str, *, with_tools: bool) -> Quirks:
+    probe = _QuirkProbe(render, (TOOL,) if with_tools else ())
+    ways = [Quirks(), Quirks(content_as_parts=True), Quirks(every_variable=True), Quirks().plus(history.system_first)]
     probe.choose([USER], ways)
-    probe.choose([USER, ANSWER, USER_2], [probe.habits, replace(probe.habits, always_reasoning=True)])
+    probe.choose([USER, ANSWER, USER_2], [probe.quirks, replace(probe.quirks, always_reasoning=True)])
     _probe_roles(probe, source)
     _probe_calls(probe)
     thinking = [[USER, replace(ANSWER, reasoning=REASONING)], [USER, replace(CALLING, reasoning=REASONING), RESULT]]
     for key, messages in product(_REASONING_KEYS, thinking):
-        if REASONING in probe.text(keyed := replace(probe.habits, reasoning_key=key), messages):
+        if REASONING in probe.text(keyed := replace(probe.quirks, reasoning_key=key), messages):
             return keyed
-    return probe.habits
+    return probe.quirks
 
 
-def _probe_roles(probe: "_Probe", source: str) -> None:
+def _probe_roles(probe: "_QuirkProbe", source: str) -> None:
     # A template that prints any role it is given does not thereby know this one.
     if not re.search(r"""["']developer["']""", source):
         probe.add(history.developer_as_system)
@@ -54,17 +54,17 @@ def _probe_roles(probe: "_Probe", source: str) -> None:
     for late in (SYSTEM_2, replace(SYSTEM_2, role="developer")):
         messages = [SYSTEM, USER, ANSWER, late, USER_2]
         probe.need(messages, history.fold_late_system)
-        if late.content not in probe.text(probe.habits, messages).partition(ANSWER.content)[2]:
+        if late.content not in probe.text(probe.quirks, messages).partition(ANSWER.content)[2]:
             probe.add(history.fold_late_system)
     probe.need([SYSTEM, USER, ANSWER], history.system_as_user_mid_turn)
     probe.need([USER, USER_2, ANSWER, ANSWER_2, USER_3], history.merge_repeats)
     probe.need([ANSWER, USER], history.user_first)
 
 
-def _probe_calls(probe: "_Probe") -> None:
+def _probe_calls(probe: "_QuirkProbe") -> None:
     extra_steps: list[set[history.Step]] = [set(), {history.short_ids}, {history.results_as_text}]
     ways = [
-        replace(probe.habits.plus(*steps), arguments_as_text=text, null_beside_calls=null)
+        replace(probe.quirks.plus(*steps), arguments_as_text=text, null_beside_calls=null)
         for steps, text, null in product(extra_steps, (False, True), (False, True))
     ]
     if not probe.choose([USER, CALLING, RESULT], ways):
@@ -73,40 +73,40 @@ def _probe_calls(probe: "_Probe") -> None:
     probe.need([USER, replace(CALLING, calls=(CALL, CALL_2)), RESULT, RESULT_2], history.one_call_a_turn)
     probe.choose(
         [USER, replace(ANSWER, calls=(CALL,)), RESULT],
-        [probe.habits, probe.habits.plus(history.text_before_calls)],
+        [probe.quirks, probe.quirks.plus(history.text_before_calls)],
     )
 
 
-class _Probe:
+class _QuirkProbe:
     def __init__(self, render: Render, tools: Sequence[Tool]) -> None:
         self._render = render
         self._tools = tools
-        self.habits = Habits()
+        self.quirks = Quirks()
 
     def add(self, *steps: history.Step) -> None:
-        self.habits = self.habits.plus(*steps)
+        self.quirks = self.quirks.plus(*steps)
 
     def need(self, messages: Sequence[Message], step: history.Step) -> None:
-        if not self._shows(self.habits, messages):
+        if not self._shows(self.quirks, messages):
             self.add(step)
 
-    def choose(self, messages: Sequence[Message], ways: Sequence[Habits]) -> bool:
+    def choose(self, messages: Sequence[Message], ways: Sequence[Quirks]) -> bool:
         """Takes the first way that shows the conversation, if there is one."""
-        for habits in ways:
-            if self._shows(habits, messages):
-                self.habits = habits
+        for quirks in ways:
+            if self._shows(quirks, messages):
+                self.quirks = quirks
                 return True
         return False
 
-    def text(self, habits: Habits, messages: Sequence[Message]) -> str:
+    def text(self, quirks: Quirks, messages: Sequence[Message]) -> str:
         try:
-            return self._render(habits, messages, self._tools)
+            return self._render(quirks, messages, self._tools)
         except TemplateFailed:
             return ""
 
-    def _shows(self, habits: Habits, messages: Sequence[Message]) -> bool:
+    def _shows(self, quirks: Quirks, messages: Sequence[Message]) -> bool:
         """Whether every text is there, and none is in the notation of a Python object."""
-        text = self.text(habits, messages)
+        text = self.text(quirks, messages)
         values = [value for m in messages for call in m.calls for value in re.findall(r"Value\w+", call.arguments)]
         printed_raw = "'text': '" in text or "{'word': 'Value" in text
         return all(m.content in text for m in messages) and all(value in text for value in values) and not printed_raw

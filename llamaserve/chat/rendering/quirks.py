@@ -13,7 +13,7 @@ _MOST_DEPTH = 64  # of a call's arguments; they are a string in the request, so 
 
 
 @dataclass(frozen=True)
-class Habits:
+class Quirks:
     """What a template needs done for it. The defaults leave a conversation as it is."""
 
     content_as_parts: bool = False

@@ -8,8 +8,8 @@ from types import MappingProxyType
 from typing import Any
 
 from llamaserve.chat.rendering import history
-from llamaserve.chat.rendering.probing import find_habits
-from llamaserve.chat.rendering.quirks import Habits
+from llamaserve.chat.rendering.probing import find_quirks
+from llamaserve.chat.rendering.quirks import Quirks
 from llamaserve.chat.rendering.template import Template, TemplateFailed
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.requests import Message, Tool
@@ -31,12 +31,12 @@ _LAST_RESORTS: tuple[tuple[history.Step, ...], ...] = (
 class Renderer:
     def __init__(self, template: Template) -> None:
         self.template = template
-        self._habits: dict[bool, Habits] = {}
+        self._quirks: dict[bool, Quirks] = {}
 
-    def habits(self, *, with_tools: bool) -> Habits:
-        if with_tools not in self._habits:
-            self._habits[with_tools] = find_habits(self._render, self.template.source, with_tools=with_tools)
-        return self._habits[with_tools]
+    def quirks(self, *, with_tools: bool) -> Quirks:
+        if with_tools not in self._quirks:
+            self._quirks[with_tools] = find_quirks(self._render, self.template.source, with_tools=with_tools)
+        return self._quirks[with_tools]
 
     def render(
         self,
@@ -47,11 +47,11 @@ class Renderer:
         variables: Variables = _NONE,
     ) -> str:
         """Raises InvalidRequest."""
-        habits = self.habits(with_tools=bool(tools))
+        quirks = self.quirks(with_tools=bool(tools))
         try:
-            return self._render(habits, messages, tools, open_reply, variables)
+            return self._render(quirks, messages, tools, open_reply, variables)
         except TemplateFailed:
-            for other in (*(habits.plus(*steps) for steps in _LAST_RESORTS), replace(habits, content_as_parts=True)):
+            for other in (*(quirks.plus(*steps) for steps in _LAST_RESORTS), replace(quirks, content_as_parts=True)):
                 with suppress(TemplateFailed):
                     return self._render(other, messages, tools, open_reply, variables)
             raise
@@ -73,12 +73,12 @@ class Renderer:
 
     def _render(
         self,
-        habits: Habits,
+        quirks: Quirks,
         messages: Sequence[Message],
         tools: Sequence[Tool],
         open_reply: bool = True,
         variables: Variables = _NONE,
     ) -> str:
-        given = deepcopy({**variables, **habits.variables(tools)})  # a template may edit lists
+        given = deepcopy({**variables, **quirks.variables(tools)})  # a template may edit lists
         given["add_generation_prompt"] = open_reply
-        return self.template.render(habits.messages(messages, variables), **given)
+        return self.template.render(quirks.messages(messages, variables), **given)

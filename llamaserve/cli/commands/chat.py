@@ -92,9 +92,9 @@ def _connect(settings: "Settings", model: str | None, own: bool) -> Iterator[tup
 
     from llamaserve.cli.server import private_server
     from llamaserve.registry.catalog.source import resolve
-    from llamaserve.registry.downloads.store import Store
+    from llamaserve.registry.downloads.store import ModelStore
 
-    name = resolve(model, settings.catalog, Store(settings.cache_dir)).name
+    name = resolve(model, settings.catalog, ModelStore(settings.cache_dir)).name
     with private_server(settings, model) as client:
         yield client, name
 

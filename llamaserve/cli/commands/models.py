@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from llamaserve.core.model.spec import ModelSpec
-    from llamaserve.registry.downloads.store import Store
+    from llamaserve.registry.downloads.store import ModelStore
     from llamaserve.registry.planning.planner import Planner
 
 
@@ -37,11 +37,11 @@ def rm(model: ModelArgument, catalog: CatalogOption = None) -> None:
 def list_models(catalog: CatalogOption = None) -> None:
     """List the models, and which of them fit in the memory that is free now."""
     from llamaserve.registry.catalog.source import CatalogSource
-    from llamaserve.registry.downloads.store import Store
+    from llamaserve.registry.downloads.store import ModelStore
     from llamaserve.registry.planning.planner import Planner
 
     settings = settings_from(catalog=catalog)
-    store, planner = Store(settings.cache_dir), Planner(settings.cache_dir)
+    store, planner = ModelStore(settings.cache_dir), Planner(settings.cache_dir)
     listed = CatalogSource(settings.catalog, store).current()
     rows = []
     for name, spec in listed.models.items():
@@ -53,12 +53,12 @@ def list_models(catalog: CatalogOption = None) -> None:
     print_table(["NAME", "SIZE", "FITS", "SOURCE"], rows)
 
 
-def _open(model: str, catalog: "Path | None") -> "tuple[ModelSpec, Store]":
+def _open(model: str, catalog: "Path | None") -> "tuple[ModelSpec, ModelStore]":
     from llamaserve.registry.catalog.source import resolve
-    from llamaserve.registry.downloads.store import Store
+    from llamaserve.registry.downloads.store import ModelStore
 
     settings = settings_from(catalog=catalog)
-    store = Store(settings.cache_dir)
+    store = ModelStore(settings.cache_dir)
     return resolve(model, settings.catalog, store), store
 
 

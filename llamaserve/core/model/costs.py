@@ -71,7 +71,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class MeasuredPlan:
     """What a dry load with a plan's own options tells."""
 
     device_compute: Mapping[str, int]

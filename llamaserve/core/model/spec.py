@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from llamaserve.core.sampling import Sampling
 
 KvType = Literal["f16", "q8_0", "q4_0"]
-Tokens = Annotated[int, Field(ge=1, le=2**24)]
+TokenCount = Annotated[int, Field(ge=1, le=2**24)]
 Text = Annotated[str, Field(min_length=1)]
 
 TEMPLATE_NAMES = ("plain", "chatml", "llama2", "llama3", "mistral", "gemma", "alpaca", "vicuna")
@@ -35,7 +35,7 @@ class Entry(BaseModel):
     path: Path | None = Field(None, description="A GGUF file, relative to the catalog. Give this or `hf`.")
     hf: str | None = Field(None, description="A Hugging Face repo: `owner/repo`, `owner/repo:QUANT` or its address.")
     aliases: tuple[Text, ...] = Field((), description="More names that requests may use.")
-    context: Tokens | Literal["auto"] = Field(
+    context: TokenCount | Literal["auto"] = Field(
         "auto", description="Tokens of context. `auto` is the trained length, at most 32768, less if memory is short."
     )
     parallel: int = Field(
@@ -54,7 +54,7 @@ class Entry(BaseModel):
     kv_cache: KvType | Literal["auto"] = Field(
         "auto", description="Precision of the context's memory. `auto` is f16, or q8_0 on a GPU that is short of room."
     )
-    max_tokens: Tokens | None = Field(
+    max_tokens: TokenCount | None = Field(
         None, description="The limit for requests that name none. Unset runs until the model or the context ends."
     )
     template: Path | str | None = Field(  # a file, or one of TEMPLATE_NAMES

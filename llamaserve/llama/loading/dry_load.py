@@ -8,7 +8,7 @@ from pathlib import Path
 import llama_cpp
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.core.model.costs import EXPERT_TENSORS, ContextCosts, Rehearsal, Survey, Weights, auto_context
+from llamaserve.core.model.costs import EXPERT_TENSORS, ContextCosts, MeasuredPlan, Survey, Weights, auto_context
 from llamaserve.core.model.plan import LoadOptions, padded
 from llamaserve.core.model.spec import KvType
 from llamaserve.llama.loading import rope
@@ -38,7 +38,7 @@ def survey(path: Path, parallel: int) -> Survey:
         return Survey(info, _weights(model, header), contexts)
 
 
-def rehearse(options: LoadOptions) -> Rehearsal:
+def measure_plan(options: LoadOptions) -> MeasuredPlan:
     header = read_header(options.path)
     with (
         claim_for(options) as devices,
@@ -48,7 +48,7 @@ def rehearse(options: LoadOptions) -> Rehearsal:
     ):
         names = list(map(name_of, devices))
         compute = buffer_sizes(log, names, _COMPUTE)
-        return Rehearsal({name: compute[name] for name in names}, compute[HOST], rope.dropped(options.rope, log))
+        return MeasuredPlan({name: compute[name] for name in names}, compute[HOST], rope.dropped(options.rope, log))
 
 
 def _context_costs(model: Model, options: LoadOptions, header: Header) -> ContextCosts:

@@ -8,7 +8,7 @@ from typing import Any
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
-from llamaserve.core.jobs import Grammar, Thinking
+from llamaserve.core.jobs import Grammar, ThinkingBlock
 
 # With no free whitespace, keys and punctuation are forced and cost no steps, and a reply can't pad itself for ever.
 _JSON_STYLE = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
@@ -18,7 +18,7 @@ MOST_REPEATS = 2000
 _REPEAT = re.compile(r"[?*{]")
 
 
-def grammar_source(grammar: Grammar, thinking: Thinking | None) -> str:
+def grammar_source(grammar: Grammar, thinking: ThinkingBlock | None) -> str:
     """The whole reply first, then the parts that it refers to by name."""
     options = '%llguidance {"no_forcing": true}\n' if grammar.any_split else ""
     parts: list[dict[str, Any]] = [
@@ -31,7 +31,7 @@ def grammar_source(grammar: Grammar, thinking: Thinking | None) -> str:
     return json.dumps({"grammars": parts})
 
 
-def _reply(lead: str, thinking: Thinking | None) -> str:
+def _reply(lead: str, thinking: ThinkingBlock | None) -> str:
     if not thinking:
         return f"start: {lead} @whole_answer"
     block = "thought GAP?" if thinking.starts_inside else f"({_literal(thinking.opener)} thought GAP?)?"

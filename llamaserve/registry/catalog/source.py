@@ -14,7 +14,7 @@ from llamaserve.registry.catalog.entry import Setting, Written, make_spec
 from llamaserve.registry.catalog.file import CatalogFile, locate_catalog, read_catalog, shipped_catalog
 from llamaserve.registry.catalog.folders import scan_folder
 from llamaserve.registry.catalog.names import Catalog, did_you_mean
-from llamaserve.registry.downloads.store import Store
+from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.gguf_file import model_stem
 from llamaserve.registry.repo import RepoRef
 from llamaserve.registry.stamp import Stamp, stamp
@@ -27,7 +27,7 @@ _COMMAND_LINE = "command line"
 class CatalogSource:
     """Raises CatalogError or UnknownModel at the start. After that, a mistake leaves the last good catalog."""
 
-    def __init__(self, path: Path | None, store: Store, extra: Sequence[str] = ()) -> None:
+    def __init__(self, path: Path | None, store: ModelStore, extra: Sequence[str] = ()) -> None:
         self.path = locate_catalog(path)
         self.problem: str | None = None
         self._store = store
@@ -48,7 +48,7 @@ class CatalogSource:
             return self._catalog
 
     def _stamp_files(self) -> dict[Path, Stamp]:
-        return {path: stamp(path) for path in (self.path, self._store.ledger.path)}
+        return {path: stamp(path) for path in (self.path, self._store.pulled_list.path)}
 
     def _read(self) -> CatalogFile:
         file = read_catalog(self.path)
@@ -140,7 +140,7 @@ def _with_default_checked(catalog: Catalog, file: CatalogFile) -> Catalog:
     return catalog
 
 
-def resolve(model: str | None, catalog_path: Path | None, store: Store) -> ModelSpec:
+def resolve(model: str | None, catalog_path: Path | None, store: ModelStore) -> ModelSpec:
     """The model that a command's MODEL means: a name, a GGUF's path or a repo. None is the default."""
     source = CatalogSource(catalog_path, store, [model] if model else [])
     return source.current().find(source.extra_names[0] if model else None)

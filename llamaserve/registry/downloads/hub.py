@@ -11,40 +11,40 @@ from huggingface_hub import constants, errors, model_info
 
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable
 from llamaserve.registry.convert import QUANTS, SOURCE_FILES, check_convertible, check_tokenizer, default_quant
-from llamaserve.registry.downloads.hub_cache import TIMEOUT, Snapshot, cached_snapshot
-from llamaserve.registry.downloads.pulled_list import Ledger
+from llamaserve.registry.downloads.hub_cache import TIMEOUT, RepoSnapshot, cached_snapshot
+from llamaserve.registry.downloads.pulled_list import PulledList
 from llamaserve.registry.downloads.quants import choose_gguf, models_among
 from llamaserve.registry.repo import RepoRef
 
 
 def download(hf: str, cache_dir: Path, on_progress: Callable[[float], None]) -> tuple[Path, str | None]:
     """Returns a GGUF and None, or a folder of safetensors and the quant to convert it to."""
-    ref, ledger = RepoRef.parse(hf), Ledger(cache_dir)
+    ref, pulled_list = RepoRef.parse(hf), PulledList(cache_dir)
     try:
         info = model_info(ref.repo, revision=ref.revision, timeout=TIMEOUT)
     except Exception as error:  # the client's transport, and so its errors, change between versions
-        if reused := _reuse(ref, ledger):
+        if reused := _reuse(ref, pulled_list):
             return reused
         raise ModelUnavailable(_explain(ref, error)) from error
     try:
         files = [sibling.rfilename for sibling in info.siblings or ()]
-        return _fetch(Snapshot(ref, info.sha or "", ledger), files, on_progress)
+        return _fetch(RepoSnapshot(ref, info.sha or "", pulled_list), files, on_progress)
     except LlamaserveError:
         raise
     except Exception as error:
         raise ModelUnavailable(_explain(ref, error)) from error
 
 
-def _reuse(ref: RepoRef, ledger: Ledger) -> tuple[Path, str | None] | None:
+def _reuse(ref: RepoRef, pulled_list: PulledList) -> tuple[Path, str | None] | None:
     """The model as the Hub's cache already has it, whoever put it there."""
     try:
-        snapshot = cached_snapshot(ref, ledger)
+        snapshot = cached_snapshot(ref, pulled_list)
         return _fetch(snapshot, snapshot.cached_files(), lambda _: None)
     except (OSError, ModelUnavailable):
         return None
 
 
-def _fetch(snapshot: Snapshot, files: list[str], on_progress: Callable[[float], None]) -> tuple[Path, str | None]:
+def _fetch(snapshot: RepoSnapshot, files: list[str], on_progress: Callable[[float], None]) -> tuple[Path, str | None]:
     ref = snapshot.ref
     if ref.file or models_among(files):
         return snapshot.fetch(choose_gguf(ref, files), on_progress)[0], None
@@ -60,7 +60,7 @@ def _fetch(snapshot: Snapshot, files: list[str], on_progress: Callable[[float], 
     return snapshot.folder, ref.quant or default_quant(config)
 
 
-def _checked_config(snapshot: Snapshot, files: list[str]) -> Any:
+def _checked_config(snapshot: RepoSnapshot, files: list[str]) -> Any:
     """Refuses what the small files already rule out, before the weights are downloaded."""
     snapshot.fetch([file for file in ("config.json", "tokenizer.json") if file in files], lambda _: None)
     try:

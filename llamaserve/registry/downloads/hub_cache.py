@@ -22,7 +22,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.units import format_size
-from llamaserve.registry.downloads.pulled_list import Ledger, identity
+from llamaserve.registry.downloads.pulled_list import PulledList, identity
 from llamaserve.registry.repo import RepoRef
 
 TIMEOUT = 30
@@ -46,13 +46,13 @@ class _Wanted:
         return 0
 
 
-class Snapshot:
+class RepoSnapshot:
     """One commit of a repo."""
 
-    def __init__(self, ref: RepoRef, commit: str, ledger: Ledger) -> None:
+    def __init__(self, ref: RepoRef, commit: str, pulled_list: PulledList) -> None:
         self.ref = ref
         self.folder = _inside(_repo_folder(ref) / "snapshots", commit)
-        self._ledger = ledger
+        self._pulled_list = pulled_list
 
     def cached_files(self) -> list[str]:
         return [path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*") if path.is_file()]
@@ -60,7 +60,7 @@ class Snapshot:
     def fetch(self, names: list[str], on_progress: Callable[[float], None]) -> list[Path]:
         links = [_inside(self.folder, name) for name in names]
         wanted = [self._look_up(name) for name, link in zip(names, links, strict=True) if not link.exists()]
-        with self._ledger.edit() as contents:
+        with self._pulled_list.edit() as contents:
             contents.use(str(self.ref), *links, *(link.resolve() for link in links))
             for file in wanted:
                 contents.use(str(self.ref), file.blob, file.partial)
@@ -101,17 +101,17 @@ class Snapshot:
             self._claim(link, link)
         if is_new and not had_blob and file.blob.exists():
             self._claim(file.blob, file.blob)
-        if not link.is_symlink() and self._ledger.read().is_ours(file.blob):
+        if not link.is_symlink() and self._pulled_list.read().is_ours(file.blob):
             file.blob.unlink()  # where links can't be made, the client has copied it
 
     def _claim(self, path: Path, now_at: Path) -> None:
-        with self._ledger.edit() as contents:
+        with self._pulled_list.edit() as contents:
             contents.ours[path] = identity(now_at)
 
 
-def cached_snapshot(ref: RepoRef, ledger: Ledger) -> Snapshot:
+def cached_snapshot(ref: RepoRef, pulled_list: PulledList) -> RepoSnapshot:
     branch = _repo_folder(ref) / "refs" / ref.revision
-    return Snapshot(ref, branch.read_text().strip() if branch.exists() else ref.revision, ledger)
+    return RepoSnapshot(ref, branch.read_text().strip() if branch.exists() else ref.revision, pulled_list)
 
 
 class _WatchedFile(io.BufferedWriter):

@@ -38,7 +38,7 @@ def identity(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-class Ledger:
+class PulledList:
     def __init__(self, cache_dir: Path) -> None:
         self.path = cache_dir / "models.json"
         self._last: tuple[Stamp, Contents] = None, Contents()

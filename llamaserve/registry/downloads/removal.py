@@ -17,13 +17,13 @@ class Removal:
 def remove_model(contents: Contents, repo: str) -> Removal:
     files = contents.models.pop(repo).files
     shared = {path for record in contents.models.values() for path in record.files}
-    doomed = {path for path in files - shared if contents.is_ours(path)}
+    to_delete = {path for path in files - shared if contents.is_ours(path)}
     hub_repos = {folder for path in files for folder in path.parents if folder.name.startswith("models--")}
     # Another program may have linked a later commit of the repo to a file that we downloaded.
     links = (link for folder in hub_repos for link in folder.glob("snapshots/**/*") if link.is_symlink())
-    doomed -= {link.resolve() for link in links if link not in doomed}
+    to_delete -= {link.resolve() for link in links if link not in to_delete}
 
-    freed = sum(_delete(path) for path in doomed)
+    freed = sum(_delete(path) for path in to_delete)
     for path in files - shared:
         contents.ours.pop(path, None)
     for folder in hub_repos:

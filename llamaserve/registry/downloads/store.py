@@ -14,7 +14,7 @@ from llamaserve.core.files import parts_of
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.convert import FORMAT_VERSION, convert
-from llamaserve.registry.downloads.pulled_list import Ledger, Record
+from llamaserve.registry.downloads.pulled_list import PulledList, Record
 from llamaserve.registry.downloads.removal import Removal, remove_model
 from llamaserve.registry.gguf_file import check_gguf, first_part
 from llamaserve.registry.repo import RepoRef
@@ -23,21 +23,21 @@ from llamaserve.registry.stamp import stamp
 OnProgress = Callable[[Literal["downloading", "converting"], float], None]
 
 
-class Store:
+class ModelStore:
     def __init__(self, cache_dir: Path) -> None:
         self.cache_dir = cache_dir.expanduser().resolve()
-        self.ledger = Ledger(self.cache_dir)
+        self.pulled_list = PulledList(self.cache_dir)
 
     def local_path(self, spec: ModelSpec) -> Path | None:
         """The model's file, if it is on disk. Quick, and never uses the network."""
         if spec.path:
             return _if_present(_first_file(spec.path))
-        record = self.ledger.read().models.get(_repo(spec), Record())
+        record = self.pulled_list.read().models.get(_repo(spec), Record())
         return _if_present(record.gguf) if record.converter in (None, FORMAT_VERSION) else None
 
     def pulled(self) -> list[str]:
         """The repos that were fetched whole and are still there."""
-        return [repo for repo, record in self.ledger.read().models.items() if _if_present(record.gguf)]
+        return [repo for repo, record in self.pulled_list.read().models.items() if _if_present(record.gguf)]
 
     def fetch(self, spec: ModelSpec, on_progress: OnProgress) -> Path:
         """The model's file, downloaded and converted first if need be."""
@@ -53,7 +53,7 @@ class Store:
             raise ModelUnavailable(
                 f"{spec.path} is your own file. `rm` deletes only what llamaserve downloaded or made."
             )
-        with self._changing(_repo(spec), wait=False), self.ledger.edit() as contents:
+        with self._changing(_repo(spec), wait=False), self.pulled_list.edit() as contents:
             if _repo(spec) not in contents.models:
                 held = f" These are: {', '.join(contents.models)}." if contents.models else ""
                 raise ModelUnavailable(f"{spec.name} is not downloaded.{held}")
@@ -80,7 +80,7 @@ class Store:
         source, quant = run_in_child(download, repo, self.cache_dir, on_progress=partial(on_progress, "downloading"))
         path: Path = self._convert(repo, source, quant, on_progress) if quant else source
         check_gguf(path)
-        with self.ledger.edit() as contents:
+        with self.pulled_list.edit() as contents:
             record = contents.models[repo]
             record.gguf, record.converter = path, FORMAT_VERSION if quant else None
         return path
@@ -90,7 +90,7 @@ class Store:
         version = f"{snapshot.name[:8]}-v{FORMAT_VERSION}"
         target = self.cache_dir / "converted" / f"{owner}--{name}-{quant}-{version}.gguf"
         workspace = f".{target.name}.converting"  # stays behind when a conversion is killed
-        with self.ledger.edit() as contents:
+        with self.pulled_list.edit() as contents:
             for path in (target, target.with_name(workspace), target.with_name(f"{workspace}.lock")):
                 contents.use(repo, path)
                 contents.ours[path] = None

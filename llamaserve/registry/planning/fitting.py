@@ -9,14 +9,14 @@ from llamaserve.core.model.costs import Survey, auto_context
 from llamaserve.core.model.plan import CONTEXT_STEP
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
-from llamaserve.registry.planning.layout import Choice, Layout, Room, lay_out
+from llamaserve.registry.planning.layout import Layout, MemoryLimits, Placement, lay_out
 
 ROOMY_CONTEXT = 16384
 USABLE_CONTEXT = 8192  # the least that a device's memory can push it to
 LEAST_CONTEXT = 512
 
 
-def fit(spec: ModelSpec, survey: Survey, room: Room) -> Layout:
+def fit(spec: ModelSpec, survey: Survey, room: MemoryLimits) -> Layout:
     if spec.kv_cache not in ("auto", *survey.contexts):
         raise ModelUnavailable(
             f"{spec.name} can't use `kv_cache: {spec.kv_cache}`: the size of its attention heads does not suit "
@@ -28,17 +28,17 @@ def fit(spec: ModelSpec, survey: Survey, room: Room) -> Layout:
     return layout
 
 
-def ideal(spec: ModelSpec, survey: Survey, room: Room) -> Choice:
-    """The choice if memory were endless."""
+def ideal(spec: ModelSpec, survey: Survey, room: MemoryLimits) -> Placement:
+    """The placement if memory were endless."""
     layers = len(survey.weights.layers) if room.devices else 0
-    return Choice(
+    return Placement(
         auto_context(survey.info) if spec.context == "auto" else spec.context,
         "f16" if spec.kv_cache == "auto" else spec.kv_cache,
         min(spec.gpu_layers, layers) if isinstance(spec.gpu_layers, int) else layers,
     )
 
 
-def _best(spec: ModelSpec, survey: Survey, room: Room) -> Layout:
+def _best(spec: ModelSpec, survey: Survey, room: MemoryLimits) -> Layout:
     """The best layout that fits, or else the smallest that leaves the user's values alone."""
     wanted = ideal(spec, survey, room)
 
@@ -51,34 +51,34 @@ def _best(spec: ModelSpec, survey: Survey, room: Room) -> Layout:
     return within(_longest(min(LEAST_CONTEXT, wanted.context), wanted.context, lambda context: within(context).fits))
 
 
-def _fit_devices(wanted: Choice, spec: ModelSpec, survey: Survey, room: Room) -> Layout:
-    def fits(choice: Choice) -> bool:
-        return not lay_out(choice, survey, room).device_excess
+def _fit_devices(wanted: Placement, spec: ModelSpec, survey: Survey, room: MemoryLimits) -> Layout:
+    def fits(placement: Placement) -> bool:
+        return not lay_out(placement, survey, room).device_excess
 
     choices = list(_concessions(wanted, spec, survey))
-    choice = next(filter(fits, choices), choices[-1])
+    placement = next(filter(fits, choices), choices[-1])
     # What is left over goes back to the context.
-    context = _longest(choice.context, wanted.context, lambda context: fits(replace(choice, context=context)))
-    return lay_out(replace(choice, context=context), survey, room)
+    context = _longest(placement.context, wanted.context, lambda context: fits(replace(placement, context=context)))
+    return lay_out(replace(placement, context=context), survey, room)
 
 
-def _concessions(wanted: Choice, spec: ModelSpec, survey: Survey) -> Iterator[Choice]:
-    """Each choice needs less of the devices than the one before."""
-    yield (choice := wanted)
+def _concessions(wanted: Placement, spec: ModelSpec, survey: Survey) -> Iterator[Placement]:
+    """Each placement needs less of the devices than the one before."""
+    yield (placement := wanted)
     if not wanted.gpu_layers:
         return
     if spec.context == "auto":
-        yield (choice := replace(choice, context=min(choice.context, ROOMY_CONTEXT)))
+        yield (placement := replace(placement, context=min(placement.context, ROOMY_CONTEXT)))
     if spec.kv_cache == "auto" and "q8_0" in survey.contexts:
-        yield (choice := replace(choice, kv_cache="q8_0"))
+        yield (placement := replace(placement, kv_cache="q8_0"))
     if spec.gpu_layers == "auto":
         for block, experts in enumerate(survey.weights.experts):
             if experts:
-                yield (choice := replace(choice, cpu_experts=block + 1))
+                yield (placement := replace(placement, cpu_experts=block + 1))
     if spec.context == "auto":
-        yield (choice := replace(choice, context=min(choice.context, USABLE_CONTEXT)))
+        yield (placement := replace(placement, context=min(placement.context, USABLE_CONTEXT)))
     if spec.gpu_layers == "auto":
-        yield from (replace(choice, gpu_layers=layers) for layers in range(choice.gpu_layers - 1, 0, -1))
+        yield from (replace(placement, gpu_layers=layers) for layers in range(placement.gpu_layers - 1, 0, -1))
         yield replace(wanted, gpu_layers=0)  # on the CPU, nothing else need be given up
 
 
@@ -91,7 +91,7 @@ def _longest(least: int, most: int, fits: Callable[[int], bool]) -> int:
     return longer[fitting - 1] if fitting else least
 
 
-def _explain(layout: Layout, spec: ModelSpec, survey: Survey, room: Room) -> str:
+def _explain(layout: Layout, spec: ModelSpec, survey: Survey, room: MemoryLimits) -> str:
     if layout.device_excess:
         excess, free = layout.device_excess, sum(room.devices.values())
         place = f"the memory of {' and '.join(room.devices)}"
@@ -105,12 +105,12 @@ def _explain(layout: Layout, spec: ModelSpec, survey: Survey, room: Room) -> str
     else:
         advice = "Free some memory, or use a smaller model or quantization."
     return (
-        f"{spec.name} does not fit in {place}: with a context of {layout.choice.context} it needs "
+        f"{spec.name} does not fit in {place}: with a context of {layout.placement.context} it needs "
         f"{format_size(excess)} more than the {format_size(free)} that it may use. {advice}"
     )
 
 
-def _fixes(spec: ModelSpec, survey: Survey, room: Room) -> Iterator[str]:
+def _fixes(spec: ModelSpec, survey: Survey, room: MemoryLimits) -> Iterator[str]:
     def fits(**changes: object) -> bool:
         return _best(spec.model_copy(update=changes), survey, room).fits
 

@@ -14,7 +14,7 @@ from llamaserve.core.engine_build import rebuild_command
 from llamaserve.core.events import Notice
 from llamaserve.core.machine import ROOT, free_ram
 from llamaserve.core.model.costs import Device
-from llamaserve.registry.planning.layout import Room
+from llamaserve.registry.planning.layout import MemoryLimits
 
 GIB = 2**30
 WORKER_BYTES = GIB // 4  # the worker's own Python, its vocabulary and its grammars
@@ -66,11 +66,11 @@ def margin(device: Device) -> int:
     return min(device.total // 8, GIB)
 
 
-def room_on(devices: Sequence[Device], most: int | None, ram: int | None, *, margins: bool = True) -> Room:
+def room_on(devices: Sequence[Device], most: int | None, ram: int | None, *, margins: bool = True) -> MemoryLimits:
     budgets = {device.name: max(device.free - margins * margin(device), 0) for device in devices}
     if most is not None:
         budgets = {name: min(budget, most) for name, budget in budgets.items()}
-    return Room(ram, budgets, frozenset(device.name for device in devices if device.shares_ram))
+    return MemoryLimits(ram, budgets, frozenset(device.name for device in devices if device.shares_ram))
 
 
 def ram_for_a_model() -> int:

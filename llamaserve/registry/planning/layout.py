@@ -10,7 +10,7 @@ from llamaserve.core.model.spec import KvType
 
 
 @dataclass(frozen=True)
-class Room:
+class MemoryLimits:
     """The bytes that a plan may use."""
 
     ram: int | None  # None sets no limit
@@ -19,7 +19,7 @@ class Room:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Placement:
     context: int
     kv_cache: KvType
     gpu_layers: int
@@ -28,7 +28,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Layout:
-    choice: Choice
+    placement: Placement
     split: tuple[int, ...]
     devices: Mapping[str, Footprint]
     host: Footprint
@@ -40,11 +40,11 @@ class Layout:
         return not self.device_excess and not self.ram_excess
 
 
-def lay_out(choice: Choice, survey: Survey, room: Room) -> Layout:
-    costs, weights = survey.contexts[choice.kv_cache], survey.weights
-    first = len(weights.layers) - choice.gpu_layers
-    kv, compute = costs.kv(choice.context, len(weights.layers)), costs.compute(choice.context)
-    left_behind = [size if block < choice.cpu_experts else 0 for block, size in enumerate(weights.experts)]
+def lay_out(placement: Placement, survey: Survey, room: MemoryLimits) -> Layout:
+    costs, weights = survey.contexts[placement.kv_cache], survey.weights
+    first = len(weights.layers) - placement.gpu_layers
+    kv, compute = costs.kv(placement.context, len(weights.layers)), costs.compute(placement.context)
+    left_behind = [size if block < placement.cpu_experts else 0 for block, size in enumerate(weights.experts)]
     moved = [size - experts for size, experts in zip(weights.layers, left_behind, strict=True)]
     host = Footprint(weights.input + sum(left_behind) + sum(moved[:first]), sum(kv[:first]), compute)
     moved[-1] += weights.tied
@@ -58,7 +58,7 @@ def lay_out(choice: Choice, survey: Survey, room: Room) -> Layout:
     }
     in_ram = host.total + sum(footprint.total for name, footprint in devices.items() if name in room.in_ram)
     device_excess = sum(max(footprint.total - room.devices[name], 0) for name, footprint in devices.items())
-    return Layout(choice, split, devices, host, device_excess, 0 if room.ram is None else max(in_ram - room.ram, 0))
+    return Layout(placement, split, devices, host, device_excess, 0 if room.ram is None else max(in_ram - room.ram, 0))
 
 
 def _deal(sizes: Sequence[int], capacities: Sequence[int]) -> tuple[int, ...]:

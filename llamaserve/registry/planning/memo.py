@@ -23,7 +23,7 @@ Answer = TypeVar("Answer")
 logger = logging.getLogger(__name__)
 
 
-class Memo(Generic[Answer]):
+class DryLoadMemo(Generic[Answer]):
     def __init__(self, folder: Path, kind: type[Answer]) -> None:
         self._folder = folder / f"v{FORMAT_VERSION}"
         self._json = TypeAdapter(kind)

@@ -8,27 +8,27 @@ from typing import Any
 
 from llamaserve.core.errors import BadModelFile, DoesNotFit, ModelUnavailable, WorkerDied
 from llamaserve.core.events import Notice
-from llamaserve.core.model.costs import Device, Rehearsal, Survey, auto_context
+from llamaserve.core.model.costs import Device, MeasuredPlan, Survey, auto_context
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.plan import LoadOptions, Plan
 from llamaserve.core.model.spec import ModelSpec, Rope
 from llamaserve.core.units import format_size
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.planning import hardware
-from llamaserve.registry.planning.layout import Room
-from llamaserve.registry.planning.memo import Memo
+from llamaserve.registry.planning.layout import MemoryLimits
+from llamaserve.registry.planning.memo import DryLoadMemo
 from llamaserve.registry.planning.plans import corrected, is_within, less_the_error, plan_within
 
 CHILD_SECONDS = 90
-_REHEARSALS = 4
+_MOST_ATTEMPTS = 4
 
 
 class Planner:
     """Every method blocks."""
 
     def __init__(self, cache_dir: Path) -> None:
-        self._surveys = Memo(cache_dir / "dry-loads", Survey)
-        self._rehearsals = Memo(cache_dir / "dry-loads", Rehearsal)
+        self._surveys = DryLoadMemo(cache_dir / "dry-loads", Survey)
+        self._measurements = DryLoadMemo(cache_dir / "dry-loads", MeasuredPlan)
 
     def describe(self, path: Path) -> ModelInfo:
         return self._survey(path, LoadOptions.parallel).info
@@ -54,7 +54,7 @@ class Planner:
             _check_not_held(spec.rpc, (*loaded, *unloading))
             devices = [_freed(device, unloading) for device in find_devices(spec.rpc)]
         ram = hardware.ram_for_a_model() + sum(plan.host_bytes for plan in unloading)
-        plan = _on(devices, ram, spec, partial(self._rehearsed, spec, path, survey))
+        plan = _on(devices, ram, spec, partial(self._measured_plan, spec, path, survey))
         return _noting(plan, *_missing_gpu(spec, devices))
 
     def smaller(self, spec: ModelSpec, failed: Plan) -> Plan | None:
@@ -62,24 +62,24 @@ class Planner:
         path, host = failed.options.path, failed.host
         if failed.devices:
             used = {name: failed.devices[name].total if name in failed.devices else 0 for name in failed.budgets}
-            room = Room(hardware.ram_for_a_model(), {name: size * 3 // 4 for name, size in used.items()})
+            room = MemoryLimits(hardware.ram_for_a_model(), {name: size * 3 // 4 for name, size in used.items()})
         else:
-            room = Room(host.weights + (host.kv + host.compute) // 2, dict.fromkeys(failed.budgets, 0))
+            room = MemoryLimits(host.weights + (host.kv + host.compute) // 2, dict.fromkeys(failed.budgets, 0))
         try:
-            return self._rehearsed(spec, path, self._survey(path, spec.parallel), room)
+            return self._measured_plan(spec, path, self._survey(path, spec.parallel), room)
         except DoesNotFit:
             return None
 
-    def _rehearsed(self, spec: ModelSpec, path: Path, survey: Survey, room: Room) -> Plan:
+    def _measured_plan(self, spec: ModelSpec, path: Path, survey: Survey, room: MemoryLimits) -> Plan:
         """A survey is made on the CPU with the file's own rope. Anything else gets a dry load of its own."""
         allowed = room
-        for _ in range(_REHEARSALS):
+        for _ in range(_MOST_ATTEMPTS):
             estimate = plan_within(spec, path, survey, room)
             options = estimate.options
             is_long_encoder = options.kind != "chat" and options.context > auto_context(survey.info)
             if not options.gpu_layers and options.rope == Rope() and not is_long_encoder:
                 return replace(estimate, budgets=allowed.devices)
-            plan = corrected(estimate, self._rehearse(options), allowed)
+            plan = corrected(estimate, self._measure(options), allowed)
             if is_within(plan, allowed):
                 return plan
             room = less_the_error(allowed, estimate, plan)
@@ -88,8 +88,8 @@ class Planner:
     def _survey(self, path: Path, parallel: int) -> Survey:
         return self._surveys.get(path, parallel, lambda: _dry_load("survey", path, path, parallel))
 
-    def _rehearse(self, options: LoadOptions) -> Rehearsal:
-        return self._rehearsals.get(options.path, options, lambda: _dry_load("rehearse", options.path, options))
+    def _measure(self, options: LoadOptions) -> MeasuredPlan:
+        return self._measurements.get(options.path, options, lambda: _dry_load("measure_plan", options.path, options))
 
 
 def find_devices(nodes: Sequence[str] = ()) -> list[Device]:
@@ -103,7 +103,7 @@ def find_devices(nodes: Sequence[str] = ()) -> list[Device]:
         raise ModelUnavailable(f"The engine could not ask {names} for their memory. {death.message}") from None
 
 
-def _on(devices: Sequence[Device], ram: int | None, spec: ModelSpec, plan_for: Callable[[Room], Plan]) -> Plan:
+def _on(devices: Sequence[Device], ram: int | None, spec: ModelSpec, plan_for: Callable[[MemoryLimits], Plan]) -> Plan:
     try:
         return plan_for(hardware.room_on(devices, spec.gpu_memory, ram))
     except DoesNotFit:
@@ -140,7 +140,7 @@ def _dry_load(function: str, path: Path, *arguments: object) -> Any:
     try:
         return run_in_child(f"llamaserve.llama.loading.dry_load:{function}", *arguments, timeout=CHILD_SECONDS)
     except WorkerDied as death:
-        if function == "rehearse":  # the file has passed its survey
+        if function == "measure_plan":  # the file has passed its survey
             raise
         raise BadModelFile(f"{path} is corrupt, or too new for this engine. {death.message}") from None
 

@@ -5,63 +5,63 @@ from dataclasses import replace
 from pathlib import Path
 
 from llamaserve.core.events import Notice
-from llamaserve.core.model.costs import Rehearsal, Survey
+from llamaserve.core.model.costs import MeasuredPlan, Survey
 from llamaserve.core.model.plan import LoadOptions, Plan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.planning import rope
 from llamaserve.registry.planning.fitting import fit, ideal
-from llamaserve.registry.planning.layout import Choice, Room
+from llamaserve.registry.planning.layout import MemoryLimits, Placement
 
 
-def plan_within(spec: ModelSpec, path: Path, survey: Survey, room: Room) -> Plan:
+def plan_within(spec: ModelSpec, path: Path, survey: Survey, room: MemoryLimits) -> Plan:
     layout, info = fit(spec, survey, room), survey.info
-    choice, layers = layout.choice, len(survey.weights.layers)
+    placement, layers = layout.placement, len(survey.weights.layers)
     options = LoadOptions(
         path=path,
         kind=info.kind,
-        context=choice.context,
+        context=placement.context,
         parallel=spec.parallel,
-        kv_cache=choice.kv_cache,
-        rope=rope.overrides(spec.rope, info, choice.context),
-        gpu_layers=choice.gpu_layers,
+        kv_cache=placement.kv_cache,
+        rope=rope.overrides(spec.rope, info, placement.context),
+        gpu_layers=placement.gpu_layers,
         split=layout.split,
-        cpu_experts=choice.cpu_experts,
+        cpu_experts=placement.cpu_experts,
         rpc=spec.rpc,
     )
-    given_up = "; ".join(_given_up(choice, ideal(spec, survey, room)))
-    notices = rope.rope_notices(spec, info, choice.context)
+    given_up = "; ".join(_given_up(placement, ideal(spec, survey, room)))
+    notices = rope.rope_notices(spec, info, placement.context)
     if given_up:
         notices += (Notice("memory_short", f"To fit in memory, {spec.name} runs with {given_up}."),)
     return Plan(options, layout.host, layout.devices, room.devices, layers, bool(given_up), notices)
 
 
-def _given_up(choice: Choice, wanted: Choice) -> Iterator[str]:
-    if choice.context < wanted.context:
-        yield f"a context of {choice.context} tokens, not {wanted.context}"
-    if choice.kv_cache != wanted.kv_cache:
-        yield f"a {choice.kv_cache} KV cache"
-    if choice.cpu_experts:
-        yield f"the experts of its first {choice.cpu_experts} layers on the CPU"
-    if choice.gpu_layers < wanted.gpu_layers:
-        yield f"{choice.gpu_layers} of its {wanted.gpu_layers} layers on the GPU"
+def _given_up(placement: Placement, wanted: Placement) -> Iterator[str]:
+    if placement.context < wanted.context:
+        yield f"a context of {placement.context} tokens, not {wanted.context}"
+    if placement.kv_cache != wanted.kv_cache:
+        yield f"a {placement.kv_cache} KV cache"
+    if placement.cpu_experts:
+        yield f"the experts of its first {placement.cpu_experts} layers on the CPU"
+    if placement.gpu_layers < wanted.gpu_layers:
+        yield f"{placement.gpu_layers} of its {wanted.gpu_layers} layers on the GPU"
 
 
-def corrected(plan: Plan, rehearsal: Rehearsal, room: Room) -> Plan:
+def corrected(plan: Plan, measured: MeasuredPlan, room: MemoryLimits) -> Plan:
     """The plan with the working memory that its own dry load found."""
     devices = {
-        name: replace(footprint, compute=rehearsal.device_compute.get(name, footprint.compute))
+        name: replace(footprint, compute=measured.device_compute.get(name, footprint.compute))
         for name, footprint in plan.devices.items()
     }
-    host = replace(plan.host, compute=rehearsal.host_compute)
-    return replace(plan, host=host, devices=devices, budgets=room.devices, notices=plan.notices + rehearsal.notices)
+    host = replace(plan.host, compute=measured.host_compute)
+    return replace(plan, host=host, devices=devices, budgets=room.devices, notices=plan.notices + measured.notices)
 
 
-def is_within(plan: Plan, room: Room) -> bool:
+def is_within(plan: Plan, room: MemoryLimits) -> bool:
     fits_ram = room.ram is None or plan.host_bytes <= room.ram
     return fits_ram and all(footprint.total <= room.devices[name] for name, footprint in plan.devices.items())
 
 
-def less_the_error(room: Room, estimate: Plan, real: Plan) -> Room:
+def less_the_error(room: MemoryLimits, estimate: Plan, real: Plan) -> MemoryLimits:
     """The room in which the next estimate leaves space for what this one missed."""
     errors = {name: max(real.devices[name].total - guess.total, 0) for name, guess in estimate.devices.items()}
     return replace(

@@ -16,7 +16,7 @@ class _Streak:
     settings: tuple[object, ...]
     deaths: int
     until: float
-    last_words: str
+    last_error: str
 
 
 class Backoff:
@@ -29,7 +29,7 @@ class Backoff:
         if streak and (wait := streak.until - self._clock()) > 0:
             raise WorkerDied(
                 f"'{spec.name}' has died {streak.deaths} times in a row, so it is not loaded again for "
-                f"{math.ceil(wait)} s. Run `llamaserve doctor {spec.name}`. {streak.last_words}"
+                f"{math.ceil(wait)} s. Run `llamaserve doctor {spec.name}`. {streak.last_error}"
             )
 
     def died(self, spec: ModelSpec, error: WorkerDied) -> None:

@@ -11,7 +11,7 @@ from llamaserve.core.events import Notice
 from llamaserve.core.model.card import ModelState
 from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.registry.downloads.store import Store
+from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.pool.pooled_model import FileVersion, RunningModel
 from llamaserve.registry.pool.worker_process import WorkerProcess
@@ -22,7 +22,7 @@ Report = Callable[[ModelState, float], None]
 
 
 class Loader:
-    def __init__(self, store: Store, planner: Planner, load_message: Callable[..., wire.Load]) -> None:
+    def __init__(self, store: ModelStore, planner: Planner, load_message: Callable[..., wire.Load]) -> None:
         """`load_message` is `wire.Load` with the server's own settings filled in."""
         self._store = store
         self._planner = planner

@@ -12,7 +12,7 @@ from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.pool.backoff import Backoff
 from llamaserve.registry.pool.loader import Loader
-from llamaserve.registry.pool.pooled_model import Resident, RunningModel
+from llamaserve.registry.pool.pooled_model import PooledModel, RunningModel
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +22,14 @@ class Pool:
         self._loader = loader
         self._clock = clock
         self._backoff = Backoff(clock)
-        self._tasks: dict[Resident, asyncio.Task[None]] = {}  # oldest first; at most one of a name is not leaving
+        self._tasks: dict[PooledModel, asyncio.Task[None]] = {}  # oldest first; at most one of a name is not leaving
         self._loading = asyncio.Lock()  # one load at a time, since each changes the memory that the next plans for
         self._changed = asyncio.Event()  # a model has become idle, or has gone
-        self._draining: Resident | None = None  # new requests wait, or steady traffic would keep it loaded for ever
+        self._draining: PooledModel | None = None  # new requests wait, or steady traffic would keep it loaded for ever
         self._closed = False
 
     @property
-    def residents(self) -> list[Resident]:
+    def residents(self) -> list[PooledModel]:
         return list(self._tasks)
 
     @property
@@ -70,7 +70,7 @@ class Pool:
         if self._tasks:
             await asyncio.wait(self._tasks.values())
 
-    async def _acquire(self, spec: ModelSpec) -> tuple[Resident, RunningModel]:
+    async def _acquire(self, spec: ModelSpec) -> tuple[PooledModel, RunningModel]:
         while True:
             resident = self._resident_for(spec)
             if resident is self._draining:
@@ -90,7 +90,7 @@ class Pool:
                 raise
             self._release(resident)
 
-    def _release(self, resident: Resident) -> None:
+    def _release(self, resident: PooledModel) -> None:
         resident.users -= 1
         resident.last_used = self._clock()
         if not resident.users:
@@ -98,7 +98,7 @@ class Pool:
             if resident.leaving:
                 self._stop(resident)
 
-    def _resident_for(self, spec: ModelSpec) -> Resident:
+    def _resident_for(self, spec: ModelSpec) -> PooledModel:
         if self._closed:
             raise ShuttingDown
         for resident in self._tasks:
@@ -107,12 +107,12 @@ class Pool:
                 if not resident.leaving:
                     return resident
         self._backoff.check(spec)
-        resident = Resident(spec, last_used=self._clock())
+        resident = PooledModel(spec, last_used=self._clock())
         self._tasks[resident] = asyncio.create_task(self._host(resident))
         self._tasks[resident].add_done_callback(lambda _: self._forget(resident))
         return resident
 
-    def _follow(self, resident: Resident, spec: ModelSpec | None) -> None:
+    def _follow(self, resident: PooledModel, spec: ModelSpec | None) -> None:
         if resident.model and not resident.model.worker.alive:
             resident.leaving = True
         elif spec and resident.serves(spec):
@@ -120,25 +120,25 @@ class Pool:
         else:
             self._dismiss(resident, "since its catalog entry or its file has changed")
 
-    def _dismiss(self, resident: Resident, reason: str) -> None:
+    def _dismiss(self, resident: PooledModel, reason: str) -> None:
         if not resident.leaving:
             log.info("Unloading %s %s", resident.name, reason)
             resident.leaving = True
             if not resident.users:
                 self._stop(resident)
 
-    def _stop(self, resident: Resident) -> None:
+    def _stop(self, resident: PooledModel) -> None:
         if resident.model:
             resident.model.worker.stop()
         elif (task := self._tasks.get(resident)) and not task.cancelling():
             task.cancel()
 
-    def _forget(self, resident: Resident) -> None:
+    def _forget(self, resident: PooledModel) -> None:
         del self._tasks[resident]
         resident.settled.set()
         self._announce()
 
-    async def _host(self, resident: Resident) -> None:
+    async def _host(self, resident: PooledModel) -> None:
         try:
             model = await self._load(resident)
             await model.worker.wait()
@@ -148,7 +148,7 @@ class Pool:
             if isinstance(error, WorkerDied):
                 self._backoff.died(resident.spec, error)
 
-    async def _load(self, resident: Resident) -> RunningModel:
+    async def _load(self, resident: PooledModel) -> RunningModel:
         path = await self._loader.fetch(resident.spec, resident.report)
         resident.report("loading")
         async with self._loading:
@@ -162,7 +162,7 @@ class Pool:
         resident.settled.set()
         return model
 
-    async def _make_room(self, newcomer: Resident, path: Path) -> Plan:
+    async def _make_room(self, newcomer: PooledModel, path: Path) -> Plan:
         """Unloads other models until the plan is as good as it would be with none."""
         spec = newcomer.spec
         # An earlier load of this name may still be saving its cache, or hold a node, which serves one at a time.
@@ -187,7 +187,7 @@ class Pool:
                 self._announce()
         return await self._loader.plan(spec, path, loaded=(), unloading=())
 
-    def _evict_for(self, newcomer: Resident) -> None:
+    def _evict_for(self, newcomer: PooledModel) -> None:
         loaded = self._loaded()
         idle = [resident for resident in loaded if not resident.users]
         # One that is leaving anyway comes first, then the least recently used.
@@ -200,7 +200,7 @@ class Pool:
             log.info("%s waits for %s to finish its replies, since both do not fit", newcomer.name, first.name)
             self._draining = first
 
-    def _loaded(self) -> list[Resident]:
+    def _loaded(self) -> list[PooledModel]:
         return [resident for resident in self._tasks if resident.model]
 
     def _announce(self) -> None:

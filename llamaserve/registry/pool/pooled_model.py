@@ -53,7 +53,7 @@ class RunningModel:
 
 
 @dataclass(eq=False)
-class Resident:
+class PooledModel:
     spec: ModelSpec
     last_used: float
     state: ModelState = "loading"

@@ -140,7 +140,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
     def _why_gone(self) -> ModelUnavailable:
         if self._stopped:  # nothing else stops a worker that has requests
             return ShuttingDown()
-        return WorkerDied(_obituary(self._name, self._process.get_returncode() or 0, self._last_lines()))
+        return WorkerDied(_describe_exit(self._name, self._process.get_returncode() or 0, self._last_lines()))
 
     def _last_lines(self) -> str:
         return "\n".join(bytes(self._log).decode(errors="replace").strip().splitlines()[-LAST_LINES:])
@@ -219,7 +219,7 @@ def _environment() -> dict[str, str]:
     return os.environ | {"GLIBC_TUNABLES": ":".join(tunables)}
 
 
-def _obituary(name: str, status: int, last_lines: str) -> str:
+def _describe_exit(name: str, status: int, last_lines: str) -> str:
     cause = f"exit status {status}" if status >= 0 else f"signal {-status}, {signal.strsignal(-status)}"
     hint = " The system kills a process this way when memory runs out." if status == -9 else ""
     return f"The worker of '{name}' died ({cause}).{hint}" + (last_lines and f" The engine's last lines:\n{last_lines}")

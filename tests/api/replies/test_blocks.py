@@ -28,7 +28,7 @@ async def late_failure(writer):
         yield TextDelta(0, "Hel")
         raise WorkerDied("The worker died.")
 
-    await Stream(events(), writer, pulse=0.001)({}, None, send)
+    await Stream(events(), writer, interval=0.001)({}, None, send)
     frames = [frame.split("\n") for frame in "".join(sent).split("\n\n")[:-1]]
     parsed = [json.loads(data.removeprefix("data: ")) for _, data in frames]
     assert [name for name, _ in frames] == [f"event: {event['type']}" for event in parsed]

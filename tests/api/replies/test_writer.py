@@ -20,8 +20,8 @@ class Client:
         self.text = ""
         self.heard = asyncio.Event()
 
-    async def read(self, events, writer=None, pulse=1000.0):
-        await Stream(events, writer or ChatWriter(Generation(), StreamOptions()), pulse)({}, None, self._send)
+    async def read(self, events, writer=None, interval=1000.0):
+        await Stream(events, writer or ChatWriter(Generation(), StreamOptions()), interval)({}, None, self._send)
 
     async def _send(self, message):
         self.status = message.get("status", self.status)
@@ -46,7 +46,7 @@ async def test_an_early_error_leaves_the_status_free():
 
 async def test_after_a_heartbeat_the_error_travels_in_the_stream():
     client = Client()
-    await client.read(overflow(client.heard), pulse=0.01)
+    await client.read(overflow(client.heard), interval=0.01)
     *heartbeats, error, _ = client.text.split("\n\n")
     assert (client.status, set(heartbeats)) == (200, {":"})
     assert json.loads(error.removeprefix("data: "))["error"]["code"] == "context_length_exceeded"
@@ -54,7 +54,7 @@ async def test_after_a_heartbeat_the_error_travels_in_the_stream():
 
 async def test_ollamas_heartbeat_is_an_empty_message():
     client = Client()
-    await client.read(overflow(client.heard), LineWriter("m", chat=True), pulse=0.01)
+    await client.read(overflow(client.heard), LineWriter("m", chat=True), interval=0.01)
     first, *_, last = map(json.loads, client.text.splitlines())
     assert (first["message"]["content"], first["done"]) == ("", False)
     assert "maximum context length" in last["error"]
@@ -68,7 +68,7 @@ async def test_heartbeats_go_on_while_a_long_prompt_is_read():
         yield TextDelta(0, "late\u2028")
 
     client = Client()
-    await client.read(events(), pulse=0.01)
+    await client.read(events(), interval=0.01)
     assert client.text.index('"role"') < client.text.index("\n\n:\n\n") < client.text.index("late\\u2028")
 
 

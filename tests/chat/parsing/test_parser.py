@@ -9,13 +9,13 @@ from llamaserve.chat.parsing.channels import CHANNELS
 from llamaserve.chat.parsing.parser import ReplyParser, ReplyShape
 from llamaserve.chat.rendering.tool_prompt import write_calls
 from llamaserve.core.events import ArgumentsDelta, TextDelta
-from llamaserve.core.jobs import Thinking
+from llamaserve.core.jobs import ThinkingBlock
 from llamaserve.core.requests import ToolCall
 from tests.support.replies import FORMAT, Parsed, parse, parse_pieces
 
 NOTE = {"properties": {"text": {"type": "string"}, "count": {"type": "integer"}, "extra": {"type": "object"}}}
 TOOLS = {"note": NOTE, "note_all": {}}
-THINK = Thinking("<think>", "</think>")
+THINK = ThinkingBlock("<think>", "</think>")
 CALL = '<tool_call>\n{"name": "note", "arguments": {"text": "a"}}\n</tool_call>'
 seeded = settings(derandomize=True, deadline=None, max_examples=25)
 
@@ -31,7 +31,7 @@ def channels(sign):
 HARMONY = shape(
     "harmony",
     channels=channels("analysis"),
-    thinking=Thinking("<|channel|>analysis<|message|>", "<|end|><|start|>assistant"),
+    thinking=ThinkingBlock("<|channel|>analysis<|message|>", "<|end|><|start|>assistant"),
 )
 
 

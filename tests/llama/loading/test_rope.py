@@ -9,7 +9,7 @@ import pytest
 
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.core.model.spec import Rope
-from llamaserve.llama.loading.dry_load import rehearse
+from llamaserve.llama.loading.dry_load import measure_plan
 from llamaserve.llama.loading.model import load
 from llamaserve.registry.planning.rope import overrides
 from scripts.published_models import real_model
@@ -69,10 +69,10 @@ def test_none_turns_a_files_scaling_off(tmp_path):
 
 
 def test_sliding_window_layers_that_keep_their_own_values_are_reported(tmp_path):
-    (notice,) = rehearse(options(model(tmp_path / "gemma.gguf", "gemma3"), base=5e5, factor=2)).notices
+    (notice,) = measure_plan(options(model(tmp_path / "gemma.gguf", "gemma3"), base=5e5, factor=2)).notices
     assert notice.code == "rope_partly_applied"
     assert "their own base of 10000 and their own scale" in notice.message
-    assert not rehearse(options(model(tmp_path / "llama.gguf"), base=5e5, factor=2)).notices
+    assert not measure_plan(options(model(tmp_path / "llama.gguf"), base=5e5, factor=2)).notices
 
 
 @pytest.mark.real_model

@@ -6,7 +6,7 @@ import math
 import pytest
 
 from llamaserve.core.errors import ContextOverflow, InvalidRequest
-from llamaserve.core.jobs import Ending, Grammar, Job, Thinking
+from llamaserve.core.jobs import Ending, Grammar, Job, ThinkingBlock
 from llamaserve.core.sampling import Sampling
 from tests.support.random_models import CLOSER, write_random_model
 from tests.support.running import running
@@ -116,7 +116,7 @@ def test_a_dynamic_temperature_near_zero_takes_the_likeliest_token(engine):
 
 @pytest.mark.parametrize("budget", [0, 5])
 def test_a_spent_budget_closes_the_thinking_and_the_schema_follows(engine, budget):
-    thinking = Thinking("<think>", "</think>", starts_inside=True, budget=budget)
+    thinking = ThinkingBlock("<think>", "</think>", starts_inside=True, budget=budget)
     reply = engine.reply(job(thinking=thinking, grammar=schema(RECORD, lead="=")))
     thought, answer = reply.text.split("</think>")
     assert budget <= len(thought) <= 2 * budget

@@ -7,14 +7,14 @@ from llamaserve.core.errors import CatalogError, UnknownModel
 from llamaserve.registry.catalog.file import shipped_catalog
 from llamaserve.registry.catalog.source import CatalogSource, resolve
 from llamaserve.registry.downloads.pulled_list import Record
-from llamaserve.registry.downloads.store import Store
+from llamaserve.registry.downloads.store import ModelStore
 
 TWO = "default: b\ndefaults: {context: 2k}\nmodels:\n  a: {path: a.gguf, aliases: [gpt-4o]}\n  b: {hf: o/m:Q8_0}\n"
 
 
 @pytest.fixture
 def store(tmp_path):
-    return Store(tmp_path / "cache")
+    return ModelStore(tmp_path / "cache")
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_a_file_name_that_is_not_text_gets_a_printable_one(catalog, store, tmp_p
 def test_what_was_pulled_is_served_beside_the_catalog(catalog, store, tmp_path):
     source = CatalogSource(catalog, store)
     whole = Record(gguf=add(tmp_path / "m.gguf"))
-    with Store(store.cache_dir).ledger.edit() as contents:
+    with ModelStore(store.cache_dir).pulled_list.edit() as contents:
         contents.models |= {"o/m:Q8_0": whole, "o/new": whole, "o/unfinished": Record()}
     assert list(source.current().models) == ["a", "b", "o/new"]
 

@@ -11,7 +11,7 @@ import pytest
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.registry.downloads.store import Store
+from llamaserve.registry.downloads.store import ModelStore
 from tests.support.checkpoints import llama_repo
 from tests.support.hub import COMMIT, stand_in_hub
 from tests.support.server import wait_until
@@ -31,7 +31,7 @@ def hub(tmp_path, monkeypatch):
 
 @pytest.fixture
 def store(tmp_path):
-    return Store(tmp_path / "cache")
+    return ModelStore(tmp_path / "cache")
 
 
 def spec(repo):
@@ -74,7 +74,7 @@ def test_a_model_is_downloaded_once_with_progress_and_then_needs_no_hub(hub, sto
     assert seen == sorted(seen) and seen[-1] == 1 and any(0 < done < 1 for done in seen)
 
     hub.repos.clear()
-    again = Store(tmp_path / "cache")
+    again = ModelStore(tmp_path / "cache")
     assert fetch(again, "o/large") == again.local_path(spec("o/large")) == path
     assert again.pulled() == ["o/large"]
 
@@ -160,11 +160,11 @@ def test_a_disk_that_fills_up_is_named_and_rm_takes_back_the_part(hub, store, tm
 def test_pulls_at_once_share_a_download_and_lose_no_record(hub, tmp_path):
     repos = ["o/m", "o/m", "o/m:Q4_K_M", "o/m:Q8_0"]
     with ThreadPoolExecutor(len(repos)) as threads:
-        paths = list(threads.map(lambda repo: fetch(Store(tmp_path / "cache"), repo), repos))
+        paths = list(threads.map(lambda repo: fetch(ModelStore(tmp_path / "cache"), repo), repos))
     assert [path.read_bytes() for path in paths] == [Q4, Q4, Q4, Q8]
     assert sorted(hub.downloads) == [("m-Q4_K_M.gguf", 0), ("m-Q8_0.gguf", 0)]
 
-    store = Store(tmp_path / "cache")
+    store = ModelStore(tmp_path / "cache")
     assert sorted(store.pulled()) == sorted(set(repos))
     assert store.remove(spec("o/m")).kept
     assert store.local_path(spec("o/m:Q4_K_M")).read_bytes() == Q4
@@ -255,11 +255,11 @@ def test_an_unreachable_hub_is_named(hub, store):
 @pytest.mark.parametrize(("text", "message"), [('{"version": 2}', "newer llamaserve"), ('{"vers', "is damaged")])
 def test_a_list_that_cannot_be_read_is_never_overwritten(store, text, message):
     store.cache_dir.mkdir()
-    store.ledger.path.write_text(text)
+    store.pulled_list.path.write_text(text)
     assert store.pulled() == []
     with pytest.raises(ModelUnavailable, match=message):
         store.remove(spec("o/m"))
-    assert store.ledger.path.read_text() == text
+    assert store.pulled_list.path.read_text() == text
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
 from llamaserve.llama.loading.dry_load import survey
 from llamaserve.registry.planning.hardware import room_on
-from llamaserve.registry.planning.layout import Room
+from llamaserve.registry.planning.layout import MemoryLimits
 from llamaserve.registry.planning.plans import plan_within
 from tests.support.shapes import PUBLISHED
 
@@ -76,7 +76,7 @@ def test_things_are_given_up_in_order(plan):
 
 
 def test_what_is_left_over_goes_back_to_the_context(plan):
-    made = plan(SMALL, Room(None, {"GPU": 1600 * MIB}))
+    made = plan(SMALL, MemoryLimits(None, {"GPU": 1600 * MIB}))
     assert 16384 < made.options.context < 32768
     assert 1600 * MIB - made.device_bytes < 10 * MIB
     assert made.reduced
@@ -84,14 +84,14 @@ def test_what_is_left_over_goes_back_to_the_context(plan):
 
 
 def test_only_ram_takes_the_context_below_8192_and_it_keeps_f16(plan):
-    made = plan(MEDIUM, Room(ram=5200 * MIB))
+    made = plan(MEDIUM, MemoryLimits(ram=5200 * MIB))
     assert 512 < made.options.context < 8192
     assert (made.options.kv_cache, made.reduced) == ("f16", True)
     assert made.host_bytes <= 5200 * MIB
 
 
 def test_a_device_that_shares_the_ram_counts_against_it(plan):
-    made = plan(MEDIUM, Room(5400 * MIB, {"GPU": 16 * GIB}, in_ram=frozenset({"GPU"})))
+    made = plan(MEDIUM, MemoryLimits(5400 * MIB, {"GPU": 16 * GIB}, in_ram=frozenset({"GPU"})))
     assert made.host_bytes + made.device_bytes <= 5400 * MIB
 
 
@@ -110,7 +110,7 @@ def test_written_values_are_kept_and_the_rest_gives_way(plan):
             {"context", "gpu_layers", "kv_cache"},
         ),
         (card(4 * GIB), {"gpu_layers": 30}, {"gpu_layers"}),
-        (Room(ram=6 * GIB), {"context": 65536}, {"context"}),
+        (MemoryLimits(ram=6 * GIB), {"context": 65536}, {"context"}),
     ],
 )
 def test_a_written_value_that_cannot_fit_gets_the_shortfall_and_values_that_do(plan, room, written, keys):
@@ -127,14 +127,14 @@ def test_a_written_value_that_cannot_fit_gets_the_shortfall_and_values_that_do(p
 
 def test_a_model_larger_than_the_ram_is_refused(plan):
     with pytest.raises(DoesNotFit, match=r"RAM.* needs 2\d\.\d GiB more .* smaller model"):
-        plan(LARGE, Room(ram=16 * GIB))
+        plan(LARGE, MemoryLimits(ram=16 * GIB))
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(name=st.sampled_from(list(PUBLISHED)), sizes=st.lists(st.integers(0, 12 * 1024), min_size=1, max_size=4))
 def test_no_device_of_several_is_overfilled(plan, name, sizes):
     budgets = {f"GPU{index}": size * MIB for index, size in enumerate(sizes)}
-    made = plan(name, Room(None, budgets))
+    made = plan(name, MemoryLimits(None, budgets))
     assert sum(made.options.split) == made.options.gpu_layers
     assert all(footprint.total <= budgets[device] for device, footprint in made.devices.items())
-    assert merit(made) >= merit(plan(name, Room(None, {"GPU": max(budgets.values())})))
+    assert merit(made) >= merit(plan(name, MemoryLimits(None, {"GPU": max(budgets.values())})))

@@ -7,7 +7,7 @@ import pytest
 from llamaserve.core import wire
 from llamaserve.core.errors import DoesNotFit
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.registry.downloads.store import Store
+from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.pool.loader import Loader
 from llamaserve.registry.pool.worker_process import WorkerProcess
@@ -22,7 +22,7 @@ def load(tmp_path_factory):
     chatml("Hi.", context=32768).write(folder / "m.gguf")
 
     async def load(**settings):
-        loader = Loader(Store(folder), Planner(folder), lambda **keys: replace(wire.Load(**keys), threads=1))
+        loader = Loader(ModelStore(folder), Planner(folder), lambda **keys: replace(wire.Load(**keys), threads=1))
         spec = ModelSpec(name="m", path=folder / "m.gguf", **settings)
         return await loader.start(spec, await loader.plan(spec, spec.path, (), ()), lambda *_: None)
 
