@@ -13,4 +13,4 @@ CACHE = platformdirs.user_cache_path("llamaserve-dev")
 
 def real_model(reference: str) -> Path:
     """The GGUF of "owner/repo[:QUANT]"."""
-    return ModelStore(CACHE).fetch(ModelSpec(name="real", hf=reference), lambda _stage, _done: None)
+    return ModelStore(CACHE).fetch(ModelSpec(name="real", hf=reference), lambda _stage, _done: None).path

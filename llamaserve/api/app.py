@@ -1,4 +1,4 @@
-"""Puts the dialects' routes behind one gate."""
+"""Puts the dialects' routes behind the access rules."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -10,9 +10,9 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 
-from llamaserve.api import anthropic, llamacpp, metrics, ollama, openai, page, responses
+from llamaserve.api import anthropic, llamacpp, ollama, openai, page, responses
 from llamaserve.api.fields.body import Body
-from llamaserve.api.http.access import AccessRules, check_binding, log_refusal
+from llamaserve.api.http.access import CORS, AccessRules, check_binding, log_refusal
 from llamaserve.api.http.endpoint import Endpoint
 from llamaserve.api.http.errors import UnknownRoute, WrongMethod, error_response
 from llamaserve.api.http.openapi import openapi_document
@@ -26,6 +26,11 @@ async def health(service: Service, _: Body) -> Result:
     return {"status": "ok"}
 
 
+async def metrics(service: Service, _: Body) -> Result:
+    """Give counters and gauges in Prometheus's text format."""
+    return Response(service.metrics.exposition(await service.models()), media_type="text/plain; version=0.0.4")
+
+
 async def openapi(service: Service, _: Body) -> Result:
     """Give this document."""
     return openapi_document(ROUTES)
@@ -37,7 +42,7 @@ ROUTES: tuple[Route, ...] = (
     *anthropic.ROUTES,
     *ollama.ROUTES,
     *llamacpp.ROUTES,
-    *metrics.ROUTES,
+    Route("GET", "/metrics", metrics),
     *page.ROUTES,
     Route("GET", "/health", health, public=True),
     Route("GET", "/openapi.json", openapi),
@@ -48,7 +53,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
     """The server as an ASGI app. Run it with lifespan events on: they start and stop the models."""
     settings = settings or Settings()
     check_binding(settings)
-    service = metrics.MeteredService(settings)
+    service = Service(settings)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
@@ -58,7 +63,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
     addresses = _addresses(ROUTES)
     app = Starlette(
         routes=[routing.Route(path, Endpoint(route, service), methods=[route.method]) for path, route in addresses],
-        middleware=[Middleware(AccessRules, settings, {path: route.errors for path, route in addresses})],
+        middleware=[Middleware(AccessRules, settings, {path: route.errors for path, route in addresses}), CORS],
         exception_handlers={404: _no_route, 405: _no_route},
         lifespan=lifespan,
     )

@@ -14,7 +14,7 @@ from llamaserve.core.events import Notice
 from llamaserve.core.jobs import Ending, Grammar, Prompt, ThinkingBlock
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.core.requests import ChatRequest, CompletionRequest, InfillRequest
+from llamaserve.core.requests import ChatRequest, CompletionRequest, TextRequest
 
 _FIX = f"Set `template:` in the model's catalog entry to a Jinja file, or to one of {BUILT_INS}."
 _BASE_MODEL = Notice(
@@ -60,8 +60,8 @@ class ChatFormat:
         self.end_markers = find_end_markers(spec, info.vocabulary, [self._chat.turns, self._tools.turns])
         self._ending = ending(self.end_markers)
 
-    def prepare(self, request: ChatRequest | CompletionRequest | InfillRequest) -> RenderedRequest:
-        """The turn's `notices` are all that concern this request: its own, the model's and the template's."""
+    def prepare(self, request: TextRequest) -> RenderedRequest:
+        """The result's `notices` are all that concern this request: its own, the model's and the template's."""
         if isinstance(request, ChatRequest):
             return self._prepare_chat(request)
         if isinstance(request, CompletionRequest):

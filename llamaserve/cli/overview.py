@@ -39,9 +39,11 @@ def look_at(model: str, settings: Settings, vram: int | None = None) -> Overview
     store, planner = ModelStore(settings.cache_dir), Planner(settings.cache_dir)
     spec = resolve(model, settings.catalog, store)
     with progress_bar(spec.name) as report:
-        path = store.fetch(spec, report)
-    info = planner.describe(path)
-    return Overview(spec, info, planner.plan(spec, path, vram), ChatFormat(spec, info) if info.kind == "chat" else None)
+        files = store.fetch(spec, report)
+    info = planner.describe(files)
+    return Overview(
+        spec, info, planner.plan(spec, files, vram), ChatFormat(spec, info) if info.kind == "chat" else None
+    )
 
 
 def as_data(overview: Overview) -> dict[str, Any]:
@@ -67,7 +69,7 @@ def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
             case "template":
                 yield _template(overview)
             case "path":
-                yield ShownSetting(name, str(options.path), spec.origins.get("hf", source) if spec.hf else source)
+                yield ShownSetting(name, str(options.files.path), spec.origins.get("hf", source) if spec.hf else source)
             case "context" | "gpu_layers" | "kv_cache":
                 value = getattr(options, name)
                 yield ShownSetting(name, value, source if value == written else f"{source} ({written})")

@@ -1,9 +1,60 @@
-"""The files that make up one model."""
+"""The files that make up one model, telling when a file has changed, and writing one safely."""
 
+import os
 import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO, NamedTuple, Self
 
 _FIRST_PART = re.compile(r"(.*)-00001-of-(?!00000)(\d{5})\.gguf")
+
+
+class FileVersion(NamedTuple):
+    """Differs once the file has been edited or replaced."""
+
+    size: int
+    modified_ns: int
+    inode: int
+
+
+def file_version(path: Path, *, follow_symlinks: bool = True) -> FileVersion | None:
+    try:
+        status = path.stat(follow_symlinks=follow_symlinks)
+    except (OSError, ValueError):
+        return None
+    return FileVersion(status.st_size, status.st_mtime_ns, status.st_ino)
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """A model's files as they were at one moment. Two are equal only if no file has changed between."""
+
+    weights: tuple[Path, ...]  # every part of a split GGUF
+    versions: tuple[FileVersion | None, ...]  # None for a file that is missing
+
+    @classmethod
+    def of(cls, first_part: Path) -> Self:
+        parts = tuple(parts_of(first_part))
+        return cls(parts, tuple(map(file_version, parts)))
+
+    @property
+    def path(self) -> Path:
+        """The file that the engine is given."""
+        return self.weights[0]
+
+    @property
+    def size(self) -> int:
+        return sum(version.size for version in self.versions if version)
+
+    @property
+    def modified(self) -> float:
+        return max((version.modified_ns / 1e9 for version in self.versions if version), default=0)
+
+    def have_changed(self) -> bool:
+        return self != self.of(self.path)
 
 
 def parts_of(path: Path) -> list[Path]:
@@ -12,3 +63,15 @@ def parts_of(path: Path) -> list[Path]:
         return [path]
     stem, count = split.groups()
     return [path.with_name(f"{stem}-{part:05}-of-{count}.gguf") for part in range(1, int(count) + 1)]
+
+
+@contextmanager
+def atomic_write(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """Readers see the old file or the new one, whole. Only a kill leaves the `.part` file behind."""
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.part")
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

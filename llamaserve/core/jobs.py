@@ -1,12 +1,16 @@
-"""One reply as the worker sees it: a `Job` goes down, and `Output`s come up."""
+"""A request as the worker sees it: one job goes down, and `Output`s come up."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.events import StopCause, TokenLogprob, Usage
-from llamaserve.core.requests import JsonSchema
+from llamaserve.core.events import Encoded, StopCause, TokenLogprob, Usage
+from llamaserve.core.requests import EncodeRequest, JsonSchema
 from llamaserve.core.sampling import Sampling
+
+new_id = itertools.count(1).__next__  # for jobs and questions alike
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,12 +59,15 @@ class Grammar:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    id: int
-    prompt: Sequence[int]
+    """Text to write. Each prompt gets `choices` replies, which are numbered in that order."""
+
+    id: int = field(default_factory=new_id)
+    prompts: tuple[Prompt, ...]
+    choices: int = 1
     max_tokens: int | None = None
     sampling: Sampling = field(default_factory=Sampling)
-    seed: int | None = None
-    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    seed: int | None = None  # of each prompt's first choice; the others count up from it
+    logit_bias: Mapping[int | str, float] = field(default_factory=dict)  # by id or by text
     ending: Ending = field(default_factory=Ending)
     stop: tuple[str, ...] = ()
     loop_guard: bool = True
@@ -68,7 +75,20 @@ class Job:
     grammar: Grammar | None = None
     visible_tokens: frozenset[int] = frozenset()  # control tokens that the parser needs; the others print nothing
     top_logprobs: int | None = None
-    prediction: Sequence[int] = ()
+    prediction: Prompt | None = None
+
+    @property
+    def replies(self) -> int:
+        return len(self.prompts) * self.choices
+
+
+@dataclass(frozen=True)
+class EncodeJob:
+    """Texts to embed or rerank. Its one reply is a single output."""
+
+    request: EncodeRequest
+    id: int = field(default_factory=new_id)
+    replies: ClassVar[int] = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +104,13 @@ class Output:
     """What one step added to one reply: whole characters, and no part of a stop string. The first is always sent."""
 
     job: int
-    text: str
+    text: str = ""
+    choice: int = 0
     logprobs: tuple[TokenLogprob, ...] = ()
     finish: Finish | None = None
     error: LlamaserveError | None = None  # ends the reply in place of a finish
+    encoded: Encoded | None = None  # of an EncodeJob
+
+    @property
+    def is_last(self) -> bool:
+        return bool(self.finish or self.error or self.encoded)

@@ -1,6 +1,6 @@
 """What a client asks for, in no dialect's words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,6 +8,7 @@ from llamaserve.core.events import Notice
 from llamaserve.core.sampling import Sampling
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
+ToolMode = Literal["none", "auto", "required"]
 JsonSchema = Mapping[str, Any]
 
 
@@ -54,12 +55,21 @@ class Generation:
     prediction: str = ""
     notices: tuple[Notice, ...] = ()  # what the dialect could not honour
 
+    def chat(self, messages: Iterable[Message]) -> "ChatRequest":
+        return ChatRequest(**vars(self), messages=tuple(messages))
+
+    def completion(self, prompts: tuple[tuple[str | int, ...], ...]) -> "CompletionRequest":
+        return CompletionRequest(**vars(self), prompts=prompts)
+
+    def infill(self, prefix: str, suffix: str, files: Iterable[tuple[str, str]] = ()) -> "InfillRequest":
+        return InfillRequest(**vars(self), prefix=prefix, suffix=suffix, files=tuple(files))
+
 
 @dataclass(frozen=True, kw_only=True)
 class ChatRequest(Generation):
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...] = ()
-    tool_choice: Literal["none", "auto", "required"] = "auto"
+    tool_choice: ToolMode = "auto"
     required_tool: str | None = None  # with "required": the one tool to call
     parallel_calls: bool = True
     continue_last: bool = False  # go on with the last assistant message
@@ -86,6 +96,7 @@ class EmbedRequest:
     inputs: Sequence[str | Sequence[int]]
     dimensions: int | None = None
     truncate: bool = False
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,3 +105,8 @@ class RerankRequest:
     query: str
     documents: Sequence[str]
     truncate: bool = False
+    notices: tuple[Notice, ...] = ()
+
+
+TextRequest = ChatRequest | CompletionRequest | InfillRequest
+EncodeRequest = EmbedRequest | RerankRequest

@@ -1,44 +1,68 @@
 """The messages between the front and its children, and their framing.
 
-A worker gets `Load` and answers `Progress` any number of times, then `Loaded` or an error. After that each `Call`
-gets one `Answer`, and the outputs of one or a few steps come as one `Step`. It exits at once when its input closes.
+Each `Question` gets one `Answer`. A worker's first question is `Load`, whose answer may follow some `Progress`.
+After the answer to a `Start` come its job's outputs, in lists that all jobs share. A child exits when its input closes.
 """
 
 import pickle
 import struct
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.events import Encoded, Notice
-from llamaserve.core.jobs import Job, Output, Prompt
+from llamaserve.core.events import Notice
+from llamaserve.core.jobs import EncodeJob, Job, Prompt, new_id
 from llamaserve.core.model.plan import LoadOptions
-from llamaserve.core.requests import EmbedRequest, RerankRequest
 
-HEADER = struct.Struct("<Q")  # the length of the pickle that follows
+_HEADER = struct.Struct("<Q")  # the length of the pickle that follows
 Result = TypeVar("Result")
 
 
 def frame(message: object) -> bytes:
     body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return HEADER.pack(len(body)) + body
+    return _HEADER.pack(len(body)) + body
+
+
+def take_messages(unread: bytearray) -> Iterator[Any]:
+    """Removes the whole frames from the start of `unread`."""
+    while len(unread) >= _HEADER.size and len(unread) >= (end := _HEADER.size + _HEADER.unpack_from(unread)[0]):
+        message = pickle.loads(unread[_HEADER.size : end])
+        del unread[:end]
+        yield message
+
+
+def read_messages(stream: BufferedIOBase) -> Iterator[Any]:
+    """Blocks for each message, until the stream closes."""
+    unread = bytearray()
+    for data in iter(partial(stream.read1, 2**16), b""):
+        unread += data
+        yield from take_messages(unread)
+
+
+@dataclass(frozen=True)
+class Question(Generic[Result]):
+    """Something a worker can be asked, typed by its answer."""
+
+    id: int = field(default_factory=new_id, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Answer:
+    id: int
+    value: Any  # the result, or a LlamaserveError to raise
 
 
 @dataclass(frozen=True, kw_only=True)
-class Load:
-    options: LoadOptions
-    speculation: bool = True
+class Resources:
+    """What the server's settings allow each worker."""
+
     threads: int | None = None  # None counts the cores
     ram_cache_bytes: int | None = None  # None takes a share of the free memory
     disk_cache: Path | None = None  # one folder for all models
     disk_cache_bytes: int = 0
-
-
-@dataclass(frozen=True)
-class Progress:
-    fraction: float
 
 
 @dataclass(frozen=True)
@@ -48,14 +72,34 @@ class Loaded:
     notices: tuple[Notice, ...] = ()
 
 
-class Question(Generic[Result]):
-    """Something a worker can be asked, typed by its answer."""
+@dataclass(frozen=True)
+class Load(Question[Loaded]):
+    options: LoadOptions
+    speculation: bool
+    resources: Resources
+
+
+@dataclass(frozen=True)
+class Progress:
+    fraction: float
+
+
+@dataclass(frozen=True)
+class Start(Question[int]):
+    """Has its job's id. The worker reads and checks the job, answers with the prompts' tokens, and queues it."""
+
+    job: Job | EncodeJob
+
+
+@dataclass(frozen=True)
+class Count(Question[int]):
+    prompt: Prompt
+    context: int | None = None  # raise ContextOverflow, without reading it all, for a prompt far past this
 
 
 @dataclass(frozen=True)
 class Tokenize(Question[list[int]]):
     prompt: Prompt
-    context: int | None = None  # raise ContextOverflow, without reading it all, for a prompt far past this
 
 
 @dataclass(frozen=True)
@@ -64,40 +108,10 @@ class Detokenize(Question[list[bytes]]):
 
 
 @dataclass(frozen=True)
-class Start(Question[None]):
-    """Checks the jobs and their grammars, then queues all of them or none. Outputs may overtake the answer."""
-
-    jobs: Sequence[Job]
-
-
-@dataclass(frozen=True)
-class Encode(Question[Encoded]):
-    request: EmbedRequest | RerankRequest
-
-
-@dataclass(frozen=True)
-class Call:
-    id: int
-    question: Question[Any]
-
-
-@dataclass(frozen=True)
-class Answer:
-    id: int
-    value: Any = None
-    error: LlamaserveError | None = None
-
-
-@dataclass(frozen=True)
 class Cancel:
-    jobs: Sequence[int]
+    job: int
 
 
 @dataclass(frozen=True)
 class Shutdown:
     """Saves what the disk cache should keep, then exits."""
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    outputs: Sequence[Output]

@@ -13,7 +13,7 @@ class Span:
     """Tokens to append to one slot. The last `rows` of them get logits."""
 
     slot: int
-    start: int
+    start: int  # the first token's position
     tokens: list[int]
     rows: int
 
@@ -25,8 +25,8 @@ class Backend(Protocol):
     slots: int
     max_batch: int
     max_rows: int
-    rolls_back: bool  # can forget the tokens of its last step; a recurrent model can't
-    keeps_all: bool  # can go back to any length and share cells; a sliding-window model can't either
+    max_rollback: int  # how many tokens of its last step a slot can take back; 0 for a recurrent model
+    keeps_all: bool  # can go back to any length and share cells; a sliding-window or recurrent model can't
 
     def decode(self, spans: list[Span]) -> float | None:
         """Returns the seconds taken, or None, with nothing changed, when the pool is full."""

@@ -5,62 +5,47 @@ from dataclasses import dataclass, field
 
 from llamaserve.engine.backend import Backend, Span
 from llamaserve.engine.costs import StepCosts
-from llamaserve.engine.sequence import Sequence
-from llamaserve.engine.slots import Slot
+from llamaserve.engine.drafts import Drafter
+from llamaserve.engine.sequence import Draft, Sequence
 
 _PAUSE_SECONDS = 0.1  # the longest that a stream should wait for another's prompt
 _PAUSE_STEPS = 3  # or this many of its own steps, on a machine where that is longer
 _PATIENCE = 4  # steps
 _PLAIN_EVERY = 16  # steps
 _MIN_CHUNK = 8
-_FEW_TOKENS = 32
 _LARGEST_WITH_DRAFTS = 64  # the cost of a larger step is not known to the token
 _CLEAR_GAIN = 1.05  # estimates are noisy, so the plain step wins a near tie
 
 
 @dataclass(eq=False)
-class Seat:
-    """A running sequence and its slot."""
+class Chunk:
+    """One sequence's share of a step."""
 
     sequence: Sequence
-    slot: Slot
-    last_step: int
-
-    @property
-    def depth(self) -> int:
-        return len(self.slot.tokens)
-
-    @property
-    def unread(self) -> int:
-        return len(self.sequence.tokens) - self.depth
-
-    @property
-    def is_reading(self) -> bool:
-        return not self.sequence.is_streaming or self.unread > _FEW_TOKENS
-
-
-@dataclass(eq=False)
-class Work:
-    seat: Seat
-    count: int  # of the seat's unread tokens
+    count: int  # of the sequence's unread tokens
     draft: list[int] = field(default_factory=list)
 
     @property
     def reads_all(self) -> bool:
-        return self.count == self.seat.unread
+        return self.count == self.sequence.unread
 
     def span(self) -> Span:
-        start = self.seat.depth
-        tokens = self.seat.sequence.tokens[start : start + self.count] + self.draft
-        return Span(self.seat.slot.index, start, tokens, 1 + len(self.draft) if self.reads_all else 0)
+        tokens, start = self.sequence.tokens, self.sequence.depth
+        ids = tokens.ids[start : start + self.count] + self.draft
+        return Span(self.sequence.slot.index, tokens.position(start), ids, 1 + len(self.draft) if self.reads_all else 0)
 
 
-def pick(seats: list[Seat], backend: Backend, costs: StepCosts) -> list[Work]:
-    if len(seats) == 1 and seats[0].unread == 1 and not seats[0].sequence.has_guess:
-        return [Work(seats[0], 1)]  # the usual step, which has nothing to weigh
-    streams = sorted((seat for seat in seats if not seat.is_reading), key=lambda seat: seat.last_step)
-    latest_step = max(seat.last_step for seat in seats)
-    readers = _in_reading_order(seats, latest_step)
+def pick(running: list[Sequence], backend: Backend, costs: StepCosts, drafter: Drafter | None) -> list[Chunk]:
+    def has_guess(sequence: Sequence) -> bool:
+        return drafter is not None and (sequence.job.grammar is not None or drafter.has_guess(sequence))
+
+    if len(running) == 1 and running[0].unread == 1 and not has_guess(running[0]):
+        return [Chunk(running[0], 1)]  # the usual step, which has nothing to weigh
+    streams = sorted(
+        (sequence for sequence in running if not sequence.is_reading), key=lambda sequence: sequence.last_step
+    )
+    latest_step = max(sequence.last_step for sequence in running)
+    readers = _in_reading_order(running, latest_step)
     batch = _fill(streams, backend.max_batch)
     room = backend.max_batch - _size(batch)
     if batch and readers:
@@ -68,31 +53,37 @@ def pick(seats: list[Seat], backend: Backend, costs: StepCosts) -> list[Work]:
     batch += _fill(readers, room)
     if readers and _size(batch) > _LARGEST_WITH_DRAFTS:
         return batch
-    if not readers and latest_step % _PLAIN_EVERY == 0 and not any(seat.sequence.has_guess for seat in seats):
+    if not readers and latest_step % _PLAIN_EVERY == 0 and not any(map(has_guess, running)):
         return batch  # or one slow measure of the plain step would keep it from being tried again
-    seconds = costs.curve(sum(work.seat.depth for work in batch) // len(batch))
-    spare = min(backend.max_rows - len(batch), backend.max_batch - _size(batch)) if backend.rolls_back else 0
-    return _with_drafts(batch if readers else _cheapest_share(batch, seconds), seconds, spare)
+    seconds = costs.curve(sum(chunk.sequence.depth for chunk in batch) // len(batch))
+    spare = min(backend.max_rows - len(batch), backend.max_batch - _size(batch))
+    batch = batch if readers else _cheapest_share(batch, seconds)
+    if drafter and (limit := min(spare, backend.max_rollback)) > 0:
+        _add_drafts(batch, _drafts(batch, drafter, limit), seconds, spare)
+    return batch
 
 
-def _in_reading_order(seats: list[Seat], latest_step: int) -> list[Seat]:
+def _in_reading_order(running: list[Sequence], latest_step: int) -> list[Sequence]:
     """The shortest first, except that none is passed over for long."""
     overdue = latest_step - _PATIENCE
-    return sorted((seat for seat in seats if seat.is_reading), key=lambda seat: (seat.last_step > overdue, seat.unread))
+    return sorted(
+        (sequence for sequence in running if sequence.is_reading),
+        key=lambda sequence: (sequence.last_step > overdue, sequence.unread),
+    )
 
 
-def _fill(seats: list[Seat], room: int) -> list[Work]:
+def _fill(running: list[Sequence], room: int) -> list[Chunk]:
     batch = []
-    for seat in seats:
-        to_checkpoint = (length - seat.depth for length in seat.slot.wanted_checkpoints)
-        if count := min(room, seat.unread, *to_checkpoint):
-            batch.append(Work(seat, count))
+    for sequence in running:
+        to_checkpoint = (length - sequence.depth for length in sequence.slot.wanted_checkpoints)
+        if count := min(room, sequence.unread, *to_checkpoint):
+            batch.append(Chunk(sequence, count))
             room -= count
     return batch
 
 
-def _size(batch: list[Work]) -> int:
-    return sum(work.count for work in batch)
+def _size(batch: list[Chunk]) -> int:
+    return sum(chunk.count for chunk in batch)
 
 
 def _chunk_size(streaming: int, seconds: Callable[[int], float], room: int) -> int:
@@ -104,7 +95,7 @@ def _chunk_size(streaming: int, seconds: Callable[[int], float], room: int) -> i
     return size - streaming
 
 
-def _cheapest_share(streams: list[Work], seconds: Callable[[int], float]) -> list[Work]:
+def _cheapest_share(streams: list[Chunk], seconds: Callable[[int], float]) -> list[Chunk]:
     """All the streams, or those that have waited longest, where kernels make it quicker to take turns."""
 
     def rate(count: int) -> float:
@@ -113,11 +104,15 @@ def _cheapest_share(streams: list[Work], seconds: Callable[[int], float]) -> lis
     return streams[: max(range(1, len(streams) + 1), key=rate)]
 
 
-def _with_drafts(batch: list[Work], seconds: Callable[[int], float], spare: int) -> list[Work]:
+def _drafts(batch: list[Chunk], drafter: Drafter, limit: int) -> dict[Chunk, Draft]:
+    ready = [chunk for chunk in batch if chunk.reads_all and not chunk.sequence.slot.wanted_checkpoints]
+    guesses = drafter.propose([chunk.sequence for chunk in ready], limit)
+    return {chunk: chunk.sequence.draft_from(guess, limit) for chunk, guess in zip(ready, guesses, strict=True)}
+
+
+def _add_drafts(batch: list[Chunk], drafts: dict[Chunk, Draft], seconds: Callable[[int], float], spare: int) -> None:
     """Adds the likeliest guesses, as many as make each token cheapest."""
-    ready = (work for work in batch if work.reads_all and not work.seat.slot.wanted_checkpoints)
-    drafts = {work: work.seat.sequence.propose(spare) for work in ready}
-    guesses = [(chance, work) for work, draft in drafts.items() for chance in draft.chances]
+    guesses = [(chance, chunk) for chunk, draft in drafts.items() for chance in draft.chances]
     guesses.sort(key=lambda guess: -guess[0])
 
     # Tokens that must be read anyway are no part of the bargain, so what they add to a plain step is left out.
@@ -130,6 +125,5 @@ def _with_drafts(batch: list[Work], seconds: Callable[[int], float], spare: int)
         if (cost := (doubt * seconds(size + count) - sunk) / expected) < best_cost:
             best_cost, drafted = cost, count
 
-    for _, work in guesses[:drafted]:
-        work.draft.append(drafts[work].tokens[len(work.draft)])
-    return batch
+    for _, chunk in guesses[:drafted]:
+        chunk.draft.append(drafts[chunk].tokens[len(chunk.draft)])

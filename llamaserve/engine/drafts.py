@@ -1,9 +1,10 @@
-"""Guesses a reply's next tokens from what followed the same tokens before, and learns how far to trust itself."""
+"""Guesses at replies' next tokens, which a step checks beside the token that it has to read anyway."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from typing import Protocol
+from weakref import WeakKeyDictionary
 
-from llamaserve.engine.tokens import searchable
+from llamaserve.engine.sequence import Draft, Sequence
 
 MAX_DRAFT = 31
 _MATCH_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16)
@@ -13,33 +14,45 @@ _FIRST_ODDS = (0.15, 0.5, 0.82, 0.92, 0.975)
 _FIRST_WEIGHT = 8
 _MEMORY = 48  # guesses; a reply may turn from copying to composing
 _HOPELESS = 0.1
-_PADDING = 3
 _COPYING = 8  # tokens matched
 
 
-@dataclass(frozen=True, slots=True)
-class Draft:
-    tokens: list[int]
-    chances: list[float]  # that the reply keeps this token and all before it
+class Drafter(Protocol):
+    def has_guess(self, sequence: Sequence) -> bool:
+        """Cheap, since it is asked before every step."""
 
-    def first(self, count: int) -> "Draft":
-        return Draft(self.tokens[:count], self.chances[:count])
-
-    def padded(self, filler: int) -> "Draft":
-        """With a few hopeless guesses more, which are taken only where they round a step up to a cheaper size."""
-        return Draft(self.tokens + [filler] * _PADDING, self.chances + [0.0] * _PADDING)
+    def propose(self, sequences: list[Sequence], limit: int) -> list[Draft]:
+        """One draft a sequence, of at most `limit` tokens."""
 
 
-def usual_spelling(tokens: list[int]) -> Draft:
-    """For text that is certain, where the model may still join its end to what follows."""
-    return Draft(tokens, [_FIRST_ODDS[-1] ** count for count in range(1, len(tokens) + 1)])
+class LookupDrafter:
+    """Guesses from what followed the same tokens before, in the prompt, the prediction or the reply."""
+
+    def __init__(self) -> None:
+        self._lookups: WeakKeyDictionary[Sequence, Lookup] = WeakKeyDictionary()
+
+    def has_guess(self, sequence: Sequence) -> bool:
+        return self._lookup(sequence).has_guess
+
+    def propose(self, sequences: list[Sequence], limit: int) -> list[Draft]:
+        return [self._lookup(sequence).propose(limit) for sequence in sequences]
+
+    def _lookup(self, sequence: Sequence) -> "Lookup":
+        """Brought up to date with the reply."""
+        if (lookup := self._lookups.get(sequence)) is None:
+            lookup = self._lookups[sequence] = Lookup(sequence.prompt.text_ids, sequence.prediction)
+        for token in sequence.tokens.text_ids[lookup.length :]:
+            lookup.add(token)
+        return lookup
 
 
-class Drafter:
-    def __init__(self, prompt: Sequence[int], prediction: Sequence[int]) -> None:
-        self._history = searchable(prompt)
+class Lookup:
+    """The best match for the end of one reply, and how far such matches have proved right."""
+
+    def __init__(self, prompt: Iterable[int], prediction: Iterable[int]) -> None:
+        self._history = _searchable(prompt)
         # The prompt's tail leads into the prediction, so that it matches from the first token.
-        self._prediction = self._history[-_MATCH_LENGTHS[-1] :] + searchable(prediction) if prediction else ""
+        self._prediction = self._history[-_MATCH_LENGTHS[-1] :] + _searchable(prediction) if prediction else ""
         self._odds = list(_FIRST_ODDS)
         self._guesses = [_FIRST_WEIGHT] * len(_FIRST_ODDS)
         self._matched, self._position, self._in_prediction = 0, 0, False
@@ -59,6 +72,10 @@ class Drafter:
             self._position += 1
         else:
             self._find_match()
+
+    @property
+    def length(self) -> int:
+        return len(self._history)
 
     @property
     def has_guess(self) -> bool:
@@ -93,6 +110,11 @@ class Drafter:
             if start < 0:
                 return
             self._matched, self._position, self._in_prediction = len(suffix), start + len(suffix), predicted >= 0
+
+
+def _searchable(tokens: Iterable[int]) -> str:
+    """One character a token, so that str's fast substring search finds runs of tokens."""
+    return "".join(map(chr, tokens))
 
 
 def _find(suffix: str, source: str, left_off: int | None) -> int:

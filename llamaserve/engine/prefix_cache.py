@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from llamaserve.engine.backend import Backend
 from llamaserve.engine.slots import Slot
 from llamaserve.engine.snapshots import Snapshot, SnapshotStore, Stored
-from llamaserve.engine.tokens import common_prefix
+from llamaserve.engine.tokens import Tokens
 
 WORTH_KEEPING = 32  # fewer tokens are read again sooner than saved, restored or waited for
 _LONG_READ = 256
@@ -22,10 +22,10 @@ class PrefixCache:
     def has_free_slot(self) -> bool:
         return bool(self._idle)
 
-    def reusable(self, tokens: list[int]) -> int:
+    def reusable(self, tokens: Tokens) -> int:
         return max(self._best_slot(tokens)[0], self._best_stored(tokens)[0])
 
-    def acquire(self, tokens: list[int]) -> Slot | None:
+    def acquire(self, tokens: Tokens) -> Slot | None:
         """A slot that holds a prefix of `tokens`, or None while busy slots leave no room to restore one."""
         live_length, source = self._best_slot(tokens)
         stored_length, store, entry = self._best_stored(tokens)
@@ -34,7 +34,7 @@ class PrefixCache:
         if slot:
             is_alone = len(self._idle) == len(self._slots)
             self._idle.remove(slot)
-            slot.rewind(common_prefix(slot.tokens, tokens))
+            slot.rewind(tokens.common_prefix(slot.tokens))
             slot.wanted_checkpoints.clear()
             if is_alone and self._idle and len(tokens) - len(slot.tokens) > _LONG_READ:
                 # This spares the next request the wait. It goes unnoticed beside a long read, but would pause a stream.
@@ -96,24 +96,24 @@ class PrefixCache:
             for store in lacking:
                 store.put(snapshot)
 
-    def _covers(self, store: SnapshotStore, tokens: list[int]) -> bool:
+    def _covers(self, store: SnapshotStore, tokens: Tokens) -> bool:
         return any(self._reach(entry, tokens) > len(tokens) - WORTH_KEEPING for entry in store.entries())
 
-    def _best_slot(self, tokens: list[int]) -> tuple[int, Slot]:
+    def _best_slot(self, tokens: Tokens) -> tuple[int, Slot]:
         def reach(slot: Slot) -> int:
-            common = common_prefix(slot.tokens, tokens)
-            return common if common and self._backend.can_truncate(slot.index, common) else self._reach(slot, tokens)
+            common = tokens.common_prefix(slot.tokens)
+            return common if common and slot.can_truncate(common) else self._reach(slot, tokens)
 
         # Idle slots come first, because on a tie one of them can be taken as it is.
         return max(((reach(slot), slot) for slot in (*self._idle, *self._slots)), key=lambda found: found[0])
 
-    def _best_stored(self, tokens: list[int]) -> tuple[int, SnapshotStore | None, Stored | None]:
+    def _best_stored(self, tokens: Tokens) -> tuple[int, SnapshotStore | None, Stored | None]:
         found = ((self._reach(entry, tokens), store, entry) for store in self._stores for entry in store.entries())
         return max(found, key=lambda found: found[0], default=(0, None, None))
 
-    def _reach(self, entry: Stored, tokens: list[int]) -> int:
+    def _reach(self, entry: Stored, tokens: Tokens) -> int:
         """How many of `tokens` the entry can be wound back to."""
-        common = common_prefix(entry.tokens, tokens)
+        common = tokens.common_prefix(entry.tokens)
         if self._backend.keeps_all or common == len(entry.tokens):
             return common
         return max((point for point in entry.checkpoints if point <= common), default=0)

@@ -1,27 +1,55 @@
 """One reply in progress: takes tokens, and decides when it is over."""
 
 from collections import deque
+from dataclasses import dataclass
 
 from llamaserve.core.events import StopCause, TokenLogprob, Usage
 from llamaserve.core.jobs import Finish, Job, Output
 from llamaserve.engine.backend import Sampler, Spelling
-from llamaserve.engine.drafts import Draft, Drafter, usual_spelling
 from llamaserve.engine.loops import LoopGuard
 from llamaserve.engine.reply_text import Phase, ReplyText
+from llamaserve.engine.slots import Slot
+from llamaserve.engine.tokens import Tokens
+
+_FEW_TOKENS = 32
+_PADDING = 3
+_FORCED_TEXT_ODDS = 0.975  # the text is certain, but the model may join its end to what follows
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    tokens: list[int]
+    chances: list[float]  # that the reply keeps this token and all before it
 
 
 class Sequence:
-    def __init__(self, job: Job, sampler: Sampler, spelling: Spelling, context: int, speculate: bool) -> None:
+    slot: Slot  # while it runs
+    last_step: int  # in which it ran, or joined
+
+    def __init__(
+        self,
+        job: Job,
+        choice: int,
+        prompt: Tokens,
+        sampler: Sampler,
+        spelling: Spelling,
+        context: int,
+        prediction: list[int],
+        skips_forced: bool,
+    ) -> None:
         self.job = job
-        self.tokens = list(job.prompt)
+        self.prompt = prompt
+        self.prediction = prediction
+        self.tokens = prompt.copy()
         self.cached_tokens: int | None = None  # set when it first gets a slot
         self.is_streaming = False
         self.cause: StopCause | None = None
+        self._choice = choice
         self._sampler = sampler
         self._spelling = spelling
         self._context = context
-        self._text = ReplyText(job, at_line_start=spelling.piece(job.prompt[-1]).endswith(b"\n"))
-        self._drafter = Drafter(job.prompt, job.prediction) if speculate else None
+        self._skips_forced = skips_forced and job.top_logprobs is None
+        self._text = ReplyText(job, at_line_start=spelling.piece(prompt.text_ids[-1]).endswith(b"\n"))
         self._loop_guard = LoopGuard() if job.loop_guard else None
         self._closer: deque[int] | None = None  # what is left to write, once the thinking budget is spent
         self._logprobs: deque[tuple[int, int, TokenLogprob]] = deque()  # with where its text starts and ends
@@ -36,16 +64,31 @@ class Sequence:
         return room if self.job.max_tokens is None else min(room, self.job.max_tokens - self._generated)
 
     @property
-    def has_guess(self) -> bool:
-        return self._drafter is not None and (self.job.grammar is not None or self._drafter.has_guess)
+    def depth(self) -> int:
+        """How many of its tokens the model has read."""
+        return len(self.slot.tokens)
 
-    def propose(self, limit: int) -> Draft:
-        if not self._drafter:
-            return Draft([], [])
-        text = self._sampler.forced_text()
-        draft = usual_spelling(self._spelling.spell(text)) if text else self._drafter.propose(limit)
-        useful = draft.first(min(self._sampler.allows(draft.tokens), max(self.room - 1, 0)))
-        return useful.padded(self.tokens[-1]).first(min(limit, self._context - len(self.tokens)))
+    @property
+    def unread(self) -> int:
+        return len(self.tokens) - self.depth
+
+    @property
+    def is_reading(self) -> bool:
+        return not self.is_streaming or self.unread > _FEW_TOKENS
+
+    def draft_from(self, guess: Draft, limit: int) -> Draft:
+        """The text that the grammar forces, or else the part of `guess` that could be kept.
+
+        A few hopeless guesses follow, which are taken only where they round a step up to a cheaper size.
+        """
+        if text := self._sampler.forced_text():
+            tokens = self._spelling.spell(text)
+            guess = Draft(tokens, [_FORCED_TEXT_ODDS**count for count in range(1, len(tokens) + 1)])
+        useful = min(self._sampler.allows(guess.tokens), max(self.room - 1, 0))
+        tokens = guess.tokens[:useful] + self.tokens.text_ids[-1:] * _PADDING
+        chances = guess.chances[:useful] + [0.0] * _PADDING
+        limit = min(limit, self._context - len(self.tokens))
+        return Draft(tokens[:limit], chances[:limit])
 
     def advance(self, first_row: int, draft: list[int]) -> int:
         """Samples one token, and one more for each drafted token that it confirms. Returns how many it confirmed."""
@@ -66,15 +109,17 @@ class Sequence:
         finish = self._finish(self.cause) if self.cause else None
         text, logprobs = self._text.take(), self._shown_logprobs()
         is_first, self.is_streaming = not self.is_streaming, True
-        return Output(self.job.id, text, logprobs, finish) if text or logprobs or finish or is_first else None
+        if text or logprobs or finish or is_first:
+            return Output(self.job.id, text, self._choice, logprobs, finish)
+        return None
 
     @property
     def _generated(self) -> int:
-        return len(self.tokens) - len(self.job.prompt)
+        return len(self.tokens) - len(self.prompt)
 
     def _skip_ahead(self) -> None:
         """Takes the tokens that leave the model no choice; they need no step of their own."""
-        if self._drafter and self.job.top_logprobs is None:
+        if self._skips_forced:
             while not self.cause and self.room > 0 and (token := self._certain_token()) is not None:
                 self._sampler.impose(token)
                 self._take(token, None)
@@ -91,9 +136,7 @@ class Sequence:
         return self._sampler.forced()
 
     def _take(self, token: int, logprob: TokenLogprob | None) -> None:
-        self.tokens.append(token)
-        if self._drafter:
-            self._drafter.add(token)
+        self.tokens.ids.append(token)
         if token in self.job.ending.tokens:
             self.cause = "end_token"
             return
@@ -145,7 +188,7 @@ class Sequence:
         self._text.close()
         self._note_ending()
         usage = Usage(
-            prompt_tokens=len(self.job.prompt),
+            prompt_tokens=len(self.prompt),
             cached_tokens=self.cached_tokens or 0,
             completion_tokens=self._generated,
             reasoning_tokens=self._reasoning_tokens,

@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from llamaserve.engine.backend import Backend, State
 from llamaserve.engine.snapshots import Snapshot
+from llamaserve.engine.tokens import Tokens
 
 _MAX_CHECKPOINTS = 4  # each can be as large as a thousand tokens of cache
 _SAME_BOUNDARY = 4  # a turn's closer and the next one's opener lie this close
@@ -16,7 +17,7 @@ class Slot:
     def __init__(self, backend: Backend, index: int) -> None:
         self._backend = backend
         self.index = index
-        self.tokens: list[int] = []
+        self.tokens = Tokens()
         self.checkpoints: dict[int, State] = {}
         self.wanted_checkpoints: set[int] = set()
         self.prompt_length = 0
@@ -26,41 +27,44 @@ class Slot:
             self.wanted_checkpoints.add(length)
             self.extend([])
 
-    def want_turn_checkpoints(self, prompt: list[int], markers: Container[int]) -> None:
+    def want_turn_checkpoints(self, prompt: Tokens, markers: Container[int]) -> None:
         if not self._backend.keeps_all:
-            for length in _turn_boundaries(prompt, markers):
-                self.want_checkpoint(length)
+            for length in _turn_boundaries(prompt.ids, markers):
+                self.want_checkpoint(prompt.boundary(length))
 
     def extend(self, tokens: list[int]) -> None:
         """Notes tokens that the backend has just read."""
-        self.tokens += tokens
+        self.tokens.ids += tokens
         if (length := len(self.tokens)) in self.wanted_checkpoints:
             self.wanted_checkpoints.remove(length)
             if length not in self.checkpoints:
                 self._checkpoint()
 
+    def can_truncate(self, length: int) -> bool:
+        return self._backend.can_truncate(self.index, self.tokens.position(length))
+
     def rewind(self, length: int) -> None:
         """Goes back to `length` tokens, or to the nearest earlier point that the model can return to."""
         if length >= len(self.tokens):
             return
-        if length and not self._backend.can_truncate(self.index, length):
+        if length and not self.can_truncate(length):
             length = max((point for point in self.checkpoints if point <= length), default=0)
             if length and not self._backend.restore(self.index, self.checkpoints[length], partial=True):
                 length = 0
-        self._backend.truncate(self.index, length)
-        del self.tokens[length:]
+        self._backend.truncate(self.index, self.tokens.position(length))
+        self.tokens = self.tokens.prefix(length)
         self.checkpoints = {point: state for point, state in self.checkpoints.items() if point <= length}
 
     def share(self, source: "Slot", length: int) -> None:
-        self._backend.share(source.index, self.index, length)
-        self.tokens = source.tokens[:length]
+        self._backend.share(source.index, self.index, source.tokens.position(length))
+        self.tokens = source.tokens.prefix(length)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(list(self.tokens), self._backend.save(self.index), dict(self.checkpoints))
+        return Snapshot(self.tokens.copy(), self._backend.save(self.index), dict(self.checkpoints))
 
     def restore(self, snapshot: Snapshot) -> bool:
         if restored := self._backend.restore(self.index, snapshot.state):
-            self.tokens, self.checkpoints = list(snapshot.tokens), dict(snapshot.checkpoints)
+            self.tokens, self.checkpoints = snapshot.tokens.copy(), dict(snapshot.checkpoints)
         return restored
 
     def _checkpoint(self) -> None:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from llamaserve.engine.backend import State
-from llamaserve.engine.tokens import common_prefix
+from llamaserve.engine.tokens import Tokens
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    tokens: list[int]
+    tokens: Tokens
     state: State
     checkpoints: dict[int, State]  # partial states, by the length they lead back to
 
@@ -23,7 +23,7 @@ class Stored(Protocol):
     """Enough of a snapshot to tell whether it is worth loading."""
 
     @property
-    def tokens(self) -> list[int]: ...
+    def tokens(self) -> Tokens: ...
 
     @property
     def checkpoints(self) -> Iterable[int]: ...
@@ -38,10 +38,6 @@ class SnapshotStore(Protocol):
         """None when the entry turns out to be unreadable."""
 
     def put(self, snapshot: Snapshot) -> None: ...
-
-
-def is_prefix(entry: Stored, of: Stored) -> bool:
-    return common_prefix(entry.tokens, of.tokens) == len(entry.tokens)
 
 
 class RamStore:
@@ -60,7 +56,10 @@ class RamStore:
         return entry
 
     def put(self, snapshot: Snapshot) -> None:
-        self._snapshots = [*(kept for kept in self._snapshots if not is_prefix(kept, snapshot)), snapshot]
+        self._snapshots = [
+            *(kept for kept in self._snapshots if not snapshot.tokens.starts_with(kept.tokens)),
+            snapshot,
+        ]
         excess = sum(kept.size for kept in self._snapshots) - self.capacity
         while excess > 0:
             excess -= self._snapshots.pop(0).size

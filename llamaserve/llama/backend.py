@@ -28,8 +28,8 @@ class LlamaBackend:
         self.max_batch: int = min(llama_cpp.llama_n_ubatch(loaded.context), self.context)
         self.max_rows = max_outputs(self.slots)
         self._batch = _Batch(max(self.max_batch, 2))
-        self.rolls_back = self._tries_to_roll_back()
-        self.keeps_all = self.rolls_back and not self._window
+        self.max_rollback = self.max_batch if self._tries_to_roll_back() else 0
+        self.keeps_all = self.max_rollback > 0 and not self._window
 
     def decode(self, spans: list[Span]) -> float | None:
         self._positions = self._batch.fill(spans)
@@ -54,8 +54,8 @@ class LlamaBackend:
         return int(llama_cpp.llama_sampler_sample(chain, self._context, self._positions[row]))
 
     def can_truncate(self, slot: int, length: int) -> bool:
-        if not self._window or not self.rolls_back:
-            return self.rolls_back
+        if not self._window or not self.max_rollback:
+            return self.max_rollback > 0
         # The engine reports success even when the window before `length` has been overwritten.
         oldest: int = llama_cpp.llama_memory_seq_pos_min(self._memory, slot)
         return 0 <= oldest <= max(0, length - self._window + 1)

@@ -1,15 +1,15 @@
 """Runs a function in a short-lived process, which may load the engine, use much memory or abort."""
 
-import pickle
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from typing import IO, Any
+from collections.abc import Callable
+from io import BufferedReader
+from typing import Any, cast
 
-from llamaserve.core.errors import WorkerDied
-from llamaserve.core.wire import HEADER, Answer, Progress, frame
+from llamaserve.core.errors import LlamaserveError, WorkerDied
+from llamaserve.core.wire import Answer, Progress, frame, read_messages
 
 LAST_LINES = 8
 
@@ -35,14 +35,14 @@ def run_in_child(
         try:
             child.stdin.write(frame((target, arguments, on_progress is not None)))
             child.stdin.flush()
-            for message in _messages(child.stdout):
+            for message in read_messages(cast(BufferedReader, child.stdout)):
                 match message:
                     case Progress(fraction) if on_progress:
                         on_progress(fraction)
-                    case Answer(_, value, None):
-                        return value
-                    case Answer(error=error) if error:
+                    case Answer(value=LlamaserveError() as error):
                         raise error
+                    case Answer(value=value):
+                        return value
             timed_out = child.wait() != 0 and not deadline.is_alive()
         finally:
             deadline.cancel()
@@ -51,10 +51,3 @@ def run_in_child(
         last_lines = "\n".join(log.read().decode(errors="replace").splitlines()[-LAST_LINES:])
     what = f"gave no answer in {timeout:g} s" if timeout and timed_out else f"died with status {child.returncode}"
     raise WorkerDied(f"The engine {what}. Its last lines:\n{last_lines}")
-
-
-def _messages(stream: IO[bytes]) -> Iterator[object]:
-    while len(header := stream.read(HEADER.size)) == HEADER.size:
-        (size,) = HEADER.unpack(header)
-        if len(body := stream.read(size)) == size:
-            yield pickle.loads(body)

@@ -3,41 +3,45 @@
 import dataclasses
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from llamaserve.core.errors import LimitExceeded
 from llamaserve.core.events import Notice
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.core.requests import ChatRequest, CompletionRequest, EmbedRequest, Generation, RerankRequest
+from llamaserve.core.requests import (
+    ChatRequest,
+    CompletionRequest,
+    EmbedRequest,
+    EncodeRequest,
+    Generation,
+    RerankRequest,
+    TextRequest,
+)
 from llamaserve.registry.catalog.names import Catalog
 from llamaserve.settings import Settings
 
-Request = TypeVar("Request")
+Request = TypeVar("Request", bound=TextRequest | EncodeRequest)
 
 
-@dataclass(frozen=True)
-class Admitted(Generic[Request]):
-    request: Request
-    spec: ModelSpec
-    notices: tuple[Notice, ...]
-
-
-def admit(request: Request, name: str | None, catalog: Catalog, settings: Settings) -> Admitted[Request]:
-    """Reads the whole request, so it belongs on a thread."""
+def admit(request: Request, catalog: Catalog, settings: Settings) -> tuple[Request, ModelSpec]:
+    """The request as it will be served, and its model. This reads the whole request, so it belongs on a thread."""
     check_limits(request, settings)
-    whole, name, notices = without_surrogates(request), without_surrogates(name), []
+    whole = without_surrogates(request)
+    spec, notices = find_model(request.model, catalog, settings)
     if whole != request:
-        notices.append(Notice("invalid_unicode", "Half a character (a lone surrogate) was read as U+FFFD."))
+        notices = (Notice("invalid_unicode", "Half a character (a lone surrogate) was read as U+FFFD."), *notices)
+    return dataclasses.replace(whole, notices=(*notices, *whole.notices)), spec
+
+
+def find_model(name: str | None, catalog: Catalog, settings: Settings) -> tuple[ModelSpec, tuple[Notice, ...]]:
+    name = without_surrogates(name)
     if settings.unknown_model == "default" and name and not catalog.get(name):
         spec = catalog.find(None)
         message = f"There is no model named {name!r:.100}, so '{spec.name}' answered (--unknown-model default)."
-        notices.append(Notice("unknown_model", message))
-    else:
-        spec = catalog.find(name)
-    return Admitted(whole, spec, tuple(notices))
+        return spec, (Notice("unknown_model", message),)
+    return catalog.find(name), ()
 
 
 def check_limits(request: object, settings: Settings) -> None:
@@ -75,7 +79,10 @@ def _bytes(value: object) -> int:
 
 
 def without_surrogates(value: Any) -> Any:
-    """A copy of a request, or of a part of one, with U+FFFD for each lone surrogate."""
+    """A copy of a request, or of a part of one, with U+FFFD for each lone surrogate.
+
+    JSON can spell half a character, as when an app cuts a string in the middle of an emoji. UTF-8 can't.
+    """
     match value:
         case str():
             return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

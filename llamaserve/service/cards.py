@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import Container, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from llamaserve.core.errors import LlamaserveError
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.card import ModelCard
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.plan import Plan
@@ -13,8 +15,7 @@ from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.pool.pool import Pool
-from llamaserve.registry.pool.pooled_model import FileVersion, PooledModel, load_settings
-from llamaserve.registry.threads import Threads
+from llamaserve.registry.pool.pooled_model import PooledModel, load_settings
 from llamaserve.service.task_cache import TaskCache
 
 
@@ -30,63 +31,61 @@ class Cards:
         self._planner = planner
         self._pool = pool
         self._facts: TaskCache[_Facts] = TaskCache()
-        self._reading = Threads(2)  # each may run a child process
+        self._reading = ThreadPoolExecutor(2)  # each may run a child process
 
     async def of(self, specs: Sequence[ModelSpec], default: str | None, patience: float) -> list[ModelCard]:
         """A file that takes more than `patience` seconds to read is described in a later answer."""
-        files = await asyncio.to_thread(lambda: [self.file(spec) for spec in specs])
-        active = {resident.name for resident in self._pool.residents}
-        reads = {spec.name: self._read(spec, file) for spec, file in zip(specs, files, strict=True) if file}
+        found = await asyncio.to_thread(lambda: [self._store.local_files(spec) for spec in specs])
+        active = {pooled.name for pooled in self._pool.models}
+        reads = {spec.name: self._read(spec, files) for spec, files in zip(specs, found, strict=True) if files}
         if awaited := [read for name, read in reads.items() if name not in active]:
             await asyncio.wait(awaited, timeout=patience)
 
         facts = {name: read.result() for name, read in reads.items() if read.done() and not read.exception()}
-        residents = self._pool.residents
+        in_pool = self._pool.models
         cards = []
-        for spec, file in zip(specs, files, strict=True):
-            card = _card_at_rest(spec, file, facts.get(spec.name, _Facts()), spec.name == default)
-            cards.append(_with_residents(card, [resident for resident in residents if resident.name == spec.name]))
+        for spec, files in zip(specs, found, strict=True):
+            card = _card_at_rest(spec, files, facts.get(spec.name, _Facts()), spec.name == default)
+            cards.append(_with_pool(card, [pooled for pooled in in_pool if pooled.name == spec.name]))
         return cards
-
-    def file(self, spec: ModelSpec) -> FileVersion | None:
-        path = self._store.local_path(spec)
-        return FileVersion.of(path) if path else None
 
     def keep(self, names: Container[str]) -> None:
         self._facts.keep(names)
 
-    def _read(self, spec: ModelSpec, file: FileVersion) -> asyncio.Task[_Facts]:
+    def _read(self, spec: ModelSpec, files: ModelFiles) -> asyncio.Future[_Facts]:
         def read(others: Sequence[Plan]) -> _Facts:
             facts = _Facts()
             # One bad file must not fail the list. A request for it gets the error.
             with contextlib.suppress(LlamaserveError):
-                facts.info = self._planner.describe(file.path)
+                facts.info = self._planner.describe(files)
                 if spec.context == "auto":
-                    facts.context = self._planner.plan(spec, file.path, unloading=others).options.context
+                    facts.context = self._planner.plan(spec, files, unloading=others).options.context
             return facts
 
         return self._facts.get(
-            spec.name, (load_settings(spec), file), lambda: self._reading.run(read, self._pool.plans)
+            spec.name,
+            (load_settings(spec), files),
+            lambda: asyncio.wrap_future(self._reading.submit(read, self._pool.plans)),
         )
 
 
-def _card_at_rest(spec: ModelSpec, file: FileVersion | None, facts: _Facts, is_default: bool) -> ModelCard:
+def _card_at_rest(spec: ModelSpec, files: ModelFiles | None, facts: _Facts, is_default: bool) -> ModelCard:
     return ModelCard(
         spec=spec,
-        state="on_disk" if file else "not_downloaded",
+        state="on_disk" if files else "not_downloaded",
         context=facts.context if spec.context == "auto" else spec.context,
         info=facts.info,
         is_default=is_default,
-        modified=file.modified if file else 0,
+        modified=files.modified if files else 0,
     )
 
 
-def _with_residents(card: ModelCard, residents: Sequence[PooledModel]) -> ModelCard:
+def _with_pool(card: ModelCard, in_pool: Sequence[PooledModel]) -> ModelCard:
     """After an edit a model may have two: the old one finishes its replies while the newest takes over."""
-    if not residents:
+    if not in_pool:
         return card
-    newest = residents[-1]
-    card = replace(card, state=newest.state, progress=newest.progress, requests=sum(each.users for each in residents))
+    newest = in_pool[-1]
+    card = replace(card, state=newest.stage, progress=newest.progress, requests=sum(each.users for each in in_pool))
     if not (model := newest.model):
         return card
     return replace(

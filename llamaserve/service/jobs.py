@@ -1,141 +1,131 @@
-"""Turns a request into the jobs that a worker runs."""
+"""Turns a request into the job that a worker runs, and the job's outputs into the request's events."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from llamaserve.chat.format import ChatFormat, RenderedRequest
-from llamaserve.core import wire
-from llamaserve.core.errors import ContextOverflow
-from llamaserve.core.events import Notice
-from llamaserve.core.jobs import Ending, Job, Prompt
+from llamaserve.core.events import Accepted, Event, Finished, FinishReason, Logprobs, Notice, Timings
+from llamaserve.core.jobs import Ending, Finish, Job, Output, Prompt
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.core.requests import ChatRequest, CompletionRequest, InfillRequest
+from llamaserve.core.requests import ChatRequest, TextRequest
 from llamaserve.registry.pool.pooled_model import RunningModel
-from llamaserve.service.formats import Rendering
-from llamaserve.service.trim import Messages, trim
 
-TextRequest = ChatRequest | CompletionRequest | InfillRequest
-
-_ROOM_TO_REPLY = 1024  # tokens that trimming leaves free when the request names no limit
 _BYTES_A_TOKEN = 8  # generous; bounds how much of a prediction is read
+_CUT_SHORT = "max_tokens", "context_full", "loop"
 
 
-@dataclass(frozen=True)
-class Work:
-    """One job a choice, and what is needed to make sense of their outputs."""
-
-    request: TextRequest
-    spec: ModelSpec
-    format: ChatFormat
-    context: int
-    turn: RenderedRequest
-    jobs: Sequence[Job]
-    notices: tuple[Notice, ...]
-
-
-@dataclass(frozen=True)
-class JobMaker:
-    spec: ModelSpec
-    model: RunningModel
-    rendering: Rendering
-
-    async def make(self, request: TextRequest, notices: tuple[Notice, ...]) -> Work:
-        max_tokens = self.spec.max_tokens if request.max_tokens is None else request.max_tokens
-        if isinstance(request, ChatRequest) and self.spec.overflow == "trim":
-            request, turn, prompts = await self._render_trimmed(request, max_tokens)
-        else:
-            turn, prompts = await self.render(request, self.model.context)
-        for prompt in prompts:
-            if len(prompt) >= self.model.context:  # a reply needs room for one token
-                raise ContextOverflow(len(prompt), self.model.context)
-
-        pattern = Job(
-            id=0,
-            prompt=(),
-            max_tokens=max_tokens,
-            sampling=request.sampling.over(self.spec.sampling.over(self.model.info.sampling)),
-            logit_bias=await self._bias_by_id(request.logit_bias),
-            ending=turn.ending,
-            stop=tuple(filter(None, request.stop)),
-            loop_guard=self.spec.loop_guard if request.loop_guard is None else request.loop_guard,
-            thinking=turn.thinking,
-            grammar=turn.grammar,
-            visible_tokens=turn.visible_tokens,
-            top_logprobs=request.top_logprobs,
-            prediction=await self._tokenize_prediction(request.prediction),
-        )
-        if request.ignore_eos:
-            pattern = _without_ending(pattern, self.spec)
-        jobs = [
-            replace(pattern, id=next(self.model.worker.ids), prompt=prompt, seed=_seed(request.seed, choice))
-            for prompt in prompts
-            for choice in range(request.choices)
-        ]
-        notices = (*notices, *request.notices, *self.model.notices, *turn.notices)
-        return Work(request, self.spec, self.rendering.format, self.model.context, turn, jobs, notices)
-
-    async def render(self, request: TextRequest, context: int | None) -> tuple[RenderedRequest, list[list[int]]]:
-        """With a `context`, a prompt far past it is refused before all of it has been tokenised."""
-        turn = await self.rendering.threads.run(self.rendering.format.prepare, request)
-        return turn, [await self.model.worker.ask(wire.Tokenize(prompt, context)) for prompt in turn.prompts]
-
-    async def _render_trimmed(
-        self, request: ChatRequest, max_tokens: int | None
-    ) -> tuple[ChatRequest, RenderedRequest, list[list[int]]]:
-        context = self.model.context
-        room = max(1, min(_ROOM_TO_REPLY if max_tokens is None else max_tokens, context // 4))
-        fitting = None
-
-        async def fits(messages: Messages) -> bool:
-            nonlocal fitting
-            try:
-                turn, prompts = await self.render(replace(request, messages=messages), context)
-            except ContextOverflow:
-                return False
-            if len(prompts[0]) + room > context:
-                return False
-            fitting = turn, prompts  # each that fits is longer than the last that did
-            return True
-
-        if not await fits(request.messages):
-            kept = await trim(request.messages, fits)
-            notices = _trim_notices(len(request.messages) - len(kept), context)
-            request = replace(request, messages=kept, notices=(*request.notices, *notices))
-        return request, *(fitting or await self.render(request, context))
-
-    async def _bias_by_id(self, bias: Mapping[int | str, float]) -> dict[int, float]:
-        by_id = {}
-        for key, amount in bias.items():
-            tokens = await self._tokenize(key, self.model.context) if isinstance(key, str) else [key]
-            by_id.update(dict.fromkeys(tokens, amount))
-        return by_id
-
-    async def _tokenize_prediction(self, text: str) -> list[int]:
-        context = self.model.context
-        return (await self._tokenize(text[: context * _BYTES_A_TOKEN]))[:context] if text else []
-
-    async def _tokenize(self, text: str, context: int | None = None) -> list[int]:
-        return await self.model.worker.ask(wire.Tokenize(Prompt((text,), add_bos=False), context))
-
-
-def _without_ending(job: Job, spec: ModelSpec) -> Job:
-    """Bans the end tokens, as llama.cpp's `ignore_eos` does. A grammar that is complete allows nothing else."""
-    if job.grammar:
-        return job
-    bans = dict.fromkeys(job.ending.tokens, -math.inf)
-    # The ending also held the catalog's stop strings, which still apply.
-    return replace(job, ending=Ending(), stop=(*job.stop, *spec.stop), logit_bias={**job.logit_bias, **bans})
-
-
-def _seed(seed: int | None, choice: int) -> int | None:
-    """Choices differ from each other, and the first is the reply that `n: 1` gives."""
-    return None if seed is None else seed + choice
-
-
-def _trim_notices(dropped: int, context: int) -> list[Notice]:
-    message = (
-        f"The oldest messages ({dropped}) were left out, so that the rest and a reply fit the context of {context} "
-        "tokens. The catalog asks for this with `overflow: trim`."
+def make_job(request: TextRequest, rendered: RenderedRequest, spec: ModelSpec, model: RunningModel) -> Job:
+    """The request's settings over the catalog's, and those over the file's."""
+    prediction = request.prediction[: model.context * _BYTES_A_TOKEN]
+    job = Job(
+        prompts=rendered.prompts,
+        choices=request.choices,
+        max_tokens=spec.max_tokens if request.max_tokens is None else request.max_tokens,
+        sampling=request.sampling.over(spec.sampling.over(model.info.sampling)),
+        seed=request.seed,
+        logit_bias=request.logit_bias,
+        ending=rendered.ending,
+        stop=tuple(filter(None, request.stop)),
+        loop_guard=spec.loop_guard if request.loop_guard is None else request.loop_guard,
+        thinking=rendered.thinking,
+        grammar=rendered.grammar,
+        visible_tokens=rendered.visible_tokens,
+        top_logprobs=request.top_logprobs,
+        prediction=Prompt((prediction,), add_bos=False) if prediction else None,
     )
-    return [Notice("history_trimmed", message)] if dropped else []
+    if not request.ignore_eos or job.grammar:  # a grammar that is complete allows nothing but the end
+        return job
+    # As in llama.cpp, the end tokens are banned. The ending also held the catalog's stop strings, which still apply.
+    bias = {key: amount for key, amount in job.logit_bias.items() if key not in job.ending.tokens}
+    bans = dict.fromkeys(job.ending.tokens, -math.inf)  # last, so that they win over a bias given as text
+    return replace(job, ending=Ending(), stop=(*job.stop, *spec.stop), logit_bias=bias | bans)
+
+
+class EventMaker:
+    """Parses each choice's text, and says why a reply ended early."""
+
+    def __init__(
+        self,
+        request: TextRequest,
+        rendered: RenderedRequest,
+        spec: ModelSpec,
+        model: RunningModel,
+        format: ChatFormat,
+        emit: Callable[[Event], None],
+    ) -> None:
+        self._request, self._spec, self._format, self._emit = request, spec, format, emit
+        self._context = model.context
+        self._notices = (*request.notices, *model.notices, *rendered.notices)
+        self._parsers = [rendered.new_parser(index) for index in range(len(rendered.prompts) * request.choices)]
+        self._began = time.perf_counter()
+        self._first_output: dict[int, float] = {}  # by choice
+        self._with_text: set[int] = set()
+
+    def on_start(self, prompt_tokens: int) -> None:
+        self._emit(Accepted(self._spec.name, prompt_tokens, self._context))
+
+    def on_output(self, output: Output) -> None:
+        self._first_output.setdefault(output.choice, time.perf_counter())
+        if output.logprobs:
+            self._emit(Logprobs(output.choice, output.logprobs))
+        if output.text:
+            if not output.text.isspace():
+                self._with_text.add(output.choice)
+            for delta in self._parsers[output.choice].feed(output.text):
+                self._emit(delta)
+        if output.finish:
+            self._finish(output.choice, output.finish)
+
+    def _finish(self, choice: int, finish: Finish) -> None:
+        parser, first, cut_short = self._parsers[choice], self._first_output[choice], finish.cause in _CUT_SHORT
+        timings = Timings(first - self._began, time.perf_counter() - first)
+        for delta in parser.close(cut_short=cut_short):
+            self._emit(delta)
+        usage = finish.usage
+        if choice % self._request.choices:
+            usage = replace(usage, prompt_tokens=0, cached_tokens=0)
+        reason: FinishReason = "length" if cut_short else "tool_calls" if parser.calls else "stop"
+        notices = (*self._notices, *parser.notices, *self._explain(finish, blank=choice not in self._with_text))
+        self._emit(
+            Finished(choice, reason, finish.cause, finish.stop_string, usage, timings, (*dict.fromkeys(notices),))
+        )
+
+    def _explain(self, finish: Finish, blank: bool) -> Iterator[Notice]:
+        request = self._request
+        if finish.cause == "loop":
+            yield Notice(
+                "loop",
+                "The reply was ended because it kept repeating itself. Try a higher temperature or a repeat_penalty; "
+                "if the repeats are wanted, set `loop_guard: false` in the request or the catalog.",
+            )
+        if finish.cause == "context_full":
+            yield Notice(
+                "context_full",
+                f"The reply was cut because it and the prompt filled the context of {self._context} tokens. "
+                "Shorten the conversation, or raise `context` in the catalog.",
+            )
+        if finish.cause == "max_tokens" and request.max_tokens is None:
+            yield Notice(
+                "catalog_max_tokens",
+                f"The reply was cut by `max_tokens: {self._spec.max_tokens}` in the catalog, since the request "
+                "named no limit of its own.",
+            )
+        if finish.cause == "stop_string" and request.schema is not None:
+            yield Notice(
+                "schema_cut", "A stop string ended the reply before its JSON was whole. Remove it from `stop`."
+            )
+        if finish.still_thinking and finish.usage.completion_tokens:
+            fix = "Allow more tokens" if finish.cause in _CUT_SHORT else "It ended there by itself. Try again"
+            yield Notice(
+                "spent_on_thinking",
+                f"The model spent all {finish.usage.completion_tokens} tokens thinking, and gave no answer. "
+                f"{fix}, or set a reasoning_budget.",
+            )
+        # An empty completion, infill or continuation only means that nothing was missing.
+        if blank and isinstance(request, ChatRequest) and not request.continue_last:
+            if finish.cause == "end_token":
+                yield self._format.empty_reply()
+            elif finish.cause == "stop_string":
+                yield Notice("empty_reply", "The reply is empty because it began with one of the stop strings.")

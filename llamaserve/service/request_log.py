@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from llamaserve.core.errors import InvalidRequest, LlamaserveError
 from llamaserve.core.events import Encoded, Finished, Notice
@@ -10,7 +11,32 @@ from llamaserve.core.text import one_line
 log = logging.getLogger(__name__)
 
 
-def log_reply(model: str, ends: Sequence[Finished]) -> None:
+@dataclass
+class RequestRecord:
+    """What became of one request. The service hands it to its observers when the request is over."""
+
+    runs_model: bool  # it generates or encodes, where others only load the model or use its vocabulary
+    model: str = "request"  # until the name has been found in the catalog
+    ends: list[Finished] = field(default_factory=list)
+    encoded: Encoded | None = None
+    encoding_seconds: float = 0
+    load_notices: tuple[Notice, ...] = ()
+    error: BaseException | None = None
+
+
+def log_request(record: RequestRecord) -> None:
+    if record.error:
+        _log_failure(record.model, record.error)
+    elif record.ends:
+        _log_reply(record.model, record.ends)
+    elif encoded := record.encoded:
+        summary = f"a batch of {len(encoded.rows)}, {encoded.tokens} tokens in {record.encoding_seconds:.2f} s"
+        _log(record.model, summary, encoded.notices)
+    elif record.load_notices:  # the load itself has a line already
+        _log(record.model, "asked to load", record.load_notices)
+
+
+def _log_reply(model: str, ends: Sequence[Finished]) -> None:
     prompt = sum(end.usage.prompt_tokens for end in ends)
     cached = sum(end.usage.cached_tokens for end in ends)
     written = sum(end.usage.completion_tokens for end in ends)
@@ -23,16 +49,7 @@ def log_reply(model: str, ends: Sequence[Finished]) -> None:
     _log(model, summary, (notice for end in ends for notice in end.notices))
 
 
-def log_encoded(encoded: Encoded, seconds: float) -> None:
-    _log(encoded.model, f"a batch of {len(encoded.rows)}, {encoded.tokens} tokens in {seconds:.2f} s", encoded.notices)
-
-
-def log_load(model: str, notices: Sequence[Notice]) -> None:
-    if notices:  # the load itself has a line already
-        _log(model, "asked to load", notices)
-
-
-def log_failure(model: str, error: BaseException) -> None:
+def _log_failure(model: str, error: BaseException) -> None:
     if not isinstance(error, Exception):
         _log(model, "cancelled")
     elif type(error) is InvalidRequest:  # its message may quote the request

@@ -2,22 +2,21 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
 from llamaserve.chat.format import ChatFormat
 from llamaserve.core import wire
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull
-from llamaserve.core.events import Encoded, Event, Notice
-from llamaserve.core.jobs import Prompt
+from llamaserve.core.events import Encoded, Event, Finished, Notice
+from llamaserve.core.jobs import EncodeJob, Output, Prompt
 from llamaserve.core.model.card import ModelCard
-from llamaserve.core.model.info import ModelInfo, ModelKind
+from llamaserve.core.model.info import ModelKind
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.core.requests import ChatRequest, EmbedRequest, RerankRequest
+from llamaserve.core.requests import ChatRequest, EmbedRequest, EncodeRequest, TextRequest
 from llamaserve.registry.catalog.names import Catalog
 from llamaserve.registry.catalog.source import CatalogSource
 from llamaserve.registry.downloads.store import ModelStore
@@ -26,13 +25,14 @@ from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.pool.loader import Loader
 from llamaserve.registry.pool.pool import Pool
 from llamaserve.registry.pool.pooled_model import RunningModel
-from llamaserve.service import request_log
-from llamaserve.service.admission import Admitted, Request, admit, without_surrogates
+from llamaserve.service.admission import Request, admit, find_model, without_surrogates
 from llamaserve.service.cards import Cards
 from llamaserve.service.event_queue import EventQueue
 from llamaserve.service.formats import Formats
-from llamaserve.service.jobs import JobMaker, TextRequest
-from llamaserve.service.relay import Relay
+from llamaserve.service.jobs import EventMaker, make_job
+from llamaserve.service.metrics import Metrics
+from llamaserve.service.request_log import RequestRecord, log_request
+from llamaserve.service.trim import trimmed
 from llamaserve.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -51,20 +51,21 @@ class Service:
         for spec in map(self._source.current().find, self._source.extra_names):
             if spec.path:
                 check_gguf(spec.path)  # a slip on the command line ends the command
+        self.metrics = Metrics()
+        self._observers = log_request, self.metrics.observe
         self._requests = 0
         self._background: list[asyncio.Task[None]] = []
         self._open_pool()
 
     def _open_pool(self) -> None:
         settings, store, planner = self.settings, self._store, self._planner
-        load_message = functools.partial(
-            wire.Load,
+        resources = wire.Resources(
             threads=settings.threads,
             ram_cache_bytes=settings.ram_cache,
             disk_cache=settings.cache_dir / "prompts" if settings.disk_cache else None,
             disk_cache_bytes=settings.disk_cache,
         )
-        self._pool = Pool(Loader(store, planner, load_message))
+        self._pool = Pool(Loader(store, planner, resources))
         self._cards = Cards(store, planner, self._pool)
         self._formats = Formats(planner)
 
@@ -86,76 +87,91 @@ class Service:
     async def generate(self, request: TextRequest) -> AsyncGenerator[Event, None]:
         """All that can be refused is raised before the first event. Closing the generator cancels the reply."""
         # The work is a task of its own, so a client that reads slowly holds neither the model nor a place in the queue.
-        events_queue = EventQueue(self.settings.max_unread)
-        writer = asyncio.create_task(self._generate(request, events_queue))
+        queue = EventQueue(self.settings.max_unread)
+        writer = asyncio.create_task(self._generate(request, queue.put))
         try:
-            async for event in events_queue.read(writer):
+            async for event in queue.read(writer):
                 yield event
         finally:
             if not writer.cancel() and not writer.cancelled():
                 writer.exception()  # marks it as seen
 
     async def count_tokens(self, request: ChatRequest) -> int:
-        async with self._serving(request, request.model, "chat") as (admitted, model):
-            maker = await self._job_maker(admitted.spec, model)
-            _, (prompt,) = await maker.render(admitted.request, context=None)
-            return len(prompt)
+        with self._recording(runs_model=False) as record:
+            request, spec = await self._admit(request)
+            async with self._lease(spec, record, "chat") as model:
+                format = await self._formats.of(spec, model.plan.options.files, model.info)
+                (prompt,) = (await format.render(request)).prompts
+                return await model.worker.ask(wire.Count(prompt))
 
     async def tokenize(self, name: str | None, prompt: Prompt) -> list[int]:
-        async with self._serving(prompt, name) as (admitted, model):
-            return await model.worker.ask(wire.Tokenize(admitted.request))
+        with self._recording(runs_model=False) as record:
+            async with self._lease(await self._find(name), record) as model:
+                return await model.worker.ask(wire.Tokenize(await asyncio.to_thread(without_surrogates, prompt)))
 
     async def pieces(self, name: str | None, tokens: Sequence[int]) -> list[bytes]:
-        async with self._serving(None, name) as (_, model):
-            return await model.worker.ask(wire.Detokenize(tokens))
+        with self._recording(runs_model=False) as record:
+            async with self._lease(await self._find(name), record) as model:
+                return await model.worker.ask(wire.Detokenize(tokens))
 
-    async def encode(self, request: EmbedRequest | RerankRequest, notices: tuple[Notice, ...] = ()) -> Encoded:
-        """`notices` are the dialect's own, for the reply and the log."""
-        kind: ModelKind = "embedding" if isinstance(request, EmbedRequest) else "rerank"
-        async with self._serving(request, request.model, kind) as (admitted, model):
-            began = time.perf_counter()
-            encoded = await model.worker.ask(wire.Encode(admitted.request))
-        notices = (*admitted.notices, *notices, *model.notices, *encoded.notices)
-        encoded = replace(encoded, model=admitted.spec.name, notices=notices)
-        request_log.log_encoded(encoded, time.perf_counter() - began)
-        return encoded
+    async def encode(self, request: EncodeRequest) -> Encoded:
+        outputs: list[Output] = []
+        with self._recording(runs_model=True) as record:
+            request, spec = await self._admit(request)
+            async with self._lease(
+                spec, record, "embedding" if isinstance(request, EmbedRequest) else "rerank"
+            ) as model:
+                began = time.perf_counter()
+                await model.worker.run(EncodeJob(request), outputs.append)
+            record.encoding_seconds = time.perf_counter() - began
+            encoded = outputs[0].encoded
+            assert encoded
+            notices = (*request.notices, *model.notices, *encoded.notices)
+            record.encoded = replace(encoded, model=spec.name, notices=notices)
+            return record.encoded
 
     async def models(self) -> list[ModelCard]:
         catalog = await self._catalog()
         return await self._cards.of(list(catalog.models.values()), catalog.default, _LIST_PATIENCE)
 
     async def model(self, name: str | None) -> ModelCard:
-        spec = (await self._admit(None, name)).spec
-        (card,) = await self._cards.of([spec], (await self._catalog()).default, _CARD_PATIENCE)
+        (card,) = await self._cards.of([await self._find(name)], (await self._catalog()).default, _CARD_PATIENCE)
         return card
 
     async def chat_format(self, name: str | None) -> ChatFormat | None:
-        """None until the model's file is on disk."""
-        spec = (await self._admit(None, name)).spec
-        file = await asyncio.to_thread(self._cards.file, spec)
-        return (await self._formats.of(spec, file)).format if file else None
+        """None until the model's files are on disk."""
+        spec = await self._find(name)
+        files = await asyncio.to_thread(self._store.local_files, spec)
+        return (await self._formats.of(spec, files)).format if files else None
 
     async def load(self, name: str | None, notices: tuple[Notice, ...] = ()) -> None:
-        async with self._serving(None, name) as (admitted, _):
-            request_log.log_load(admitted.spec.name, notices)
+        with self._recording(runs_model=False) as record:
+            async with self._lease(await self._find(name), record):
+                record.load_notices = notices
 
     async def unload(self, name: str | None) -> None:
         await self._pool.unload((await self._catalog()).find(without_surrogates(name)).name)
 
-    async def _generate(self, request: TextRequest, events_queue: EventQueue) -> None:
-        async with self._serving(request, request.model, "chat") as (admitted, model):
-            maker = await self._job_maker(admitted.spec, model)
-            work = await maker.make(admitted.request, admitted.notices)
-            relay = Relay(work, events_queue.put)
-            await model.worker.run(work.jobs, relay)
-        request_log.log_reply(admitted.spec.name, relay.ends)
+    async def _generate(self, request: TextRequest, put: Callable[[Event], None]) -> None:
+        def emit(event: Event) -> None:
+            put(event)
+            if isinstance(event, Finished):
+                record.ends.append(event)
 
-    @contextlib.asynccontextmanager
-    async def _serving(
-        self, request: Request, name: str | None, kind: ModelKind | None = None
-    ) -> AsyncIterator[tuple[Admitted[Request], RunningModel]]:
-        """Admits a request and holds its model for it."""
-        admitted = None
+        with self._recording(runs_model=True) as record:
+            request, spec = await self._admit(request)
+            async with self._lease(spec, record, "chat") as model:
+                format = await self._formats.of(spec, model.plan.options.files, model.info)
+                if isinstance(request, ChatRequest) and spec.overflow == "trim":
+                    request = await trimmed(request, spec, model, format)
+                rendered = await format.render(request)
+                events = EventMaker(request, rendered, spec, model, format.format, emit)
+                await model.worker.run(make_job(request, rendered, spec, model), events.on_output, events.on_start)
+
+    @contextlib.contextmanager
+    def _recording(self, *, runs_model: bool) -> Iterator[RequestRecord]:
+        """Holds a request's place in the queue, and tells the observers how it ended."""
+        record = RequestRecord(runs_model)
         self._requests += 1
         try:
             if self._requests > self.settings.max_queue:
@@ -163,24 +179,36 @@ class Service:
                     f"{self.settings.max_queue} requests are already running or waiting, which is the limit "
                     "(max_queue). Try again shortly, or start the server with a higher LLAMASERVE_MAX_QUEUE."
                 )
-            admitted = await self._admit(request, name)
-            async with self._pool.lease(admitted.spec) as model:
-                _check_kind(admitted.spec, model.info, kind)
-                yield admitted, model
+            yield record
         except BaseException as error:
-            request_log.log_failure(admitted.spec.name if admitted else "request", error)
+            record.error = error
             raise
         finally:
             self._requests -= 1
+            for observe in self._observers:
+                observe(record)
+            record.error = None  # its frames hold the record, in a cycle that would keep the request alive
 
-    async def _admit(self, request: Request, name: str | None) -> Admitted[Request]:
-        return await asyncio.to_thread(lambda: admit(request, name, self._source.current(), self.settings))
+    @contextlib.asynccontextmanager
+    async def _lease(
+        self, spec: ModelSpec, record: RequestRecord, kind: ModelKind | None = None
+    ) -> AsyncIterator[RunningModel]:
+        record.model = spec.name
+        async with self._pool.lease(spec) as model:
+            if kind and (actual := model.info.kind) != kind:
+                raise InvalidRequest(
+                    f"'{spec.name}' is {_KINDS[actual]}, and this route needs {_KINDS[kind]}.", "model"
+                )
+            yield model
+
+    async def _admit(self, request: Request) -> tuple[Request, ModelSpec]:
+        return await asyncio.to_thread(lambda: admit(request, self._source.current(), self.settings))
+
+    async def _find(self, name: str | None) -> ModelSpec:
+        return await asyncio.to_thread(lambda: find_model(name, self._source.current(), self.settings)[0])
 
     async def _catalog(self) -> Catalog:
         return await asyncio.to_thread(self._source.current)
-
-    async def _job_maker(self, spec: ModelSpec, model: RunningModel) -> JobMaker:
-        return JobMaker(spec, model, await self._formats.of(spec, model.file, model.info))
 
     async def _preload(self) -> None:
         for name in self._source.extra_names:
@@ -198,8 +226,3 @@ class Service:
             self._pool.sweep(specs)
             self._formats.keep(specs)
             self._cards.keep(specs)
-
-
-def _check_kind(spec: ModelSpec, info: ModelInfo, wanted: ModelKind | None) -> None:
-    if wanted and info.kind != wanted:
-        raise InvalidRequest(f"'{spec.name}' is {_KINDS[info.kind]}, and this route needs {_KINDS[wanted]}.", "model")

@@ -1,5 +1,5 @@
 import asyncio
-from collections.abc import Callable, Container, Coroutine
+from collections.abc import Awaitable, Callable, Container
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -9,13 +9,13 @@ class TaskCache(Generic[Value]):
     """One value a model, made once in the background however many ask, and again when its inputs change."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, tuple[object, asyncio.Task[Value]]] = {}
+        self._entries: dict[str, tuple[object, asyncio.Future[Value]]] = {}
 
-    def get(self, name: str, inputs: object, make: Callable[[], Coroutine[Any, Any, Value]]) -> asyncio.Task[Value]:
+    def get(self, name: str, inputs: object, make: Callable[[], Awaitable[Value]]) -> asyncio.Future[Value]:
         """The task is shared, so shield it to await it. One that failed is tried again."""
         known_inputs, task = self._entries.get(name, (None, None))
         if task is None or known_inputs != inputs or _failed(task):
-            task = asyncio.create_task(make())
+            task = asyncio.ensure_future(make())
             task.add_done_callback(_failed)  # marks an error as seen, in case all who asked have left
             self._entries[name] = inputs, task
         return task
@@ -24,5 +24,5 @@ class TaskCache(Generic[Value]):
         self._entries = {name: entry for name, entry in self._entries.items() if name in names}
 
 
-def _failed(task: asyncio.Task[Any]) -> bool:
+def _failed(task: asyncio.Future[Any]) -> bool:
     return task.done() and (task.cancelled() or task.exception() is not None)

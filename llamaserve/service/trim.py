@@ -1,10 +1,40 @@
 """`overflow: trim` drops the oldest turns of a conversation until it fits."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
-from llamaserve.core.requests import Message
+from llamaserve.core import wire
+from llamaserve.core.errors import ContextOverflow
+from llamaserve.core.events import Notice
+from llamaserve.core.model.spec import ModelSpec
+from llamaserve.core.requests import ChatRequest, Message
+from llamaserve.registry.pool.pooled_model import RunningModel
+from llamaserve.service.formats import ThreadedFormat
 
 Messages = tuple[Message, ...]
+
+_ROOM_TO_REPLY = 1024  # tokens that are left free when nothing limits the reply
+
+
+async def trimmed(request: ChatRequest, spec: ModelSpec, model: RunningModel, format: ThreadedFormat) -> ChatRequest:
+    context, limit = model.context, spec.max_tokens if request.max_tokens is None else request.max_tokens
+    room = max(1, min(_ROOM_TO_REPLY if limit is None else limit, context // 4))
+
+    async def fits(messages: Messages) -> bool:
+        (prompt,) = (await format.render(replace(request, messages=messages))).prompts
+        try:
+            return await model.worker.ask(wire.Count(prompt, context)) + room <= context
+        except ContextOverflow:
+            return False
+
+    kept = request.messages if await fits(request.messages) else await trim(request.messages, fits)
+    if not (dropped := len(request.messages) - len(kept)):
+        return request
+    message = (
+        f"The oldest messages ({dropped}) were left out, so that the rest and a reply fit the context of {context} "
+        "tokens. The catalog asks for this with `overflow: trim`."
+    )
+    return replace(request, messages=kept, notices=(*request.notices, Notice("history_trimmed", message)))
 
 
 async def trim(messages: Messages, fits: Callable[[Messages], Awaitable[bool]]) -> Messages:

@@ -5,6 +5,7 @@ import sys
 import traceback
 
 from llamaserve.core.errors import LlamaserveError
+from llamaserve.core.wire import Answer
 from llamaserve.worker.pipe import Pipe
 
 
@@ -13,10 +14,11 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's own threads would only spin beside the engine's
     from llamaserve.worker.serving import Worker
 
+    load = pipe.receive()
     try:
-        worker = Worker(pipe, pipe.receive())
+        worker = Worker(pipe, load)
     except LlamaserveError as error:
-        pipe.send(error)
+        pipe.send(Answer(load.id, error))
     else:
         worker.run()
 

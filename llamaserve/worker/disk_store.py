@@ -7,7 +7,6 @@ Its name starts with a digest of everything that a state depends on, so another 
 import hashlib
 import os
 import struct
-import tempfile
 import time
 import zlib
 from array import array
@@ -19,8 +18,10 @@ from pathlib import Path
 from threading import BoundedSemaphore
 from typing import BinaryIO
 
+from llamaserve.core.files import atomic_write
 from llamaserve.engine.backend import State
-from llamaserve.engine.snapshots import Snapshot, Stored, is_prefix
+from llamaserve.engine.snapshots import Snapshot, Stored
+from llamaserve.engine.tokens import Tokens
 
 VERSION = 1
 _MAGIC = b"LSKV"
@@ -34,7 +35,7 @@ _ABANDONED_SECONDS = 3600
 @dataclass(frozen=True, eq=False)
 class _SnapshotFile:
     path: Path
-    tokens: list[int]
+    tokens: Tokens
     checkpoints: dict[int, int]  # bytes, by length
     state_size: int
 
@@ -43,7 +44,7 @@ class DiskStore:
     def __init__(self, folder: Path, capacity: int, key: str) -> None:
         self.capacity = capacity
         self._folder = folder
-        self._prefix = hashlib.sha256(f"{VERSION} {key}".encode(errors="replace")).hexdigest()[:24]
+        self._prefix = _prefix(key)
         self._writer = ThreadPoolExecutor(1)
         self._backlog = BoundedSemaphore(_BACKLOG)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -72,12 +73,12 @@ class DiskStore:
         self._writer.shutdown()
 
     def _write(self, snapshot: Snapshot) -> None:
-        name = hashlib.sha256(array("i", snapshot.tokens)).hexdigest()[:24]
+        name = hashlib.sha256(array("i", snapshot.tokens.ids)).hexdigest()[:24]
         path = self._folder / f"{self._prefix}-{name}.kv"
         with suppress(OSError):  # a full disk costs this snapshot and nothing else
             _write_whole(path, _pieces(snapshot))
             for entry in self._entries:
-                if entry.path != path and is_prefix(entry, snapshot):
+                if entry.path != path and snapshot.tokens.starts_with(entry.tokens):
                     _discard(entry.path)
             self._trim()
             sizes = {length: len(state) for length, state in snapshot.checkpoints.items()}
@@ -100,26 +101,33 @@ class DiskStore:
                 _discard(path)
 
 
+def rekey(folder: Path, old_key: str, new_key: str, since: float) -> None:
+    """Files a model's snapshots under another key, if they were used after `since`."""
+    for path in folder.glob(f"{_prefix(old_key)}-*.kv"):
+        with suppress(OSError):
+            if path.stat().st_mtime >= since:
+                path.replace(path.with_name(f"{_prefix(new_key)}-{path.name.partition('-')[2]}"))
+
+
+def _prefix(key: str) -> str:
+    return hashlib.sha256(f"{VERSION} {key}".encode(errors="replace")).hexdigest()[:24]
+
+
 def _pieces(snapshot: Snapshot) -> Iterator[State]:
     yield _HEADER.pack(_MAGIC, VERSION, len(snapshot.tokens), len(snapshot.checkpoints), len(snapshot.state))
-    yield array("i", snapshot.tokens).tobytes()
+    yield array("i", snapshot.tokens.ids).tobytes()
     yield from (_CHECKPOINT.pack(length, len(state)) for length, state in snapshot.checkpoints.items())
     yield snapshot.state
     yield from snapshot.checkpoints.values()
 
 
 def _write_whole(path: Path, pieces: Iterable[State]) -> None:
-    descriptor, name = tempfile.mkstemp(".part", dir=path.parent)  # made with mode 0600
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            checksum = 0
-            for piece in pieces:
-                file.write(piece)
-                checksum = zlib.crc32(piece, checksum)
-            file.write(_CRC.pack(checksum))
-        Path(name).replace(path)
-    finally:
-        _discard(Path(name))
+    with atomic_write(path, 0o600) as file:
+        checksum = 0
+        for piece in pieces:
+            file.write(piece)
+            checksum = zlib.crc32(piece, checksum)
+        file.write(_CRC.pack(checksum))
 
 
 def _read_entry(path: Path) -> _SnapshotFile | None:
@@ -135,7 +143,7 @@ def _read_index(path: Path, file: BinaryIO) -> _SnapshotFile:
     magic, version, token_count, checkpoint_count, state_size = _HEADER.unpack(file.read(_HEADER.size))
     if (magic, version) != (_MAGIC, VERSION) or max(token_count, checkpoint_count) > path.stat().st_size:
         raise ValueError("not a snapshot of this version")
-    tokens = array("i", file.read(4 * token_count)).tolist()
+    tokens = Tokens(array("i", file.read(4 * token_count)).tolist())
     checkpoints = dict(_CHECKPOINT.iter_unpack(file.read(_CHECKPOINT.size * checkpoint_count)))
     return _SnapshotFile(path, tokens, checkpoints, state_size)
 

@@ -1,19 +1,23 @@
 """A child's end of the pipe to the front."""
 
 import os
-import pickle
 import signal
 import threading
+import time
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-from llamaserve.core.wire import HEADER, frame
+from llamaserve.core.jobs import Output
+from llamaserve.core.wire import frame, read_messages
+
+_SECONDS_BETWEEN = 0.05  # still smooth to a reader
 
 
 class Pipe:
     """Takes over standard input and output, so that nothing a library prints can corrupt a frame."""
 
     def __init__(self) -> None:
-        self._input = os.fdopen(os.dup(0), "rb")
+        self._messages = read_messages(os.fdopen(os.dup(0), "rb"))
         self._output = os.fdopen(os.dup(1), "wb")
         self._sending = threading.Lock()
         os.dup2(2, 1)
@@ -21,8 +25,7 @@ class Pipe:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def receive(self) -> Any:
-        (size,) = HEADER.unpack(self._read(HEADER.size))
-        return pickle.loads(self._read(size))
+        return next(self._messages, None) or leave()
 
     def send(self, message: object) -> None:
         data = frame(message)
@@ -33,13 +36,24 @@ class Pipe:
             except OSError:
                 leave()
 
-    def _read(self, size: int) -> bytes:
-        data = self._input.read(size)
-        if len(data) < size:
-            leave()
-        return data
-
 
 def leave() -> NoReturn:
     """Exits from any thread, even while another is inside the engine."""
     os._exit(0)
+
+
+class OutputBatcher:
+    """Waking the front costs the engine a core for a moment, so the outputs of quick steps are sent together."""
+
+    def __init__(self, send: Callable[[list[Output]], None], clock: Callable[[], float] = time.monotonic) -> None:
+        self._send = send
+        self._clock = clock
+        self._held: list[Output] = []
+        self._due = 0.0
+
+    def add(self, outputs: list[Output]) -> None:
+        self._held += outputs
+        is_urgent = any(output.is_last for output in outputs)
+        if self._held and (is_urgent or self._clock() >= self._due):
+            self._send(self._held)
+            self._held, self._due = [], self._clock() + _SECONDS_BETWEEN

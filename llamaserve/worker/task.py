@@ -17,7 +17,7 @@ def main() -> None:
     try:
         pipe.send(Answer(0, pkgutil.resolve_name(target)(*arguments, **keywords)))
     except LlamaserveError as error:
-        pipe.send(Answer(0, error=error))
+        pipe.send(Answer(0, error))
     leave()
 
 

@@ -3,7 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llamaserve.engine.loops import ends_in_cycle
-from llamaserve.engine.tokens import searchable
+
+
+def searchable(tokens):
+    return "".join(map(chr, tokens))
 
 
 @pytest.mark.parametrize(("period", "length"), [(1, 512), (7, 512), (128, 512), (129, 516), (700, 2800)])

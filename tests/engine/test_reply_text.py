@@ -2,15 +2,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llamaserve.core.jobs import Ending, Job, ThinkingBlock
+from llamaserve.core.jobs import Ending, ThinkingBlock
 from llamaserve.engine.reply_text import ReplyText
+from tests.support.running import job_of
 
 THINKING = ThinkingBlock("<think>", "</think>")
 USER = Ending(line_starts=("User:",))
 
 
 def shown(text, size, at_line_start=False, **job):
-    reply, data = ReplyText(Job(id=0, prompt=[0], **job), at_line_start), text.encode()
+    reply, data = ReplyText(job_of(id=0, prompt=[0], **job), at_line_start), text.encode()
     for start in range(0, len(data), size):
         if reply.ended_by is None:
             reply.add(data[start : start + size])
@@ -45,7 +46,7 @@ def test_where_text_ends(text, options, expected, size):
     ("stop", "expected"), [("<|sep|>", "one"), ("e<|sep|> t", "on"), ("<|sep|> three", "one two"), ("x", "one two")]
 )
 def test_a_stop_string_may_hold_a_control_token_which_is_never_shown(stop, expected):
-    reply = ReplyText(Job(id=0, prompt=[0], stop=(stop,)), False)
+    reply = ReplyText(job_of(id=0, prompt=[0], stop=(stop,)), False)
     reply.add(b"one")
     reply.add_hidden("<|sep|>")
     if reply.ended_by is None:
@@ -55,7 +56,7 @@ def test_a_stop_string_may_hold_a_control_token_which_is_never_shown(stop, expec
 
 
 def test_half_a_character_at_the_end_is_not_shown():
-    reply = ReplyText(Job(id=0, prompt=[0]), False)
+    reply = ReplyText(job_of(id=0, prompt=[0]), False)
     reply.add("a🌙".encode()[:-1])
     reply.close()
     assert reply.take() == "a"

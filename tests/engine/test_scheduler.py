@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llamaserve.core.jobs import Ending, Job
+from llamaserve.core.jobs import Ending
 from tests.support.fake_engine import LETTERS, MARKER, FakeBackend, FakeEngine
-from tests.support.running import Gathered, drain
+from tests.support.running import Gathered, drain, job_of
 
 MEMORIES = ["plain", "window", "recurrent"]
 
@@ -17,7 +17,7 @@ def letters(seed, count):
 
 
 def job(id, prompt, max_tokens=8):
-    return Job(id=id, prompt=prompt, max_tokens=max_tokens, ending=Ending(frozenset([MARKER])))
+    return job_of(id=id, prompt=prompt, max_tokens=max_tokens, ending=Ending(frozenset([MARKER])))
 
 
 def run(engine, *jobs):
@@ -54,7 +54,8 @@ def test_speculation_sharing_and_pausing_never_change_a_reply(requests, memory, 
 
     for step in range(3000):
         engine.add(*arrivals[step])
-        engine.scheduler.cancel(cancels[step])
+        for id in cancels[step]:
+            engine.scheduler.cancel(id)
         for output in engine.scheduler.step() if engine.scheduler.has_work else []:
             replies[output.job].add(output)
 
@@ -122,7 +123,7 @@ def test_a_cancelled_job_frees_its_slot_at_once_and_keeps_its_prefix():
     engine = FakeEngine(FakeBackend(slots=1))
     engine.add(job(1, letters(1, 1000)))
     engine.scheduler.step()
-    engine.scheduler.cancel({1})
+    engine.scheduler.cancel(1)
     assert not engine.scheduler.has_work
     assert run(engine, job(2, letters(1, 1000)))[0].finish.usage.cached_tokens == engine.backend.max_batch
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from contextlib import aclosing
+from dataclasses import replace
 
 import gguf
 import pytest
@@ -67,7 +68,7 @@ def add_sampling(writer, name):
 def jobs(monkeypatch):
     """The jobs that reach a worker."""
     seen, run = [], WorkerProcess.run
-    monkeypatch.setattr(WorkerProcess, "run", lambda self, jobs, to: seen.extend(jobs) or run(self, jobs, to))
+    monkeypatch.setattr(WorkerProcess, "run", lambda self, job, *to: seen.append(job) or run(self, job, *to))
     return seen
 
 
@@ -122,22 +123,31 @@ async def test_the_catalogs_stop_strings_hold_beside_the_requests(service):
         assert reply.choices[0].text.endswith(" w8")
 
 
-async def test_choices_have_seeds_of_their_own_and_count_each_prompt_once(service, jobs):
-    request = CompletionRequest(model="words", prompts=(("abc",), ("de",)), choices=2, seed=2**64 - 1, max_tokens=2)
+async def test_choices_have_seeds_of_their_own_and_count_each_prompt_once(service):
+    request = CompletionRequest(model="words", prompts=(("abc",), ("de",)), choices=2, seed=2**64 - 1, max_tokens=20)
+    request = replace(request, logit_bias={"x": 100, "y": 100}, sampling=Sampling(temperature=1, top_p=1))
     reply = await fold(service.generate(request))
-    assert [job.seed - request.seed for job in jobs] == [0, 1, 0, 1]
-    assert (len(reply.choices), reply.usage.prompt_tokens, reply.usage.completion_tokens) == (4, 5, 8)
+    first, second, *others = [choice.text for choice in reply.choices]
+    alone = await fold(service.generate(replace(request, choices=1, seed=request.seed + 1)))
+    assert first != second == alone.choices[0].text and others == [first, second]
+    assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (5, 80)
 
 
 async def test_bias_and_prediction_are_given_as_text(service, jobs):
     reply = await ask(service, logit_bias={"z": 100, 1: -math.inf}, prediction="ab", max_tokens=3)
     assert reply.choices[0].text == "zzz"
-    assert list(jobs[0].prediction) == await service.tokenize("words", Prompt(("ab",), add_bos=False))
+    assert jobs[0].prediction == Prompt(("ab",), add_bos=False)
 
 
 async def test_ignore_eos_goes_past_the_end(service):
     reply = await ask(service, ignore_eos=True, max_tokens=60)
     assert (reply.usage.completion_tokens, ending(reply)) == (60, ("length", "max_tokens"))
+
+
+async def test_ignore_eos_wins_over_a_bias_for_the_end(service):
+    (end,) = await service.tokenize("words", Prompt(("<|im_end|>",)))
+    reply = await ask(service, ignore_eos=True, max_tokens=2, logit_bias={end: 100, "<|im_end|>": 100})
+    assert reply.choices[0].text == "".join(WORDS[:2])
 
 
 async def test_a_prompt_must_leave_room_for_one_token(service):
@@ -159,8 +169,8 @@ async def test_trim_drops_the_oldest_turns_and_says_so(service, jobs):
     turns = [Message(role, f"{role}{i}") for i in range(50) for role in ("user", "assistant")]
     messages = (Message("system", "rules"), *turns[:-1])
     reply = await ask(service, "tuned", messages=messages, max_tokens=50)
-    prompt = b"".join(await service.pieces("tuned", jobs[0].prompt))
-    assert (b"rules" in prompt, b"user0" in prompt, b"user48" in prompt) == (True, False, True)
+    prompt = "".join(jobs[0].prompts[0].parts)
+    assert ("rules" in prompt, "user0" in prompt, "user48" in prompt) == (True, False, True)
     assert CONTEXT - 100 < reply.usage.prompt_tokens <= CONTEXT - 50
     assert codes(reply) == ["history_trimmed"]
     assert codes(await ask(service, "tuned", messages=messages[:4], max_tokens=1)) == []

@@ -3,14 +3,33 @@
 import gguf
 import numpy as np
 
+from llamaserve.core.files import ModelFiles
+from llamaserve.core.jobs import EncodeJob
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.llama.encoding.encoder import Encoder
 from llamaserve.llama.loading.model import load
+from llamaserve.worker.encoding import EncodingRunner
 from tests.support.described import describe
 
 
+class SerialEncoder(EncodingRunner):
+    def encode(self, request):
+        self.add(self.prepare(EncodeJob(request))[0])
+        while not (outputs := self.step()):
+            pass
+        if outputs[0].error:
+            raise outputs[0].error
+        return outputs[0].encoded
+
+
 def open_encoder(path, context=512, **options):
-    return Encoder(load(LoadOptions(path=path, context=context, kind=describe(path).kind, **options), threads=1))
+    return SerialEncoder(
+        Encoder(
+            load(
+                LoadOptions(files=ModelFiles.of(path), context=context, kind=describe(path).kind, **options), threads=1
+            )
+        )
+    )
 
 
 def rewrite(path, architecture=None, metadata=None, tensors=None):

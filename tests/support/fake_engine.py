@@ -6,10 +6,12 @@ import random
 import zlib
 
 from llamaserve.engine.costs import StepCosts
+from llamaserve.engine.drafts import LookupDrafter
 from llamaserve.engine.prefix_cache import PrefixCache
 from llamaserve.engine.scheduler import Scheduler
 from llamaserve.engine.sequence import Sequence
 from llamaserve.engine.snapshots import RamStore
+from llamaserve.engine.tokens import Tokens
 
 MARKER = 0
 LETTERS = range(97, 103)
@@ -22,7 +24,7 @@ class FakeBackend:
 
     def __init__(self, memory="plain", context=4096, slots=4, max_batch=64, cost=lambda size: 0.01 + size / 2000):
         self.context, self.slots, self.max_batch, self.cost = context, slots, max_batch, cost
-        self.rolls_back, self.keeps_all = memory != "recurrent", memory == "plain"
+        self.max_rollback, self.keeps_all = 0 if memory == "recurrent" else max_batch, memory == "plain"
         self.cells = [[] for _ in range(slots)]  # (identity, token)
         self.floor = [0] * slots  # the shortest length that a slot can be cut to
         self.steps = []
@@ -41,7 +43,7 @@ class FakeBackend:
             held = [token for _, token in cells]
             self.rows += [held[: len(held) - back] for back in reversed(range(span.rows))]
             if not self.keeps_all:
-                self.floor[span.slot] = span.start if self.rolls_back else len(cells)
+                self.floor[span.slot] = max(span.start, len(cells) - self.max_rollback)
         self.steps.append(spans)
         return self.cost(size)
 
@@ -50,7 +52,7 @@ class FakeBackend:
         return sum(len(span.tokens) for spans in self.steps for span in spans)
 
     def can_truncate(self, slot, length):
-        return self.rolls_back and length >= self.floor[slot]
+        return self.max_rollback > 0 and length >= self.floor[slot]
 
     def truncate(self, slot, length):
         assert length == 0 or length >= self.floor[slot]
@@ -118,14 +120,16 @@ class FakeSpelling:
 
 
 class FakeEngine:
-    def __init__(self, backend, store_bytes=10**6, speculate=True, surprise=0.15):
+    def __init__(self, backend, store_bytes=10**6, speculate=True, surprise=0.15, drafter=None):
         self.backend, self.speculate, self.surprise = backend, speculate, surprise
         costs = StepCosts()
         for size in (1, 2, 3, 4, 8, 16, 32) * 4:
             costs.record(size, 0, backend.cost(size))
-        self.scheduler = Scheduler(backend, PrefixCache(backend, [RamStore(store_bytes)]), costs)
+        drafter = drafter or (LookupDrafter() if speculate else None)
+        self.scheduler = Scheduler(backend, PrefixCache(backend, [RamStore(store_bytes)]), costs, drafter)
 
     def add(self, *jobs):
         for job in jobs:
             sampler = FakeSampler(self.backend, job.id, self.surprise)
-            self.scheduler.add([Sequence(job, sampler, FakeSpelling(), self.backend.context, self.speculate)])
+            prompt, context = Tokens(list(job.prompts[0].parts)), self.backend.context
+            self.scheduler.add([Sequence(job, 0, prompt, sampler, FakeSpelling(), context, [], self.speculate)])

@@ -4,12 +4,13 @@ from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from llamaserve.core.jobs import Prompt
+from llamaserve.core.files import ModelFiles
+from llamaserve.core.jobs import Job, Prompt
 from llamaserve.core.model.plan import LoadOptions
-from llamaserve.core.wire import Load
+from llamaserve.core.wire import Load, Resources
 from llamaserve.llama.loading.model import load
 from llamaserve.llama.vocabulary import Vocabulary
-from llamaserve.worker.generator import Generator
+from llamaserve.worker.generation import GenerationRunner
 
 
 @dataclass
@@ -27,6 +28,12 @@ class Gathered:
         self.steps += 1
 
 
+def job_of(prompt, prediction=(), **fields):
+    """A job whose prompt and prediction are token ids."""
+    prompt, prediction = (Prompt(tuple(ids), add_bos=False) for ids in (prompt, prediction))
+    return Job(prompts=(prompt,), prediction=prediction, **fields)
+
+
 def drain(scheduler):
     replies = defaultdict(Gathered)
     while scheduler.has_work:
@@ -37,15 +44,16 @@ def drain(scheduler):
 
 @dataclass
 class Running:
-    generator: Generator
+    runner: GenerationRunner
     vocabulary: Vocabulary
 
     def tokens(self, text):
         return self.vocabulary.tokenize(Prompt((text,)))
 
     def together(self, jobs):
-        self.generator.scheduler.add([self.generator.prepare(job) for job in jobs])
-        replies = drain(self.generator.scheduler)
+        for job in jobs:
+            self.runner.add(self.runner.prepare(job)[0])
+        replies = drain(self.runner)
         return [replies[job.id] for job in jobs]
 
     def reply(self, job):
@@ -53,14 +61,14 @@ class Running:
 
 
 @contextmanager
-def running(path, context=2048, parallel=4, **order):
+def running(path, context=2048, parallel=4, speculation=True, **resources):
     """The real engine, as a worker puts it together."""
-    options = LoadOptions(path=path, context=context, parallel=parallel)
+    options = LoadOptions(files=ModelFiles.of(path), context=context, parallel=parallel)
     loaded = load(options, threads=1)
     try:
         vocabulary = Vocabulary(loaded.model)
-        generator = Generator(loaded, vocabulary, Load(options=options, **order))
-        yield Running(generator, vocabulary)
-        generator.save()
+        runner = GenerationRunner(loaded, vocabulary, Load(options, speculation, Resources(**resources)))
+        yield Running(runner, vocabulary)
+        runner.close()
     finally:
         loaded.close()

@@ -1,13 +1,18 @@
 """On the real engine, a reply from any cache has the logits of a cold run."""
 
 import random
+import time
 
 import pytest
 
-from llamaserve.core.jobs import Ending, Job
+from llamaserve.core.jobs import Ending
 from llamaserve.core.sampling import Sampling
+from llamaserve.llama.state_key import state_key
+from llamaserve.worker import generation
+from tests.release.stored import write_cached_model
 from tests.support.random_models import CLOSER, OPENER, write_random_model
-from tests.support.running import running
+from tests.support.running import job_of, running
+from tests.support.server import wait_until
 
 TOLERANCE = 0.01  # kernels round differently by batch size; a wrong context moves logprobs far more
 
@@ -22,7 +27,7 @@ def turn(seed, length=300):
 
 
 def job(*turns, id=0, max_tokens=12, prediction=()):
-    return Job(
+    return job_of(
         id=id,
         prompt=[*(token for turn in turns for token in turn), OPENER, 10],
         max_tokens=max_tokens,
@@ -108,6 +113,22 @@ def test_a_replaced_model_file_does_not_use_the_old_one_s_cache(tmp_path):
         model = write_random_model(tmp_path / "model.gguf", "llama", seed=seed)
         with running(model, disk_cache=tmp_path / "cache", disk_cache_bytes=2**30) as engine:
             assert engine.reply(job(turn(1))).finish.usage.cached_tokens == 0
+
+
+@pytest.mark.parametrize("saved_by_the_first_release", [False, True])
+def test_a_replaced_second_part_does_not_use_the_old_one_s_cache(tmp_path, monkeypatch, saved_by_the_first_release):
+    def cached():
+        with running(first, disk_cache=tmp_path / "cache", disk_cache_bytes=2**30) as engine:
+            return engine.reply(job(turn(1))).finish.usage.cached_tokens
+
+    first, second = write_cached_model(tmp_path, "llama", split=True)
+    with monkeypatch.context() as patch:
+        if saved_by_the_first_release:
+            patch.setattr(generation, "state_key", lambda options, **_: state_key(options, first_part_only=True))
+        assert [cached(), cached()] == [0, 303]
+    wait_until(lambda: time.time() > max(path.stat().st_mtime for path in tmp_path.glob("cache/*")) + 0.05)
+    second.write_bytes(second.read_bytes()[:-4] + bytes(4))
+    assert cached() == 0
 
 
 @pytest.mark.parametrize("ram", [0, 2**30])

@@ -5,10 +5,11 @@ import sys
 import pytest
 
 from llamaserve.engine.snapshots import Snapshot
+from llamaserve.engine.tokens import Tokens
 from llamaserve.worker import disk_store
 from llamaserve.worker.disk_store import DiskStore
 
-SNAPSHOT = Snapshot([5, 6, 7], b"state" * 4, {1: b"one", 2: b"second"})
+SNAPSHOT = Snapshot(Tokens([5, 6, 7]), b"state" * 4, {1: b"one", 2: b"second"})
 
 
 def saved(folder, *snapshots, capacity=10**6, key="model"):
@@ -48,14 +49,14 @@ def test_any_cut_or_changed_byte_is_a_miss(tmp_path):
 
 
 def test_a_longer_conversation_replaces_its_beginning(tmp_path):
-    saved(tmp_path, SNAPSHOT, Snapshot([5, 6, 7, 8], b"more", {}))
-    assert [entry.tokens for entry in saved(tmp_path).entries()] == [[5, 6, 7, 8]]
+    saved(tmp_path, SNAPSHOT, Snapshot(Tokens([5, 6, 7, 8]), b"more", {}))
+    assert [entry.tokens.ids for entry in saved(tmp_path).entries()] == [[5, 6, 7, 8]]
 
 
 def test_the_oldest_files_of_any_model_make_room(tmp_path):
-    saved(tmp_path, Snapshot([1], bytes(600), {}), key="old")
+    saved(tmp_path, Snapshot(Tokens([1]), bytes(600), {}), key="old")
     os.utime(next(tmp_path.iterdir()), (0, 0))
-    assert len(loaded(saved(tmp_path, Snapshot([2], bytes(600), {}), capacity=1000))) == 1
+    assert len(loaded(saved(tmp_path, Snapshot(Tokens([2]), bytes(600), {}), capacity=1000))) == 1
     assert loaded(saved(tmp_path, key="old")) == []
 
 
@@ -67,5 +68,5 @@ def test_a_full_disk_leaves_the_old_state(tmp_path, monkeypatch):
     saved(tmp_path, SNAPSHOT)
     before = list(tmp_path.iterdir())
     monkeypatch.setattr(disk_store, "_pieces", fills_up)
-    saved(tmp_path, Snapshot([5, 6, 7, 8], b"more", {}))
+    saved(tmp_path, Snapshot(Tokens([5, 6, 7, 8]), b"more", {}))
     assert list(tmp_path.iterdir()) == before

@@ -2,12 +2,11 @@ from collections import Counter
 
 import pytest
 
-from llamaserve.core.jobs import Job
 from llamaserve.core.sampling import Sampling
 from llamaserve.engine.costs import StepCosts
 from scripts.published_models import real_model
 from tests.support.random_models import write_random_model
-from tests.support.running import running
+from tests.support.running import job_of, running
 
 SAMPLES = 1500
 CHI_SQUARED_LIMIT = 24.3  # 7 degrees of freedom, p = 0.001
@@ -27,7 +26,7 @@ def test_speculation_leaves_the_sampled_distribution_unchanged(tmp_path):
         with running(model, speculation=speculation) as engine:
             prompt, prediction = engine.tokens("Toss a coin: "), engine.tokens("abab")
             jobs = [
-                Job(id=seed, seed=seed, prompt=prompt, max_tokens=4, prediction=prediction, **coin) for seed in seeds
+                job_of(id=seed, seed=seed, prompt=prompt, max_tokens=4, prediction=prediction, **coin) for seed in seeds
             ]
             replies = engine.together(jobs)
         return Counter(reply.text[1:] for reply in replies), [reply.finish.usage for reply in replies]
@@ -48,7 +47,9 @@ def test_a_real_model_s_greedy_reply_is_the_same_with_speculation():
     replies = []
     for speculation in (False, True):
         with running(real_model("HuggingFaceTB/SmolLM2-135M-Instruct"), speculation=speculation) as engine:
-            job = Job(id=0, prompt=engine.tokens(text), max_tokens=48, sampling=Sampling(temperature=0), top_logprobs=2)
+            job = job_of(
+                id=0, prompt=engine.tokens(text), max_tokens=48, sampling=Sampling(temperature=0), top_logprobs=2
+            )
             replies.append(engine.reply(job))
 
     assert replies[1].finish.usage.accepted_draft_tokens > 5

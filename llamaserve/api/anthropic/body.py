@@ -1,6 +1,7 @@
 """The body of a request for a message."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -15,7 +16,6 @@ from llamaserve.core.requests import ChatRequest, Message, Tool
 
 # Claude Code's first system line is a header for Anthropic's billing. It varies, so it would defeat the prefix cache.
 _ATTRIBUTION = "x-anthropic-billing-header:"
-_TOOL_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
 
 
 class ToolDefinition(Body):
@@ -65,13 +65,20 @@ class MessagesBody(TextBody, ThinkingFields):
 
     def to_request(self) -> ChatRequest:
         messages = [message for turn in self.messages for message in turn.to_messages()]
-        last = messages[-1]
-        return ChatRequest(
-            **self.generation() | self._tools() | self._thinking(),
-            messages=(*self._system(), *messages),
+        last, choice = messages[-1], self.tool_choice
+        request = replace(
+            self.generation().chat([*self._system(), *messages]),
             continue_last=last.role == "assistant" and not last.calls,
             schema=(self.output_config.format or self.output_format).wanted(),
+            tools=tuple(
+                Tool(tool.name, tool.description, tool.input_schema) for tool in self.tools if tool.type == "custom"
+            ),
+            tool_choice="required" if choice.type in ("any", "tool") else choice.type,
+            required_tool=choice.name if choice.type == "tool" else None,
+            parallel_calls=not choice.disable_parallel_tool_use,
         )
+        enabled = {"enabled": True, "disabled": False}.get(self.thinking.type)
+        return self.with_thinking(request, self.output_config.effort, self.thinking.budget_tokens, enabled)
 
     def notices(self) -> tuple[Notice, ...]:
         notices = super().notices() + tuple(dict.fromkeys(each for turn in self.messages for each in turn.omissions()))
@@ -84,17 +91,3 @@ class MessagesBody(TextBody, ThinkingFields):
         if text.startswith(_ATTRIBUTION):
             text = text.partition("\n")[2]
         return [Message("system", text)] if text else []
-
-    def _tools(self) -> Json:
-        choice = self.tool_choice
-        own = (tool for tool in self.tools if tool.type == "custom")
-        return {
-            "tools": tuple(Tool(tool.name, tool.description, tool.input_schema) for tool in own),
-            "tool_choice": _TOOL_CHOICES[choice.type],
-            "required_tool": choice.name if choice.type == "tool" else None,
-            "parallel_calls": not choice.disable_parallel_tool_use,
-        }
-
-    def _thinking(self) -> Json:
-        enabled = {"enabled": True, "disabled": False}.get(self.thinking.type)
-        return self.thinking_over(self.output_config.effort, self.thinking.budget_tokens, enabled)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, StrictBool, field_validator, model_validator
@@ -11,6 +12,7 @@ from llamaserve.api.encoding import Json, from_json
 from llamaserve.api.fields.body import Body, Items, ignored
 from llamaserve.api.fields.raw_prompts import TokenId
 from llamaserve.core.events import Notice
+from llamaserve.core.requests import ChatRequest, Generation
 from llamaserve.core.sampling import Sampling
 
 Bias = StrictBool | Annotated[float, Field(ge=-100, le=100)]  # strict, or a bias of 0 would pass for `false`
@@ -72,16 +74,15 @@ class SamplerFields(Body, Sampling):
     def _few(cls, value: object) -> object:
         return _at_most(64, value)
 
-    def generation(self) -> Json:
-        """Arguments for a `Generation`."""
+    def generation(self) -> Generation:
         given = self.model_fields_set & Sampling.model_fields.keys()
-        return {
-            "sampling": Sampling.model_construct(**{name: getattr(self, name) for name in given}),
-            "max_tokens": self.max_tokens if self.max_tokens >= 0 else None,
-            "seed": None if self.seed == -1 else self.seed,
-            "stop": tuple(filter(None, self.stop)),
-            "notices": self.notices(),
-        }
+        return Generation(
+            sampling=Sampling.model_construct(**{name: getattr(self, name) for name in given}),
+            max_tokens=self.max_tokens if self.max_tokens >= 0 else None,
+            seed=None if self.seed == -1 else self.seed,
+            stop=tuple(filter(None, self.stop)),
+            notices=self.notices(),
+        )
 
 
 class NamedSchema(Body):
@@ -134,8 +135,8 @@ class TextBody(SamplerFields):
     stream: bool = False
     loop_guard: bool | None = Field(None, description="End a reply that repeats itself without end.")
 
-    def generation(self) -> Json:
-        return super().generation() | {"model": self.model or None, "loop_guard": self.loop_guard}
+    def generation(self) -> Generation:
+        return replace(super().generation(), model=self.model or None, loop_guard=self.loop_guard)
 
     def notices(self) -> tuple[Notice, ...]:
         if (self.model_extra or {}).get("cache_prompt") is False:
@@ -154,15 +155,16 @@ class GenerationBody(TextBody):
     prediction: Prediction = Field(default_factory=Prediction)
     ignore_eos: bool = False
 
-    def generation(self) -> Json:
-        return super().generation() | {
-            "choices": self.n,
-            "logit_bias": {token: -math.inf if bias is False else float(bias) for token, bias in self.logit_bias},
-            "schema": self._schema(),
-            "gbnf": self.grammar or None,
-            "prediction": self.prediction.text(),
-            "ignore_eos": self.ignore_eos,
-        }
+    def generation(self) -> Generation:
+        return replace(
+            super().generation(),
+            choices=self.n,
+            logit_bias={token: -math.inf if bias is False else float(bias) for token, bias in self.logit_bias},
+            schema=self._schema(),
+            gbnf=self.grammar or None,
+            prediction=self.prediction.text(),
+            ignore_eos=self.ignore_eos,
+        )
 
     def notices(self) -> tuple[Notice, ...]:
         notices = super().notices()
@@ -179,18 +181,23 @@ class GenerationBody(TextBody):
 
 
 class ThinkingFields(Body):
+    """llama.cpp's fields for a model's thinking, which chat completions, Responses and Messages all take."""
+
     reasoning_budget: int = Field(
         -1, ge=-1, validation_alias=_BUDGET_NAMES, description="The most tokens of thinking. -1 sets no limit."
     )
     enable_thinking: bool | None = None
     chat_template_kwargs: Json = Field({})
 
-    def thinking_over(self, effort: str | None, budget: int = -1, enabled: bool | None = None) -> Json:
-        """Arguments for a `ChatRequest`. These fields win over what the dialect's own ask for."""
+    def with_thinking(
+        self, request: ChatRequest, effort: str | None, budget: int = -1, enabled: bool | None = None
+    ) -> ChatRequest:
+        """These fields win over what the dialect's own ask for."""
         budget = self.reasoning_budget if self.reasoning_budget >= 0 else budget
         enabled = enabled if self.enable_thinking is None else self.enable_thinking
-        return {
-            "reasoning_effort": effort,
-            "reasoning_budget": budget if budget >= 0 else None,
-            "template_variables": ({} if enabled is None else {"enable_thinking": enabled}) | self.chat_template_kwargs,
-        }
+        return replace(
+            request,
+            reasoning_effort=effort,
+            reasoning_budget=budget if budget >= 0 else None,
+            template_variables=({} if enabled is None else {"enable_thinking": enabled}) | self.chat_template_kwargs,
+        )

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.datastructures import Headers
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from llamaserve.api.http.errors import ErrorShape, Forbidden, Unauthorized, error_response, log, openai_error
 from llamaserve.core.errors import LlamaserveError
@@ -20,6 +21,17 @@ from llamaserve.settings import Settings
 # No website can send these. Tauri's `http://tauri.localhost` counts as a loopback origin.
 _APP_ORIGINS = ("app://obsidian.md", "tauri://localhost", "vscode-webview://*", "vscode-file://*", "file://*")
 _DOCKER_HOST = "host.docker.internal"
+
+
+# It goes inside AccessRules, which has refused every origin that is not allowed.
+CORS = Middleware(
+    CORSMiddleware,
+    allow_origin_regex=".*",
+    allow_methods=["GET", "HEAD", "POST"],
+    allow_headers=["*"],
+    allow_private_network=True,
+    expose_headers=["retry-after", "x-should-retry"],
+)
 
 
 def check_binding(settings: Settings) -> None:
@@ -60,10 +72,7 @@ class AccessRules:
             log_refusal(scope, refusal)
             shape = self.shapes.get(scope["path"].removeprefix(scope.get("root_path", "")), openai_error)
             return await error_response(refusal, shape)(scope, receive, send)
-        if "origin" not in headers:
-            return await self.app(scope, receive, send)
-        app = _preflight(headers) if scope["method"] == "OPTIONS" else self.app
-        return await app(scope, receive, _sharing_with(headers["origin"], send))
+        return await self.app(scope, receive, send)
 
     def _refusal(self, headers: Headers) -> Forbidden | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
@@ -86,28 +95,6 @@ class AccessRules:
         if scheme in ("http", "https") and (authority == host or _is_loopback(_host_name(authority))):
             return True
         return _matches(origin, [*_APP_ORIGINS, *(each.rstrip("/") for each in self.settings.allow_origin)])
-
-
-def _preflight(request: Headers) -> Response:
-    headers = {
-        "access-control-allow-methods": "GET, HEAD, POST",
-        "access-control-allow-headers": request.get("access-control-request-headers", ""),
-        "access-control-allow-private-network": "true",
-        "access-control-max-age": "600",
-    }
-    return Response(status_code=204, headers=headers)
-
-
-def _sharing_with(origin: str, send: Send) -> Send:
-    async def send_shared(message: Message) -> None:
-        if message["type"] == "http.response.start":
-            headers = MutableHeaders(scope=message)
-            headers["access-control-allow-origin"] = origin
-            headers["access-control-expose-headers"] = "retry-after, x-should-retry"
-            headers.add_vary_header("origin")
-        await send(message)
-
-    return send_shared
 
 
 def _key(settings: Settings) -> bytes:

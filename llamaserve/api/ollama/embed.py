@@ -26,10 +26,11 @@ async def _embed(service: Service, body: EmbedBody) -> Json:
     if not body.input:
         return {"model": (await service.model(body.model or None)).spec.name, "embeddings": []}
     started = time.monotonic()
+    notices = await body.all_notices(service)
     request = EmbedRequest(
-        model=body.model or None, inputs=body.input, dimensions=body.dimensions, truncate=body.truncate
+        model=body.model or None, inputs=body.input, dimensions=body.dimensions, truncate=body.truncate, notices=notices
     )
-    encoded = await service.encode(request, await body.all_notices(service))
+    encoded = await service.encode(request)
     return {
         "model": encoded.model,
         "embeddings": [[*row] for row in encoded.rows],

@@ -1,6 +1,7 @@
 """/api/chat and /api/generate."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 from pydantic import Field
@@ -14,7 +15,7 @@ from llamaserve.api.ollama.writer import LineWriter
 from llamaserve.api.replies.writer import respond
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
-from llamaserve.core.requests import ChatRequest, CompletionRequest, InfillRequest, Message
+from llamaserve.core.requests import ChatRequest, Generation, Message, TextRequest
 from llamaserve.service.service import Service
 
 
@@ -30,18 +31,19 @@ class ReplyBody(ModelBody):
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
 
-    async def generation(self, service: Service) -> Json:
-        return self.options.generation() | {
-            "model": self.model or None,
-            "schema": {"type": "object"} if self.format == "json" else self.format or None,
-            "top_logprobs": self.top_logprobs if self.logprobs or self.top_logprobs else None,
-            "notices": await self.all_notices(service),
-        }
+    async def generation(self, service: Service) -> Generation:
+        return replace(
+            self.options.generation(),
+            model=self.model or None,
+            schema={"type": "object"} if self.format == "json" else self.format or None,
+            top_logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
+            notices=await self.all_notices(service),
+        )
 
-    def thinking(self) -> Json:
+    def with_thinking(self, request: ChatRequest) -> ChatRequest:
         if isinstance(self.think, str):
-            return {"reasoning_effort": self.think}
-        return {} if self.think is None else {"template_variables": {"enable_thinking": self.think}}
+            return replace(request, reasoning_effort=self.think)
+        return request if self.think is None else replace(request, template_variables={"enable_thinking": self.think})
 
 
 class OllamaChatBody(ReplyBody):
@@ -69,14 +71,12 @@ async def chat(service: Service, body: OllamaChatBody) -> Result:
     if not body.messages:
         return await _load_or_unload(service, body, writer)
     last = body.messages[-1]
-    request = ChatRequest(
-        **await body.generation(service),
-        **body.thinking(),
-        messages=tuple(message.to_message() for message in body.messages),
+    request = replace(
+        (await body.generation(service)).chat(message.to_message() for message in body.messages),
         tools=function_tools(body.tools),
         continue_last=last.role == "assistant" and not last.tool_calls,
     )
-    return await respond(service.generate(request), writer, body.stream)
+    return await respond(service.generate(body.with_thinking(request)), writer, body.stream)
 
 
 async def generate(service: Service, body: GenerateBody) -> Result:
@@ -89,13 +89,13 @@ async def generate(service: Service, body: GenerateBody) -> Result:
     return await respond(service.generate(_request(body, await body.generation(service))), writer, body.stream)
 
 
-def _request(body: GenerateBody, fields: Json) -> ChatRequest | CompletionRequest | InfillRequest:
+def _request(body: GenerateBody, generation: Generation) -> TextRequest:
     if body.suffix:
-        return InfillRequest(**fields, prefix=body.prompt, suffix=body.suffix)
+        return generation.infill(body.prompt, body.suffix)
     if body.raw:
-        return CompletionRequest(**fields, prompts=((body.prompt,),))
-    system = (Message("system", body.system),) if body.system else ()
-    return ChatRequest(**fields, **body.thinking(), messages=(*system, Message("user", body.prompt)))
+        return generation.completion(((body.prompt,),))
+    system = [Message("system", body.system)] if body.system else []
+    return body.with_thinking(generation.chat([*system, Message("user", body.prompt)]))
 
 
 async def _load_or_unload(service: Service, body: ReplyBody, writer: LineWriter) -> Json:

@@ -1,11 +1,11 @@
 """The body of a chat completion."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 from pydantic import Field, model_validator
 
-from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
 from llamaserve.api.fields.generation import GenerationBody, ThinkingFields
 from llamaserve.api.fields.messages import (
@@ -73,17 +73,17 @@ class ChatBody(GenerationBody, ThinkingFields):
     add_generation_prompt: bool = True
 
     def to_request(self) -> ChatRequest:
-        asked = self.reasoning
-        thinking = self.thinking_over(self.reasoning_effort or asked.effort, asked.max_tokens, asked.enabled)
-        fields = self.generation() | self._tools() | thinking
-        if self.max_completion_tokens is not None and self.max_completion_tokens >= 0:
-            fields["max_tokens"] = self.max_completion_tokens
-        return ChatRequest(
-            **fields,
-            messages=tuple(message.to_message() for message in self.messages),
+        request = replace(
+            self.generation().chat(message.to_message() for message in self.messages),
             top_logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
             continue_last=self._continues(),
+            tools=function_tools(self.tools),
+            parallel_calls=self.parallel_tool_calls,
         )
+        if self.max_completion_tokens is not None and self.max_completion_tokens >= 0:
+            request = replace(request, max_tokens=self.max_completion_tokens)
+        asked, effort = self.reasoning, self.reasoning_effort or self.reasoning.effort
+        return self.with_thinking(self._with_tool_choice(request), effort, asked.max_tokens, asked.enabled)
 
     def notices(self) -> tuple[Notice, ...]:
         notices = super().notices() + tool_notices(self.tools)
@@ -94,13 +94,12 @@ class ChatBody(GenerationBody, ThinkingFields):
     def _continues(self) -> bool:
         return self.continue_final_message or (self.messages[-1].role == "assistant" and not self.add_generation_prompt)
 
-    def _tools(self) -> Json:
-        fields: Json = {"tools": function_tools(self.tools), "parallel_calls": self.parallel_tool_calls}
+    def _with_tool_choice(self, request: ChatRequest) -> ChatRequest:
         match self.tool_choice:
             case NamedChoice(function=function):
-                return fields | {"tool_choice": "required", "required_tool": function.name}
+                return replace(request, tool_choice="required", required_tool=function.name)
             case AllowedChoice(allowed_tools=allowed):
-                kept = allowed_tools(fields["tools"], {each.function.name for each in allowed.tools})
-                return fields | {"tools": kept, "tool_choice": allowed.mode}
+                kept = allowed_tools(request.tools, {each.function.name for each in allowed.tools})
+                return replace(request, tools=kept, tool_choice=allowed.mode)
             case choice:
-                return fields | {"tool_choice": "required" if choice == "any" else choice}
+                return replace(request, tool_choice="required" if choice == "any" else choice)

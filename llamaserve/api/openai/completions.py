@@ -1,5 +1,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 from pydantic import Field
@@ -15,7 +16,7 @@ from llamaserve.api.replies.logprobs import logprob_entries
 from llamaserve.api.replies.writer import respond
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Accepted, Event, Finished, Notice, TextDelta, TokenLogprob
-from llamaserve.core.requests import CompletionRequest, InfillRequest
+from llamaserve.core.requests import CompletionRequest, Generation, InfillRequest
 from llamaserve.service.admission import check_limits
 from llamaserve.service.reply import Choice
 from llamaserve.service.service import Service
@@ -35,15 +36,18 @@ class CompletionBody(GenerationBody):
             return (*super().notices(), ignored("logprobs of the echoed prompt", "only the reply's are computed"))
         return super().notices()
 
+    def generation(self) -> Generation:
+        return replace(super().generation(), top_logprobs=self.logprobs)
+
     def to_request(self) -> CompletionRequest | InfillRequest:
         if self.suffix:
             return self.to_infill()
-        return CompletionRequest(**self.generation(), top_logprobs=self.logprobs, prompts=split_prompts(self.prompt))
+        return self.generation().completion(split_prompts(self.prompt))
 
     def to_infill(self) -> InfillRequest:
         match split_prompts(self.prompt):
             case [[str(prefix)]]:
-                return InfillRequest(**self.generation(), top_logprobs=self.logprobs, prefix=prefix, suffix=self.suffix)
+                return self.generation().infill(prefix, self.suffix)
         raise InvalidRequest("To fill in the middle, `prompt` must be one string.", "prompt")
 
 

@@ -39,8 +39,10 @@ def _sigmoid(logit: float) -> float:
 async def rerank(service: Service, body: RerankBody) -> Result:
     """Order documents by their relevance to a query, from 1 down to 0."""
     texts = [each if isinstance(each, str) else each.text for each in body.documents]
-    request = RerankRequest(model=body.model or None, query=body.query, documents=texts, truncate=body.truncate)
-    encoded = await service.encode(request, body.notices())
+    request = RerankRequest(
+        model=body.model or None, query=body.query, documents=texts, truncate=body.truncate, notices=body.notices()
+    )
+    encoded = await service.encode(request)
     logits = [row[0] for row in encoded.rows]
     results = [
         {"index": index, "relevance_score": _sigmoid(logits[index])}

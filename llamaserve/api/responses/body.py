@@ -1,6 +1,7 @@
 """The body of a request for a response."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, Literal
 
@@ -74,11 +75,13 @@ class ResponsesBody(TextBody, ThinkingFields):
 
     def to_request(self) -> ChatRequest:
         system = [Message("system", self.instructions)] if self.instructions else []
-        return ChatRequest(
-            **self.generation() | self._tools() | self.thinking_over(self.reasoning.effort),
-            messages=(*system, *to_messages(self.input)),
+        request = replace(
+            self.generation().chat([*system, *to_messages(self.input)]),
             schema=self.text.format.wanted(),
+            tools=self.toolbox.tools,
+            parallel_calls=self.parallel_tool_calls,
         )
+        return self.with_thinking(self._with_tool_choice(request), self.reasoning.effort)
 
     def notices(self) -> tuple[Notice, ...]:
         notices = (*super().notices(), *self.text.notices(), *self.toolbox.notices, *omissions(self.input))
@@ -86,13 +89,12 @@ class ResponsesBody(TextBody, ThinkingFields):
             notices += (ignored("include", "logprobs come from /v1/chat/completions only"),)
         return notices
 
-    def _tools(self) -> Json:
-        fields: Json = {"tools": self.toolbox.tools, "parallel_calls": self.parallel_tool_calls}
+    def _with_tool_choice(self, request: ChatRequest) -> ChatRequest:
         match self.tool_choice:
             case NamedTool(name=name, namespace=namespace):
-                return fields | {"tool_choice": "required", "required_tool": joined_name(namespace, name)}
+                return replace(request, tool_choice="required", required_tool=joined_name(namespace, name))
             case AllowedTools(mode=mode, tools=allowed):
                 names = {joined_name(each.namespace, each.name) for each in allowed}
-                return fields | {"tools": allowed_tools(self.toolbox.tools, names), "tool_choice": mode}
+                return replace(request, tools=allowed_tools(request.tools, names), tool_choice=mode)
             case choice:
-                return fields | {"tool_choice": choice}
+                return replace(request, tool_choice=choice)

@@ -9,7 +9,7 @@ import json
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import accumulate
 from typing import Any
 
@@ -94,12 +94,11 @@ class _Numbering:
                 return type(value)(map(of, value))
             case Mapping():
                 return {of(key): of(item) for key, item in value.items()}
-            case Message(role, content, reasoning, calls, call_id, name):
-                return Message(role, of(content), of(reasoning), of(calls), of(call_id), of(name))
-            case ToolCall(call_id, name, arguments):  # parsed first, since JSON can spell a marker with escapes
-                return ToolCall(of(call_id), of(name), json.dumps(of(as_object(arguments)), ensure_ascii=False))
-            case Tool(name, description, parameters):
-                return Tool(of(name), of(description), of(parameters))
+            case Message() | Tool():
+                return replace(value, **{f.name: of(getattr(value, f.name)) for f in fields(value) if f.name != "role"})
+            case ToolCall():  # its arguments are parsed first, since JSON can spell a marker with escapes
+                arguments = json.dumps(of(as_object(value.arguments)), ensure_ascii=False)
+                return replace(value, id=of(value.id), name=of(value.name), arguments=arguments)
         return value
 
     def _before(self, found: re.Match[str]) -> str:

@@ -31,7 +31,7 @@ class Template:
         self._deadline = math.inf
         self._tokens = {"bos_token": bos, "eos_token": eos}
         self._sandbox = Sandbox(
-            {"tojson": self._tojson}, trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
+            {"tojson": self._tojson}, trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
         )
         self._sandbox.globals |= {"raise_exception": _raise_exception, "strftime_now": _strftime_now}
         try:
@@ -78,7 +78,7 @@ class Template:
         return self._sandbox.concat(encoder.iterencode(value))  # these two are repeated for each item
 
 
-class _Generation(Extension):
+class _GenerationTag(Extension):
     """`{% generation %}` marks the assistant's text for training, and renders as its body."""
 
     tags = {"generation"}  # noqa: RUF012

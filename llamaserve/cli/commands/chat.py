@@ -1,9 +1,8 @@
 """Chat in the terminal. The answer goes to standard output and all else to standard error, so it can be piped."""
 
 import sys
-import threading
 from collections.abc import Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,6 +14,7 @@ from llamaserve.cli.options import CatalogOption, HostOption, OptionalModelArgum
 from llamaserve.cli.terminal import aside, print_error, print_warning, progress_bar
 from llamaserve.core.errors import LlamaserveError, UnknownModel
 from llamaserve.core.text import one_line, printable
+from llamaserve.core.threads import in_daemon_thread
 
 if TYPE_CHECKING:
     from llamaserve.settings import Settings
@@ -100,15 +100,7 @@ def _connect(settings: "Settings", model: str | None, own: bool) -> Iterator[tup
 
 
 def _load(client: Client, name: str) -> None:
-    loaded: Future[object] = Future()
-
-    def load() -> None:
-        try:
-            loaded.set_result(client.call("/api/generate", {"model": name, "stream": False}))
-        except Exception as error:
-            loaded.set_exception(error)
-
-    threading.Thread(target=load, daemon=True).start()
+    loaded = in_daemon_thread(lambda: client.call("/api/generate", {"model": name, "stream": False}))
     with progress_bar(name) as report:
         while wait([loaded], timeout=0.25).not_done:
             card = client.model(name)

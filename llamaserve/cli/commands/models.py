@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from llamaserve.cli.options import CatalogOption, ModelArgument, settings_from
 from llamaserve.cli.terminal import aside, console, print_table, progress_bar
 from llamaserve.core.errors import DoesNotFit, ModelUnavailable
-from llamaserve.core.files import parts_of
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.text import one_line
 from llamaserve.core.units import format_size
 
@@ -21,8 +21,8 @@ def pull(model: ModelArgument, catalog: CatalogOption = None) -> None:
     """Download a model, convert it if need be, and print its GGUF's path."""
     spec, store = _open(model, catalog)
     with progress_bar(spec.name) as report:
-        path = store.fetch(spec, report)
-    console.print(one_line(str(path)))
+        files = store.fetch(spec, report)
+    console.print(one_line(str(files.path)))
 
 
 def rm(model: ModelArgument, catalog: CatalogOption = None) -> None:
@@ -45,8 +45,8 @@ def list_models(catalog: CatalogOption = None) -> None:
     listed = CatalogSource(settings.catalog, store).current()
     rows = []
     for name, spec in listed.models.items():
-        if path := store.local_path(spec):
-            size, fits = format_size(sum(part.stat().st_size for part in parts_of(path))), _fits(planner, spec, path)
+        if files := store.local_files(spec):
+            size, fits = format_size(files.size), _fits(planner, spec, files)
         else:
             size, fits = "not downloaded" if spec.hf else "missing", "-"
         rows.append([f"{name} (default)" if name == listed.default else name, size, fits, str(spec.hf or spec.path)])
@@ -62,9 +62,9 @@ def _open(model: str, catalog: "Path | None") -> "tuple[ModelSpec, ModelStore]":
     return resolve(model, settings.catalog, store), store
 
 
-def _fits(planner: "Planner", spec: "ModelSpec", path: "Path") -> str:
+def _fits(planner: "Planner", spec: "ModelSpec", files: ModelFiles) -> str:
     try:
-        plan = planner.plan(spec, path)
+        plan = planner.plan(spec, files)
     except DoesNotFit:
         return "no"
     except ModelUnavailable:

@@ -1,14 +1,16 @@
 """How a model is to be loaded, with every `auto` resolved."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 
 from llamaserve.core.events import Notice
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.info import ModelKind
 from llamaserve.core.model.spec import KvType, Rope
 
 CONTEXT_STEP = 256  # the engine rounds a context up to this
+_ALWAYS_IN_KEY = "context", "kind", "parallel", "kv_cache", "rope", "gpu_layers", "split", "cpu_experts", "rpc"
 
 
 def padded(context: int) -> int:
@@ -17,7 +19,7 @@ def padded(context: int) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class LoadOptions:
-    path: Path
+    files: ModelFiles
     context: int
     kind: ModelKind = "chat"
     parallel: int = 4
@@ -27,6 +29,19 @@ class LoadOptions:
     split: tuple[int, ...] = ()  # how many of them each device takes; empty leaves it to the engine
     cpu_experts: int = 0  # this many blocks, from the front, keep their experts on the CPU
     rpc: tuple[str, ...] = ()
+
+    def cache_key(self, path: Path) -> str:
+        """The options as the caches on disk name them. `path` stands for the files, which each cache identifies itself.
+
+        A field that was added after the first release counts only when it is set, so the old caches still hit.
+        """
+        named = [f"path={path!r}"]
+        for each in fields(self):
+            value = getattr(self, each.name)
+            default = each.default if each.default_factory is MISSING else each.default_factory()
+            if each.name in _ALWAYS_IN_KEY or (each.name != "files" and value != default):
+                named.append(f"{each.name}={value!r}")
+        return f"LoadOptions({', '.join(named)})"
 
 
 @dataclass(frozen=True)

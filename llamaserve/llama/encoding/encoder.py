@@ -2,7 +2,7 @@
 
 import ctypes
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import llama_cpp
@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llamaserve.core.errors import BadModelFile, InvalidRequest, LlamaserveError
-from llamaserve.core.events import Encoded, Notice
+from llamaserve.core.events import Encoded
 from llamaserve.core.model.spec import Rope
-from llamaserve.core.requests import EmbedRequest, RerankRequest
+from llamaserve.core.requests import EmbedRequest, EncodeRequest, RerankRequest
 from llamaserve.llama.encoding.inputs import Input, InputReader, truncation_notices
 from llamaserve.llama.encoding.rerank import RerankHead, open_segments
 from llamaserve.llama.loading.header import Header, read_header
@@ -27,61 +27,51 @@ DEVICE_STEP = 2048
 
 class Encoder:
     def __init__(self, model: LoadedModel) -> None:
-        header = read_header(model.options.path)
+        header = read_header(model.options.files)
         reranks = model.options.kind == "rerank"
         self._model = model  # its pointers are freed with it
         self._limit = _longest_input(model, header)
-        self._step_tokens = min(self._limit, DEVICE_STEP if model.options.gpu_layers else CPU_STEP)
-        self._step_inputs: int = llama_cpp.llama_n_seq_max(model.context)
+        self.step_tokens = min(self._limit, DEVICE_STEP if model.options.gpu_layers else CPU_STEP)
+        self.step_inputs: int = llama_cpp.llama_n_seq_max(model.context)
         self._reader = InputReader(model.model, self._limit)
         self._width: int = llama_cpp.llama_model_n_embd_out(model.model)
         self._head = RerankHead(model.model, header) if reranks else None
-        self._segments = open_segments(model.model, model.options.path) if reranks else None
+        self._segments = open_segments(model.model, model.options.files) if reranks else None
 
-    def encode(self, request: EmbedRequest | RerankRequest) -> Encoded:
-        if isinstance(request, EmbedRequest):
-            return self._embed(request)
-        return self._rerank(request)
-
-    def _embed(self, request: EmbedRequest) -> Encoded:
+    def read(self, request: EncodeRequest) -> list[Input]:
+        if isinstance(request, RerankRequest):
+            if not self._head:
+                raise InvalidRequest("This model gives embeddings and can't rerank. Use /v1/embeddings.", "model")
+            return self._reader.pairs(request)
         if self._head:
             raise InvalidRequest("This model reranks and gives no embeddings. Use /v1/rerank.", "model")
-        width = self._width if request.dimensions is None else request.dimensions
-        if not 1 <= width <= self._width:
+        if request.dimensions is not None and not 1 <= request.dimensions <= self._width:
             raise InvalidRequest(f"dimensions must be from 1 to {self._width} for this model.", "dimensions")
-        inputs = self._reader.texts(request)
-        rows = self._run(inputs, width)
-        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-        np.divide(rows, lengths, out=rows, where=lengths > 0)
-        return self._result(rows, inputs, "input")
+        return self._reader.texts(request)
 
-    def _rerank(self, request: RerankRequest) -> Encoded:
-        if not self._head:
-            raise InvalidRequest("This model gives embeddings and can't rerank. Use /v1/embeddings.", "model")
-        inputs = self._reader.pairs(request)
-        scores = self._head.logits(self._run(inputs, self._head.width))
-        return self._result(scores, inputs, "documents", self._head.notices)
+    def run(self, inputs: Sequence[Input]) -> Rows:
+        """One step, which gives the pooled values of each input."""
+        rows = np.empty((len(inputs), self._head.width if self._head else self._width), np.float32)
+        self._decode(inputs)
+        for sequence, row in enumerate(rows):
+            pooled = llama_cpp.llama_get_embeddings_seq(self._model.context, sequence)
+            if not pooled:
+                raise BadModelFile("This model's GGUF gives no pooled output. Use another conversion of it.")
+            ctypes.memmove(row.ctypes.data, pooled, row.nbytes)
+        return rows
 
-    def _result(self, rows: Rows, inputs: Sequence[Input], field: str, notices: tuple[Notice, ...] = ()) -> Encoded:
-        return Encoded(
-            [array("f", row.tobytes()) for row in rows],
-            sum(len(item.tokens) for item in inputs),
-            notices + truncation_notices(inputs, field, self._limit),
-        )
-
-    def _run(self, inputs: Sequence[Input], width: int) -> Rows:
-        """The first `width` pooled values of each input."""
-        rows = np.empty((len(inputs), width), np.float32)
-        for step in steps([len(item.tokens) for item in inputs], self._step_tokens, self._step_inputs):
-            self._decode([inputs[index] for index in step])
-            for sequence, index in enumerate(step):
-                pooled = llama_cpp.llama_get_embeddings_seq(self._model.context, sequence)
-                if not pooled:
-                    raise BadModelFile("This model's GGUF gives no pooled output. Use another conversion of it.")
-                ctypes.memmove(rows[index].ctypes.data, pooled, rows[index].nbytes)
+    def result(self, request: EncodeRequest, inputs: Sequence[Input], pooled: Sequence[Rows]) -> Encoded:
+        rows = np.stack(pooled)[:, : request.dimensions if isinstance(request, EmbedRequest) else None]
         if not np.isfinite(rows).all():
             raise BadModelFile("The model's output is not a number. Its GGUF may be damaged: download it again.")
-        return rows
+        if self._head:
+            rows = self._head.logits(rows)
+            notices = self._head.notices + truncation_notices(inputs, "documents", self._limit)
+        else:
+            lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+            np.divide(rows, lengths, out=rows, where=lengths > 0)
+            notices = truncation_notices(inputs, "input", self._limit)
+        return Encoded([array("f", row.tobytes()) for row in rows], sum(len(item.tokens) for item in inputs), notices)
 
     def _decode(self, inputs: Sequence[Input]) -> None:
         lengths = [len(item.tokens) for item in inputs]
@@ -119,15 +109,3 @@ def _longest_input(model: LoadedModel, header: Header) -> int:
     if model.options.rope == Rope() or "position_embd.weight" in header.tensors:
         limits.append(header.get(".context_length", int) or model.options.context)
     return min(limits)
-
-
-def steps(lengths: Sequence[int], most_tokens: int, most_inputs: int) -> Iterator[range]:
-    """Groups the inputs in order. One that is longer than `most_tokens` gets a step to itself."""
-    start, tokens = 0, 0
-    for index, length in enumerate(lengths):
-        if index > start and (tokens + length > most_tokens or index - start == most_inputs):
-            yield range(start, index)
-            start, tokens = index, 0
-        tokens += length
-    if lengths:
-        yield range(start, len(lengths))

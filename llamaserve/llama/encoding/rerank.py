@@ -2,7 +2,6 @@
 
 import os
 from ctypes import c_char_p, c_int, c_int64, c_void_p
-from pathlib import Path
 
 import gguf
 import llama_cpp
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from llamaserve.core.errors import BadModelFile
 from llamaserve.core.events import Notice
-from llamaserve.core.files import parts_of
+from llamaserve.core.files import ModelFiles
 from llamaserve.llama import native
 from llamaserve.llama.loading.header import Header
 
@@ -73,18 +72,18 @@ class Segments:
         return vectors
 
 
-def open_segments(model: llama_cpp.llama_model_p, path: Path) -> Segments | None:
+def open_segments(model: llama_cpp.llama_model_p, files: ModelFiles) -> Segments | None:
     """None for the models that don't tell the two segments apart, such as RoBERTa's family."""
     vocab = llama_cpp.llama_model_get_vocab(model)
     if not vocab or llama_cpp.llama_vocab_type(vocab) != llama_cpp.LLAMA_VOCAB_TYPE_WPM:
         return None
     width = llama_cpp.llama_model_n_embd(model)
-    words, types = _open_table(path, "token_embd.weight", width), _open_table(path, "token_types.weight", width)
+    words, types = _open_table(files, "token_embd.weight", width), _open_table(files, "token_types.weight", width)
     return Segments(words, types) if words and types and len(types) >= 2 else None
 
 
-def _open_table(path: Path, name: str, width: int) -> Table | None:
-    for part in parts_of(path):
+def _open_table(files: ModelFiles, name: str, width: int) -> Table | None:
+    for part in files.weights:
         file = native.gguf_open(os.fsencode(part), native.GgufParams(no_alloc=True))
         if not file:
             raise BadModelFile(f"{part} changed while it was being loaded. Try again.")

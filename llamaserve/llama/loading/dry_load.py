@@ -3,11 +3,11 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import llama_cpp
 
 from llamaserve.core.errors import ModelUnavailable
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.costs import EXPERT_TENSORS, ContextCosts, MeasuredPlan, Survey, Weights, auto_context
 from llamaserve.core.model.plan import LoadOptions, padded
 from llamaserve.core.model.spec import KvType
@@ -24,11 +24,11 @@ _COMPUTE = "compute|output"
 _QUANTIZED: tuple[KvType, ...] = ("q8_0", "q4_0")
 
 
-def survey(path: Path, parallel: int) -> Survey:
-    header = read_header(path)
-    options = LoadOptions(path=path, context=_LARGE_CONTEXT, parallel=parallel)
+def survey(files: ModelFiles, parallel: int) -> Survey:
+    header = read_header(files)
+    options = LoadOptions(files=files, context=_LARGE_CONTEXT, parallel=parallel)
     with open_model(options, header, dry=True) as model:
-        info = describe_open(path, model, header)
+        info = describe_open(files.path, model, header)
         if info.kind != "chat":
             options = replace(options, kind=info.kind, context=padded(auto_context(info)))
         contexts: dict[KvType, ContextCosts] = {"f16": _context_costs(model, options, header)}
@@ -39,7 +39,7 @@ def survey(path: Path, parallel: int) -> Survey:
 
 
 def measure_plan(options: LoadOptions) -> MeasuredPlan:
-    header = read_header(options.path)
+    header = read_header(options.files)
     with (
         claim_for(options) as devices,
         listen() as log,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from llamaserve.core.errors import BadModelFile
-from llamaserve.core.files import parts_of
+from llamaserve.core.files import ModelFiles
 from llamaserve.llama import native
 from llamaserve.llama.log import listen
 
@@ -46,8 +46,8 @@ class Header:
         return value if isinstance(value, kind) else None
 
 
-def read_header(path: Path) -> Header:
-    parts = [_read_part(part) for part in parts_of(path)]
+def read_header(files: ModelFiles) -> Header:
+    parts = [_read_part(part) for part in files.weights]
     tensors = {name: size for part in parts for name, size in part.tensors.items()}
     return Header(parts[0].metadata, tensors, sum(part.file_bytes for part in parts))
 

@@ -50,7 +50,7 @@ def max_outputs(parallel: int) -> int:
 def load(
     options: LoadOptions, threads: int | None = None, on_progress: Callable[[float], None] | None = None
 ) -> LoadedModel:
-    header = read_header(options.path)
+    header = read_header(options.files)
     with ExitStack() as stack, listen() as log:
         devices = stack.enter_context(claim_for(options))
         model = stack.enter_context(open_model(options, header, devices, on_progress=on_progress))
@@ -104,11 +104,11 @@ def open_model(
     if dry:
         params.no_alloc, params.load_mode = True, llama_cpp.LLAMA_LOAD_MODE_NONE
     with listen() as log:
-        model = llama_cpp.llama_model_load_from_file(os.fsencode(options.path), params)
+        model = llama_cpp.llama_model_load_from_file(os.fsencode(options.files.path), params)
     if not model:
         _raise_if_out_of_memory(log, "weights")
         raise BadModelFile(
-            f"The engine can't load {options.path} ({log.reason}). The file is corrupt, is not a language model, "
+            f"The engine can't load {options.files.path} ({log.reason}). The file is corrupt, is not a language model, "
             "or is of a kind that this engine does not know: download it again, or choose another."
         )
     try:
@@ -134,7 +134,7 @@ def open_context(model: Model, options: LoadOptions, header: Header, threads: in
         context = llama_cpp.llama_init_from_model(model, params)
     if not context:
         _raise_if_out_of_memory(log, f"context of {options.context} tokens")
-        raise ModelUnavailable(f"The engine can't make a context for {options.path} ({log.reason}).")
+        raise ModelUnavailable(f"The engine can't make a context for {options.files.path} ({log.reason}).")
     try:
         yield context
     finally:

@@ -6,7 +6,6 @@ from typing import Any
 
 import llama_cpp
 
-from llamaserve.core.jobs import Job
 from llamaserve.core.sampling import Sampling
 from llamaserve.llama.vocabulary import Vocabulary
 
@@ -21,26 +20,24 @@ class Chains:
         self._context = context
         self._dry: tuple[object, Any] = (None, None)  # the last one built, since building reads the whole vocabulary
 
-    def build(self, job: Job) -> Any:
-        seed = llama_cpp.LLAMA_DEFAULT_SEED if job.seed is None else job.seed % llama_cpp.LLAMA_DEFAULT_SEED
+    def build(self, sampling: Sampling, prompt: list[int], seed: int | None) -> Any:
+        seed = llama_cpp.LLAMA_DEFAULT_SEED if seed is None else seed % llama_cpp.LLAMA_DEFAULT_SEED
         chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
-        for sampler in (*self._penalties(job), *self._choosers(job.sampling, seed)):
+        for sampler in (*self._penalties(sampling, prompt), *self._choosers(sampling, seed)):
             llama_cpp.llama_sampler_chain_add(chain, sampler)
         return chain
 
-    def _penalties(self, job: Job) -> Iterator[Any]:
-        sampling, width = job.sampling, self._vocabulary.size
+    def _penalties(self, sampling: Sampling, prompt: list[int]) -> Iterator[Any]:
+        width = self._vocabulary.size
         if sampling.repeat_penalty != 1 and (reach := self._reach(sampling.repeat_last_n)):
             repeats = llama_cpp.llama_sampler_init_penalties(width, reach, sampling.repeat_penalty, 0, 0)
-            yield _having_read(repeats, job, reach)
-        if (
-            sampling.frequency_penalty or sampling.presence_penalty
-        ):  # as OpenAI has them: the whole reply, and only that
+            yield _having_read(repeats, prompt[-reach:])
+        if sampling.frequency_penalty or sampling.presence_penalty:  # over the whole reply alone, as OpenAI has them
             yield llama_cpp.llama_sampler_init_penalties(
                 width, self._context, 1, sampling.frequency_penalty, sampling.presence_penalty
             )
         if sampling.dry_multiplier and (reach := self._reach(sampling.dry_penalty_last_n)):
-            yield _having_read(self._new_dry(sampling, reach), job, reach)
+            yield _having_read(self._new_dry(sampling, reach), prompt[-reach:])
 
     def _choosers(self, sampling: Sampling, seed: int) -> Iterator[Any]:
         if sampling.temperature < _GREEDY_BELOW:
@@ -88,7 +85,7 @@ def _temperature(sampling: Sampling) -> Any:
     return llama_cpp.llama_sampler_init_temp_ext((high + low) / 2, (high - low) / 2, sampling.dynatemp_exponent)
 
 
-def _having_read(sampler: Any, job: Job, count: int) -> Any:
-    for token in job.prompt[-count:]:
+def _having_read(sampler: Any, tokens: list[int]) -> Any:
+    for token in tokens:
         llama_cpp.llama_sampler_accept(sampler, token)
     return sampler

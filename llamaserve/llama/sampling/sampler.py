@@ -8,6 +8,7 @@ import numpy as np
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import TokenLogprob
 from llamaserve.core.jobs import Job
+from llamaserve.engine.tokens import Tokens
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.sampling.chains import Chains
 from llamaserve.llama.sampling.masks import Masks
@@ -29,15 +30,14 @@ class Samplers:
 
 
 class LlamaSampler:
-    def __init__(self, shared: Samplers, job: Job) -> None:
-        shared.vocabulary.check(job.logit_bias, "logit_bias")
-        bias = {**job.logit_bias, **shared.bans}
+    def __init__(self, shared: Samplers, job: Job, prompt: Tokens, bias: dict[int, float], seed: int | None) -> None:
+        bias = bias | shared.bans
         self._backend, self._vocabulary = shared.backend, shared.vocabulary
         self._top_logprobs = job.top_logprobs
         self._biased = np.array(list(bias), np.intp)
         self._bias = np.array([-np.inf if value < -_MOST_BIAS else min(_MOST_BIAS, value) for value in bias.values()])
         self._mask = shared.masks.compile(job) if job.grammar else None
-        self._chain = shared.chains.build(job)
+        self._chain = shared.chains.build(job.sampling, prompt.text_ids, seed)
         weakref.finalize(self, llama_cpp.llama_sampler_free, self._chain)
 
     @property

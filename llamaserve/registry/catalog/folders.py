@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from llamaserve.core.files import FileVersion, file_version
 from llamaserve.registry.gguf_file import first_part, is_projector
-from llamaserve.registry.stamp import Stamp, stamp
 
 _DEEPEST = 5  # LM Studio needs 2, and the Hub's cache 4
 
@@ -13,11 +13,11 @@ _DEEPEST = 5  # LM Studio needs 2, and the Hub's cache 4
 @dataclass
 class Scan:
     models: list[Path] = field(default_factory=list)
-    folders: dict[Path, Stamp] = field(default_factory=dict)  # a folder's stamp changes when a file comes or goes
+    folders: dict[Path, FileVersion | None] = field(default_factory=dict)  # each changes when a file comes or goes
 
 
 def scan_folder(root: Path) -> Scan:
-    scan = Scan(folders={root: stamp(root)})
+    scan = Scan(folders={root: file_version(root)})
     seen = {os.path.realpath(root)}
     for parent, folders, files in os.walk(root, followlinks=True):
         here = Path(parent)
@@ -27,7 +27,7 @@ def scan_folder(root: Path) -> Scan:
             if (real := os.path.realpath(here / name)) not in seen:
                 seen.add(real)
                 folders.append(name)
-                scan.folders[here / name] = stamp(here / name)
+                scan.folders[here / name] = file_version(here / name)
         scan.models += [here / name for name in sorted(files) if _is_model(here / name)]
     return scan
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from llamaserve.core.errors import CatalogError, UnknownModel
+from llamaserve.core.files import FileVersion, file_version
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.text import one_line
 from llamaserve.registry.catalog.entry import Setting, Written, make_spec
@@ -17,7 +18,6 @@ from llamaserve.registry.catalog.names import Catalog, did_you_mean
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.gguf_file import model_stem
 from llamaserve.registry.repo import RepoRef
-from llamaserve.registry.stamp import Stamp, stamp
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class CatalogSource:
         self.problem: str | None = None
         self._store = store
         self._lock = threading.Lock()
-        self._watched = self._stamp_files()
+        self._watched = self._file_versions()
         self._file = self._read()
         self._named: dict[str, Written] = {}  # the command line's models that the catalog lacks
         listed = Catalog(self._gather(self._file))
@@ -41,14 +41,14 @@ class CatalogSource:
 
     def current(self) -> Catalog:
         with self._lock:
-            if changed := {path for path, seen in self._watched.items() if stamp(path) != seen}:
-                self._watched = self._stamp_files()
+            if changed := {path for path, seen in self._watched.items() if file_version(path) != seen}:
+                self._watched = self._file_versions()
                 must_read = self.path in changed or self.problem
                 self._catalog = self._read_again() if must_read else self._build(self._file)
             return self._catalog
 
-    def _stamp_files(self) -> dict[Path, Stamp]:
-        return {path: stamp(path) for path in (self.path, self._store.pulled_list.path)}
+    def _file_versions(self) -> dict[Path, FileVersion | None]:
+        return {path: file_version(path) for path in (self.path, self._store.pulled_list.path)}
 
     def _read(self) -> CatalogFile:
         file = read_catalog(self.path)
@@ -111,7 +111,7 @@ class CatalogSource:
         if spec := listed.get(model):
             return spec.name
         path = Path(os.path.expanduser(model)).absolute()  # noqa: PTH111  (Path's raises for an unknown user)
-        if not stamp(path):
+        if not file_version(path):
             with suppress(ValueError):
                 return self._name_repo(str(RepoRef.parse(model)), listed)
             if path.suffix.lower() != ".gguf":

@@ -77,13 +77,19 @@ def convert(source: Path, target: Path, quant: str, on_progress: Callable[[float
 def _build(source: Path, folder: Path, quant: str, on_progress: Callable[[float], None]) -> Path:
     # These names don't end in .gguf, so nothing that looks for models finds half of one.
     f16, quantized = folder / "f16.part", folder / "quantized.part"
-    write = "llamaserve.registry.convert.writer:write_f16"
+    share = 1 if quant == "F16" else 0.5
+    run_in_child(
+        "llamaserve.registry.convert.writer:write_f16", source, f16, on_progress=lambda done: on_progress(done * share)
+    )
     if quant == "F16":
-        run_in_child(write, source, f16, on_progress=on_progress)
         return f16
-    run_in_child(write, source, f16, on_progress=lambda done: on_progress(done / 2))
-    quantize = "llamaserve.llama.quantize:quantize"
-    run_in_child(quantize, f16, quantized, quant, on_progress=lambda done: on_progress(0.5 + done / 2))
+    run_in_child(
+        "llamaserve.llama.quantize:quantize",
+        f16,
+        quantized,
+        quant,
+        on_progress=lambda done: on_progress(0.5 + done / 2),
+    )
     return quantized
 
 

@@ -10,7 +10,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.registry.stamp import Stamp, stamp
+from llamaserve.core.files import FileVersion, atomic_write, file_version
 
 
 class Record(BaseModel):
@@ -33,19 +33,20 @@ class Contents(BaseModel):
         return path in self.ours and os.path.lexists(path) and self.ours[path] in (None, identity(path))
 
 
-def identity(path: Path) -> tuple[int, int]:
-    status = path.lstat()
-    return status.st_size, status.st_mtime_ns
+def identity(path: Path) -> tuple[int, int] | None:
+    """Without the inode, so that a cache folder can be moved to another disk."""
+    version = file_version(path, follow_symlinks=False)
+    return (version.size, version.modified_ns) if version else None
 
 
 class PulledList:
     def __init__(self, cache_dir: Path) -> None:
         self.path = cache_dir / "models.json"
-        self._last: tuple[Stamp, Contents] = None, Contents()
+        self._last: tuple[FileVersion | None, Contents] = None, Contents()
 
     def read(self) -> Contents:
         """A list that can't be read counts as empty here, so that the user's own files are still served."""
-        if (now := stamp(self.path)) != self._last[0]:
+        if (now := file_version(self.path)) != self._last[0]:
             try:
                 self._last = now, self._load()
             except (OSError, ModelUnavailable):
@@ -56,15 +57,13 @@ class PulledList:
     def edit(self) -> Iterator[Contents]:
         """Other processes wait, and see the old list or the new one, whole."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self.path.with_suffix(".draft")
         with FileLock(self.path.with_suffix(".lock")):
             contents = self._load()
             yield contents
-            with draft.open("w", encoding="utf-8") as file:
-                file.write(contents.model_dump_json(indent=1))
+            with atomic_write(self.path) as file:
+                file.write(contents.model_dump_json(indent=1).encode())
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(self.path)
 
     def _load(self) -> Contents:
         try:

@@ -10,7 +10,7 @@ from typing import Literal
 from filelock import FileLock, Timeout
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.core.files import parts_of
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.convert import FORMAT_VERSION, convert
@@ -18,7 +18,6 @@ from llamaserve.registry.downloads.pulled_list import PulledList, Record
 from llamaserve.registry.downloads.removal import Removal, remove_model
 from llamaserve.registry.gguf_file import check_gguf, first_part
 from llamaserve.registry.repo import RepoRef
-from llamaserve.registry.stamp import stamp
 
 OnProgress = Callable[[Literal["downloading", "converting"], float], None]
 
@@ -28,8 +27,8 @@ class ModelStore:
         self.cache_dir = cache_dir.expanduser().resolve()
         self.pulled_list = PulledList(self.cache_dir)
 
-    def local_path(self, spec: ModelSpec) -> Path | None:
-        """The model's file, if it is on disk. Quick, and never uses the network."""
+    def local_files(self, spec: ModelSpec) -> ModelFiles | None:
+        """The model's files, if all are on disk. Quick, and never uses the network."""
         if spec.path:
             return _if_present(_first_file(spec.path))
         record = self.pulled_list.read().models.get(_repo(spec), Record())
@@ -39,14 +38,14 @@ class ModelStore:
         """The repos that were fetched whole and are still there."""
         return [repo for repo, record in self.pulled_list.read().models.items() if _if_present(record.gguf)]
 
-    def fetch(self, spec: ModelSpec, on_progress: OnProgress) -> Path:
-        """The model's file, downloaded and converted first if need be."""
-        path = _first_file(spec.path) if spec.path else self.local_path(spec)
-        if not path:
+    def fetch(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
+        """The model's files, downloaded and converted first if need be."""
+        files = ModelFiles.of(_first_file(spec.path)) if spec.path else self.local_files(spec)
+        if not files:
             with self._changing(_repo(spec), wait=True):
-                path = self.local_path(spec) or self._pull(_repo(spec), on_progress)
-        check_gguf(path)
-        return path
+                files = self.local_files(spec) or ModelFiles.of(self._pull(_repo(spec), on_progress))
+        check_gguf(files.path)
+        return files
 
     def remove(self, spec: ModelSpec) -> Removal:
         if spec.path:
@@ -76,8 +75,10 @@ class ModelStore:
 
     def _pull(self, repo: str, on_progress: OnProgress) -> Path:
         on_progress("downloading", 0)
-        download = "llamaserve.registry.downloads.hub:download"
-        source, quant = run_in_child(download, repo, self.cache_dir, on_progress=partial(on_progress, "downloading"))
+        report = partial(on_progress, "downloading")
+        source, quant = run_in_child(
+            "llamaserve.registry.downloads.hub:download", repo, self.cache_dir, on_progress=report
+        )
         path: Path = self._convert(repo, source, quant, on_progress) if quant else source
         check_gguf(path)
         with self.pulled_list.edit() as contents:
@@ -107,5 +108,6 @@ def _first_file(path: Path) -> Path:
     return path.parent / first_part(path.name)
 
 
-def _if_present(path: Path | None) -> Path | None:
-    return path if path and all(map(stamp, parts_of(path))) else None
+def _if_present(path: Path | None) -> ModelFiles | None:
+    files = ModelFiles.of(path) if path else None
+    return files if files and all(files.versions) else None

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import os
-import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from pydantic import TypeAdapter
 
-from llamaserve.core.files import parts_of
+from llamaserve.core.files import FileVersion, ModelFiles, atomic_write, file_version
 from llamaserve.registry.planning.hardware import engine_libraries
 
 FORMAT_VERSION = 2
@@ -27,13 +26,13 @@ class DryLoadMemo(Generic[Answer]):
     def __init__(self, folder: Path, kind: type[Answer]) -> None:
         self._folder = folder / f"v{FORMAT_VERSION}"
         self._json = TypeAdapter(kind)
-        self._engine = list(map(_identity, engine_libraries()))
+        self._engine = [_key_part(path, file_version(path)) for path in engine_libraries()]
         self._recent: dict[str, Answer] = {}
         self._asking: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
-    def get(self, model: Path, question: object, ask: Callable[[], Answer]) -> Answer:
-        facts = (self._engine, list(map(_identity, parts_of(model))), question)
-        key = hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+    def get(self, files: ModelFiles, question: str, ask: Callable[[], Answer]) -> Answer:
+        facts = f"({self._engine!a}, {list(map(_key_part, files.weights, files.versions))!a}, {question})"
+        key = hashlib.sha256(facts.encode("ascii", "backslashreplace")).hexdigest()[:32]
         with self._asking.setdefault(key, threading.Lock()):  # callers with one question share one child
             if (answer := self._recent.get(key) or self._read(key)) is None:
                 answer = ask()
@@ -51,16 +50,12 @@ class DryLoadMemo(Generic[Answer]):
     def _write(self, key: str, answer: Answer) -> None:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                draft = Path(scratch, "draft")
-                draft.write_bytes(self._json.dump_json(answer, exclude_unset=True))
-                draft.replace(self._folder / f"{key}.json")
+            with atomic_write(self._folder / f"{key}.json") as file:
+                file.write(self._json.dump_json(answer, exclude_unset=True))
         except OSError as error:
             logger.warning("Can't keep a model's description in %s: %s", self._folder, error)
 
 
-def _identity(path: Path) -> tuple[object, ...]:
-    with suppress(OSError):
-        stat = path.stat()
-        return os.path.realpath(path), stat.st_ino, stat.st_size, stat.st_mtime_ns
-    return (str(path),)
+def _key_part(path: Path, version: FileVersion | None) -> tuple[object, ...]:
+    """Stored files are named after this, so its form can't change within a version."""
+    return (os.path.realpath(path), version.inode, version.size, version.modified_ns) if version else (str(path),)

@@ -8,6 +8,7 @@ from typing import Any
 
 from llamaserve.core.errors import BadModelFile, DoesNotFit, ModelUnavailable, WorkerDied
 from llamaserve.core.events import Notice
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.costs import Device, MeasuredPlan, Survey, auto_context
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.plan import LoadOptions, Plan
@@ -30,13 +31,13 @@ class Planner:
         self._surveys = DryLoadMemo(cache_dir / "dry-loads", Survey)
         self._measurements = DryLoadMemo(cache_dir / "dry-loads", MeasuredPlan)
 
-    def describe(self, path: Path) -> ModelInfo:
-        return self._survey(path, LoadOptions.parallel).info
+    def describe(self, files: ModelFiles) -> ModelInfo:
+        return self._survey(files, LoadOptions.parallel).info
 
     def plan(
         self,
         spec: ModelSpec,
-        path: Path,
+        files: ModelFiles,
         vram: int | None = None,
         *,
         loaded: Sequence[Plan] = (),
@@ -46,35 +47,35 @@ class Planner:
 
         `loaded` and `unloading` are the models in memory. What the second hold counts as free.
         """
-        survey = self._survey(path, spec.parallel)
+        survey = self._survey(files, spec.parallel)
         if vram is not None:
-            return _imagine(spec, path, survey, vram)
+            return _imagine(spec, files, survey, vram)
         devices = []
         if spec.gpu_layers != 0:
             _check_not_held(spec.rpc, (*loaded, *unloading))
             devices = [_freed(device, unloading) for device in find_devices(spec.rpc)]
         ram = hardware.ram_for_a_model() + sum(plan.host_bytes for plan in unloading)
-        plan = _on(devices, ram, spec, partial(self._measured_plan, spec, path, survey))
+        plan = _on(devices, ram, spec, partial(self._measured_plan, spec, files, survey))
         return _noting(plan, *_missing_gpu(spec, devices))
 
     def smaller(self, spec: ModelSpec, failed: Plan) -> Plan | None:
         """A plan to try after one that would not load. None when no `auto` has anything left to give."""
-        path, host = failed.options.path, failed.host
+        files, host = failed.options.files, failed.host
         if failed.devices:
             used = {name: failed.devices[name].total if name in failed.devices else 0 for name in failed.budgets}
             room = MemoryLimits(hardware.ram_for_a_model(), {name: size * 3 // 4 for name, size in used.items()})
         else:
             room = MemoryLimits(host.weights + (host.kv + host.compute) // 2, dict.fromkeys(failed.budgets, 0))
         try:
-            return self._measured_plan(spec, path, self._survey(path, spec.parallel), room)
+            return self._measured_plan(spec, files, self._survey(files, spec.parallel), room)
         except DoesNotFit:
             return None
 
-    def _measured_plan(self, spec: ModelSpec, path: Path, survey: Survey, room: MemoryLimits) -> Plan:
+    def _measured_plan(self, spec: ModelSpec, files: ModelFiles, survey: Survey, room: MemoryLimits) -> Plan:
         """A survey is made on the CPU with the file's own rope. Anything else gets a dry load of its own."""
         allowed = room
         for _ in range(_MOST_ATTEMPTS):
-            estimate = plan_within(spec, path, survey, room)
+            estimate = plan_within(spec, files, survey, room)
             options = estimate.options
             is_long_encoder = options.kind != "chat" and options.context > auto_context(survey.info)
             if not options.gpu_layers and options.rope == Rope() and not is_long_encoder:
@@ -85,11 +86,21 @@ class Planner:
             room = less_the_error(allowed, estimate, plan)
         raise DoesNotFit(f"{spec.name} needs more working memory than there is. Lower `context` or `gpu_layers`.")
 
-    def _survey(self, path: Path, parallel: int) -> Survey:
-        return self._surveys.get(path, parallel, lambda: _dry_load("survey", path, path, parallel))
+    def _survey(self, files: ModelFiles, parallel: int) -> Survey:
+        def dry_load() -> Any:
+            try:
+                return run_in_child("llamaserve.llama.loading.dry_load:survey", files, parallel, timeout=CHILD_SECONDS)
+            except WorkerDied as death:
+                raise BadModelFile(f"{files.path} is corrupt, or too new for this engine. {death.message}") from None
+
+        return self._surveys.get(files, str(parallel), dry_load)
 
     def _measure(self, options: LoadOptions) -> MeasuredPlan:
-        return self._measurements.get(options.path, options, lambda: _dry_load("measure_plan", options.path, options))
+        return self._measurements.get(
+            options.files,
+            options.cache_key(options.files.path),
+            lambda: run_in_child("llamaserve.llama.loading.dry_load:measure_plan", options, timeout=CHILD_SECONDS),
+        )
 
 
 def find_devices(nodes: Sequence[str] = ()) -> list[Device]:
@@ -113,9 +124,9 @@ def _on(devices: Sequence[Device], ram: int | None, spec: ModelSpec, plan_for: C
     return plan_for(hardware.room_on(devices, spec.gpu_memory, ram, margins=False))
 
 
-def _imagine(spec: ModelSpec, path: Path, survey: Survey, vram: int) -> Plan:
+def _imagine(spec: ModelSpec, files: ModelFiles, survey: Survey, vram: int) -> Plan:
     # The card may be meant for another machine, so this one's RAM sets no limit.
-    plan = _on([Device("GPU", "imagined", vram, vram)], None, spec, partial(plan_within, spec, path, survey))
+    plan = _on([Device("GPU", "imagined", vram, vram)], None, spec, partial(plan_within, spec, files, survey))
     if plan.host_bytes <= (ram := hardware.ram_for_a_model()):
         return plan
     message = f"This plan needs {format_size(plan.host_bytes)} of RAM, and this machine has {format_size(ram)} free."
@@ -126,23 +137,14 @@ def _check_not_held(nodes: Sequence[str], others: Sequence[Plan]) -> None:
     for other in others:
         if held := next((node for node in nodes if other.options.gpu_layers and node in other.options.rpc), None):
             raise ModelUnavailable(
-                f"The node {held} is held by another model, {other.options.path.name}, and a node serves one at a "
-                "time. Unload that one with `llamaserve stop`, or start another node."
+                f"The node {held} is held by another model, {other.options.files.path.name}, and a node serves one "
+                "at a time. Unload that one with `llamaserve stop`, or start another node."
             )
 
 
 def _freed(device: Device, unloading: Sequence[Plan]) -> Device:
     held = sum(plan.devices[device.name].total for plan in unloading if device.name in plan.devices)
     return replace(device, free=min(device.free + held, device.total))
-
-
-def _dry_load(function: str, path: Path, *arguments: object) -> Any:
-    try:
-        return run_in_child(f"llamaserve.llama.loading.dry_load:{function}", *arguments, timeout=CHILD_SECONDS)
-    except WorkerDied as death:
-        if function == "measure_plan":  # the file has passed its survey
-            raise
-        raise BadModelFile(f"{path} is corrupt, or too new for this engine. {death.message}") from None
 
 
 def _missing_gpu(spec: ModelSpec, devices: Sequence[Device]) -> Iterator[Notice]:

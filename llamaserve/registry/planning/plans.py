@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from llamaserve.core.events import Notice
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.costs import MeasuredPlan, Survey
 from llamaserve.core.model.plan import LoadOptions, Plan
 from llamaserve.core.model.spec import ModelSpec
@@ -13,11 +13,11 @@ from llamaserve.registry.planning.fitting import fit, ideal
 from llamaserve.registry.planning.layout import MemoryLimits, Placement
 
 
-def plan_within(spec: ModelSpec, path: Path, survey: Survey, room: MemoryLimits) -> Plan:
+def plan_within(spec: ModelSpec, files: ModelFiles, survey: Survey, room: MemoryLimits) -> Plan:
     layout, info = fit(spec, survey, room), survey.info
     placement, layers = layout.placement, len(survey.weights.layers)
     options = LoadOptions(
-        path=path,
+        files=files,
         kind=info.kind,
         context=placement.context,
         parallel=spec.parallel,

@@ -1,18 +1,18 @@
-"""Which models are loaded. Each has one task that fetches it, makes room, loads it and sees its worker out."""
+"""Which models are loaded. Each has one task that fetches it, makes room, loads it and waits for its exit."""
 
 import asyncio
 import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from pathlib import Path
 
 from llamaserve.core.errors import DoesNotFit, LlamaserveError, ShuttingDown, WorkerDied
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.pool.backoff import Backoff
 from llamaserve.registry.pool.loader import Loader
-from llamaserve.registry.pool.pooled_model import PooledModel, RunningModel
+from llamaserve.registry.pool.pooled_model import PooledModel, PoolState, RunningModel
 
 log = logging.getLogger(__name__)
 
@@ -25,183 +25,191 @@ class Pool:
         self._tasks: dict[PooledModel, asyncio.Task[None]] = {}  # oldest first; at most one of a name is not leaving
         self._loading = asyncio.Lock()  # one load at a time, since each changes the memory that the next plans for
         self._changed = asyncio.Event()  # a model has become idle, or has gone
-        self._draining: PooledModel | None = None  # new requests wait, or steady traffic would keep it loaded for ever
         self._closed = False
 
     @property
-    def residents(self) -> list[PooledModel]:
+    def models(self) -> list[PooledModel]:
         return list(self._tasks)
 
     @property
     def plans(self) -> list[Plan]:
-        return [resident.model.plan for resident in self._tasks if resident.model]
+        return [pooled.model.plan for pooled in self._tasks if pooled.model]
 
     @contextlib.asynccontextmanager
     async def lease(self, spec: ModelSpec) -> AsyncIterator[RunningModel]:
         """Loads the model if need be, and keeps it loaded until the block ends."""
-        resident, model = await self._acquire(spec)
+        pooled, model = await self._acquire(spec)
         try:
             yield model
             self._backoff.worked(spec)
         finally:
-            self._release(resident)
+            self._release(pooled)
 
     async def unload(self, name: str) -> None:
         """Waits for an idle model to go. A busy one goes after its last reply."""
-        residents = [resident for resident in self._tasks if resident.name == name]
-        for resident in residents:
-            self._dismiss(resident, "on request")
-        if idle := [self._tasks[resident] for resident in residents if not resident.users]:
+        models = [pooled for pooled in self._tasks if pooled.name == name]
+        for pooled in models:
+            self._drain(pooled, "on request")
+        if idle := [self._tasks[pooled] for pooled in models if not pooled.users]:
             await asyncio.wait(idle)
 
     def sweep(self, specs: Mapping[str, ModelSpec]) -> None:
         """Unloads the models that have been idle too long, or that the catalog no longer describes."""
-        for resident in self.residents:
-            self._follow(resident, specs.get(resident.name))
-            if (deadline := resident.unloads_at) is not None and deadline <= self._clock():
-                self._dismiss(resident, "after idle_unload")
+        for pooled in self.models:
+            self._update(pooled, specs.get(pooled.name))
+            if (deadline := pooled.unloads_at) is not None and deadline <= self._clock():
+                self._drain(pooled, "after idle_unload")
 
     async def close(self) -> None:
         """Stops every worker. A request that still runs or waits gets ShuttingDown."""
         self._closed = True
-        for resident in self.residents:
-            resident.leaving = True
-            self._stop(resident)
+        for pooled in self.models:
+            self._stop(pooled)
         if self._tasks:
             await asyncio.wait(self._tasks.values())
 
     async def _acquire(self, spec: ModelSpec) -> tuple[PooledModel, RunningModel]:
         while True:
-            resident = self._resident_for(spec)
-            if resident is self._draining:
+            pooled = self._pooled_for(spec)
+            if pooled.state is PoolState.PAUSED:
                 await self._changed.wait()
                 continue
-            was_idle = resident.model and not resident.users
-            resident.users += 1
+            was_idle = pooled.model and not pooled.users
+            pooled.users += 1
             try:
-                await resident.settled.wait()
-                if resident.model is None:
-                    raise resident.error or ShuttingDown()
+                await pooled.settled.wait()
+                if pooled.model is None:
+                    raise pooled.error or ShuttingDown()
                 # A worker that died while idle should cost no request, even if the news has not come yet.
-                if not was_idle or await resident.model.worker.responds():
-                    return resident, resident.model
+                if not was_idle or await pooled.model.worker.responds():
+                    return pooled, pooled.model
             except BaseException:
-                self._release(resident)
+                self._release(pooled)
                 raise
-            self._release(resident)
+            self._release(pooled)
 
-    def _release(self, resident: PooledModel) -> None:
-        resident.users -= 1
-        resident.last_used = self._clock()
-        if not resident.users:
+    def _release(self, pooled: PooledModel) -> None:
+        pooled.users -= 1
+        pooled.last_used = self._clock()
+        if not pooled.users:
             self._announce()
-            if resident.leaving:
-                self._stop(resident)
+            if pooled.is_leaving:
+                self._stop(pooled)
 
-    def _resident_for(self, spec: ModelSpec) -> PooledModel:
+    def _pooled_for(self, spec: ModelSpec) -> PooledModel:
         if self._closed:
             raise ShuttingDown
-        for resident in self._tasks:
-            if resident.name == spec.name:
-                self._follow(resident, spec)
-                if not resident.leaving:
-                    return resident
+        for pooled in self._tasks:
+            if pooled.name == spec.name:
+                self._update(pooled, spec)
+                if not pooled.is_leaving:
+                    return pooled
         self._backoff.check(spec)
-        resident = PooledModel(spec, last_used=self._clock())
-        self._tasks[resident] = asyncio.create_task(self._host(resident))
-        self._tasks[resident].add_done_callback(lambda _: self._forget(resident))
-        return resident
+        pooled = PooledModel(spec, last_used=self._clock())
+        self._tasks[pooled] = asyncio.create_task(self._run(pooled))
+        self._tasks[pooled].add_done_callback(lambda _: self._forget(pooled))
+        return pooled
 
-    def _follow(self, resident: PooledModel, spec: ModelSpec | None) -> None:
-        if resident.model and not resident.model.worker.alive:
-            resident.leaving = True
-        elif spec and resident.serves(spec):
-            resident.spec = spec
+    def _update(self, pooled: PooledModel, spec: ModelSpec | None) -> None:
+        if pooled.model and not pooled.model.worker.alive:
+            pooled.move(PoolState.STOPPING)
+        elif spec and pooled.serves(spec):
+            pooled.spec = spec
         else:
-            self._dismiss(resident, "since its catalog entry or its file has changed")
+            self._drain(pooled, "since its catalog entry or its file has changed")
 
-    def _dismiss(self, resident: PooledModel, reason: str) -> None:
-        if not resident.leaving:
-            log.info("Unloading %s %s", resident.name, reason)
-            resident.leaving = True
-            if not resident.users:
-                self._stop(resident)
+    def _drain(self, pooled: PooledModel, reason: str) -> None:
+        if not pooled.is_leaving:
+            log.info("Unloading %s %s", pooled.name, reason)
+            pooled.move(PoolState.DRAINING)
+            if not pooled.users:
+                self._stop(pooled)
 
-    def _stop(self, resident: PooledModel) -> None:
-        if resident.model:
-            resident.model.worker.stop()
-        elif (task := self._tasks.get(resident)) and not task.cancelling():
-            task.cancel()
+    def _stop(self, pooled: PooledModel) -> None:
+        if pooled.state is not PoolState.STOPPING:
+            pooled.move(PoolState.STOPPING)
+            if pooled.model:
+                pooled.model.worker.stop()
+            else:
+                self._tasks[pooled].cancel()
 
-    def _forget(self, resident: PooledModel) -> None:
-        del self._tasks[resident]
-        resident.settled.set()
+    def _forget(self, pooled: PooledModel) -> None:
+        del self._tasks[pooled]
+        pooled.move(PoolState.STOPPING)
+        pooled.settled.set()
         self._announce()
 
-    async def _host(self, resident: PooledModel) -> None:
+    async def _run(self, pooled: PooledModel) -> None:
         try:
-            model = await self._load(resident)
+            model = await self._load(pooled)
             await model.worker.wait()
         except Exception as error:
-            resident.leaving, resident.error = True, error
-            log.error("%s: %s", resident.name, error, exc_info=not isinstance(error, LlamaserveError))
+            pooled.move(PoolState.STOPPING)
+            pooled.error = error
+            log.error("%s: %s", pooled.name, error, exc_info=not isinstance(error, LlamaserveError))
             if isinstance(error, WorkerDied):
-                self._backoff.died(resident.spec, error)
+                self._backoff.died(pooled.spec, error)
 
-    async def _load(self, resident: PooledModel) -> RunningModel:
-        path = await self._loader.fetch(resident.spec, resident.report)
-        resident.report("loading")
+    async def _load(self, pooled: PooledModel) -> RunningModel:
+        files = await self._loader.fetch(pooled.spec, pooled.report)
+        pooled.report("loading")
         async with self._loading:
-            plan = await self._make_room(resident, path)
-            model = resident.model = await self._loader.start(resident.spec, plan, resident.report)
-        log.info("Loaded %s with a context of %d tokens", resident.name, model.context)
+            plan = await self._make_room(pooled, files)
+            model = pooled.model = await self._loader.start(pooled.spec, plan, pooled.report)
+        log.info("Loaded %s with a context of %d tokens", pooled.name, model.context)
         for notice in model.notices:
-            log.warning("%s: %s", resident.name, notice.message)
-        resident.report("loaded")
-        resident.last_used = self._clock()
-        resident.settled.set()
+            log.warning("%s: %s", pooled.name, notice.message)
+        pooled.report("loaded")
+        if pooled.state is PoolState.LOADING:
+            pooled.move(PoolState.READY)
+        pooled.last_used = self._clock()
+        pooled.settled.set()
         return model
 
-    async def _make_room(self, newcomer: PooledModel, path: Path) -> Plan:
+    async def _make_room(self, wanted: PooledModel, files: ModelFiles) -> Plan:
         """Unloads other models until the plan is as good as it would be with none."""
-        spec = newcomer.spec
+        spec = wanted.spec
         # An earlier load of this name may still be saving its cache, or hold a node, which serves one at a time.
         while any(old.name == spec.name and (spec.rpc or not old.users) for old in self._loaded()):
             await self._changed.wait()
         others = self.plans
         # A model that can never fit fails here, before it has cost any other its place.
-        best = await self._loader.plan(spec, path, loaded=(), unloading=others)
+        best = await self._loader.plan(spec, files, loaded=(), unloading=others)
         if not others:
             return best
         while others := self.plans:
             with contextlib.suppress(DoesNotFit):
-                plan = await self._loader.plan(spec, path, loaded=others, unloading=())
+                plan = await self._loader.plan(spec, files, loaded=others, unloading=())
                 if not plan.reduced or plan.options == best.options:
                     return plan
             try:
                 while self.plans == others:
-                    self._evict_for(newcomer)
+                    self._evict_for(wanted)
                     await self._changed.wait()
             finally:
-                self._draining = None
+                for paused in self._paused():
+                    paused.move(PoolState.READY)
                 self._announce()
-        return await self._loader.plan(spec, path, loaded=(), unloading=())
+        return await self._loader.plan(spec, files, loaded=(), unloading=())
 
-    def _evict_for(self, newcomer: PooledModel) -> None:
+    def _evict_for(self, wanted: PooledModel) -> None:
         loaded = self._loaded()
-        idle = [resident for resident in loaded if not resident.users]
+        idle = [pooled for pooled in loaded if not pooled.users]
         # One that is leaving anyway comes first, then the least recently used.
-        first = min(idle or loaded, key=lambda resident: (not resident.leaving, resident.last_used))
-        if not newcomer.users:
-            self._dismiss(newcomer, "since nobody waits for it any more")
+        first = min(idle or loaded, key=lambda pooled: (not pooled.is_leaving, pooled.last_used))
+        if not wanted.users:
+            self._drain(wanted, "since nobody waits for it any more")
         elif idle:
-            self._dismiss(first, f"to make room for {newcomer.name}")
-        elif not self._draining:
-            log.info("%s waits for %s to finish its replies, since both do not fit", newcomer.name, first.name)
-            self._draining = first
+            self._drain(first, f"to make room for {wanted.name}")
+        elif first.state is PoolState.READY and not self._paused():
+            log.info("%s waits for %s to finish its replies, since both do not fit", wanted.name, first.name)
+            first.move(PoolState.PAUSED)
 
     def _loaded(self) -> list[PooledModel]:
-        return [resident for resident in self._tasks if resident.model]
+        return [pooled for pooled in self._tasks if pooled.model]
+
+    def _paused(self) -> list[PooledModel]:
+        return [pooled for pooled in self._tasks if pooled.state is PoolState.PAUSED]
 
     def _announce(self) -> None:
         self._changed.set()

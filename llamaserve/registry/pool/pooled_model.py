@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from dataclasses import dataclass, field
-from pathlib import Path
+from enum import Enum, auto
 
 from llamaserve.core.events import Notice
 from llamaserve.core.model.card import ModelState
@@ -11,7 +11,6 @@ from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.pool.worker_process import WorkerProcess
-from llamaserve.registry.stamp import Stamp, stamp
 
 log = logging.getLogger(__name__)
 
@@ -19,24 +18,25 @@ log = logging.getLogger(__name__)
 _LOAD_KEYS = "path", "hf", "context", "parallel", "rope", "gpu_layers", "gpu_memory", "kv_cache", "speculation", "rpc"
 
 
+class PoolState(Enum):
+    LOADING = auto()  # it is being fetched, planned or started, and requests wait for it
+    READY = auto()
+    PAUSED = auto()  # another model needs its memory, so new requests wait, or it would never fall idle
+    DRAINING = auto()  # it takes no new request, and stops after those that it has, loading first if they need it to
+    STOPPING = auto()  # its worker, or its load, is on the way out
+
+
+LEGAL_MOVES = {
+    PoolState.LOADING: {PoolState.READY, PoolState.DRAINING, PoolState.STOPPING},
+    PoolState.READY: {PoolState.PAUSED, PoolState.DRAINING, PoolState.STOPPING},
+    PoolState.PAUSED: {PoolState.READY, PoolState.DRAINING, PoolState.STOPPING},
+    PoolState.DRAINING: {PoolState.STOPPING},
+    PoolState.STOPPING: set(),
+}
+
+
 def load_settings(spec: ModelSpec) -> tuple[object, ...]:
     return tuple(getattr(spec, key) for key in _LOAD_KEYS)
-
-
-@dataclass(frozen=True)
-class FileVersion:
-    """Differs once the file has been edited, replaced or deleted."""
-
-    path: Path
-    stamp: Stamp
-
-    @classmethod
-    def of(cls, path: Path) -> "FileVersion":
-        return cls(path, stamp(path))
-
-    @property
-    def modified(self) -> float:
-        return self.stamp[0] / 1e9 if self.stamp else 0
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,6 @@ class RunningModel:
     worker: WorkerProcess
     plan: Plan
     info: ModelInfo
-    file: FileVersion
     notices: tuple[Notice, ...] = ()  # of the plan and the load; every reply repeats them
 
     @property
@@ -56,10 +55,10 @@ class RunningModel:
 class PooledModel:
     spec: ModelSpec
     last_used: float
-    state: ModelState = "loading"
+    state: PoolState = PoolState.LOADING
+    stage: ModelState = "loading"  # of the load, as clients are told
     progress: float | None = None
     users: int = 0  # requests that run or wait
-    leaving: bool = False  # it takes no new request, and is unloaded after its last
     model: RunningModel | None = None
     error: Exception | None = None  # why there is no model
     settled: asyncio.Event = field(default_factory=asyncio.Event)  # there is a model or an error
@@ -69,19 +68,27 @@ class PooledModel:
         return self.spec.name
 
     @property
+    def is_leaving(self) -> bool:
+        return self.state in (PoolState.DRAINING, PoolState.STOPPING)
+
+    @property
     def unloads_at(self) -> float | None:
         if self.users or not self.model or self.spec.idle_unload is None:
             return None
         return self.last_used + self.spec.idle_unload
 
-    def report(self, state: ModelState, progress: float | None = None) -> None:
+    def move(self, state: PoolState) -> None:
+        assert state is self.state or state in LEGAL_MOVES[self.state], f"{self.name}: {self.state} to {state}"
+        self.state = state
+
+    def report(self, stage: ModelState, progress: float | None = None) -> None:
         tenths = int((progress or 0) * 10)
-        if state in ("downloading", "converting") and (state, tenths) != (self.state, int((self.progress or 0) * 10)):
-            log.info("%s %s: %d%%", state.capitalize(), self.name, tenths * 10)
-        self.state, self.progress = state, progress
+        if stage in ("downloading", "converting") and (stage, tenths) != (self.stage, int((self.progress or 0) * 10)):
+            log.info("%s %s: %d%%", stage.capitalize(), self.name, tenths * 10)
+        self.stage, self.progress = stage, progress
 
     def serves(self, spec: ModelSpec) -> bool:
         """Whether a fresh load of `spec` would give this same model."""
-        if self.model and not (self.model.worker.alive and self.model.file == FileVersion.of(self.model.file.path)):
+        if self.model and (not self.model.worker.alive or self.model.plan.options.files.have_changed()):
             return False
         return load_settings(spec) == load_settings(self.spec)

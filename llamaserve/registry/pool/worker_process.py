@@ -2,18 +2,16 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import os
-import pickle
 import signal
 from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self, cast
+from collections.abc import Callable, Iterator
+from typing import Any, Self, cast
 
 from llamaserve.core import wire
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable, ShuttingDown, WorkerDied
-from llamaserve.core.jobs import Job, Output
+from llamaserve.core.jobs import EncodeJob, Job, Output
 from llamaserve.registry.child import LAST_LINES, child_command
 
 log = logging.getLogger(__name__)
@@ -23,57 +21,16 @@ _LOG_BYTES = 4096
 _SECONDS_TO_SAVE = 30  # for the disk cache, before a worker that was told to stop is killed
 
 
-class Listener(Protocol):
-    """Follows the jobs of one request. It is called straight from the pipe, with no task or queue between."""
-
-    def on_start(self) -> None: ...
-
-    def on_output(self, output: Output) -> None: ...
-
-
-class _Run:
-    def __init__(self, jobs: Sequence[Job], listener: Listener) -> None:
-        self.unfinished = {job.id for job in jobs}
-        self.done = asyncio.get_running_loop().create_future()
-        self._listener = listener
-        self._started = False
-
-    def start(self) -> None:
-        if not self._started:
-            self._started = True
-            self._listener.on_start()
-
-    def deliver(self, output: Output) -> None:
-        if self.done.done():
-            return
-        if output.error:
-            self.done.set_exception(output.error)
-            return
-        if output.finish:
-            self.unfinished.discard(output.job)
-        try:
-            self.start()  # an output may overtake the answer to `Start`
-            self._listener.on_output(output)
-        except Exception as error:  # it must cost this request alone, not the pipe that all share
-            self.done.set_exception(error)
-        else:
-            if not self.unfinished:
-                self.done.set_result(None)
-
-
 class WorkerProcess(asyncio.SubprocessProtocol):
     loaded: wire.Loaded
 
     def __init__(self, name: str, on_progress: Callable[[float], None]) -> None:
-        loop = asyncio.get_running_loop()
-        self.ids = itertools.count(1)  # for jobs and calls; 0 is the load
         self._name = name
         self._on_progress = on_progress
-        self._answers: dict[int, asyncio.Future[Any]] = {}
-        self._runs: dict[int, _Run] = {}
+        self._inboxes: dict[int, asyncio.Queue[object]] = {}  # by question: its answer, then any outputs
         self._unread = bytearray()
         self._log: deque[int] = deque(maxlen=_LOG_BYTES)
-        self._exit: asyncio.Future[None] = loop.create_future()
+        self._exit: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._stopped = False
 
     @classmethod
@@ -83,7 +40,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
             lambda: cls(name, on_progress), *child_command("llamaserve.worker"), process_group=0, env=_environment()
         )
         try:
-            worker.loaded = await worker._exchange(0, load)
+            worker.loaded = await worker.ask(load)
         except BaseException:
             worker._kill()
             await asyncio.shield(worker._exit)
@@ -91,35 +48,29 @@ class WorkerProcess(asyncio.SubprocessProtocol):
         return worker
 
     async def ask(self, question: wire.Question[wire.Result]) -> wire.Result:
-        call = wire.Call(next(self.ids), question)
-        try:
-            return cast(wire.Result, await self._exchange(call.id, call))
-        except LlamaserveError as error:
-            if error.code == LlamaserveError.code:  # a fault of the worker's own, whose traceback it has printed
-                log.error("The worker of '%s' failed:\n%s", self._name, self._last_lines())
-            raise
+        with self._asking(question):
+            return cast(wire.Result, await self._next(question.id))
 
     async def responds(self) -> bool:
         with contextlib.suppress(ModelUnavailable):
             await self.ask(wire.Detokenize(()))
         return self.alive
 
-    async def run(self, jobs: Sequence[Job], listener: Listener) -> None:
-        """Returns when every job has finished. Cancelling the call cancels the jobs."""
-        run = _Run(jobs, listener)
-        self._runs.update(dict.fromkeys(run.unfinished, run))
-        try:
-            await self.ask(wire.Start(jobs))
-            run.start()
-            await asyncio.wait([run.done, self._exit], return_when=asyncio.FIRST_COMPLETED)
-            if not run.done.done():
-                raise self._why_gone()
-            run.done.result()
-        finally:
-            for job in jobs:
-                del self._runs[job.id]
-            if run.unfinished:
-                self._send(wire.Cancel(list(run.unfinished)))
+    async def run(
+        self, job: Job | EncodeJob, on_output: Callable[[Output], None], on_start: Callable[[int], None] | None = None
+    ) -> None:
+        """Returns when every reply has ended. `on_start` gets the prompts' tokens. Any error cancels the job."""
+        with self._asking(wire.Start(job, id=job.id)):
+            try:
+                tokens, unfinished = await self._next(job.id), job.replies
+                if on_start:
+                    on_start(tokens)
+                while unfinished:
+                    on_output(output := await self._next(job.id))
+                    unfinished -= output.is_last
+            except BaseException:
+                self._send(wire.Cancel(job.id))
+                raise
 
     @property
     def alive(self) -> bool:
@@ -145,15 +96,24 @@ class WorkerProcess(asyncio.SubprocessProtocol):
     def _last_lines(self) -> str:
         return "\n".join(bytes(self._log).decode(errors="replace").strip().splitlines()[-LAST_LINES:])
 
-    async def _exchange(self, id: int, message: object) -> Any:
+    @contextlib.contextmanager
+    def _asking(self, question: wire.Question[Any]) -> Iterator[None]:
         if not self.alive:
             raise self._why_gone()
-        self._answers[id] = asyncio.get_running_loop().create_future()
+        self._inboxes[question.id] = asyncio.Queue()
         try:
-            self._send(message)
-            return await self._answers[id]
+            self._send(question)
+            yield
         finally:
-            del self._answers[id]
+            del self._inboxes[question.id]
+
+    async def _next(self, id: int) -> Any:
+        message = await self._inboxes[id].get()
+        if not isinstance(message, LlamaserveError):
+            return message
+        if message.code == LlamaserveError.code:  # a fault of the worker's own, whose traceback it has printed
+            log.error("The worker of '%s' failed:\n%s", self._name, self._last_lines())
+        raise message
 
     def _send(self, message: object) -> None:
         if not self._input.is_closing():
@@ -171,46 +131,27 @@ class WorkerProcess(asyncio.SubprocessProtocol):
         if fd != _STDOUT:
             self._log.extend(data)
             return
-        unread = self._unread
-        unread += data
-        while len(unread) >= wire.HEADER.size:
-            end = wire.HEADER.size + wire.HEADER.unpack_from(unread)[0]
-            if len(unread) < end:
-                return
-            message = pickle.loads(unread[wire.HEADER.size : end])
-            del unread[:end]
-            self._receive(message)
+        self._unread += data
+        for message in wire.take_messages(self._unread):
+            match message:
+                case list(outputs):
+                    for output in outputs:
+                        self._deliver(output.job, output.error or output)
+                case wire.Answer(id, value):
+                    self._deliver(id, value)
+                case wire.Progress(fraction):
+                    self._on_progress(fraction)
 
-    def _receive(self, message: object) -> None:
-        match message:
-            case wire.Step():
-                for output in message.outputs:
-                    if run := self._runs.get(output.job):
-                        run.deliver(output)
-            case wire.Answer():
-                self._settle(message.id, message.value, message.error)
-            case wire.Progress():
-                self._on_progress(message.fraction)
-            case wire.Loaded():
-                self._settle(0, message)
-            case LlamaserveError():
-                self._settle(0, error=message)
-
-    def _settle(self, id: int, value: object = None, error: Exception | None = None) -> None:
-        answer = self._answers.get(id)
-        if answer is None or answer.done():  # its caller has left
-            return
-        if error:
-            answer.set_exception(error)
-        else:
-            answer.set_result(value)
+    def _deliver(self, id: int, message: object) -> None:
+        if inbox := self._inboxes.get(id):  # or else its caller has left
+            inbox.put_nowait(message)
 
     def connection_lost(self, exc: Exception | None) -> None:
         """The process has exited, and all that it wrote has been read."""
         self._process.close()
         self._exit.set_result(None)
-        for id in self._answers:
-            self._settle(id, error=self._why_gone())
+        for id in self._inboxes:
+            self._deliver(id, self._why_gone())
 
 
 def _environment() -> dict[str, str]:

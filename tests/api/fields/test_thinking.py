@@ -4,6 +4,7 @@ from llamaserve.api.anthropic.body import MessagesBody
 from llamaserve.api.ollama.replies import OllamaChatBody
 from llamaserve.api.openai.chat_body import ChatBody
 from llamaserve.api.responses.body import ResponsesBody
+from llamaserve.core.requests import ChatRequest
 
 CONVERSATION = {"messages": [{"role": "user", "content": "Hi"}], "input": "Hi"}
 
@@ -17,5 +18,8 @@ def test_each_dialect_takes_the_same_fields(dialect, budget):
 
 
 def test_ollamas_switch_may_be_a_string():
-    assert OllamaChatBody.parse({"think": "false"}).thinking() == {"template_variables": {"enable_thinking": False}}
-    assert OllamaChatBody.parse({"think": "low"}).thinking() == {"reasoning_effort": "low"}
+    off, low = (
+        OllamaChatBody.parse({"think": word}).with_thinking(ChatRequest(messages=())) for word in ("false", "low")
+    )
+    assert (off.template_variables, off.reasoning_effort) == ({"enable_thinking": False}, None)
+    assert (low.template_variables, low.reasoning_effort) == ({}, "low")

@@ -80,8 +80,10 @@ async def test_flags_allow_more(call, headers, settings):
 
 async def test_a_preflight_needs_no_key_and_allows_the_headers_asked_for(call):
     headers = {"origin": "app://obsidian.md", "access-control-request-headers": "authorization,x-stainless-os"}
+    headers |= {"access-control-request-method": "POST", "access-control-request-private-network": "true"}
     response = await call(headers, "OPTIONS", "/v1/chat/completions", api_key="secret")
-    assert response.status_code == 204
+    assert response.is_success and response.headers["access-control-allow-private-network"] == "true"
+    assert response.headers["access-control-allow-origin"] == "app://obsidian.md"
     assert response.headers["access-control-allow-headers"] == "authorization,x-stainless-os"
 
 

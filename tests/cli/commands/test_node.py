@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from llamaserve.core.errors import ModelUnavailable
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.llama import native
@@ -30,7 +31,9 @@ def test_a_model_split_over_two_nodes_gives_the_local_reply(tmp_path):
     entry = {"path": real_model("HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0"), "context": 1024}
     with node() as first, node() as second:
         rpc = [first.address, second.address]
-        plan = Planner(tmp_path / "cache").plan(ModelSpec(name="m", context=1024, rpc=rpc), entry["path"])
+        plan = Planner(tmp_path / "cache").plan(
+            ModelSpec(name="m", context=1024, rpc=rpc), ModelFiles.of(entry["path"])
+        )
         assert min(plan.options.split[:2]) > 0
         with serve(tmp_path, {"local": entry | {"gpu_layers": 0}, "split": entry | {"rpc": rpc}}) as server:
             local, split = (
@@ -52,7 +55,9 @@ def test_a_held_or_dead_node_is_named_and_costs_no_other_model(tmp_path):
             with pytest.raises(openai.APIError, match=f"{only.address} is held by another model"):
                 ask(server, "second")
             with pytest.raises(ModelUnavailable, match=f"{only.address} is held by another model"):
-                Planner(tmp_path / "cache").plan(ModelSpec(name="m", rpc=[only.address]), tmp_path / "second.gguf")
+                Planner(tmp_path / "cache").plan(
+                    ModelSpec(name="m", rpc=[only.address]), ModelFiles.of(tmp_path / "second.gguf")
+                )
 
             (engine,) = psutil.Process(only.process.pid).children()
             only.process.kill()
@@ -82,6 +87,6 @@ def test_an_engine_without_rpc_says_how_to_get_it(monkeypatch):
 def test_layers_that_reach_no_device_are_reported(tmp_path, monkeypatch):
     monkeypatch.setattr("llamaserve.llama.loading.devices.local_gpus", list)
     chatml("Hello").write(path := tmp_path / "model.gguf")
-    with closing(load(LoadOptions(path=path, context=512, gpu_layers=2), threads=1)) as loaded:
+    with closing(load(LoadOptions(files=ModelFiles.of(path), context=512, gpu_layers=2), threads=1)) as loaded:
         assert loaded.report.device_buffers == {}
         assert [notice.code for notice in loaded.report.notices] == ["gpu_unused"]

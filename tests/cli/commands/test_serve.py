@@ -9,6 +9,7 @@ import openai
 import psutil
 import pytest
 
+from tests.support.hub import stand_in_hub
 from tests.support.scripts import chatml
 from tests.support.server import llamaserve, serve, wait_until, write_catalog
 
@@ -126,6 +127,15 @@ def test_a_reply_that_outlasts_the_grace_is_told_why_and_the_cache_is_saved(tmp_
         assert server.process.wait(60) == 0
         assert "Traceback" not in server.log()
     assert any(path.is_file() for path in (tmp_path / "cache" / "prompts").rglob("*"))
+
+
+def test_a_stalled_download_does_not_delay_the_exit(tmp_path, monkeypatch):
+    with stand_in_hub(tmp_path / "hf", monkeypatch) as hub:
+        hub.repos["o/m"], hub.stall_at = {"m.gguf": b"GGUF" * 999}, 2000
+        with serve(tmp_path, {"m": {"hf": "o/m"}}, "m") as server:
+            wait_until(lambda: hub.downloads)
+            server.process.terminate()
+            assert server.process.wait(60) == 0
 
 
 def test_a_port_in_use_is_one_line(server):

@@ -1,12 +1,9 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from llamaserve.core.errors import BadModelFile, InvalidRequest
 from llamaserve.core.model.spec import Rope
 from llamaserve.core.requests import EmbedRequest, RerankRequest
-from llamaserve.llama.encoding.encoder import steps
 from llamaserve.llama.vocabulary import Vocabulary
 from tests.support.checkpoints import bert_ids, bert_repo, bert_states, llama_repo, llama_states
 from tests.support.encoders import open_encoder, rewrite
@@ -123,11 +120,3 @@ def test_a_decoder_pools_at_its_end_token_and_forgets_each_step(tmp_path):
     texts = [letter * length for letter in "bcd" for length in (1, 20, 63)] * 3
     expected = [unit(llama_states(repo, [ord(letter) - 33 for letter in text] + [eos])[-1]) for text in texts]
     assert [list(row) for row in embed(decoder, *texts).rows] == expected
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.integers(1, 15)))
-def test_steps_hold_every_input_once_within_the_bounds(lengths):
-    groups = list(steps(lengths, most_tokens=10, most_inputs=3))
-    assert [index for group in groups for index in group] == list(range(len(lengths)))
-    assert all(len(group) == 1 or (len(group) <= 3 and sum(lengths[i] for i in group) <= 10) for group in groups)

@@ -7,6 +7,7 @@ import llama_cpp
 import numpy as np
 import pytest
 
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.core.model.spec import Rope
 from llamaserve.llama.loading.dry_load import measure_plan
@@ -27,7 +28,7 @@ def model(path, architecture="llama", **rope):
 
 
 def options(path, **rope):
-    return LoadOptions(path=path, context=512, rope=overrides(Rope(**rope), describe(path), 512))
+    return LoadOptions(files=ModelFiles.of(path), context=512, rope=overrides(Rope(**rope), describe(path), 512))
 
 
 def logits(path, **rope):

@@ -6,10 +6,10 @@ import math
 import pytest
 
 from llamaserve.core.errors import ContextOverflow, InvalidRequest
-from llamaserve.core.jobs import Ending, Grammar, Job, ThinkingBlock
+from llamaserve.core.jobs import Ending, Grammar, ThinkingBlock
 from llamaserve.core.sampling import Sampling
 from tests.support.random_models import CLOSER, write_random_model
-from tests.support.running import running
+from tests.support.running import job_of, running
 from tests.support.scripts import chatml
 
 ASCII_ONLY = dict.fromkeys(range(128, 256), -math.inf)
@@ -34,7 +34,7 @@ def engine(model):
 
 def job(**fields):
     defaults = {"prompt": [1, 2, 3], "max_tokens": 80, "seed": 1, "logit_bias": ASCII_ONLY}
-    return Job(id=0, **defaults | fields)
+    return job_of(id=0, **defaults | fields)
 
 
 def schema(value, **options):

@@ -3,6 +3,7 @@ import llama_cpp
 import numpy as np
 import pytest
 
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.llama.loading.model import load
 from tests.support.checkpoints import llama_repo, llama_states
@@ -13,7 +14,7 @@ LLAMA3 = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_f
 
 
 def last_logits(path):
-    model = load(LoadOptions(path=path, context=64), threads=1)
+    model = load(LoadOptions(files=ModelFiles.of(path), context=64), threads=1)
     tokens = (llama_cpp.llama_token * len(TOKENS))(*TOKENS)
     assert llama_cpp.llama_decode(model.context, llama_cpp.llama_batch_get_one(tokens, len(TOKENS))) == 0
     return np.array(llama_cpp.llama_get_logits_ith(model.context, -1)[:288])

@@ -1,5 +1,6 @@
 import pytest
 
+from llamaserve.core.files import ModelFiles
 from llamaserve.llama.loading.header import read_header
 from scripts.published_models import real_model
 from tests.support.described import describe
@@ -13,4 +14,4 @@ def test_smollm2_keeps_its_template_end_token_and_way_of_splitting():
     assert (info.kind, info.trained_context, info.quantization) == ("chat", 8192, "Q8_0")
     assert "<|im_start|>assistant" in info.template
     assert [token.text for token in info.vocabulary.listed_eos] == ["<|im_end|>"]
-    assert read_header(path).get("tokenizer.ggml.pre", str) == "smollm"
+    assert read_header(ModelFiles.of(path)).get("tokenizer.ggml.pre", str) == "smollm"

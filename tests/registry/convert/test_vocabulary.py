@@ -2,6 +2,7 @@ import gguf
 import pytest
 
 from llamaserve.core.errors import ModelUnavailable
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.jobs import Prompt
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.llama.loading.model import load
@@ -11,7 +12,7 @@ from tests.support.described import describe
 
 
 def pieces(path, text, kind="chat"):
-    model = load(LoadOptions(path=path, context=64, kind=kind), threads=1)
+    model = load(LoadOptions(files=ModelFiles.of(path), context=64, kind=kind), threads=1)
     vocabulary = Vocabulary(model.model)
     return [vocabulary.piece(token) for token in vocabulary.tokenize(Prompt((text,)))]
 

@@ -39,7 +39,7 @@ def spec(repo):
 
 
 def fetch(store, repo, on_progress=lambda _stage, _done: None):
-    return store.fetch(spec(repo), on_progress)
+    return store.fetch(spec(repo), on_progress).path
 
 
 def hub_files(tmp_path):
@@ -66,7 +66,7 @@ def kill_a_pull_half_way(hub, store, tmp_path):
 
 
 def test_a_model_is_downloaded_once_with_progress_and_then_needs_no_hub(hub, store, tmp_path):
-    assert store.local_path(spec("o/large")) is None
+    assert store.local_files(spec("o/large")) is None
     seen = []
     path = fetch(store, "o/large", lambda stage, done: seen.append(done))
     assert path.read_bytes() == LARGE
@@ -75,7 +75,7 @@ def test_a_model_is_downloaded_once_with_progress_and_then_needs_no_hub(hub, sto
 
     hub.repos.clear()
     again = ModelStore(tmp_path / "cache")
-    assert fetch(again, "o/large") == again.local_path(spec("o/large")) == path
+    assert fetch(again, "o/large") == again.local_files(spec("o/large")).path == path
     assert again.pulled() == ["o/large"]
 
     assert store.remove(spec("o/large")).freed >= len(LARGE)
@@ -89,7 +89,7 @@ def test_every_part_of_a_split_model_is_fetched(hub, store):
     second = first.with_name("m-Q6_K-00002-of-00002.gguf")
     assert (first.read_bytes(), second.read_bytes()) == (b"GGUF 1", b"GGUF 2")
     second.unlink()
-    assert store.local_path(spec("o/split:Q6_K")) is None
+    assert store.local_files(spec("o/split:Q6_K")) is None
 
 
 def test_safetensors_are_converted_once_and_again_by_a_newer_converter(hub, store, tmp_path, monkeypatch):
@@ -99,7 +99,7 @@ def test_safetensors_are_converted_once_and_again_by_a_newer_converter(hub, stor
     path = fetch(store, "o/tiny", stages.__setitem__)
     assert stages == {"downloading": 1, "converting": 1}
     assert path.is_relative_to(store.cache_dir) and "Q8_0" in path.name
-    assert store.local_path(spec("o/tiny")) == path
+    assert store.local_files(spec("o/tiny")).path == path
     assert ("pytorch_model.bin", 0) not in hub.downloads
 
     monkeypatch.setattr("llamaserve.registry.downloads.store.FORMAT_VERSION", 1000)
@@ -167,7 +167,7 @@ def test_pulls_at_once_share_a_download_and_lose_no_record(hub, tmp_path):
     store = ModelStore(tmp_path / "cache")
     assert sorted(store.pulled()) == sorted(set(repos))
     assert store.remove(spec("o/m")).kept
-    assert store.local_path(spec("o/m:Q4_K_M")).read_bytes() == Q4
+    assert store.local_files(spec("o/m:Q4_K_M")).path.read_bytes() == Q4
     store.remove(spec("o/m:Q4_K_M"))
     assert not paths[0].exists() and paths[3].read_bytes() == Q8
     store.remove(spec("o/m:Q8_0"))
@@ -289,4 +289,4 @@ def test_a_path_must_lead_to_every_part(store, tmp_path):
         with pytest.raises(ModelUnavailable, match=message):
             store.fetch(ModelSpec(name="m", path=path), print)
     (first := tmp_path / "m-00001-of-00002.gguf").write_bytes(Q4)
-    assert store.fetch(ModelSpec(name="m", path=second), print) == first
+    assert store.fetch(ModelSpec(name="m", path=second), print).weights == (first, second)

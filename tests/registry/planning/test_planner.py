@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from llamaserve.core.errors import BadModelFile, DoesNotFit
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.llama.loading.model import load
 from llamaserve.registry.planning import hardware
@@ -28,7 +29,7 @@ def planner(tmp_path_factory):
 @pytest.fixture(scope="module")
 def puppet(tmp_path_factory):
     chatml("Hi", context=32768).write(path := tmp_path_factory.mktemp("models") / "puppet.gguf")
-    return path
+    return ModelFiles.of(path)
 
 
 @pytest.fixture(scope="module")
@@ -62,19 +63,21 @@ def assert_as_planned(plan):
 def test_planned_bytes_are_what_the_engine_allocates(planner, request, context, kv_cache, gpu_layers):
     rpc = [request.getfixturevalue("address")] if gpu_layers else []
     spec = ModelSpec(name="m", context=context, kv_cache=kv_cache, gpu_layers=gpu_layers, rpc=rpc)
-    assert_as_planned(planner.plan(spec, real_model("HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0")))
+    assert_as_planned(planner.plan(spec, ModelFiles.of(real_model("HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0"))))
 
 
 @pytest.mark.parametrize("architecture", ["gemma3", "qwen35"])
 def test_sliding_window_and_hybrid_models_are_sized_by_the_engine(planner, tmp_path, address, architecture):
     path = write_random_model(tmp_path / "model.gguf", architecture)
     for keys in ({"context": 512}, {"context": 65536}, {"context": 4096, "gpu_layers": 3, "rpc": [address]}):
-        assert_as_planned(planner.plan(ModelSpec(name="m", parallel=8, **{"gpu_layers": 0} | keys), path))
+        assert_as_planned(
+            planner.plan(ModelSpec(name="m", parallel=8, **{"gpu_layers": 0} | keys), ModelFiles.of(path))
+        )
 
 
 def test_experts_stay_on_the_cpu_when_the_device_is_small(planner, tmp_path, address):
     path = Shape(4, 256, 4, 2, 64, 256, 512, 1024, experts=64).write(tmp_path / "mixture.gguf")
-    plan = planner.plan(ModelSpec(name="m", rpc=[address], gpu_memory=30 * MIB), path)
+    plan = planner.plan(ModelSpec(name="m", rpc=[address], gpu_memory=30 * MIB), ModelFiles.of(path))
     assert plan.options.gpu_layers == 5
     assert 0 < plan.options.cpu_experts < 4
     assert plan.device_bytes <= 30 * MIB
@@ -96,17 +99,17 @@ def test_a_changed_file_or_a_damaged_cache_is_read_again(tmp_path):
     path = tmp_path / "model.gguf"
     for context in (1024, 2048):
         chatml("Hi", context=context).write(path)
-        assert Planner(tmp_path).describe(path).trained_context == context
+        assert Planner(tmp_path).describe(ModelFiles.of(path)).trained_context == context
     for kept in tmp_path.rglob("*.json"):
         kept.write_text('{"info": ')
-    assert Planner(tmp_path).describe(path).trained_context == 2048
+    assert Planner(tmp_path).describe(ModelFiles.of(path)).trained_context == 2048
 
 
 def test_a_file_that_aborts_the_engine_is_named(planner, tmp_path):
     with with_metadata({"llama.rope.scaling.type": "novel"}):
         chatml("Hi").write(path := tmp_path / "odd.gguf")
     with pytest.raises(BadModelFile, match=r"(?s)odd\.gguf is corrupt.*rope_scaling_type"):
-        planner.describe(path)
+        planner.describe(ModelFiles.of(path))
 
 
 def test_smaller_plans_shrink_until_nothing_is_left_and_spare_written_values(planner, puppet, children):

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llamaserve.core.errors import DoesNotFit
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.costs import Device
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
@@ -24,8 +25,13 @@ SMALL, MEDIUM, LARGE, MIXTURE = PUBLISHED
 @pytest.fixture(scope="module")
 def plan(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shapes")
-    surveys = {name: survey(shape.write(folder / f"{name}.gguf"), parallel=4) for name, shape in PUBLISHED.items()}
-    return lambda name, room, **keys: plan_within(ModelSpec(name=name, **keys), Path(name), surveys[name], room)
+    surveys = {
+        name: survey(ModelFiles.of(shape.write(folder / f"{name}.gguf")), parallel=4)
+        for name, shape in PUBLISHED.items()
+    }
+    return lambda name, room, **keys: plan_within(
+        ModelSpec(name=name, **keys), ModelFiles.of(Path(name)), surveys[name], room
+    )
 
 
 def card(size, ram=None):

@@ -1,11 +1,10 @@
 """Loads on the real engine, with a planner that is wrong on purpose."""
 
-from dataclasses import replace
-
 import pytest
 
 from llamaserve.core import wire
 from llamaserve.core.errors import DoesNotFit
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
@@ -22,9 +21,9 @@ def load(tmp_path_factory):
     chatml("Hi.", context=32768).write(folder / "m.gguf")
 
     async def load(**settings):
-        loader = Loader(ModelStore(folder), Planner(folder), lambda **keys: replace(wire.Load(**keys), threads=1))
+        loader = Loader(ModelStore(folder), Planner(folder), wire.Resources(threads=1))
         spec = ModelSpec(name="m", path=folder / "m.gguf", **settings)
-        return await loader.start(spec, await loader.plan(spec, spec.path, (), ()), lambda *_: None)
+        return await loader.start(spec, await loader.plan(spec, ModelFiles.of(spec.path), (), ()), lambda *_: None)
 
     return load
 

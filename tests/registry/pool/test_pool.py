@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from llamaserve.core.errors import BadModelFile, DoesNotFit, ShuttingDown, WorkerDied
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.plan import Footprint, LoadOptions, Plan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.sampling import Sampling
 from llamaserve.registry.pool.pool import Pool
-from llamaserve.registry.pool.pooled_model import FileVersion, RunningModel
+from llamaserve.registry.pool.pooled_model import PoolState, RunningModel
 
 pytestmark = pytest.mark.anyio
 
@@ -59,22 +60,24 @@ class FakeLoader:
     error: Exception | None = None
 
     async def fetch(self, spec, report):
-        return spec.path
+        return ModelFiles.of(spec.path)
 
-    async def plan(self, spec, path, loaded, unloading):
+    async def plan(self, spec, files, loaded, unloading):
         await asyncio.sleep(0)
         free = MEMORY - sum(plan.host_bytes for plan in loaded)
         size = max(2, min(8, free)) if spec.context == "auto" else spec.context
         if size > free:
             raise DoesNotFit("too big")
-        return Plan(LoadOptions(path=path, context=size), Footprint(size), reduced=spec.context == "auto" and size < 8)
+        return Plan(
+            LoadOptions(files=files, context=size), Footprint(size), reduced=spec.context == "auto" and size < 8
+        )
 
     async def start(self, spec, plan, report):
         self.starts.append(spec.name)
         await self.may_start.wait()
         if self.error:
             raise self.error
-        return RunningModel(FakeWorker(), plan, None, FileVersion.of(spec.path))
+        return RunningModel(FakeWorker(), plan, None)
 
 
 class Rig:
@@ -101,7 +104,7 @@ class Rig:
 
     async def loaded(self):
         await settle()
-        return [resident.name for resident in self.pool.residents if resident.model]
+        return [pooled.name for pooled in self.pool.models if pooled.model]
 
 
 async def settle():
@@ -114,7 +117,7 @@ async def rig():
     rig = Rig()
     yield rig
     await rig.pool.close()
-    assert rig.pool.residents == []
+    assert rig.pool.models == []
 
 
 async def test_requests_share_one_load(rig):
@@ -229,7 +232,7 @@ async def test_unload_ends_a_load_that_nobody_waits_for(rig):
     (await rig.begin(spec("a"))).cancel()
     await settle()
     await rig.pool.unload("a")
-    assert rig.pool.residents == []
+    assert rig.pool.models == []
 
 
 async def test_an_edit_loads_anew_while_the_old_reply_goes_on(rig):
@@ -259,6 +262,48 @@ async def test_a_replaced_file_is_loaded_anew(rig, tmp_path):
     old = await rig.use(entry)
     entry.path.write_text("newer")
     assert await rig.use(entry) is not old
+
+
+async def test_a_replaced_second_part_is_loaded_anew(rig, tmp_path):
+    first, second = (tmp_path / f"a-0000{part}-of-00002.gguf" for part in (1, 2))
+    first.write_text("one")
+    second.write_text("old")
+    old = await rig.use(spec("a", path=first))
+    assert await rig.use(spec("a", path=first)) is old
+    second.write_text("newer")
+    assert await rig.use(spec("a", path=first)) is not old
+
+
+async def test_a_model_goes_through_its_states(rig):
+    rig.loader.may_start.clear()
+    holding = asyncio.create_task(rig.hold(spec("a", 8)))
+    await settle()
+    (pooled,) = rig.pool.models
+    states = [pooled.state]
+
+    async def note(result=None):
+        await settle()
+        states.append(pooled.state)
+        return result
+
+    rig.loader.may_start.set()
+    _, lease = await note(await holding)
+    other = await note(await rig.begin(spec("b", 8)))
+    other.cancel()
+    await note()
+    await note(await rig.pool.unload("a"))
+    await note(await lease.aclose())
+    assert [state.name for state in states] == ["LOADING", "READY", "PAUSED", "READY", "DRAINING", "STOPPING"]
+    with pytest.raises(AssertionError):
+        pooled.move(PoolState.READY)
+
+
+async def test_an_edit_during_a_load_lets_those_who_wait_have_their_reply(rig):
+    rig.loader.may_start.clear()
+    old, new = await rig.begin(spec("a", 4)), await rig.begin(spec("a", 5))
+    rig.loader.may_start.set()
+    assert [model.context for model in await asyncio.gather(old, new)] == [4, 5]
+    assert await rig.loaded() == ["a"]
 
 
 async def test_a_model_that_leaves_the_catalog_is_unloaded(rig):

@@ -1,28 +1,22 @@
 """Counts what the service does, for Prometheus."""
 
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import Iterable
 from dataclasses import asdict
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
-from starlette.responses import Response
 
-from llamaserve.api.fields.body import Body
-from llamaserve.api.http.route import Result, Route
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.events import Accepted, Encoded, Event, Finished, Notice
-from llamaserve.core.requests import ChatRequest, CompletionRequest, EmbedRequest, InfillRequest, RerankRequest
-from llamaserve.service.service import Service
-from llamaserve.settings import Settings
+from llamaserve.core.events import Finished, Notice
+from llamaserve.core.model.card import ModelCard
+from llamaserve.service.request_log import RequestRecord
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
-class MeteredService(Service):
+class Metrics:
     """Labels hold only names from the catalog, so a client can't make them grow."""
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self) -> None:
         self._metrics = CollectorRegistry()
         self._outcomes = self._counter("requests", "Requests to a model: ok, cancelled or an error code.", "outcome")
         self._replies = self._counter("replies", "Replies, by why they ended.", "model", "cause")
@@ -34,26 +28,16 @@ class MeteredService(Service):
         self._active = self._gauge("model_requests", "Requests that run or wait.")
         self._memory = self._gauge("model_memory_bytes", "The engine's buffers.", "place")
 
-    async def generate(self, request: ChatRequest | CompletionRequest | InfillRequest) -> AsyncGenerator[Event, None]:
-        model = ""
-        with self._outcome():
-            async with aclosing(super().generate(request)) as events:
-                async for event in events:
-                    if type(event) is Accepted:
-                        model = event.model
-                    elif type(event) is Finished:
-                        self._record(model, event)
-                    yield event
+    def observe(self, record: RequestRecord) -> None:
+        if record.runs_model:
+            self._outcomes.labels(_outcome(record.error)).inc()
+        for finished in record.ends:
+            self._record(record.model, finished)
+        if record.encoded:
+            self._tokens.labels(record.model, "prompt").inc(record.encoded.tokens)
+            self._count_warnings(record.model, record.encoded.notices)
 
-    async def encode(self, request: EmbedRequest | RerankRequest, notices: tuple[Notice, ...] = ()) -> Encoded:
-        with self._outcome():
-            encoded = await super().encode(request, notices)
-        self._tokens.labels(encoded.model, "prompt").inc(encoded.tokens)
-        self._count_warnings(encoded.model, encoded.notices)
-        return encoded
-
-    async def exposition(self) -> bytes:
-        cards = await self.models()
+    def exposition(self, cards: Iterable[ModelCard]) -> bytes:
         for gauge in (self._loaded, self._active, self._memory):
             gauge.clear()  # a model may have left the catalog
         for card in cards:
@@ -63,18 +47,6 @@ class MeteredService(Service):
             self._memory.labels(name, "device").set(card.device_bytes)
             self._memory.labels(name, "host").set(card.host_bytes)
         return generate_latest(self._metrics)
-
-    @contextmanager
-    def _outcome(self) -> Iterator[None]:
-        outcome = "cancelled"
-        try:
-            yield
-            outcome = "ok"
-        except Exception as error:
-            outcome = error.code if isinstance(error, LlamaserveError) else LlamaserveError.code
-            raise
-        finally:
-            self._outcomes.labels(outcome).inc()
 
     def _record(self, model: str, finished: Finished) -> None:
         self._replies.labels(model, finished.cause).inc()
@@ -98,10 +70,7 @@ class MeteredService(Service):
         return Histogram(name, meaning, ("model",), "llamaserve", registry=self._metrics, buckets=_SECONDS)
 
 
-async def metrics(service: Service, _: Body) -> Result:
-    """Give counters and gauges in Prometheus's text format."""
-    assert isinstance(service, MeteredService)
-    return Response(await service.exposition(), media_type="text/plain; version=0.0.4")
-
-
-ROUTES = (Route("GET", "/metrics", metrics),)
+def _outcome(error: BaseException | None) -> str:
+    if isinstance(error, Exception):
+        return error.code if isinstance(error, LlamaserveError) else LlamaserveError.code
+    return "cancelled" if error else "ok"

@@ -1,0 +1,69 @@
+"""Runs an embedding or rerank model. Inputs go in the order of their jobs, as many to a step as fit."""
+
+from dataclasses import dataclass, field
+
+from llamaserve.core.errors import LlamaserveError
+from llamaserve.core.jobs import EncodeJob, Output
+from llamaserve.llama.encoding.encoder import Encoder, Rows
+from llamaserve.llama.encoding.inputs import Input
+
+
+@dataclass(eq=False)
+class Encoding:
+    """One job in progress."""
+
+    job: EncodeJob
+    inputs: list[Input]
+    rows: list[Rows] = field(default_factory=list)  # of the inputs that have run
+
+
+class EncodingRunner:
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._queue: dict[int, Encoding] = {}  # by job
+
+    def prepare(self, job: EncodeJob) -> tuple[Encoding, int]:
+        inputs = self._encoder.read(job.request)
+        return Encoding(job, inputs), sum(len(item.tokens) for item in inputs)
+
+    def add(self, encoding: Encoding) -> None:
+        self._queue[encoding.job.id] = encoding
+
+    def cancel(self, job: int) -> None:
+        self._queue.pop(job, None)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._queue)
+
+    def step(self) -> list[Output]:
+        batch = self._pick()
+        try:
+            rows = self._encoder.run([item for _, item in batch])
+        except LlamaserveError as error:
+            return [Output(self._queue.pop(job).job.id, error=error) for job in {each.job.id for each, _ in batch}]
+        for (encoding, _), row in zip(batch, rows, strict=True):
+            encoding.rows.append(row)
+        return [self._finish(each) for each in list(self._queue.values()) if len(each.rows) == len(each.inputs)]
+
+    def close(self) -> None:
+        """An encoder has no cache to save."""
+
+    def _pick(self) -> list[tuple[Encoding, Input]]:
+        """An input that is longer than a step gets one to itself."""
+        batch: list[tuple[Encoding, Input]] = []
+        room = self._encoder.step_tokens
+        for encoding in self._queue.values():
+            for item in encoding.inputs[len(encoding.rows) :]:
+                room -= len(item.tokens)
+                if batch and (room < 0 or len(batch) == self._encoder.step_inputs):
+                    return batch
+                batch.append((encoding, item))
+        return batch
+
+    def _finish(self, encoding: Encoding) -> Output:
+        job = self._queue.pop(encoding.job.id).job
+        try:
+            return Output(job.id, encoded=self._encoder.result(job.request, encoding.inputs, encoding.rows))
+        except LlamaserveError as error:
+            return Output(job.id, error=error)

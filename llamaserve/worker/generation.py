@@ -1,0 +1,91 @@
+"""Runs a chat model."""
+
+from itertools import product
+from pathlib import Path
+
+from llamaserve.core.errors import ContextOverflow, InvalidRequest
+from llamaserve.core.jobs import Job, Prompt
+from llamaserve.core.machine import free_ram
+from llamaserve.core.model.plan import LoadOptions
+from llamaserve.core.wire import Load
+from llamaserve.engine.drafts import LookupDrafter
+from llamaserve.engine.prefix_cache import PrefixCache
+from llamaserve.engine.scheduler import Scheduler
+from llamaserve.engine.sequence import Sequence
+from llamaserve.engine.snapshots import RamStore
+from llamaserve.engine.tokens import Tokens
+from llamaserve.llama.backend import LlamaBackend
+from llamaserve.llama.loading.model import LoadedModel
+from llamaserve.llama.sampling.sampler import LlamaSampler, Samplers
+from llamaserve.llama.state_key import state_key
+from llamaserve.llama.vocabulary import Vocabulary
+from llamaserve.worker.disk_store import DiskStore, rekey
+from llamaserve.worker.warm_up import warm_up
+
+_MOST_RAM_CACHE = 2 * 2**30
+
+
+class GenerationRunner(Scheduler):
+    """The scheduler, put together around one loaded model."""
+
+    def __init__(self, loaded: LoadedModel, vocabulary: Vocabulary, order: Load) -> None:
+        backend, resources = LlamaBackend(loaded), order.resources
+        costs = warm_up(backend, full_batch=bool(loaded.options.gpu_layers))
+        ram = RamStore(_ram_cache_bytes() if resources.ram_cache_bytes is None else resources.ram_cache_bytes)
+        self._disk = None
+        if resources.disk_cache and resources.disk_cache_bytes:
+            self._disk = _open_disk_store(resources.disk_cache, resources.disk_cache_bytes, loaded.options)
+        cache = PrefixCache(backend, [ram, self._disk] if self._disk else [ram])
+        super().__init__(backend, cache, costs, LookupDrafter() if order.speculation else None)
+        self._vocabulary = vocabulary
+        self._samplers = Samplers(backend, vocabulary)
+
+    def prepare(self, job: Job) -> tuple[list[Sequence], int]:
+        vocabulary, context = self._vocabulary, self._backend.context
+        prompts = list(map(self._read, job.prompts))
+        bias = self._bias_by_id(job)
+        prediction = vocabulary.tokenize(job.prediction)[:context] if job.prediction else []
+        sequences = []
+        for index, (prompt, choice) in enumerate(product(prompts, range(job.choices))):
+            # Choices differ from each other, and the first is the reply that `n: 1` gives.
+            sampler = LlamaSampler(self._samplers, job, prompt, bias, None if job.seed is None else job.seed + choice)
+            sequences.append(
+                Sequence(job, index, prompt, sampler, vocabulary, context, prediction, bool(self._drafter))
+            )
+        return sequences, sum(map(len, prompts))
+
+    def close(self) -> None:
+        if self._disk:
+            self._cache.keep_all()
+            self._disk.close()
+
+    def _read(self, prompt: Prompt) -> Tokens:
+        context = self._backend.context
+        if not (ids := self._vocabulary.tokenize(prompt, context)):
+            raise InvalidRequest("The prompt is empty, and this model has no token to start from. Send some text.")
+        if len(ids) >= context:  # a reply needs room for one token
+            raise ContextOverflow(len(ids), context)
+        return Tokens(ids)
+
+    def _bias_by_id(self, job: Job) -> dict[int, float]:
+        by_id: dict[int, float] = {}
+        for key, amount in job.logit_bias.items():
+            if isinstance(key, str):
+                ids = self._vocabulary.tokenize(Prompt((key,), add_bos=False), self._backend.context)
+                by_id |= dict.fromkeys(ids, amount)
+            else:
+                by_id[key] = amount
+        self._vocabulary.check(by_id, "logit_bias")
+        return by_id
+
+
+def _open_disk_store(folder: Path, capacity: int, options: LoadOptions) -> DiskStore:
+    if later_parts := options.files.weights[1:]:
+        # The first release knew a split model by its first part. What it saved holds if no other has changed since.
+        changed = max(part.stat().st_ctime for part in later_parts)
+        rekey(folder, state_key(options, first_part_only=True), state_key(options), since=changed)
+    return DiskStore(folder, capacity, state_key(options))
+
+
+def _ram_cache_bytes() -> int:
+    return min(_MOST_RAM_CACHE, free_ram() // 4)

@@ -1,0 +1,44 @@
+"""Rules about the source that neither mypy nor import-linter can check."""
+
+import ast
+import inspect
+import pkgutil
+from collections import defaultdict
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+import llamaserve
+
+PACKAGE = Path(llamaserve.__file__).parent
+NODES = [(path, node) for path in sorted(PACKAGE.rglob("*.py")) for node in ast.walk(ast.parse(path.read_bytes()))]
+DIALECTS = {"anthropic", "llamacpp", "ollama", "openai", "responses"}
+
+
+def calls_of(name):
+    calls = [node for _, node in NODES if isinstance(node, ast.Call) and getattr(node.func, "id", None) == name]
+    assert calls
+    return pytest.mark.parametrize("call", calls, ids=lambda call: ast.unparse(call.args[0]))
+
+
+@calls_of("run_in_child")
+def test_a_child_s_function_exists_and_takes_its_arguments(call):
+    target, *arguments = call.args
+    progress = {keyword.arg: None for keyword in call.keywords if keyword.arg == "on_progress"}
+    assert inspect.signature(pkgutil.resolve_name(ast.literal_eval(target))).bind(*arguments, **progress)
+
+
+@calls_of("child_command")
+def test_a_child_s_module_can_be_run(call):
+    spec = find_spec(name := ast.literal_eval(call.args[0]))
+    spec = find_spec(f"{name}.__main__") if spec.submodule_search_locations else spec
+    assert 'if __name__ == "__main__":' in Path(spec.origin).read_text(encoding="utf-8")
+
+
+def test_only_dialects_share_a_class_name():
+    homes = defaultdict(list)
+    for path, node in NODES:
+        if isinstance(node, ast.ClassDef):
+            homes[node.name.lstrip("_")].append(path.parent.name)
+    assert {name: found for name, found in homes.items() if len(found) > 1 and not set(found) <= DIALECTS} == {}
