@@ -13,10 +13,9 @@ from starlette.responses import Response
 from llamaserve.api import anthropic, llamacpp, ollama, openai, page, responses
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.access import CORS, AccessRules, check_binding, log_refusal
-from llamaserve.api.http.endpoint import Endpoint
 from llamaserve.api.http.errors import UnknownRoute, WrongMethod, error_response
 from llamaserve.api.http.openapi import openapi_document
-from llamaserve.api.http.route import Result, Route
+from llamaserve.api.http.route import Endpoint, Result, Route
 from llamaserve.service.service import Service
 from llamaserve.settings import Settings
 

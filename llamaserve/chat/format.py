@@ -1,21 +1,27 @@
 """How to prompt one model, and how its replies end."""
 
-from collections.abc import Callable
+import re
 from dataclasses import dataclass, replace
 
+from llamaserve.chat.grammars.replies import answer_grammar
 from llamaserve.chat.infill import infill_prompt
 from llamaserve.chat.markers.end_markers import ending, find_end_markers
-from llamaserve.chat.parsing.parser import ReplyParser
-from llamaserve.chat.prompter import Prompter
+from llamaserve.chat.markers.guard import MarkerGuard
+from llamaserve.chat.markers.turn_markers import find_turn_markers
+from llamaserve.chat.parsing.parser import ReplyShape
+from llamaserve.chat.rendering.probing import USER
+from llamaserve.chat.rendering.renderer import Renderer
 from llamaserve.chat.rendering.sources import BUILT_INS, builtin_template, choose_template
-from llamaserve.chat.syntax import raw_expectation
+from llamaserve.chat.rendering.template import Template, TemplateFailed
+from llamaserve.chat.syntax import ReplySyntax
 from llamaserve.core.errors import CatalogError, InvalidRequest
 from llamaserve.core.events import Notice
-from llamaserve.core.jobs import Ending, Grammar, Prompt, ThinkingBlock
-from llamaserve.core.model.info import ModelInfo
+from llamaserve.core.jobs import Ending, Prompt
+from llamaserve.core.model.info import ModelInfo, VocabularyInfo
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, CompletionRequest, TextRequest
 
+PROBING_SECONDS = 5
 _FIX = f"Set `template:` in the model's catalog entry to a Jinja file, or to one of {BUILT_INS}."
 _BASE_MODEL = Notice(
     "base_model",
@@ -29,9 +35,7 @@ _BASE_MODEL = Notice(
 class RenderedRequest:
     prompts: tuple[Prompt, ...]
     ending: Ending
-    new_parser: Callable[[int], ReplyParser]  # takes the number of the choice
-    grammar: Grammar | None = None
-    thinking: ThinkingBlock | None = None
+    shape: ReplyShape
     visible_tokens: frozenset[int] = frozenset()
     notices: tuple[Notice, ...] = ()
 
@@ -55,8 +59,7 @@ class ChatFormat:
             self._chat = self._tools = Prompter(builtin_template("plain"), info.vocabulary)
             self._fault = f"{error.message} {_FIX}"
             self.notices = (Notice("broken_template", self._fault),)
-        self.supports_tools = self._tools.syntax.native_tools
-        self.thinks = self._chat.syntax.thinks
+        self.thinks = self._chat.syntax.channels is not None
         self.end_markers = find_end_markers(spec, info.vocabulary, [self._chat.turns, self._tools.turns])
         self._ending = ending(self.end_markers)
 
@@ -68,9 +71,8 @@ class ChatFormat:
             prompts = tuple(Prompt(tuple(self._chat.guard.as_written(parts))) for parts in request.prompts)
         else:
             prompts = (infill_prompt(request, self._vocabulary, self._chat.guard),)
-        expected = raw_expectation(request)
         no_words = replace(self._ending, line_starts=())  # they end a turn of a transcript, and this is none
-        return RenderedRequest(prompts, no_words, expected.new_parser, expected.grammar, notices=request.notices)
+        return RenderedRequest(prompts, no_words, ReplyShape(grammar=answer_grammar(request)), notices=request.notices)
 
     def empty_reply(self) -> Notice:
         """The likely cause of a reply that ended at once."""
@@ -89,14 +91,56 @@ class ChatFormat:
         if self._fault:
             raise InvalidRequest(self._fault, "model")
         uses_tools = request.tools or any(message.calls for message in request.messages)
-        prompter = self._tools if uses_tools else self._chat
-        prompt, expected, notices = prompter.prompt(request)
-        return RenderedRequest(
-            prompts=(prompt,),
-            ending=self._ending,
-            new_parser=prompter.parser(request, expected),
-            grammar=expected.grammar,
-            thinking=expected.thinking,
-            visible_tokens=prompter.visible_tokens - self._ending.tokens,
-            notices=(*notices, *self.notices),
-        )
+        rendered = (self._tools if uses_tools else self._chat).prompt(request, self._ending)
+        return replace(rendered, notices=(*rendered.notices, *self.notices))
+
+
+class Prompter:
+    """One template, and all that probing it has shown."""
+
+    def __init__(self, source: str, vocabulary: VocabularyInfo) -> None:
+        """Raises InvalidRequest for a template that no request could use."""
+        self._bos, eos = (token.text if token else "" for token in (vocabulary.bos, vocabulary.eos))
+        self.template = Template(source, self._bos, eos)
+        self._words = set(re.findall(r"\w+", source))
+        self._renderer = Renderer(self.template)
+        with self.template.within(PROBING_SECONDS):
+            self._check_that_it_shows_messages()
+            self.turns = find_turn_markers(self._renderer, vocabulary)
+            self.syntax = ReplySyntax(self._renderer, vocabulary)
+        self.guard = MarkerGuard(vocabulary, self.turns)
+        controls = (token for token in vocabulary.special.values() if token.type == "control" and token.text)
+        needed = "\0".join(self.syntax.markers)
+        self.visible_tokens = frozenset(token.id for token in controls if token.text in needed)
+
+    def prompt(self, request: ChatRequest, ending: Ending) -> RenderedRequest:
+        numbered, number = self.guard.number(request)
+        adapted = self.syntax.adapt(numbered)
+        render = self._renderer.render_unfinished if request.continue_last else self._renderer.render
+        text = self._one_bos(render(adapted.messages, adapted.tools, variables=adapted.template_variables))
+        shape = self.syntax.expect(request, text.replace(number, ""))
+        if self.turns.pads_answer and not request.continue_last and not request.gbnf:
+            shape = replace(shape, is_padded=True)
+        prompt, notices = Prompt(self.guard.split(text, number)), (*adapted.notices, *self._unread_variables(request))
+        return RenderedRequest((prompt,), ending, shape, self.visible_tokens - ending.tokens, notices)
+
+    def _unread_variables(self, request: ChatRequest) -> list[Notice]:
+        # The thinking switch works whatever the template reads, and has a notice of its own.
+        unread = sorted(request.template_variables.keys() - self._words - {"enable_thinking", "thinking"})
+        message = f"The chat template does not read these `chat_template_kwargs`: {', '.join(unread):.200}."
+        return [Notice("unused_template_variables", message)] if unread else []
+
+    def _one_bos(self, text: str) -> str:
+        """The tokenizer adds none to a prompt that starts with one, so blanks and repeats in front have to go."""
+        rest = text.lstrip()
+        if not self._bos or not rest.startswith(self._bos):
+            return text
+        return rest.removeprefix(self._bos) if rest.startswith(self._bos * 2) else rest
+
+    def _check_that_it_shows_messages(self) -> None:
+        try:
+            shown = self._renderer.render([USER])
+        except TemplateFailed:
+            return  # it may need variables that only a request has
+        if USER.content.lower() not in shown.lower():
+            raise TemplateFailed("The chat template leaves out the user's message.")

@@ -1,19 +1,19 @@
 """How one model writes reasoning and tool calls, and what to expect of its reply to one request."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-from llamaserve.chat.grammars.replies import answer_grammar, chat_grammar
+from llamaserve.chat.grammars.replies import chat_grammar
 from llamaserve.chat.markers.detection import detect_channels, detect_tools
-from llamaserve.chat.parsing.parser import ReplyParser, ReplyShape
+from llamaserve.chat.parsing.parser import ReplyShape
 from llamaserve.chat.rendering.history import calls_as_text, results_as_text
 from llamaserve.chat.rendering.renderer import Renderer
 from llamaserve.chat.rendering.tool_prompt import with_tool_prompt
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
-from llamaserve.core.jobs import Grammar, ThinkingBlock
+from llamaserve.core.jobs import ThinkingBlock
 from llamaserve.core.model.info import VocabularyInfo
-from llamaserve.core.requests import ChatRequest, Generation
+from llamaserve.core.requests import ChatRequest
 
 _GENERIC_TOOLS = Notice(
     "generic_tool_prompt",
@@ -25,36 +25,10 @@ _NO_REASONING = Notice(
 )
 
 
-@dataclass(frozen=True)
-class Expectation:
-    grammar: Grammar | None
-    shape: ReplyShape = field(default_factory=ReplyShape)
-
-    @property
-    def thinking(self) -> ThinkingBlock | None:
-        return self.shape.thinking
-
-    def new_parser(self, choice: int) -> ReplyParser:
-        return ReplyParser(self.shape, choice)
-
-
-def raw_expectation(request: Generation) -> Expectation:
-    """For a completion, whose text is passed on as it is."""
-    return Expectation(answer_grammar(request))
-
-
 class ReplySyntax:
     def __init__(self, renderer: Renderer, vocabulary: VocabularyInfo) -> None:
         self.tools = detect_tools(renderer, vocabulary)
         self.channels = detect_channels(renderer, vocabulary)
-
-    @property
-    def native_tools(self) -> bool:
-        return self.tools.lists_tools
-
-    @property
-    def thinks(self) -> bool:
-        return self.channels is not None
 
     @property
     def markers(self) -> frozenset[str]:
@@ -68,30 +42,28 @@ class ReplySyntax:
         tools = () if request.tool_choice == "none" else request.tools
         if not self.tools.writes_calls:
             messages = tuple(results_as_text([*calls_as_text(messages, self.tools.format)]))
-        if tools and not self.native_tools:
+        if tools and not self.tools.lists_tools:
             messages, tools = with_tool_prompt(request, messages, self.tools.format), ()
             notices += (_GENERIC_TOOLS,)
-        if not self.thinks and (request.reasoning_budget or _wants_thinking(request)):
+        if not self.channels and (request.reasoning_budget or _wants_thinking(request)):
             notices += (_NO_REASONING,)
         return replace(request, messages=messages, tools=tools, notices=notices, template_variables=_variables(request))
 
-    def expect(self, request: ChatRequest, prompt: str) -> Expectation:
+    def expect(self, request: ChatRequest, prompt: str) -> ReplyShape:
         """Takes the request as the client sent it, and the prompt that was rendered for it."""
         thinking = self._thinking(request, prompt)
         lead = self.channels.lead if self.channels and (thinking or not _written(request)) else ""
         if prompt.rstrip().endswith(lead):
             lead = ""
-        grammar = chat_grammar(request, self.tools.format, lead)
-        shape = ReplyShape(
+        return ReplyShape(
             channels=self.channels,
             thinking=thinking,
             format=self.tools.format,
             tools={} if request.tool_choice == "none" else {tool.name: tool.parameters for tool in request.tools},
             parallel_calls=request.parallel_calls,
-            constrained=grammar is not None,
+            grammar=chat_grammar(request, self.tools.format, lead),
             is_json=request.schema is not None,
         )
-        return Expectation(grammar, shape)
 
     def _thinking(self, request: ChatRequest, prompt: str) -> ThinkingBlock | None:
         if self.channels is None:

@@ -1,10 +1,12 @@
 """Runs the app on uvicorn: the socket, the log and the way out."""
 
 import asyncio
+import ctypes
 import errno
 import gc
 import logging
 import os
+import platform
 import secrets
 import signal
 import socket
@@ -18,7 +20,6 @@ import uvicorn
 from pydantic import SecretStr
 
 from llamaserve.api.app import create_app
-from llamaserve.cli.allocator import return_big_blocks
 from llamaserve.cli.client import SERVER_HEADER, Client, base_url
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.text import printable
@@ -27,6 +28,8 @@ from llamaserve.settings import Settings
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_SEND_ERRORS = 5  # for replies that were ended to tell their clients so
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_BIG = 2**20  # above asyncio's read buffer, so that a stream's reads cost no extra system calls
 _KEEP_ALIVE_SECONDS = 120  # longer than clients keep a connection, so that none is closed as it is reused
 
 
@@ -81,7 +84,7 @@ def run_server(settings: Settings) -> None:
     logging.getLogger("llamaserve").setLevel(logging.INFO)
     logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns of each write to a client that has just left
 
-    return_big_blocks()
+    _return_big_blocks()  # it changes the whole process, so `create_app` may not
     server = _Server(settings)
     url = base_url(settings.host, server.port)
     log.info("Paste this address into your app: %s/v1", url)
@@ -104,6 +107,14 @@ def private_server(settings: Settings, model: str | None) -> Iterator[Client]:
     finally:
         server.should_exit = True
         thread.join()
+
+
+def _return_big_blocks() -> None:
+    """glibc raises both thresholds to suit the biggest block yet freed, and then keeps that much for each thread."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, _BIG)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2 * _BIG)
 
 
 def _listen(host: str, port: int) -> socket.socket:

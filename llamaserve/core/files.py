@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
-_FIRST_PART = re.compile(r"(.*)-00001-of-(?!00000)(\d{5})\.gguf")
+PART_SUFFIX = re.compile(r"-\d{5}-of-(?!00000)(\d{5})\.gguf\Z")
 
 
 class FileVersion(NamedTuple):
@@ -36,8 +36,8 @@ class ModelFiles:
     versions: tuple[FileVersion | None, ...]  # None for a file that is missing
 
     @classmethod
-    def of(cls, first_part: Path) -> Self:
-        parts = tuple(parts_of(first_part))
+    def of(cls, path: Path) -> Self:
+        parts = tuple(parts_of(path))
         return cls(parts, tuple(map(file_version, parts)))
 
     @property
@@ -58,10 +58,10 @@ class ModelFiles:
 
 
 def parts_of(path: Path) -> list[Path]:
-    """Every part of a split GGUF, given its first. Any other file is its own only part."""
-    if not (split := _FIRST_PART.fullmatch(path.name)):
+    """Every part of a split GGUF, given any of them. Any other file is its own only part."""
+    if not (split := PART_SUFFIX.search(path.name)):
         return [path]
-    stem, count = split.groups()
+    stem, count = path.name[: split.start()], split[1]
     return [path.with_name(f"{stem}-{part:05}-of-{count}.gguf") for part in range(1, int(count) + 1)]
 
 

@@ -5,20 +5,19 @@ import struct
 from pathlib import Path
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
-from llamaserve.core.files import parts_of
+from llamaserve.core.files import PART_SUFFIX, parts_of
 
-_SPLIT = re.compile(r"-(\d{5})(-of-\d{5})\.gguf\Z")
 _PROJECTOR = b"general.architecture" + struct.pack("<IQ", 8, 4) + b"clip"
 _HEAD = 4096
 
 
 def first_part(name: str) -> str:
     """Of a split model, the file that the engine must be given."""
-    return _SPLIT.sub(r"-00001\2.gguf", name)
+    return PART_SUFFIX.sub(r"-00001-of-\1.gguf", name)
 
 
 def model_stem(name: str) -> str:
-    return Path(_SPLIT.sub(".gguf", name)).stem
+    return Path(PART_SUFFIX.sub(".gguf", name)).stem
 
 
 def is_projector(path: Path) -> bool:
@@ -50,7 +49,7 @@ def _head(path: Path) -> bytes:
 def _why_absent(path: Path) -> str:
     if path.is_dir():
         return "is a folder. Name a GGUF file in it, or list it under `folders` in the catalog."
-    if _SPLIT.search(path.name):
+    if PART_SUFFIX.search(path.name):
         return "does not exist. A split model needs all of its parts in one folder."
     return "does not exist. Check the path."
 

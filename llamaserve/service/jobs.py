@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from llamaserve.chat.format import ChatFormat, RenderedRequest
+from llamaserve.chat.parsing.parser import ReplyParser
 from llamaserve.core.events import Accepted, Event, Finished, FinishReason, Logprobs, Notice, Timings
 from llamaserve.core.jobs import Ending, Finish, Job, Output, Prompt
 from llamaserve.core.model.spec import ModelSpec
@@ -29,8 +30,8 @@ def make_job(request: TextRequest, rendered: RenderedRequest, spec: ModelSpec, m
         ending=rendered.ending,
         stop=tuple(filter(None, request.stop)),
         loop_guard=spec.loop_guard if request.loop_guard is None else request.loop_guard,
-        thinking=rendered.thinking,
-        grammar=rendered.grammar,
+        thinking=rendered.shape.thinking,
+        grammar=rendered.shape.grammar,
         visible_tokens=rendered.visible_tokens,
         top_logprobs=request.top_logprobs,
         prediction=Prompt((prediction,), add_bos=False) if prediction else None,
@@ -58,7 +59,7 @@ class EventMaker:
         self._request, self._spec, self._format, self._emit = request, spec, format, emit
         self._context = model.context
         self._notices = (*request.notices, *model.notices, *rendered.notices)
-        self._parsers = [rendered.new_parser(index) for index in range(len(rendered.prompts) * request.choices)]
+        self._parsers = [ReplyParser(rendered.shape, index) for index in range(len(rendered.prompts) * request.choices)]
         self._began = time.perf_counter()
         self._first_output: dict[int, float] = {}  # by choice
         self._with_text: set[int] = set()

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from threading import BoundedSemaphore
 from typing import BinaryIO
@@ -76,7 +77,8 @@ class DiskStore:
         name = hashlib.sha256(array("i", snapshot.tokens.ids)).hexdigest()[:24]
         path = self._folder / f"{self._prefix}-{name}.kv"
         with suppress(OSError):  # a full disk costs this snapshot and nothing else
-            _write_whole(path, _pieces(snapshot))
+            with atomic_write(path, 0o600) as file:
+                file.writelines([*_pieces(snapshot), _checksum(snapshot)])
             for entry in self._entries:
                 if entry.path != path and snapshot.tokens.starts_with(entry.tokens):
                     _discard(entry.path)
@@ -121,13 +123,8 @@ def _pieces(snapshot: Snapshot) -> Iterator[State]:
     yield from snapshot.checkpoints.values()
 
 
-def _write_whole(path: Path, pieces: Iterable[State]) -> None:
-    with atomic_write(path, 0o600) as file:
-        checksum = 0
-        for piece in pieces:
-            file.write(piece)
-            checksum = zlib.crc32(piece, checksum)
-        file.write(_CRC.pack(checksum))
+def _checksum(snapshot: Snapshot) -> bytes:
+    return _CRC.pack(reduce(lambda total, piece: zlib.crc32(piece, total), _pieces(snapshot), 0))
 
 
 def _read_entry(path: Path) -> _SnapshotFile | None:
@@ -156,10 +153,7 @@ def _read_snapshot(entry: _SnapshotFile) -> Snapshot:
         checkpoints[length], end = data[end - size : end], end - size
     snapshot = Snapshot(entry.tokens, data[end - entry.state_size : end], dict(reversed(checkpoints.items())))
     # Summing what will be used, not what was read, also catches a file replaced since it was indexed.
-    checksum = 0
-    for piece in _pieces(snapshot):
-        checksum = zlib.crc32(piece, checksum)
-    if data[-_CRC.size :] != _CRC.pack(checksum):
+    if data[-_CRC.size :] != _checksum(snapshot):
         raise ValueError("cut or corrupt")
     return snapshot
 

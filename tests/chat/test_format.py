@@ -1,6 +1,6 @@
 import pytest
 
-from llamaserve.chat import prompter
+from llamaserve.chat.parsing.parser import ReplyParser
 from llamaserve.core.errors import CatalogError, InvalidRequest
 from llamaserve.core.jobs import Verbatim
 from llamaserve.core.requests import CompletionRequest, InfillRequest, Message, Tool
@@ -51,7 +51,7 @@ def test_a_model_without_a_template_gets_a_transcript_and_a_warning_in_chat_only
 )
 def test_the_space_after_a_speakers_name_is_no_part_of_the_reply(template, continued, expected):
     request = chat("Hi", Message("assistant", "A"), continue_last=continued)
-    parser = chat_format(model_info(None), template=template).prepare(request).new_parser(0)
+    parser = ReplyParser(chat_format(model_info(None), template=template).prepare(request).shape)
     assert "".join(delta.text for text in ("", " a", " b") for delta in parser.feed(text)) == expected
 
 
@@ -95,14 +95,14 @@ def test_a_broken_template_in_the_file_stops_chat_but_not_completions(template):
 
 
 def test_a_template_that_just_keeps_its_bound_cannot_drag_out_the_probes(monkeypatch):
-    monkeypatch.setattr(prompter, "PROBING_SECONDS", 0.5)
+    monkeypatch.setattr("llamaserve.chat.format.PROBING_SECONDS", 0.5)
     (notice,) = chat_format(model_info("{% for _ in range(99999) %}{% endfor %}" + CHATML)).notices
     assert "too slow on short conversations" in notice.message
 
 
 def test_a_second_template_serves_requests_with_tools():
     format = chat_format(model_info("plain " + CHATML, tool_template=AGENT))
-    assert format.supports_tools
+    assert format.prepare(chat("Hi", tools=(Tool("f", "", {}),))).notices == ()
     assert parts(format, chat("Hi"))[0].startswith("plain ")
     assert "<tools>" in parts(format, chat("Hi", tools=(Tool("f", "", {}),)))[0]
 

@@ -2,11 +2,12 @@ import pytest
 
 from llamaserve.chat.rendering.renderer import Renderer
 from llamaserve.chat.rendering.template import Template
-from llamaserve.chat.syntax import ReplySyntax, raw_expectation
+from llamaserve.chat.syntax import ReplySyntax
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.jobs import ThinkingBlock
 from llamaserve.core.model.info import SpecialToken, VocabularyInfo
-from llamaserve.core.requests import ChatRequest, Generation, Message, Tool, ToolCall
+from llamaserve.core.requests import ChatRequest, CompletionRequest, Message, Tool, ToolCall
+from tests.support.formats import chat_format, model_info
 from tests.support.replies import Parsed, parse
 from tests.support.scripts import AGENT, CHATML
 
@@ -74,7 +75,7 @@ class Model:
 def test_the_format_comes_from_the_template(format, call):
     model = Model(template(call))
     model.ask(HISTORY, tools=(NOTE,))
-    assert (model.syntax.tools.format.name, model.syntax.native_tools, model.warnings) == (format, True, [])
+    assert (model.syntax.tools.format.name, model.syntax.tools.lists_tools, model.warnings) == (format, True, [])
 
 
 @pytest.mark.parametrize("source", [CHATML, template("@@{{ f.name }} with {{ f.arguments | tojson }}")])
@@ -85,7 +86,7 @@ def test_no_format_or_an_unknown_one_gets_the_generic_prompt(source):
     assert model.warnings == ["generic_tool_prompt"]
     assert model.prompt.count("Save a note") == 1
     assert all(text in model.prompt for text in ("Be brief.", call, "<tool_response>\nSaved."))
-    assert parse(expected.shape, call).calls == [("note", {"text": "milk"})]
+    assert parse(expected, call).calls == [("note", {"text": "milk"})]
 
 
 def test_a_template_that_writes_calls_but_lists_no_tools_is_prompted_in_its_own_format():
@@ -105,7 +106,7 @@ def test_tool_choice_none_hides_the_tools_and_keeps_the_history(source):
     model = Model(source)
     expected = model.ask(HISTORY, tools=(NOTE,), tool_choice="none")
     assert "Save a note" not in model.prompt and "milk" in model.prompt and "Saved." in model.prompt
-    assert not expected.shape.tools and not expected.grammar
+    assert not expected.tools and not expected.grammar
 
 
 @pytest.mark.parametrize(
@@ -177,9 +178,9 @@ def test_a_model_without_reasoning_says_so():
 )
 def test_a_continued_message_goes_on_where_it_was(last, ending, parsed):
     expected = Model(AGENT).syntax.expect(ChatRequest(messages=(ASK, last), continue_last=True), ending)
-    assert parse(expected.shape, " so</think>Four.") == parsed
+    assert parse(expected, " so</think>Four.") == parsed
 
 
 def test_a_completion_is_constrained_but_not_parsed():
-    expected = raw_expectation(Generation(gbnf='root ::= "a"'))
-    assert expected.grammar.gbnf and parse(expected.shape, " <think>a</think>").text == " <think>a</think>"
+    expected = chat_format(model_info(AGENT)).prepare(CompletionRequest(prompts=(), gbnf='root ::= "a"')).shape
+    assert expected.grammar.gbnf and parse(expected, " <think>a</think>").text == " <think>a</think>"

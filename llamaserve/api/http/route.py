@@ -1,14 +1,20 @@
-"""How a dialect describes its routes. The server and the OpenAPI document are both built from these."""
+"""How a dialect describes a route, and how one runs: check the key, read the body, answer until the client leaves."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from starlette.types import ASGIApp
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from llamaserve.api.encoding import Json
+from llamaserve.api.encoding import Json, json_response
 from llamaserve.api.fields.body import Body
-from llamaserve.api.http.errors import ErrorShape, openai_error
+from llamaserve.api.http.access import check_key, log_refusal
+from llamaserve.api.http.errors import ErrorShape, error_response, explained, openai_error
+from llamaserve.api.http.reading import read_body
+from llamaserve.core.errors import LlamaserveError
 from llamaserve.service.service import Service
 
 Result = Json | ASGIApp  # a JSON object, or any Starlette response
@@ -22,3 +28,55 @@ class Route:
     body: type[Body] = Body  # for a GET: the path's and the query's parameters
     errors: ErrorShape = openai_error
     public: bool = False  # answers without the API key
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    route: Route
+    service: Service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            body = await self._admit(Request(scope, receive))
+        except ClientDisconnect:
+            return
+        except LlamaserveError as error:
+            log_refusal(scope, error)
+            await self._refusal(error)(scope, receive, send)
+        else:
+            await _first_of(self._answer(body, scope, receive, send), _disconnect(receive))
+
+    async def _admit(self, request: Request) -> Body:
+        if not self.route.public:
+            check_key(request.headers, self.service.settings)
+        if self.route.method == "GET":
+            return self.route.body.parse({**request.query_params, **request.path_params})
+        return await read_body(request, self.route.body, self.service.settings)
+
+    async def _answer(self, body: Body, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            result = await self.route.handler(self.service, body)
+            await (json_response(result) if isinstance(result, dict) else result)(scope, receive, send)
+        except Exception as error:  # a stream raises only while its headers have not gone
+            await self._refusal(explained(error))(scope, receive, send)
+
+    def _refusal(self, error: LlamaserveError) -> Response:
+        error.__traceback__ = None  # its frames hold the body, in a cycle that would outlive the request
+        return error_response(error, self.route.errors)
+
+
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+async def _first_of(*jobs: Coroutine[Any, Any, None]) -> None:
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)

@@ -2,11 +2,10 @@
 
 from llamaserve.api.http.route import Route
 from llamaserve.api.openai import chat, completions, embeddings, models, rerank
-from llamaserve.api.openai.chat_body import ChatBody
 
 ROUTES = (
-    Route("POST", "/v1/chat/completions", chat.chat, ChatBody),
-    Route("POST", "/v1/chat/completions/input_tokens", chat.count_tokens, ChatBody),
+    Route("POST", "/v1/chat/completions", chat.chat, chat.ChatBody),
+    Route("POST", "/v1/chat/completions/input_tokens", chat.count_tokens, chat.ChatBody),
     Route("POST", "/v1/completions", completions.complete, completions.CompletionBody),
     Route("POST", "/v1/fim/completions", completions.fill_in, completions.CompletionBody),
     Route("POST", "/v1/embeddings", embeddings.embed, embeddings.EmbeddingsBody),

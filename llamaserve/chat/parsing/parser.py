@@ -10,7 +10,7 @@ from llamaserve.chat.parsing.cursor import Cursor, Reading
 from llamaserve.chat.parsing.deltas import DeltaBuilder
 from llamaserve.chat.parsing.formats import GENERIC, CallFormat
 from llamaserve.core.events import Delta, Notice
-from llamaserve.core.jobs import ThinkingBlock
+from llamaserve.core.jobs import Grammar, ThinkingBlock
 from llamaserve.core.requests import JsonSchema
 
 _LINE_BREAKS = re.compile(r"[\r\n]*")
@@ -25,8 +25,9 @@ class ReplyShape:
     format: CallFormat = GENERIC
     tools: Mapping[str, JsonSchema] = field(default_factory=dict)  # parameters by name
     parallel_calls: bool = True
-    constrained: bool = False  # a grammar shapes the answer, so a marker inside it is data
+    grammar: Grammar | None = None  # with one, a marker inside the answer is data
     is_json: bool = False
+    is_padded: bool = False  # the space that the reply starts with belongs to the template
 
 
 class ReplyParser:
@@ -59,6 +60,8 @@ class ReplyParser:
     def _reply(self) -> Reading[None]:
         shape, thinking = self._shape, self._shape.thinking
         thought = False
+        if shape.is_padded:
+            yield from self._cursor.take(" ")
         if thinking and (thinking.starts_inside or (yield from self._opens_with(thinking.opener))):
             yield from self._reasoning(thinking.opener, thinking.closer)
             thought = True
@@ -96,7 +99,7 @@ class ReplyParser:
         openers = shape.format.openers if shape.tools else set()
         framing = {channels.lead, *channels.framing} - {""} if channels and (channels.lead or thought) else set()
         reopener = {channels.opener} if channels and channels.reopens else set()
-        stops = set() if shape.constrained else openers | framing | reopener
+        stops = set() if shape.grammar else openers | framing | reopener
         while found := (yield from self._cursor.until(stops, self._deltas.text)):
             if found in openers:
                 yield from self._calls.calls()

@@ -71,7 +71,7 @@ class Template:
         sort_keys: bool = False,
     ) -> str:
         """Unlike Jinja's own filter, this keeps the order of keys and escapes no HTML."""
-        self._sandbox.meter.allow(indent if isinstance(indent, int) else 0)
+        self._sandbox.meter.spend(indent if isinstance(indent, int) else 0)
         encoder = json.JSONEncoder(ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
         if indent is None and separators is None:
             return encoder.encode(value)

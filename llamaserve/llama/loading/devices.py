@@ -2,14 +2,15 @@
 
 import ctypes
 import socket
-import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
 
 from llamaserve.core.engine_build import no_rpc
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.model.costs import Device
 from llamaserve.core.text import one_line
+from llamaserve.core.threads import in_daemon_thread
 from llamaserve.llama import native
 from llamaserve.llama.log import start_engine
 
@@ -67,10 +68,7 @@ def _claim_node(address: str, claims: ExitStack) -> list[int]:
             claims.callback(native.free_buffer, native.allocate_buffer(native.device_buffer_type(devices[0]), 1))
 
     # The engine waits for ever on a node that serves another client, and the call can't be interrupted.
-    attempt = threading.Thread(target=connect, daemon=True)
-    attempt.start()
-    attempt.join(NODE_SECONDS)
-    if attempt.is_alive():
+    if wait([in_daemon_thread(connect)], NODE_SECONDS).not_done:
         raise ModelUnavailable(
             f"The node {one_line(address)} is held by another model: it takes connections but does not answer, and a "
             "node serves one model at a time. Stop that model, or start another node."

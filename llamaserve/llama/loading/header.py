@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,19 +15,7 @@ from llamaserve.llama.log import listen
 Value = TypeVar("Value")
 
 _STRING, _ARRAY = 8, 9
-_NUMBERS: dict[int, Any] = {
-    0: ctypes.c_uint8,
-    1: ctypes.c_int8,
-    2: ctypes.c_uint16,
-    3: ctypes.c_int16,
-    4: ctypes.c_uint32,
-    5: ctypes.c_int32,
-    6: ctypes.c_float,
-    7: ctypes.c_bool,
-    10: ctypes.c_uint64,
-    11: ctypes.c_int64,
-    12: ctypes.c_double,
-}
+_NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))  # GGUF's types, as `struct` spells them
 _LONGEST_ARRAY = 4096  # longer ones are vocabularies, which the engine reads for us
 
 
@@ -85,11 +74,15 @@ def _value(file: int, key: int) -> object:
     if kind == _STRING:
         return _text(native.gguf_string(file, key))
     if kind != _ARRAY:
-        return _NUMBERS[kind].from_address(native.gguf_value(file, key)).value
-    item, length = _NUMBERS.get(native.gguf_array_type(file, key)), native.gguf_array_length(file, key)
-    if item is None or not 0 < length <= _LONGEST_ARRAY:
-        return None
-    return list((item * length).from_address(native.gguf_array(file, key)))
+        return _numbers(kind, 1, native.gguf_value(file, key))[0]
+    kind, length = native.gguf_array_type(file, key), native.gguf_array_length(file, key)
+    is_short = kind in _NUMBERS and 0 < length <= _LONGEST_ARRAY
+    return _numbers(kind, length, native.gguf_array(file, key)) if is_short else None
+
+
+def _numbers(kind: int, count: int, address: int) -> list[Any]:
+    layout = struct.Struct(f"={count}{_NUMBERS[kind]}")
+    return list(layout.unpack(ctypes.string_at(address, layout.size)))
 
 
 def _text(raw: bytes) -> str:

@@ -6,16 +6,17 @@ the key that a value belongs to knows better.
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import yaml
+from yaml.composer import Composer
+from yaml.resolver import BaseResolver
 
 from llamaserve.core.errors import CatalogError
 
 WINDOWS_PATH = "In double quotes a backslash starts an escape. Put a Windows path in single quotes, or write / for \\."
 _NULLS = ("", "~", "null", "Null", "NULL")
-_DEEPEST = 16
 _MOST_VALUES = 500_000
 
 
@@ -36,28 +37,25 @@ class Node:
 
 
 def read_yaml(data: bytes, path: Path) -> Node:
-    text = _decode(data, path)
     try:
-        return _Reader(text, path).document()
-    except yaml.MarkedYAMLError as error:
-        raise _explain(error, text.split("\n"), path) from None
-
-
-def _decode(data: bytes, path: Path) -> str:
-    encoding = json.detect_encoding(data)
-    try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))  # YAML and JSON tell their encodings apart in the same way
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise CatalogError(f"{path}:{line}: This line is not valid {encoding}. Save the file as UTF-8.") from None
-    text = re.sub("\r\r?\n|[\r\x85\u2028\u2029]", "\n", text.lstrip("\ufeff").rstrip("\x1a\0"))
-    if stray := yaml.reader.Reader.NON_PRINTABLE.search(text):
-        line = text.count("\n", 0, stray.start()) + 1
-        raise CatalogError(f"{path}:{line}: Remove the control character {stray[0]!r}; a catalog is a text file.")
-    if stray := re.search(r"^[ -]*+(?:[\w.-]++:)? *+[^\S \t\n]", text, re.MULTILINE):
-        line = text.count("\n", 0, stray.start()) + 1
-        raise CatalogError(f"{path}:{line}: This line has a special space, {stray[0][-1]!r}. Type plain spaces.")
-    return re.sub(r"^```\w*$", "", text, flags=re.MULTILINE)  # the fence of a block pasted from a page
+        line = data.count(b"\n", 0, error.start) + 1
+        raise CatalogError(f"{path}:{line}: This line is not valid {error.encoding}. Save the file as UTF-8.") from None
+    lines = re.split("\r\r?\n|[\n\r\x85\u2028\u2029]", text.lstrip("\ufeff").rstrip("\x1a\0"))
+    lines = [_checked(line, f"{path}:{number}") for number, line in enumerate(lines, 1)]
+    try:
+        return _Reader(lines, path).document()
+    except yaml.MarkedYAMLError as error:
+        raise _explain(error, lines, path) from None
+
+
+def _checked(line: str, origin: str) -> str:
+    if stray := yaml.reader.Reader.NON_PRINTABLE.search(line):
+        raise CatalogError(f"{origin}: Remove the control character {stray[0]!r}; a catalog is a text file.")
+    if stray := re.match(r"[ -]*+(?:[\w.-]++:)? *+[^\S \t]", line):
+        raise CatalogError(f"{origin}: This line has a special space, {stray[0][-1]!r}. Type plain spaces.")
+    return "" if re.fullmatch(r"```\w*", line) else line  # the fence of a block pasted from a page
 
 
 def _explain(error: yaml.MarkedYAMLError, lines: list[str], path: Path) -> CatalogError:
@@ -68,6 +66,8 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str], path: Path) -> Catal
     number = min(mark.line if mark else 0, len(lines) - 1)
     if "escape" in problem or "hex" in problem:
         cause = WINDOWS_PATH
+    elif "undefined alias" in problem:
+        cause = f"No anchor &{problem.split()[-1][1:-1]} comes before this line. If it is text, put it in quotes."
     elif "\t" in lines[number]:
         cause = "This line has a tab, which YAML does not allow. Indent with spaces."
     elif left_open:
@@ -77,87 +77,79 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str], path: Path) -> Catal
     return CatalogError(f"{path}:{number + 1}: {cause}")
 
 
-class _Reader:
-    def __init__(self, text: str, path: Path) -> None:
-        self._events = iter(yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
-        self._lines = text.split("\n")
-        self._path = path
-        self._anchors: dict[str, Node] = {}
+class _Reader(Composer, BaseResolver):
+    """libyaml parses, since it takes a tab after a colon. Python composes, since libyaml would overflow the stack."""
+
+    def __init__(self, lines: list[str], path: Path) -> None:
+        Composer.__init__(self)
+        BaseResolver.__init__(self)
+        parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)("\n".join(lines))
+        self.check_event, self.peek_event, self.get_event = parser.check_event, parser.peek_event, parser.get_event
+        self._lines, self._path, self._origin = lines, path, f"{path}:1"
+        self._converted: dict[yaml.Node, Node] = {}
         self._values = 0
 
     def document(self) -> Node:
-        starts = (event for event in self._events if isinstance(event, yaml.NodeEvent))
-        documents = [node for event in starts if (node := self._node(event, 0)).value]
+        documents = []
+        try:
+            while self.check_node():
+                documents += [node for node in [self._convert(self.get_node())] if node.value]
+        except RecursionError:
+            raise CatalogError(f"{self._origin}: This is nested more than any key needs.") from None
         if len(documents) > 1:
             raise documents[1].error("A second document starts here. Remove the `---` above it.")
         return documents[0] if documents else Node(None, f"{self._path}:1")
 
-    def _node(self, event: yaml.Event, depth: int) -> Node:
-        assert isinstance(event, yaml.NodeEvent) and event.start_mark
-        node = Node(None, f"{self._path}:{event.start_mark.line + 1}")
-        self._count(1, node)
-        if depth > _DEEPEST:
-            raise node.error(f"This is nested more than {_DEEPEST} deep, which no key needs.")
-        if isinstance(event, yaml.AliasEvent):
-            return self._follow(event.anchor or "", node)
-        if (tag := getattr(event, "tag", None)) and not tag.startswith("tag:yaml.org,2002:"):
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        event = self.peek_event()
+        self._origin = f"{self._path}:{event.start_mark.line + 1}"
+        self._count(1, self._origin)
+        if not isinstance(event, yaml.AliasEvent):
+            self.anchors.pop(event.anchor, None)  # YAML lets a name be used again, and PyYAML does not
+        return super().compose_node(parent, index)
+
+    def _convert(self, source: yaml.Node) -> Node:
+        if node := self._converted.get(source):
+            node.reused = True
+            self._count(node.size, node.origin)
+            return replace(node, reused=False)
+        node = Node(source.value, f"{self._path}:{source.start_mark.line + 1}")
+        if not source.tag.startswith("tag:yaml.org,2002:"):
             raise node.error("YAML reads a word that starts with ! as a tag. Put the text in quotes.")
-        if isinstance(event, yaml.ScalarEvent):
-            node.value = event.value
-        elif isinstance(event, yaml.SequenceStartEvent):
-            self._fill_list(node, depth)
-        else:
-            self._fill_mapping(node, depth)
-        if event.anchor:
-            self._anchors[event.anchor] = node
+        if isinstance(source, yaml.SequenceNode):
+            node.value = [self._convert(item) for item in source.value if not self._is_null(item, ("",))]
+            node.size += sum(item.size for item in node.value)
+        elif isinstance(source, yaml.MappingNode):
+            own = self._keys(source)
+            node.size += sum(value.size for value in own.values())
+            node.value = _merged(own.pop("<<", None)) | own
+        self._converted[source] = node
         return node
 
-    def _follow(self, anchor: str, use: Node) -> Node:
-        if not (node := self._anchors.get(anchor)):
-            raise use.error(f"No anchor &{anchor} comes before this line. If *{anchor} is text, put it in quotes.")
-        self._count(node.size, use)
-        node.reused = True
-        return Node(node.value, use.origin, node.size)
-
-    def _count(self, values: int, place: Node) -> None:
-        self._values += values
-        if self._values > _MOST_VALUES:
-            raise place.error(f"A catalog can hold {_MOST_VALUES} values, counting each use of an anchor in full.")
-
-    def _fill_list(self, node: Node, depth: int) -> None:
-        node.value = []
-        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
-            item = self._node(event, depth + 1)
-            node.size += item.size
-            if not self._is_blank(event):
-                node.value.append(item)
-
-    def _fill_mapping(self, node: Node, depth: int) -> None:
+    def _keys(self, mapping: yaml.MappingNode) -> dict[str, Node]:
         own: dict[str, Node] = {}
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            key = self._node(event, depth + 1)
+        for key_source, source in mapping.value:
+            key = self._convert(key_source)
             if not isinstance(key.value, str):
                 raise key.error("A key must be plain text. If this is a value that starts with [ or {, quote it.")
             if key.value in own:
                 raise key.error(f"Duplicate key {key.value!r}: it is also at {own[key.value].origin}. Keep one.")
-            own[key.value] = value = self._node(event := next(self._events), depth + 1)
-            value.origin = key.origin
-            node.size += value.size
-            if self._is_blank(event) or (_is_plain(event) and value.value in _NULLS):
-                value.value = None
-        node.value = _merged(own.pop("<<", None)) | own
+            own[key.value] = value = self._convert(source)
+            value.origin, value.value = key.origin, None if self._is_null(source, _NULLS) else value.value
+        return own
 
-    def _is_blank(self, event: yaml.Event) -> bool:
-        if not (isinstance(event, yaml.ScalarEvent) and _is_plain(event) and event.start_mark) or event.value:
+    def _count(self, values: int, origin: str) -> None:
+        self._values += values
+        if self._values > _MOST_VALUES:
+            raise CatalogError(f"{origin}: A catalog can hold {_MOST_VALUES} values, counting each use of an anchor.")
+
+    def _is_null(self, source: yaml.Node, spellings: tuple[str, ...]) -> bool:
+        if not isinstance(source, yaml.ScalarNode) or source.style:
             return False
-        number = min(event.start_mark.line, len(self._lines) - 1)
-        if re.match(r"\s*(stop:|-)\s+#{2,}", self._lines[number][:200]):
+        number = min(source.start_mark.line, len(self._lines) - 1)
+        if not source.value and re.match(r"\s*(stop:|-)\s+#{2,}", self._lines[number][:200]):
             raise CatalogError(f"{self._path}:{number + 1}: A # starts a comment. Put this text in quotes.")
-        return True
-
-
-def _is_plain(event: yaml.Event) -> bool:
-    return isinstance(event, yaml.ScalarEvent) and not event.style
+        return source.value in spellings
 
 
 def _merged(sources: Node | None) -> dict[str, Node]:

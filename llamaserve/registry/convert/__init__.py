@@ -33,13 +33,8 @@ SOURCE_FILES = (
 )
 
 
-def check_convertible(config: Mapping[str, Any]) -> None:
-    """Refuses what a repo's config.json already rules out, before the weights are downloaded."""
-    parse_config(config)
-
-
 def check_tokenizer(config: Mapping[str, Any], folder: Path) -> None:
-    """The same for the tokenizer.json in `folder`."""
+    """Refuses what config.json and tokenizer.json already rule out, before the weights are downloaded."""
     check = check_wordpiece if isinstance(parse_config(config), BertConfig) else pretokenizer_name
     with reading("tokenizer.json"):
         check(json.loads((folder / "tokenizer.json").read_bytes()))

@@ -10,7 +10,7 @@ from typing import Any
 from huggingface_hub import constants, errors, model_info
 
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable
-from llamaserve.registry.convert import QUANTS, SOURCE_FILES, check_convertible, check_tokenizer, default_quant
+from llamaserve.registry.convert import QUANTS, SOURCE_FILES, check_tokenizer, default_quant
 from llamaserve.registry.downloads.hub_cache import TIMEOUT, RepoSnapshot, cached_snapshot
 from llamaserve.registry.downloads.pulled_list import PulledList
 from llamaserve.registry.downloads.quants import choose_gguf, models_among
@@ -65,7 +65,6 @@ def _checked_config(snapshot: RepoSnapshot, files: list[str]) -> Any:
     snapshot.fetch([file for file in ("config.json", "tokenizer.json") if file in files], lambda _: None)
     try:
         config = json.loads((snapshot.folder / "config.json").read_bytes())
-        check_convertible(config)
         check_tokenizer(config, snapshot.folder)
     except (json.JSONDecodeError, UnicodeDecodeError):
         raise ModelUnavailable(f"{snapshot.ref.repo} has a config.json that is not JSON. Use a GGUF repo.") from None

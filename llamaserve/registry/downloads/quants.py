@@ -35,7 +35,7 @@ def choose_gguf(ref: RepoRef, files: list[str]) -> list[str]:
     if not matches:
         offered = dict.fromkeys(quant_of(file) or file for file in models)
         raise ModelUnavailable(f"{ref.repo} has no {ref.file or ref.quant}. It has: {', '.join(offered) or 'no GGUF'}.")
-    chosen = [part.as_posix() for part in parts_of(Path(first_part(min(matches, key=_distance_from_q4_k_m))))]
+    chosen = [part.as_posix() for part in parts_of(Path(min(matches, key=_distance_from_q4_k_m)))]
     if missing := [part for part in chosen if part not in files]:
         raise ModelUnavailable(f"{ref.repo} lacks {missing[0]}, a part of a split model. Choose another quant.")
     return chosen

@@ -16,7 +16,7 @@ from llamaserve.registry.child import run_in_child
 from llamaserve.registry.convert import FORMAT_VERSION, convert
 from llamaserve.registry.downloads.pulled_list import PulledList, Record
 from llamaserve.registry.downloads.removal import Removal, remove_model
-from llamaserve.registry.gguf_file import check_gguf, first_part
+from llamaserve.registry.gguf_file import check_gguf
 from llamaserve.registry.repo import RepoRef
 
 OnProgress = Callable[[Literal["downloading", "converting"], float], None]
@@ -30,7 +30,7 @@ class ModelStore:
     def local_files(self, spec: ModelSpec) -> ModelFiles | None:
         """The model's files, if all are on disk. Quick, and never uses the network."""
         if spec.path:
-            return _if_present(_first_file(spec.path))
+            return _if_present(spec.path)
         record = self.pulled_list.read().models.get(_repo(spec), Record())
         return _if_present(record.gguf) if record.converter in (None, FORMAT_VERSION) else None
 
@@ -40,7 +40,7 @@ class ModelStore:
 
     def fetch(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
         """The model's files, downloaded and converted first if need be."""
-        files = ModelFiles.of(_first_file(spec.path)) if spec.path else self.local_files(spec)
+        files = ModelFiles.of(spec.path) if spec.path else self.local_files(spec)
         if not files:
             with self._changing(_repo(spec), wait=True):
                 files = self.local_files(spec) or ModelFiles.of(self._pull(_repo(spec), on_progress))
@@ -102,10 +102,6 @@ class ModelStore:
 
 def _repo(spec: ModelSpec) -> str:
     return str(RepoRef.parse(spec.hf or ""))
-
-
-def _first_file(path: Path) -> Path:
-    return path.parent / first_part(path.name)
 
 
 def _if_present(path: Path | None) -> ModelFiles | None:

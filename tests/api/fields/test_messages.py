@@ -2,7 +2,7 @@ import pytest
 
 from llamaserve.api.anthropic.body import MessagesBody
 from llamaserve.api.fields.messages import ChatMessage
-from llamaserve.api.openai.chat_body import ChatBody
+from llamaserve.api.openai.chat import ChatBody
 from llamaserve.core.errors import InvalidRequest
 
 REFERENCE = {"type": "tool_reference"}

@@ -2,7 +2,7 @@ import pytest
 
 from llamaserve.api.anthropic.body import MessagesBody
 from llamaserve.api.ollama.replies import OllamaChatBody
-from llamaserve.api.openai.chat_body import ChatBody
+from llamaserve.api.openai.chat import ChatBody
 from llamaserve.api.responses.body import ResponsesBody
 from llamaserve.core.requests import ChatRequest
 

@@ -1,6 +1,6 @@
 import pytest
 
-from llamaserve.api.openai.chat_body import ChatBody
+from llamaserve.api.openai.chat import ChatBody
 from llamaserve.core.sampling import Sampling
 
 

@@ -1,3 +1,4 @@
+from llamaserve.core.jobs import Grammar
 import json
 import random
 
@@ -80,7 +81,7 @@ def test_all_that_it_allows_parses_to_a_call_that_fits(format):
     start, rng = matcher(format, required_tool="plan"), random.Random(0)
     for _ in range(10):
         text = wander(start.deep_copy(), rng)
-        parsed = parse_pieces(ReplyShape(format=FORMAT[format], tools={"plan": PLAN}, constrained=True), [text])
+        parsed = parse_pieces(ReplyShape(format=FORMAT[format], tools={"plan": PLAN}, grammar=Grammar()), [text])
         assert (parsed.text, len(parsed.calls)) == ("", 1), text
         jsonschema.validate(parsed.calls[0][1], PLAN)
 

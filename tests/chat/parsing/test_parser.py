@@ -1,3 +1,4 @@
+from llamaserve.core.jobs import Grammar
 import json
 from dataclasses import replace
 
@@ -247,4 +248,4 @@ def test_tags_around_an_answer_are_dropped_only_after_reasoning():
 
 def test_markers_in_a_constrained_answer_are_data():
     answer = json.dumps({"example": "<tool_call>{'name': 'note'}</tool_call>"})
-    assert parse(shape(constrained=True, is_json=True), f"<think></think>\n {answer}") == Parsed(answer)
+    assert parse(shape(grammar=Grammar(), is_json=True), f"<think></think>\n {answer}") == Parsed(answer)

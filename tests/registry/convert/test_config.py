@@ -1,7 +1,8 @@
 import pytest
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.registry.convert import check_convertible, default_quant
+from llamaserve.registry.convert import default_quant
+from llamaserve.registry.convert.config import parse_config
 from tests.support.checkpoints import bert_repo, llama_repo
 
 LLAMA, RERANKER = llama_repo().config, bert_repo(reranker=True).config
@@ -31,4 +32,4 @@ def test_default_quants():
 )
 def test_a_refusal_names_the_cause_and_the_way_out(config, cause):
     with pytest.raises(ModelUnavailable, match=f"{cause}.*Use a GGUF repo"):
-        check_convertible(config)
+        parse_config(config)

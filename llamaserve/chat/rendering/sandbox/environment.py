@@ -52,7 +52,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         names = frozenset(node.name for node in tree.find_all(_NAMED))  # type: ignore[attr-defined]
         if len(names) > MOST_NAMES:
             raise TemplateTooCostly(f"has more than {MOST_NAMES} names")
-        return self.from_string(AddChecks().visit(tree).set_environment(self))
+        AddChecks().visit(tree).set_environment(self)
+        return self.from_string(tree)
 
     def run(self, template: Template, variables: dict[str, Any]) -> str:
         self._thread.meter = Meter(variables)
@@ -65,8 +66,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             kept.append(piece)
             size += len(piece) + 1
             self.meter.allow(size)
-        self.meter.spend(size)
-        return "".join(kept)
+        return str(self.meter.made("".join(kept)))
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         return (isinstance(obj, list) and attr in costs.LIST_EDITS) or super().is_safe_attribute(obj, attr, value)
@@ -76,9 +76,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().getitem(obj, argument)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        meter = self.meter
-        meter.allow(costs.operator_cost(meter, operator, left, right))
-        return meter.made(self.binop_table[operator](left, right))
+        self.meter.spend(costs.operator_cost(self.meter, operator, left, right))
+        return self.meter.made(self.binop_table[operator](left, right))
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(function, (Macro, LoopContext, Joiner, Undefined)):
@@ -86,7 +85,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
             if not any(function is known for known in self.globals.values()):
                 self._check_method(function, args, kwargs)
         self.meter.spend()
-        return self.meter.made(super().call(context, function, *args, **kwargs))
+        result = super().call(context, function, *args, **kwargs)
+        for part in result if isinstance(result, (list, tuple)) else ():  # those of a split can outlive it
+            self.meter.made(part)
+        return self.meter.made(result)
 
     def _check_method(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if isinstance(function, FunctionType):
@@ -96,16 +98,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
             case str(text) if name in costs.STRING_METHODS:
                 named = {key: self._weighed(value) for key, value in kwargs.items() if key not in _JINJAS_OWN}
                 if cost := costs.STRING_METHODS[name]:
-                    self.meter.allow(cost(self.meter, text, *args, **named))
+                    self.meter.spend(cost(self.meter, text, *args, **named))
             case list(items) | tuple(items) if name in costs.LIST_SEARCHES:
                 self.meter.weigh(items)
             case list(items) if name in costs.LIST_EDITS:
-                self.meter.allow(len(items))
+                self.meter.spend(len(items))
             case dict() if name in costs.DICT_METHODS:
                 pass
-            case LoopContext():
-                pass
-            case _:
+            case owner if not isinstance(owner, LoopContext):
                 raise SecurityError(f"a template may not call {name}")
 
     def _weighed(self, value: Any) -> Any:
@@ -121,10 +121,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
             own = [self._weighed(value) for value in args[given_by_jinja:]]
             named = {key: self._weighed(value) for key, value in kwargs.items()}
             if cost:
-                self.meter.allow(cost(self.meter, *own, **named))
+                self.meter.spend(cost(self.meter, *own, **named))
             result = function(*args[:given_by_jinja], *own, **named)
             if isinstance(result, Iterator):  # runs now, while its input is still what was weighed
-                return iter(self.meter.made(list(result)))
+                return iter(self.meter.made(list(map(self.meter.made, result))))
             return self.meter.made(result)
 
         return metered

@@ -1,11 +1,11 @@
-"""The time and memory that one rendering may use."""
+"""The time and memory that one rendering may use. Only its own thread's time and its own values count."""
 
+import sys
 import time
 from collections.abc import ItemsView, KeysView, ValuesView
 from types import BuiltinMethodType, FunctionType, NoneType
 from typing import Any
 
-import psutil
 from jinja2 import Undefined
 from jinja2.runtime import Macro
 from jinja2.utils import Namespace
@@ -20,7 +20,7 @@ MOST_DEPTH = 200
 MOST_BITS = 1024
 ITEM_SIZE = 16  # what an item of a list or a dict counts for, beside its text
 
-_AUDIT_SECONDS, _AUDIT_SIZE = 0.02, 2**23
+_ITEM_BYTES = 80  # of memory, for a small value in a list
 _COLLECTIONS = (list, tuple, set, range, ItemsView, KeysView, ValuesView)
 _ATOMS = (int, float, NoneType, Undefined, Macro, BuiltinMethodType, FunctionType)
 
@@ -36,46 +36,47 @@ class Meter:
         self._most_size = BASE_SIZE + SIZE_FACTOR * size
         self._most_memory = BASE_MEMORY + MEMORY_FACTOR * size
         self._most_seconds = min(BASE_SECONDS + size / SIZE_PER_SECOND, MOST_SECONDS)
-        self._started = time.thread_time()  # a busy machine is not the template's fault
-        self._next_audit = time.monotonic() + _AUDIT_SECONDS
-        self._unaudited = 0
-        self._first_memory = 0
+        self._deadline = time.thread_time() + self._most_seconds
+        self._made: dict[int, object] = {0: object()}  # by id; the first shows how a dropped value looks
+        self._new_bytes = 0
 
     def allow(self, size: int) -> None:
-        """Checks the size of a value that is yet to be made."""
         if size > self._most_size:
             raise TemplateTooCostly(f"makes a value of more than {self._most_size} characters")
 
     def spend(self, size: int = 0) -> None:
-        """Counts one step, which makes or reads a value of this size."""
+        """Counts one step, which reads a value of this size or is about to make one."""
         self.allow(size)
-        self._unaudited += size
-        if self._unaudited > _AUDIT_SIZE or time.monotonic() > self._next_audit:
-            self._audit()
+        if time.thread_time() > self._deadline:
+            raise TemplateTooCostly(f"ran for more than {self._most_seconds:.0f} s")
 
     def made(self, value: Any) -> Any:
         """Counts a new value, without looking inside it."""
         if isinstance(value, int) and value.bit_length() > MOST_BITS:
             raise TemplateTooCostly(f"makes a number of more than {MOST_BITS} bits")
         self.spend(len(value) if isinstance(value, (str, list, tuple)) else 0)
+        if id(own := value._Namespace__attrs if type(value) is Namespace else value) not in self._made:
+            self._made[id(own)] = own
+            self._new_bytes += _memory(own)
+        if self._new_bytes > self._most_memory // 4:
+            self._count_what_is_held()
         return value
 
     def weigh(self, value: object) -> int:
         """Counts a value that is about to be printed, compared or hashed, and returns its whole size."""
-        size = len(value) if isinstance(value, str) else _weigh(value, self._most_size)
-        self.allow(size)
-        self.spend(0 if isinstance(value, str) else size)  # printing a string copies nothing
+        self.spend(size := len(value) if isinstance(value, str) else _weigh(value, self._most_size))
         return size
 
-    def _audit(self) -> None:
-        if time.thread_time() - self._started > self._most_seconds:
-            raise TemplateTooCostly(f"ran for more than {self._most_seconds:.0f} s")
-        memory = psutil.Process().memory_info().rss
-        self._first_memory = self._first_memory or memory
-        if memory - self._first_memory > self._most_memory:
+    def _count_what_is_held(self) -> None:
+        references = dict(zip(self._made, map(sys.getrefcount, self._made.values()), strict=True))
+        self._made = {key: value for key, value in self._made.items() if not key or references[key] > references[0]}
+        self._new_bytes = 0
+        if sum(map(_memory, self._made.values())) > self._most_memory:
             raise TemplateTooCostly(f"took more than {self._most_memory >> 20} MiB of memory")
-        self._next_audit = time.monotonic() + _AUDIT_SECONDS
-        self._unaudited = 0
+
+
+def _memory(value: object) -> int:
+    return sys.getsizeof(value) + _ITEM_BYTES * (1 + len(value) if isinstance(value, (list, tuple)) else 1)
 
 
 def _weigh(value: object, limit: int) -> int:

@@ -11,47 +11,42 @@ _SHORT = 100  # a constant of this size is quick to look for, however large the 
 
 
 class AddChecks(NodeTransformer):
-    def visit_For(self, node: nodes.For) -> nodes.Node:
+    def visit(self, node: nodes.Node) -> nodes.Node:
         _break_once_idle(node)
-        self.generic_visit(node)
-        node.body.insert(0, nodes.ExprStmt(_through(MADE, nodes.Const(None, lineno=node.lineno))))
-        if isinstance(node.test, nodes.Expr):
-            node.test = _through(MADE, node.test)
-        return node
-
-    def visit_Output(self, node: nodes.Output) -> nodes.Node:
-        self.generic_visit(node)
-        node.nodes = [_weighed(child) for child in node.nodes]
-        return node
-
-    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
-        self.generic_visit(node)
-        return _through("join", nodes.List(node.nodes, lineno=node.lineno))
-
-    def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
-        self.generic_visit(node)
-        first = node.ops[0]
-        if len(node.ops) == 1 and isinstance(first.expr, nodes.Const) and first.op in ("eq", "ne"):
-            return node
-        if len(node.ops) == 1 and isinstance(node.expr, nodes.Const) and len(str(node.expr.value)) <= _SHORT:
-            first.expr = _through(MADE, first.expr)
-            return node
-        node.expr = _weighed(node.expr)
-        for operand in node.ops:
-            operand.expr = _weighed(operand.expr)
-        return node
-
-    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
-        self.generic_visit(node)
-        return _through(MADE, node) if isinstance(node.arg, nodes.Slice) else node
-
-    def visit_Pair(self, node: nodes.Pair) -> nodes.Node:
-        self.generic_visit(node)
-        node.key = _weighed(node.key)
+        match self.generic_visit(node):
+            case nodes.For() as loop:
+                loop.body.insert(0, nodes.ExprStmt(_through(MADE, nodes.Const(None, lineno=loop.lineno))))
+                loop.test = _through(MADE, loop.test) if isinstance(loop.test, nodes.Expr) else None
+            case nodes.Output() as output:
+                output.nodes = [
+                    part if type(part) is nodes.TemplateData else _through("string", part) for part in output.nodes
+                ]
+            case nodes.Concat(nodes=parts):
+                return _through("join", nodes.List(parts, lineno=node.lineno))
+            case nodes.Compare() as comparison:
+                _check_comparison(comparison)
+            case nodes.Pair() as pair:
+                pair.key = _through(WEIGHED, pair.key)
+            case nodes.List() | nodes.Dict() | nodes.Tuple(ctx="load") | nodes.Getitem(arg=nodes.Slice()) as made:
+                return _through(MADE, made)
+            case nodes.Name(name="varargs" | "kwargs", ctx="load") as arguments:
+                return _through(MADE, arguments)
         return node
 
 
-def _break_once_idle(loop: nodes.For) -> None:
+def _check_comparison(comparison: nodes.Compare) -> None:
+    match comparison:
+        case nodes.Compare(ops=[nodes.Operand(op="eq" | "ne", expr=nodes.Const())]):
+            pass
+        case nodes.Compare(expr=nodes.Const(value=sought), ops=[operand]) if len(str(sought)) <= _SHORT:
+            operand.expr = _through(MADE, operand.expr)
+        case _:
+            comparison.expr = _through(WEIGHED, comparison.expr)
+            for operand in comparison.ops:
+                operand.expr = _through(WEIGHED, operand.expr)
+
+
+def _break_once_idle(loop: nodes.Node) -> None:
     """Ends a search such as `for ...: if not state.found: ...` once it has nothing left to do.
 
     Templates that are written without `break` search the conversation for each message, which is quadratic.
@@ -68,10 +63,6 @@ def _break_once_idle(loop: nodes.For) -> None:
             match flag:
                 case nodes.Getattr(node=nodes.Name(name=state)) if state not in (item, "loop"):
                     idle.append(nodes.Break(lineno=loop.lineno))
-
-
-def _weighed(node: nodes.Expr) -> nodes.Expr:
-    return node if isinstance(node, (nodes.Const, nodes.TemplateData)) else _through(WEIGHED, node)
 
 
 def _through(name: str, node: nodes.Expr) -> nodes.Expr:

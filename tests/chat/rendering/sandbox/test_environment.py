@@ -136,11 +136,52 @@ def test_a_huge_value_is_refused_before_it_is_made(source):
     assert "ran for" not in stopped.value.message
 
 
-def test_many_allowed_values_cannot_fill_memory(monkeypatch):
+def keeping(value, before=BIG):
+    return before + "{% set kept = [] %}{% for n in range(9999) %}{% set _ = kept.append(" + value + ") %}{% endfor %}"
+
+
+ONES = "1, " * 20_000
+HOARDS = [
+    keeping("big ~ n"),
+    keeping("(big ~ 'b').split('b')[0]"),
+    keeping("(big ~ 'b').partition('b')"),
+    keeping("[big] | map('upper') | list"),
+    keeping("xs | batch(30000) | first", "{% set xs = range(30000) | list %}"),
+    keeping("big[n:]"),
+    keeping("namespace(d)", "{% set d = dict(range(20000) | map('string') | batch(2)) %}"),
+    keeping("f()", BIG + "{% macro f() %}{{ big }}.{% endmacro %}"),
+    "{% set ns = namespace() %}{% for n in range(9999) %}{% set ns.x = [ns.x, " + ONES + "] %}{% endfor %}",
+    "{% set ns = namespace() %}{% macro f() %}{% set ns.x = varargs %}{% endmacro %}"
+    "{% for n in range(9999) %}{{ f(ns.x, " + ONES + ") }}{% endfor %}",
+    BIG + "{% macro f() %}{% for n in range(9999) %}{{ [big] }}{% endfor %}{% endmacro %}{{ f() }}",
+    BIG + "{{ [" + "big ~ 1, " * 1000 + "] | length }}",
+]
+
+
+@pytest.mark.parametrize("source", HOARDS, ids=short)
+def test_many_allowed_values_cannot_fill_memory(source, monkeypatch):
     monkeypatch.setattr(meter, "BASE_SECONDS", 20)
-    source = BIG + "{% set kept = [] %}{% for n in range(4000) %}{% set _ = kept.append(big ~ n) %}{% endfor %}"
-    with pytest.raises(TemplateTooCostly, match="MiB of memory"):
+    monkeypatch.setattr(meter, "BASE_MEMORY", 2**24)
+    with pytest.raises(TemplateTooCostly, match="16 MiB of memory"):
         Template(source).render([])
+
+
+def test_values_that_were_dropped_do_not_count(monkeypatch):
+    monkeypatch.setattr(meter, "BASE_SECONDS", 20)
+    assert Template(BIG + "{% for n in range(1000) %}{% set x = [big ~ n] %}{% endfor %}ok").render([]) == "ok"
+
+
+def test_what_the_rest_of_the_process_takes_does_not_count(monkeypatch):
+    class Message(dict):
+        def __getitem__(self, key):
+            elsewhere.append(b"x" * 2**22)
+            return "a"
+
+    elsewhere = []
+    monkeypatch.setattr(meter, "BASE_SECONDS", 20)
+    source = "{% for n in range(80) %}{{ messages[0].content }}{% endfor %}"
+    assert Template(source).render([Message()]) == "a" * 80
+    assert sum(map(len, elsewhere)) > 2 * meter.BASE_MEMORY
 
 
 @pytest.mark.parametrize("source", FORBIDDEN, ids=short)
