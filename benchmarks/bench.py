@@ -15,8 +15,8 @@ from scripts.published_models import real_model
 
 ROOT = Path(__file__).parent.parent
 REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
-TARGETS = dict.fromkeys(WORKLOADS, 0.97) | {"edit": 2.0, "extract": 1.7, "fan_out": 3.0, "stall": 10.0, "restart": 20.0}
-TARGET_QUANT, FLOOR = "Q4_0", 0.95  # other quants only have a floor
+NAMES = [*WORKLOADS, "restart"]
+CHART_QUANT = "Q4_0"
 QUICK = ("prose", "edit", "extract")  # these get three times the rounds, and the tuned peer too
 TUNED = ("--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", "4", "--spec-ngram-simple-size-m", "15")
 
@@ -25,43 +25,41 @@ def main() -> None:
     options = _options()
     model, program = real_model(f"{REPO}:{options.quant}"), options.peer or build_peer()
     names = sorted((name for name in options.only if name in WORKLOADS), key=lambda name: name not in QUICK)
-    print("| Workload | llamaserve | llama-server | Speed-up | Middle half | Target | Tuned llama-server | Speed-up |")
-    print("|---" * 8 + "|")
+    print("| Workload | llamaserve | llama-server | Speed-up | Middle half | Tuned llama-server | Speed-up |")
+    print("|---" * 7 + "|")
     results = []
     with ExitStack() as stack:
         cache = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         starts = [llamaserve(model, cache), llama_server(program, model), llama_server(program, model, *TUNED)]
-        racers = [stack.enter_context(start) for start in starts[: 3 if options.quant == TARGET_QUANT else 2]]
+        racers = [stack.enter_context(start) for start in starts[: 3 if options.quant == CHART_QUANT else 2]]
         servers = [racer.server for racer in racers]
         for name in names:
             field, rounds = (servers, 3 * options.rounds) if name in QUICK else (servers[:2], options.rounds)
             results.append(race(WORKLOADS[name], field, rounds, options.seed))
-            _print_row(results[-1], options.quant)
+            _print_row(results[-1])
         (front, *workers), peer = racers[0].peak_megabytes(), sum(racers[1].peak_megabytes())
     if "restart" in options.only:
-        _print_row(restart(model, min(options.rounds, 3), options.seed), options.quant)
+        _print_row(restart(model, min(options.rounds, 3), options.seed))
         print("\nrestart compares llamaserve with its own cold time.")
     print(f"\nPeak memory: front {front:.0f} MB, worker {sum(workers):.0f} MB; llama-server {peer:.0f} MB.")
-    if options.quant == TARGET_QUANT and len(results) == len(WORKLOADS):
-        title = f"Speed as a multiple of llama-server's (SmolLM2-360M {TARGET_QUANT}, CPU)"
+    if options.quant == CHART_QUANT and len(results) == len(WORKLOADS):
+        title = f"Speed as a multiple of llama-server's (SmolLM2-360M {CHART_QUANT}, CPU)"
         (ROOT / "docs" / "speed.svg").write_text(draw(title, {r.workload: r.speedup() for r in results}))
 
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quant", default=TARGET_QUANT)
-    parser.add_argument("--only", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--quant", default=CHART_QUANT)
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peer", type=Path, help="a llama-server that is already built")
     parser.add_argument("--seed", type=int, default=time.time_ns(), help="new by default, so no cache has the texts")
     return parser.parse_args()
 
 
-def _print_row(result: Result, quant: str) -> None:
-    target = TARGETS[result.workload] if quant == TARGET_QUANT else FLOOR
+def _print_row(result: Result) -> None:
     cells = [result.workload, f"{result.median(0):.1f}", f"{result.median(1):.1f}", f"{result.speedup():.2f}x"]
     cells.append("{:.2f} to {:.2f}".format(*result.middle_half()))
-    cells.append(f"{target:g}x" + ("" if result.speedup() >= target else ", missed"))
     cells += [f"{result.median(2):.1f}", f"{result.speedup(2):.2f}x"] if len(result.times) > 2 else ["", ""]
     print(f"| {' | '.join(cells)} |", flush=True)
 

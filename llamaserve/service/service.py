@@ -118,9 +118,8 @@ class Service:
         outputs: list[Output] = []
         with self._recording(runs_model=True) as record:
             request, spec = await self._admit(request)
-            async with self._lease(
-                spec, record, "embedding" if isinstance(request, EmbedRequest) else "rerank"
-            ) as model:
+            kind: ModelKind = "embedding" if isinstance(request, EmbedRequest) else "rerank"
+            async with self._lease(spec, record, kind) as model:
                 began = time.perf_counter()
                 await model.worker.run(EncodeJob(request), outputs.append)
             record.encoding_seconds = time.perf_counter() - began
