@@ -1,7 +1,7 @@
 """How a dialect describes a route, and how one runs: check the key, read the body, answer until the client leaves."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -44,7 +44,11 @@ class Endpoint:
             log_refusal(scope, error)
             await self._refusal(error)(scope, receive, send)
         else:
-            await _first_of(self._answer(body, scope, receive, send), _disconnect(receive))
+            async with asyncio.TaskGroup() as group:  # whichever ends first cancels the other
+                answer = group.create_task(self._answer(body, scope, receive, send))
+                disconnect = group.create_task(_disconnect(receive))
+                answer.add_done_callback(lambda _: disconnect.cancel())
+                disconnect.add_done_callback(lambda _: answer.cancel())
 
     async def _admit(self, request: Request) -> Body:
         if not self.route.public:
@@ -68,15 +72,3 @@ class Endpoint:
 async def _disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-
-
-async def _first_of(*jobs: Coroutine[Any, Any, None]) -> None:
-    tasks = [asyncio.create_task(job) for job in jobs]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)

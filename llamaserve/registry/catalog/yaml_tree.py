@@ -90,17 +90,16 @@ class _Reader(Composer, BaseResolver):
         self._values = 0
 
     def document(self) -> Node:
-        documents = []
+        self.check_node()  # skips the start of the stream
         try:
-            while self.check_node():
-                documents += [node for node in [self._convert(self.get_node())] if node.value]
+            documents = [node for node in map(self._convert, iter(self.get_node, None)) if node.value]
         except RecursionError:
             raise CatalogError(f"{self._origin}: This is nested more than any key needs.") from None
         if len(documents) > 1:
             raise documents[1].error("A second document starts here. Remove the `---` above it.")
         return documents[0] if documents else Node(None, f"{self._path}:1")
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         event = self.peek_event()
         self._origin = f"{self._path}:{event.start_mark.line + 1}"
         self._count(1, self._origin)

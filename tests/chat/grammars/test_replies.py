@@ -1,4 +1,3 @@
-from llamaserve.core.jobs import Grammar
 import json
 import random
 
@@ -10,6 +9,7 @@ from llamaserve.chat.grammars.replies import chat_grammar
 from llamaserve.chat.parsing.parser import ReplyShape
 from llamaserve.chat.rendering.tool_prompt import write_calls
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
+from llamaserve.core.jobs import Grammar
 from llamaserve.core.requests import ChatRequest, Tool, ToolCall
 from tests.support.replies import FORMAT, parse_pieces
 

@@ -1,4 +1,3 @@
-from llamaserve.core.jobs import Grammar
 import json
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from llamaserve.chat.parsing.channels import CHANNELS
 from llamaserve.chat.parsing.parser import ReplyParser, ReplyShape
 from llamaserve.chat.rendering.tool_prompt import write_calls
 from llamaserve.core.events import ArgumentsDelta, TextDelta
-from llamaserve.core.jobs import ThinkingBlock
+from llamaserve.core.jobs import Grammar, ThinkingBlock
 from llamaserve.core.requests import ToolCall
 from tests.support.replies import FORMAT, Parsed, parse, parse_pieces
 
