@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test quick lint bench soak docs setup setup-dev
+.PHONY: run test quick test-windows test-vulkan lint bench soak docs setup setup-dev
 
 run: setup
 	$(BIN)/llamaserve serve $(ARGS)
@@ -11,7 +11,13 @@ test: lint
 	$(BIN)/pytest -n auto $(ARGS)
 
 quick: lint
-	$(BIN)/pytest -n auto -m "not real_model and not browser" $(ARGS)
+	$(BIN)/pytest -n auto -m "not real_model and not browser and not installs" $(ARGS)
+
+test-windows: setup-dev
+	$(BIN)/python -m scripts.under_wine -n auto $(ARGS)
+
+test-vulkan: setup-dev
+	$(BIN)/python -m scripts.on_lavapipe $(ARGS)
 
 lint: setup-dev
 	$(BIN)/ruff check .

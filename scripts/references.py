@@ -64,6 +64,7 @@ def _settings() -> Iterator[str]:
         for name, field in Settings.model_fields.items()
     )
     yield _table(["Variable", "Flag", "Default", "Meaning"], rows)
+    yield "`LLAMASERVE_ENGINE_INDEX` is read when an engine is installed: see [Install](../install.md#use-a-mirror)."
 
 
 def _catalog() -> Iterator[str]:
@@ -113,7 +114,11 @@ def _default(field: FieldInfo) -> str:
 
 
 def _command_table() -> dict[str, Any]:
-    return dict(typer.main.get_group(app).commands)
+    table = {}
+    for name, command in typer.main.get_group(app).commands.items():
+        table[name] = command
+        table |= {f"{name} {inner}": each for inner, each in getattr(command, "commands", {}).items()}
+    return table
 
 
 def _table(headings: list[str], rows: Iterable[list[Any]]) -> str:

@@ -1,4 +1,8 @@
+import os
+
 import pytest
+
+from llamaserve.registry.probe import find_devices
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -6,6 +10,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "browser" in item.fixturenames:
             item.add_marker("browser")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not find_devices():
+        give_up = pytest.fail if os.environ.get("TESTS_NEED_GPU") else pytest.skip
+        give_up("the engine sees no GPU; `make test-vulkan` gives it one")
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ from llamaserve.cli.commands.serve import serve
 from llamaserve.cli.commands.show import show
 from llamaserve.cli.terminal import console, print_error
 from llamaserve.core.errors import LlamaserveError
+from llamaserve.cli.commands.engine import engine
 
 
 def _print_version(wanted: bool) -> None:
@@ -49,6 +50,7 @@ app.command()(stop)
 app.command()(show)
 app.command()(doctor)
 app.command()(node)
+app.add_typer(engine, name="engine")
 
 
 def main() -> None:

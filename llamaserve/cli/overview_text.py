@@ -13,7 +13,7 @@ from llamaserve.core.text import one_line
 from llamaserve.core.units import format_size
 
 _BAR_WIDTH = 48
-_PARTS = (("weights", "#", "blue"), ("KV", "=", "green"), ("compute", "+", "yellow"))
+_PARTS = (("weights", "#", "blue"), ("KV", "=", "green"), ("compute", "+", "yellow"), ("checkpoints", "*", "cyan"))
 
 
 def print_overview(overview: Overview) -> None:
@@ -56,6 +56,7 @@ def _print_memory(heading: str, footprint: Footprint, whole: int) -> None:
     bar, legend = Text(), Text()
     for (label, mark, color), size, (start, end) in zip(_PARTS, sizes, pairwise(edges), strict=True):
         bar.append(mark * (end - start), color)
-        legend.append(f"  {mark} {label} {format_size(size)}", color)
+        if size or label != "checkpoints":
+            legend.append(f"  {mark} {label} {format_size(size)}", color)
     console.print(Text(one_line(heading), "bold"))
     console.print(Text.assemble("  [", bar, "." * (_BAR_WIDTH - len(bar)), "]\n", legend))

@@ -24,6 +24,11 @@ from llamaserve.cli.client import SERVER_HEADER, Client, base_url
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.text import printable
 from llamaserve.settings import Settings
+from llamaserve.core.machine.engine import gpu_backends
+from llamaserve.core.machine.gpus import find_gpus
+from llamaserve.core.threads import in_daemon_thread
+from llamaserve.core.units import format_size
+from llamaserve.registry.probe import find_devices, unused_gpu
 
 log = logging.getLogger(__name__)
 
@@ -89,8 +94,21 @@ def run_server(settings: Settings) -> None:
     url = base_url(settings.host, server.port)
     log.info("Paste this address into your app: %s/v1", url)
     log.info("Or chat in a browser: %s", url)
+    in_daemon_thread(_log_devices)
     gc.freeze()  # what was imported stays, and collecting it again would pause the streams
     server.run([server.listener])
+
+
+def _log_devices() -> None:
+    try:
+        devices = find_devices()
+    except LlamaserveError as error:
+        log.error("%s", error.message)
+        return
+    for device in devices:
+        log.info("Models can use %s, with %s free", device.description, format_size(device.free))
+    if notice := unused_gpu(find_gpus(), devices, gpu_backends()):
+        log.warning("%s", notice.message)
 
 
 @contextmanager

@@ -72,3 +72,15 @@ class ShuttingDown(ModelUnavailable):
 
 class WorkerDied(ModelUnavailable):
     code = "worker_died"
+
+
+class EngineBroken(WorkerDied):
+    """The engine can't run on this machine, whatever the model."""
+
+
+class RanOutOfMemory(WorkerDied):
+    """The one kind of death that a smaller plan can cure."""
+
+
+class TimedOut(WorkerDied):
+    """The engine is stuck, or too slow to be of use."""

@@ -8,7 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
+import sys
+import time
+from contextlib import suppress
 
+_BUSY_SECONDS = 5 if sys.platform == "win32" else 0
 PART_SUFFIX = re.compile(r"-\d{5}-of-(?!00000)(\d{5})\.gguf\Z")
 
 
@@ -72,6 +76,17 @@ def atomic_write(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows refuses while any process has either file open, as a reader or a virus scanner briefly does."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(0.01)
+    source.replace(target)

@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 
 from llamaserve.core.events import Notice
 from llamaserve.core.jobs import EncodeJob, Job, Prompt, new_id
-from llamaserve.core.model.plan import LoadOptions
+from llamaserve.core.model.plan import CHECKPOINTS, LoadOptions
 
 _HEADER = struct.Struct("<Q")  # the length of the pickle that follows
 Result = TypeVar("Result")
@@ -77,6 +77,7 @@ class Load(Question[Loaded]):
     options: LoadOptions
     speculation: bool
     resources: Resources
+    checkpoints: int = CHECKPOINTS
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from llamaserve.engine.backend import Backend, State
 from llamaserve.engine.snapshots import Snapshot
 from llamaserve.engine.tokens import Tokens
 
-_MAX_CHECKPOINTS = 4  # each can be as large as a thousand tokens of cache
 _SAME_BOUNDARY = 4  # a turn's closer and the next one's opener lie this close
 _SHORT_RUN = 32
 
@@ -14,8 +13,9 @@ _SHORT_RUN = 32
 class Slot:
     """`tokens` always names exactly what the backend holds for this slot."""
 
-    def __init__(self, backend: Backend, index: int) -> None:
+    def __init__(self, backend: Backend, index: int, most_checkpoints: int) -> None:
         self._backend = backend
+        self._most_checkpoints = most_checkpoints
         self.index = index
         self.tokens = Tokens()
         self.checkpoints: dict[int, State] = {}
@@ -69,8 +69,9 @@ class Slot:
 
     def _checkpoint(self) -> None:
         self.checkpoints[len(self.tokens)] = self._backend.save(self.index, partial=True)
-        if len(self.checkpoints) > _MAX_CHECKPOINTS:
-            del self.checkpoints[sorted(self.checkpoints)[1]]  # the first, after the system prompt, serves new chats
+        while len(self.checkpoints) > self._most_checkpoints:
+            # The first, after the system prompt, serves new chats. The last serves this one, and matters more.
+            del self.checkpoints[sorted(self.checkpoints)[1 if self._most_checkpoints > 1 else 0]]
 
 
 def _turn_boundaries(prompt: list[int], markers: Container[int]) -> set[int]:

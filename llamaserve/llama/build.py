@@ -4,7 +4,7 @@ import re
 
 import llama_cpp
 
-from llamaserve.core.engine_build import Build
+from llamaserve.core.machine.engine import Build
 from llamaserve.llama.log import start_engine
 
 

@@ -14,7 +14,7 @@ library: ctypes.CDLL = llama_cpp.llama_cpp._lib
 def declare(name: str, result: Any, *arguments: Any) -> Any:
     # A Windows handle finds only its own symbols. Opening a loaded DLL by name returns the same one.
     others = ["ggml-base.dll", "ggml.dll"] if sys.platform == "win32" else []
-    home = next(home for home in (library, *map(ctypes.CDLL, others)) if hasattr(home, name))
+    home = next((home for home in (library, *map(ctypes.CDLL, others)) if hasattr(home, name)), library)
     return ctypes.CFUNCTYPE(result, *arguments)((name, home))
 
 
@@ -40,6 +40,18 @@ class ThreadPoolParams(ctypes.Structure):
     )
 
 
+class DeviceProperties(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("description", c_char_p),
+        ("memory_free", c_size_t),
+        ("memory_total", c_size_t),
+        ("type", c_int),
+        ("device_id", c_char_p),  # the address on the PCI bus, if it is known
+        ("caps", c_bool * 5),
+    )
+
+
 class TensorPlacement(ctypes.Structure):
     _fields_ = (("pattern", c_char_p), ("buffer_type", c_void_p))
 
@@ -54,6 +66,8 @@ device = declare("ggml_backend_dev_get", c_void_p, c_size_t)
 device_description = declare("ggml_backend_dev_description", c_char_p, c_void_p)
 device_type = declare("ggml_backend_dev_type", c_int, c_void_p)
 device_memory = declare("ggml_backend_dev_memory", None, c_void_p, POINTER(c_size_t), POINTER(c_size_t))
+device_properties = declare("ggml_backend_dev_get_props", None, c_void_p, POINTER(DeviceProperties))
+device_backend = declare("ggml_backend_dev_backend_reg", c_void_p, c_void_p)
 device_buffer_type = declare("ggml_backend_dev_buffer_type", c_void_p, c_void_p)
 buffer_type_name = declare("ggml_backend_buft_name", c_char_p, c_void_p)
 cpu_buffer_type = declare("ggml_backend_cpu_buffer_type", c_void_p)

@@ -11,6 +11,7 @@ import llama_cpp
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.llama.log import listen
+from contextlib import chdir
 
 _BUFFER_BYTES = 2**29  # the engine's default of 8 GiB is more than many machines have
 _TENSOR_COUNTER = r"\[ *(\d+)/ *(\d+)\]"
@@ -20,9 +21,11 @@ def quantize(source: Path, target: Path, quant: str, on_progress: Callable[[floa
     params = llama_cpp.llama_model_quantize_default_params()
     params.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{quant}")
     params.max_buf_size = _BUFFER_BYTES
-    with listen() as log, concurrent.futures.ThreadPoolExecutor(1) as thread:
+    source_path = os.fsencode(source.absolute())
+    # On Windows the engine can't write to a path that is not ASCII, so it gets only the file's name.
+    with chdir(target.parent), listen() as log, concurrent.futures.ThreadPoolExecutor(1) as thread:
         status = thread.submit(
-            llama_cpp.llama_model_quantize, os.fsencode(source), os.fsencode(target), ctypes.pointer(params)
+            llama_cpp.llama_model_quantize, source_path, os.fsencode(target.name), ctypes.pointer(params)
         )
         # The engine reports its progress only in its log.
         while not status.done():

@@ -1,17 +1,23 @@
 """Runs a function in a short-lived process, which may load the engine, use much memory or abort."""
 
+import math
 import subprocess
 import sys
 import tempfile
-import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from io import BufferedReader
+from queue import Empty, SimpleQueue
 from typing import Any, cast
 
-from llamaserve.core.errors import LlamaserveError, WorkerDied
+from llamaserve.core.errors import LlamaserveError, TimedOut
+from llamaserve.core.threads import in_daemon_thread
 from llamaserve.core.wire import Answer, Progress, frame, read_messages
+from llamaserve.registry.exits import explain_exit
 
-LAST_LINES = 8
+_POLL_SECONDS = 0.2  # on Windows, Ctrl-C can't interrupt a read or a wait
+_SECONDS_TO_EXIT = 5
 
 
 def child_command(module: str) -> list[str]:
@@ -20,34 +26,61 @@ def child_command(module: str) -> list[str]:
 
 
 def run_in_child(
-    target: str, *arguments: object, on_progress: Callable[[float], None] | None = None, timeout: float | None = None
+    target: str,
+    *arguments: object,
+    on_progress: Callable[[float], None] | None = None,
+    timeout: float = math.inf,
+    environment: Mapping[str, str] | None = None,
 ) -> Any:
     """Calls `target`, written "module:function", and returns its result or raises its error."""
-    command = child_command("llamaserve.worker.task")
+    command, pipe = child_command("llamaserve.worker.task"), subprocess.PIPE
+    who = "The engine" if target.startswith("llamaserve.llama.") else "A helper process"
     with (
         tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log) as child,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment) as child,
     ):
-        assert child.stdin and child.stdout
-        deadline = threading.Timer(timeout or threading.TIMEOUT_MAX, child.kill)
-        deadline.daemon = True
-        deadline.start()
+        assert child.stdin
         try:
-            child.stdin.write(frame((target, arguments, on_progress is not None)))
-            child.stdin.flush()
-            for message in read_messages(cast(BufferedReader, child.stdout)):
+            with suppress(OSError):  # a child that has died already is explained below
+                child.stdin.write(frame((target, arguments, on_progress is not None)))
+                child.stdin.flush()
+            for message in _messages(cast(BufferedReader, child.stdout), who, timeout):
                 match message:
                     case Progress(fraction) if on_progress:
                         on_progress(fraction)
                     case Answer(value=LlamaserveError() as error):
                         raise error
                     case Answer(value=value):
+                        _let_exit(child)
                         return value
-            timed_out = child.wait() != 0 and not deadline.is_alive()
+            _let_exit(child)
         finally:
-            deadline.cancel()
             child.kill()
         log.seek(0)
-        last_lines = "\n".join(log.read().decode(errors="replace").splitlines()[-LAST_LINES:])
-    what = f"gave no answer in {timeout:g} s" if timeout and timed_out else f"died with status {child.returncode}"
-    raise WorkerDied(f"The engine {what}. Its last lines:\n{last_lines}")
+        raise explain_exit(who, child.wait(), log.read())
+
+
+def _messages(stream: BufferedReader, who: str, timeout: float) -> Iterator[object]:
+    arrived: SimpleQueue[object] = SimpleQueue()
+
+    def read() -> None:
+        for message in read_messages(stream):
+            arrived.put(message)
+
+    reader, deadline = in_daemon_thread(read), time.monotonic() + timeout
+    reader.add_done_callback(arrived.put)
+    while time.monotonic() < deadline:
+        with suppress(Empty):
+            if (message := arrived.get(timeout=_POLL_SECONDS)) is reader:
+                return reader.result()
+            yield message
+    raise TimedOut(
+        f"{who} timed out: it gave no answer in {timeout:g} s. A slow disk, a very busy machine or a stuck GPU driver "
+        "can do this. Try again, and restart the machine if it goes on."
+    )
+
+
+def _let_exit(child: subprocess.Popen[bytes]) -> None:
+    """On Windows, its files can't be moved or deleted until it has gone."""
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(_SECONDS_TO_EXIT)

@@ -6,7 +6,7 @@ import traceback
 
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.wire import Answer
-from llamaserve.worker.pipe import Pipe
+from llamaserve.worker.pipe import Pipe, leave
 
 
 def main() -> None:
@@ -19,14 +19,10 @@ def main() -> None:
         worker = Worker(pipe, load)
     except LlamaserveError as error:
         pipe.send(Answer(load.id, error))
+        leave()
     else:
         worker.run()
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except Exception:
-        traceback.print_exc()
-    sys.stderr.flush()
-    os._exit(1)  # a normal exit would wait for the thread that reads the pipe
+    main()

@@ -11,12 +11,12 @@ import time
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from queue import Queue
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from threading import BoundedSemaphore
+from threading import Thread
 from typing import BinaryIO
 
 from llamaserve.core.files import atomic_write
@@ -29,7 +29,7 @@ _MAGIC = b"LSKV"
 _HEADER = struct.Struct("<4sIQQQ")  # magic, version, tokens, checkpoints, state bytes
 _CHECKPOINT = struct.Struct("<QQ")  # length, bytes
 _CRC = struct.Struct("<I")
-_BACKLOG = 2  # snapshots waiting to be written; more would hold memory without bound
+_BACKLOG = 1  # snapshots that wait behind the one being written; more would hold memory without bound
 _ABANDONED_SECONDS = 3600
 
 
@@ -46,12 +46,13 @@ class DiskStore:
         self.capacity = capacity
         self._folder = folder
         self._prefix = _prefix(key)
-        self._writer = ThreadPoolExecutor(1)
-        self._backlog = BoundedSemaphore(_BACKLOG)
+        self._backlog: Queue[Snapshot | None] = Queue(_BACKLOG)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._trim()
         # Only the writer replaces this list, and always whole, so readers need no lock.
         self._entries = [entry for path in folder.glob(f"{self._prefix}-*.kv") if (entry := _read_entry(path))]
+        self._writer = Thread(target=self._write_all, daemon=True)  # an executor would hide its faults
+        self._writer.start()
 
     def entries(self) -> Iterable[Stored]:
         return [entry for entry in self._entries if entry.path.exists()]
@@ -67,11 +68,16 @@ class DiskStore:
         return snapshot
 
     def put(self, snapshot: Snapshot) -> None:
-        self._backlog.acquire()
-        self._writer.submit(self._write, snapshot).add_done_callback(lambda _: self._backlog.release())
+        self._backlog.put(snapshot)
 
     def close(self) -> None:
-        self._writer.shutdown()
+        self._backlog.put(None)
+        self._writer.join()
+
+    def _write_all(self) -> None:
+        while snapshot := self._backlog.get():
+            self._write(snapshot)
+            del snapshot  # it is large, and the next may be long in coming
 
     def _write(self, snapshot: Snapshot) -> None:
         name = hashlib.sha256(array("i", snapshot.tokens.ids)).hexdigest()[:24]

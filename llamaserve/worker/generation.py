@@ -5,7 +5,7 @@ from pathlib import Path
 
 from llamaserve.core.errors import ContextOverflow, InvalidRequest
 from llamaserve.core.jobs import Job, Prompt
-from llamaserve.core.machine import free_ram
+from llamaserve.core.machine.ram import free_ram
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.core.wire import Load
 from llamaserve.engine.drafts import LookupDrafter
@@ -35,7 +35,7 @@ class GenerationRunner(Scheduler):
         self._disk = None
         if resources.disk_cache and resources.disk_cache_bytes:
             self._disk = _open_disk_store(resources.disk_cache, resources.disk_cache_bytes, loaded.options)
-        cache = PrefixCache(backend, [ram, self._disk] if self._disk else [ram])
+        cache = PrefixCache(backend, [ram, self._disk] if self._disk else [ram], order.checkpoints)
         super().__init__(backend, cache, costs, LookupDrafter() if order.speculation else None)
         self._vocabulary = vocabulary
         self._samplers = Samplers(backend, vocabulary)

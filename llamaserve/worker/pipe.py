@@ -9,6 +9,9 @@ from typing import Any, NoReturn
 
 from llamaserve.core.jobs import Output
 from llamaserve.core.wire import frame, read_messages
+import io
+import sys
+import traceback
 
 _SECONDS_BETWEEN = 0.05  # still smooth to a reader
 
@@ -21,6 +24,12 @@ class Pipe:
         self._output = os.fdopen(os.dup(1), "wb")
         self._sending = threading.Lock()
         os.dup2(2, 1)
+        # On Windows, a library that looks at descriptor 0 as it loads would wait for our read of the pipe to end.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        if isinstance(sys.stderr, io.TextIOWrapper):
+            sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")  # as the front reads it
+        sys.excepthook = lambda _kind, error, _trace: _die(error)
+        threading.excepthook = lambda failure: _die(failure.exc_value)
         # Ctrl-C reaches the whole process group, but only the front decides when a child ends.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
 
@@ -40,6 +49,15 @@ class Pipe:
 def leave() -> NoReturn:
     """Exits from any thread, even while another is inside the engine."""
     os._exit(0)
+
+
+def _die(error: BaseException | None) -> NoReturn:
+    """With any thread gone, requests would wait for ever. The front fails them with these last lines."""
+    try:
+        traceback.print_exception(error)
+        sys.stderr.flush()
+    finally:
+        os._exit(1)
 
 
 class OutputBatcher:

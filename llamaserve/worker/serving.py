@@ -17,8 +17,10 @@ from llamaserve.llama.vocabulary import Vocabulary
 from llamaserve.worker.encoding import EncodingRunner
 from llamaserve.worker.generation import GenerationRunner
 from llamaserve.worker.pipe import OutputBatcher, Pipe, leave
+from llamaserve.worker.warm_up import time_limit
 
-_TOKENIZER_STACK = 256 * 2**20  # the engine's tokenizer recurses once a character, within each slice that we give it
+# The engine's tokenizer recurses once a character, within each slice that we give it. Windows refuses 256 MiB.
+_TOKENIZER_STACK = 255 * 2**20
 _PROGRESS_STEP = 0.01
 
 AnyJob = TypeVar("AnyJob", contravariant=True)
@@ -47,14 +49,19 @@ class Worker:
     def __init__(self, pipe: Pipe, order: wire.Load) -> None:
         self._pipe = pipe
         self._commands: SimpleQueue[Callable[[], object]] = SimpleQueue()  # for the main thread, between steps
+        self._questions: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._reported = 0.0
         threading.Thread(target=self._read, daemon=True).start()  # first, to notice a front that dies during the load
+        usual_stack = threading.stack_size(_TOKENIZER_STACK)
+        threading.Thread(target=self._answer_all, daemon=True).start()
+        threading.stack_size(usual_stack)
 
         loaded = load(order.options, order.resources.threads, self._report_progress)
         self._vocabulary = Vocabulary(loaded.model)
         self._runner: Runner[Any, Any]
         if order.options.kind == "chat":
-            self._runner = GenerationRunner(loaded, self._vocabulary, order)
+            with time_limit(order.options.files.size, partial(self._give_up, order)):
+                self._runner = GenerationRunner(loaded, self._vocabulary, order)
         else:
             self._runner = EncodingRunner(Encoder(loaded))
         pipe.send(wire.Answer(order.id, loaded.report))
@@ -73,19 +80,25 @@ class Worker:
             self._pipe.send(wire.Progress(fraction))
 
     def _read(self) -> None:
-        threading.stack_size(_TOKENIZER_STACK)
-        questions = ThreadPoolExecutor(1)
         while True:
             match self._pipe.receive():
                 case wire.Question() as question:
-                    questions.submit(self._try_to_answer, question)
+                    self._questions.put(partial(self._try_to_answer, question))
                 case wire.Cancel(job):
                     # Now, and again behind the questions, where the job's Start may still be waiting.
                     cancel = partial(self._runner.cancel, job)
                     self._commands.put(cancel)
-                    questions.submit(self._commands.put, cancel)
+                    self._questions.put(partial(self._commands.put, cancel))
                 case wire.Shutdown():
                     self._commands.put(self._shut_down)
+
+    def _give_up(self, order: wire.Load, error: LlamaserveError) -> None:
+        self._pipe.send(wire.Answer(order.id, error))
+        leave()
+
+    def _answer_all(self) -> None:
+        while True:
+            self._questions.get()()
 
     def _try_to_answer(self, question: wire.Question[Any]) -> None:
         def send(value: object) -> None:

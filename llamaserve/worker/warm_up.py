@@ -1,16 +1,27 @@
 """The first steps after a load: they prove that the model runs, and sketch what its steps cost."""
 
-from llamaserve.core.errors import DoesNotFit
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from llamaserve.core.errors import DoesNotFit, TimedOut
 from llamaserve.engine.backend import Backend, Span
 from llamaserve.engine.costs import StepCosts
 
 _SIZES = (1, 4, 2, 8, 16, 3, 32) * 2
 _ENOUGH_SECONDS = 1.0  # a slow machine learns the rest from real steps
+_GROWTH = 4
+_LONGEST_STEP_SECONDS = 8
+_MOST_SECONDS = 120  # a driver may compile its kernels in the first step
+_SLOW_DISK = 50e6  # bytes a second; the first step may read the weights in
 
 
 def warm_up(backend: Backend, full_batch: bool) -> StepCosts:
     """`full_batch` is for devices that allocate late, so that they run out of memory now if at all."""
-    _time_step(backend, backend.max_batch if full_batch else 2, rows=1)
+    seconds, size = _time_step(backend, 2, rows=1), 2
+    while full_batch and size < backend.max_batch and seconds * _GROWTH < _LONGEST_STEP_SECONDS:
+        size = min(size * _GROWTH, backend.max_batch)
+        seconds = _time_step(backend, size, rows=1)
     costs, spent = StepCosts(), 0.0
     for size in _SIZES:
         if spent < _ENOUGH_SECONDS and size <= min(backend.max_batch, backend.max_rows):
@@ -18,6 +29,22 @@ def warm_up(backend: Backend, full_batch: bool) -> StepCosts:
             costs.record(size, 0, seconds)
             spent += seconds
     return costs
+
+
+@contextmanager
+def time_limit(model_bytes: int, on_time_out: Callable[[TimedOut], None]) -> Iterator[None]:
+    """A step can't be interrupted, so `on_time_out` is called on another thread, and must end the process."""
+    seconds = _MOST_SECONDS + model_bytes / _SLOW_DISK
+    error = TimedOut(
+        f"The model loaded, but its first steps timed out after {seconds:.0f} s. If it is on a GPU, update the driver "
+        "or write `gpu_layers: 0`. Otherwise, close other programs or use a smaller model."
+    )
+    timer = threading.Timer(seconds, on_time_out, [error])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _time_step(backend: Backend, size: int, rows: int) -> float:

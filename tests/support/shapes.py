@@ -21,9 +21,10 @@ class Shape:
     context: int
     tied: bool = False
     experts: int = 0
+    window: int = 0
 
     def write(self, path):
-        out = gguf.GGUFWriter(path, "qwen3moe" if self.experts else "llama")
+        out = gguf.GGUFWriter(path, "qwen3moe" if self.experts else "gemma3" if self.window else "llama")
         self._add_metadata(out)
         size = 0
         for name, shape, kind in self._tensors():
@@ -53,6 +54,8 @@ class Shape:
             out.add_expert_count(self.experts)
             out.add_expert_used_count(8)
             out.add_expert_feed_forward_length(self.feed_forward)
+        if self.window:
+            out.add_sliding_window(self.window)
         out.add_tokenizer_model("gpt2")
         out.add_tokenizer_pre("gpt-2")
         out.add_token_list([f"{id:x}" for id in range(self.vocabulary)])
@@ -87,6 +90,9 @@ class Shape:
         }
         if self.experts:
             tensors["ffn_gate_inp"] = ((self.experts, width), Type.F32)
+        if self.window:
+            tensors["post_attention_norm"] = tensors["post_ffw_norm"] = ((width,), Type.F32)
+        if self.experts or self.window:
             tensors["attn_q_norm"] = tensors["attn_k_norm"] = ((self.head,), Type.F32)
         return tensors
 

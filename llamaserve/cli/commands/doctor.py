@@ -1,7 +1,7 @@
 """`doctor`: names what is wrong, with the fix."""
 
 import logging
-from itertools import chain
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import typer
@@ -13,19 +13,16 @@ from llamaserve.core.text import one_line, printable
 
 if TYPE_CHECKING:
     from llamaserve.cli.checks.finding import Finding
+    from llamaserve.settings import Settings
 
 _STYLES = {"ok": "green", "note": "yellow", "fault": "bold red"}
 
 
 def doctor(model: OptionalModelArgument = None, catalog: CatalogOption = None) -> None:
-    """Check the engine and the devices. With a model, run it and name what is wrong, with the fix."""
-    from llamaserve.cli.checks.machine import check_machine
-    from llamaserve.cli.checks.model import check_model
-
+    """Check the engine and the devices, and run a model: yours, or a tiny one. Names what is wrong, with the fix."""
     logging.getLogger("llamaserve").addHandler(logging.NullHandler())  # the findings say it all
-    settings = settings_from(catalog=catalog)
     seen: set[Finding] = set()
-    for finding in chain(check_machine(), check_model(model, settings) if model else ()):
+    for finding in _findings(model, settings_from(catalog=catalog)):
         if finding not in seen:
             seen.add(finding)
             _print(finding)
@@ -33,6 +30,18 @@ def doctor(model: OptionalModelArgument = None, catalog: CatalogOption = None) -
         console.print(f"\nFound {faults} {'fault' if faults == 1 else 'faults'}.")
         raise typer.Exit(1)
     console.print("\nFound nothing wrong.")
+
+
+def _findings(model: str | None, settings: "Settings") -> Iterator["Finding"]:
+    from llamaserve.cli.checks.machine import check_machine
+    from llamaserve.cli.checks.model import check_model
+    from llamaserve.cli.checks.worker import check_worker
+
+    for finding in check_machine():
+        yield finding
+        if (finding.level, finding.topic) == ("fault", "engine"):
+            return  # every other check would only say it again
+    yield from check_model(model, settings) if model else check_worker(settings)
 
 
 def _print(finding: "Finding") -> None:

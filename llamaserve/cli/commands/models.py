@@ -69,4 +69,6 @@ def _fits(planner: "Planner", spec: "ModelSpec", files: ModelFiles) -> str:
         return "no"
     except ModelUnavailable:
         return "unknown, see `show`"
+    if plan.paged:
+        return "no, runs slowly"
     return "yes, reduced" if plan.reduced else "yes"

@@ -20,7 +20,7 @@ def node(
 ) -> None:
     """Offer this machine's GPUs, or else its CPU, to models whose `rpc` names it."""
     from llamaserve.registry.child import run_in_child
-    from llamaserve.registry.planning.planner import find_devices
+    from llamaserve.registry.probe import find_devices
 
     threads = settings_from().threads
     host, port = _free_address(host, port)

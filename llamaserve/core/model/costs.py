@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from llamaserve.core.events import Notice
 from llamaserve.core.model.info import ModelInfo
-from llamaserve.core.model.plan import padded
+from llamaserve.core.model.plan import BATCH, padded
 from llamaserve.core.model.spec import KvType
 
 EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
@@ -41,24 +41,41 @@ class Cache:
     cell_bytes: float  # in each of its layers
     most_cells: int | None = None  # a sliding window or a recurrent state stops growing
 
+    @property
+    def is_window(self) -> bool:
+        """A window's cache has room for a batch beside each slot's window. A recurrent state has a cell a slot."""
+        return (self.most_cells or 0) > BATCH
+
 
 @dataclass(frozen=True)
 class ContextCosts:
+    """As measured with a batch of `BATCH`."""
+
     caches: tuple[Cache, ...]
     compute_samples: tuple[tuple[int, int], tuple[int, int]]  # a small and a large context, each with its bytes
 
-    def kv(self, context: int, layers: int) -> list[int]:
+    def kv(self, context: int, layers: int, batch: int = BATCH) -> list[int]:
         """The bytes in each layer."""
         sizes = [0] * layers
         for cache in self.caches:
-            cells = min(padded(context), cache.most_cells or padded(context))
+            most = (cache.most_cells or padded(context)) + cache.is_window * (batch - BATCH)
             for layer in cache.layers:
-                sizes[layer] += round(cells * cache.cell_bytes)
+                sizes[layer] += round(min(padded(context), most) * cache.cell_bytes)
         return sizes
 
-    def compute(self, context: int) -> int:
+    def compute(self, context: int, batch: int = BATCH) -> int:
         (small, low), (large, high) = self.compute_samples
-        return low + max(high - low, 0) * max(padded(context) - small, 0) // max(large - small, 1)
+        size = low + max(high - low, 0) * max(padded(context) - small, 0) // max(large - small, 1)
+        return size * max(min(batch, padded(context)), BATCH) // BATCH
+
+    def checkpoints(self, context: int) -> int:
+        """The bytes of one checkpoint for every slot. It copies the caches that can't go back."""
+        return sum(
+            round(min(cache.most_cells - cache.is_window * BATCH, padded(context)) * cache.cell_bytes)
+            * len(cache.layers)
+            for cache in self.caches
+            if cache.most_cells
+        )
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from llamaserve.core.model.info import ModelKind
 from llamaserve.core.model.spec import KvType, Rope
 
 CONTEXT_STEP = 256  # the engine rounds a context up to this
+BATCH = 512  # the most tokens in a step, unless a plan says otherwise
+CHECKPOINTS = 4  # for each slot, when memory allows
 _ALWAYS_IN_KEY = "context", "kind", "parallel", "kv_cache", "rope", "gpu_layers", "split", "cpu_experts", "rpc"
 
 
@@ -29,6 +31,8 @@ class LoadOptions:
     split: tuple[int, ...] = ()  # how many of them each device takes; empty leaves it to the engine
     cpu_experts: int = 0  # this many blocks, from the front, keep their experts on the CPU
     rpc: tuple[str, ...] = ()
+    batch: int = BATCH
+    repack: bool = True  # whether the CPU gets a faster copy of its weights, which can't be paged in from the file
 
     def cache_key(self, path: Path) -> str:
         """The options as the caches on disk name them. `path` stands for the files, which each cache identifies itself.
@@ -51,10 +55,11 @@ class Footprint:
     weights: int = 0
     kv: int = 0
     compute: int = 0
+    checkpoints: int = 0
 
     @property
     def total(self) -> int:
-        return self.weights + self.kv + self.compute
+        return self.weights + self.kv + self.compute + self.checkpoints
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,9 @@ class Plan:
     layers: int = 0  # of the whole model, with the output layer
     reduced: bool = False  # something was given up for lack of memory
     notices: tuple[Notice, ...] = ()
+    in_ram: frozenset[str] = frozenset()  # devices whose memory is the RAM
+    checkpoints: int = CHECKPOINTS
+    paged: int = 0  # bytes of weights that RAM has no room for, and that are read from the file as they are needed
 
     @property
     def device_bytes(self) -> int:
@@ -74,3 +82,9 @@ class Plan:
     @property
     def host_bytes(self) -> int:
         return self.host.total
+
+    @property
+    def ram_bytes(self) -> int:
+        """All that it holds in RAM at once."""
+        shared = sum(footprint.total for name, footprint in self.devices.items() if name in self.in_ram)
+        return self.host_bytes + shared - self.paged

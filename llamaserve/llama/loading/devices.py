@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
 
-from llamaserve.core.engine_build import no_rpc
+from llamaserve.core.machine.engine import no_rpc
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.model.costs import Device
 from llamaserve.core.text import one_line
 from llamaserve.core.threads import in_daemon_thread
 from llamaserve.llama import native
 from llamaserve.llama.log import start_engine
+from typing import NamedTuple
 
 CPU, GPU, INTEGRATED_GPU = 0, 1, 2
 NODE_SECONDS = 4
@@ -24,7 +25,31 @@ def local_devices(kind: int) -> list[int]:
 
 
 def local_gpus() -> list[int]:
-    return local_devices(GPU) or local_devices(INTEGRATED_GPU)
+    devices = local_devices(GPU) or local_devices(INTEGRATED_GPU)
+    return once_each(list(map(_listing, devices))) if len(devices) > 1 else devices
+
+
+class Listing(NamedTuple):
+    device: int
+    backend: int
+    description: bytes
+    address: bytes | None
+
+
+def once_each(listings: Sequence[Listing]) -> list[int]:
+    """Each back end lists every card that it can drive. The vendor's own comes before Vulkan, and keeps the card."""
+
+    def same_card(one: Listing, other: Listing) -> bool:
+        by_address = one.address and other.address
+        same = one.address == other.address if by_address else one.description == other.description
+        return same and one.backend != other.backend
+
+    return [one.device for at, one in enumerate(listings) if not any(same_card(one, other) for other in listings[:at])]
+
+
+def _listing(device: int) -> Listing:
+    native.device_properties(device, properties := native.DeviceProperties())
+    return Listing(device, native.device_backend(device), properties.description, properties.device_id)
 
 
 def name_of(device: int) -> str:

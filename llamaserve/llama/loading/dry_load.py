@@ -9,14 +9,14 @@ import llama_cpp
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.costs import EXPERT_TENSORS, ContextCosts, MeasuredPlan, Survey, Weights, auto_context
-from llamaserve.core.model.plan import LoadOptions, padded
+from llamaserve.core.model.plan import BATCH, LoadOptions, padded
 from llamaserve.core.model.spec import KvType
 from llamaserve.llama.loading import rope
 from llamaserve.llama.loading.buffers import HOST, buffer_sizes, caches
 from llamaserve.llama.loading.describe import describe_open
 from llamaserve.llama.loading.devices import name_of
 from llamaserve.llama.loading.header import Header, read_header
-from llamaserve.llama.loading.model import BATCH, Model, claim_for, open_context, open_model
+from llamaserve.llama.loading.model import Model, claim_for, open_context, open_model
 from llamaserve.llama.log import Transcript, listen
 
 _LARGE_CONTEXT = 32768

@@ -12,7 +12,7 @@ import llama_cpp
 
 from llamaserve.core.errors import BadModelFile, DoesNotFit, ModelUnavailable
 from llamaserve.core.events import Notice
-from llamaserve.core.machine import usable_cores
+from llamaserve.core.machine.cores import usable_cores
 from llamaserve.core.model.costs import EXPERT_TENSORS
 from llamaserve.core.model.plan import LoadOptions, padded
 from llamaserve.core.model.spec import Rope
@@ -24,7 +24,6 @@ from llamaserve.llama.loading.devices import claim, name_of
 from llamaserve.llama.loading.header import Header, read_header
 from llamaserve.llama.log import Transcript, listen
 
-BATCH = 512
 ENCODER_SEQUENCES = 64
 _KV_TYPES = {"f16": llama_cpp.GGML_TYPE_F16, "q8_0": llama_cpp.GGML_TYPE_Q8_0, "q4_0": llama_cpp.GGML_TYPE_Q4_0}
 _OUT_OF_MEMORY = re.compile("to alloc|out of memory|bad_alloc|cannot allocate|insufficient memory", re.IGNORECASE)
@@ -100,6 +99,7 @@ def open_model(
     )
     params.kv_overrides = rope.metadata_overrides(header.architecture, options.rope)
     params.n_gpu_layers = options.gpu_layers
+    params.use_extra_bufts = options.repack
     params.progress_callback = llama_cpp.llama_progress_callback(report)
     if dry:
         params.no_alloc, params.load_mode = True, llama_cpp.LLAMA_LOAD_MODE_NONE
@@ -126,7 +126,7 @@ def open_context(model: Model, options: LoadOptions, header: Header, threads: in
     params.kv_unified, params.swa_full = True, False
     rope.set_on_context(params, options.rope)
     if options.kind == "chat":
-        params.n_batch = params.n_ubatch = BATCH
+        params.n_batch = params.n_ubatch = options.batch
         params.n_seq_max, params.n_outputs_max = options.parallel, max_outputs(options.parallel)
     else:
         _set_for_encoding(params, model, options, header)

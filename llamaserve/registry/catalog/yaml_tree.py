@@ -17,7 +17,7 @@ from llamaserve.core.errors import CatalogError
 
 WINDOWS_PATH = "In double quotes a backslash starts an escape. Put a Windows path in single quotes, or write / for \\."
 _NULLS = ("", "~", "null", "Null", "NULL")
-_MOST_VALUES = 500_000
+_MOST_VALUES, _MOST_DEPTH = 500_000, 32
 
 
 @dataclass(slots=True)
@@ -87,7 +87,7 @@ class _Reader(Composer, BaseResolver):
         self.check_event, self.peek_event, self.get_event = parser.check_event, parser.peek_event, parser.get_event
         self._lines, self._path, self._origin = lines, path, f"{path}:1"
         self._converted: dict[yaml.Node, Node] = {}
-        self._values = 0
+        self._values = self._depth = 0
 
     def document(self) -> Node:
         self.check_node()  # skips the start of the stream
@@ -105,7 +105,12 @@ class _Reader(Composer, BaseResolver):
         self._count(1, self._origin)
         if not isinstance(event, yaml.AliasEvent):
             self.anchors.pop(event.anchor, None)  # YAML lets a name be used again, and PyYAML does not
-        return super().compose_node(parent, index)
+        self._depth += 1
+        if self._depth > _MOST_DEPTH:
+            raise RecursionError  # as an anchor that holds itself does
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
 
     def _convert(self, source: yaml.Node) -> Node:
         if node := self._converted.get(source):

@@ -17,7 +17,7 @@ from typing import Any
 
 from filelock import FileLock
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
-from huggingface_hub.file_download import http_get, repo_folder_name
+from huggingface_hub.file_download import are_symlinks_supported, http_get, repo_folder_name
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from llamaserve.core.errors import ModelUnavailable
@@ -34,13 +34,14 @@ class _Wanted:
     url: str
     size: int | None
     blob: Path
+    link: Path
 
     @property
     def partial(self) -> Path:
         return self.blob.with_name(f"{self.blob.name}.llamaserve.incomplete")
 
     def bytes_held(self) -> int:
-        for path in (self.blob, self.partial):
+        for path in (self.blob, self.partial, self.link):
             with suppress(FileNotFoundError):
                 return path.stat().st_size
         return 0
@@ -74,7 +75,8 @@ class RepoSnapshot:
     def _look_up(self, name: str) -> _Wanted:
         url = hf_hub_url(self.ref.repo, name, revision=self.folder.name)
         metadata = get_hf_file_metadata(url, timeout=TIMEOUT)
-        return _Wanted(name, url, metadata.size, _inside(_repo_folder(self.ref) / "blobs", metadata.etag or ""))
+        blob = _inside(_repo_folder(self.ref) / "blobs", metadata.etag or "")
+        return _Wanted(name, url, metadata.size, blob, self.folder / name)
 
     def _check_room(self, wanted: list[_Wanted], total: int) -> None:
         if (needed := total - sum(file.bytes_held() for file in wanted)) > 0:
@@ -86,14 +88,17 @@ class RepoSnapshot:
                 )
 
     def _download(self, file: _Wanted, on_write: Callable[[], None]) -> None:
-        repo, link = _repo_folder(self.ref), self.folder / file.name
+        repo, link = _repo_folder(self.ref), file.link
         with FileLock(repo.parent / ".locks" / repo.name / f"{file.blob.name}.lock"):
             is_new = not link.exists()
             # Past this size the Hub offers only its Xet transfer, which the client then runs below.
             if is_new and not file.blob.exists() and (file.size or 0) <= constants.MAX_HTTP_DOWNLOAD_SIZE:
                 _fill(file, on_write)
-                self._claim(file.blob, file.partial)
-                file.partial.replace(file.blob)
+                # Where links can't be made, the client would copy the blob, which takes twice the room.
+                home = file.blob if are_symlinks_supported(repo) else link
+                home.parent.mkdir(parents=True, exist_ok=True)
+                self._claim(home, file.partial)
+                file.partial.replace(home)
             had_blob = file.blob.exists()
         if Path(hf_hub_download(self.ref.repo, file.name, revision=self.ref.revision)) != link:
             raise ModelUnavailable(f"{self.ref.repo} changed during the download. Try again.")

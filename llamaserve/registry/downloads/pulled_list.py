@@ -49,8 +49,10 @@ class PulledList:
         if (now := file_version(self.path)) != self._last[0]:
             try:
                 self._last = now, self._load()
-            except (OSError, ModelUnavailable):
+            except ModelUnavailable:
                 self._last = now, Contents()
+            except OSError:  # on Windows, another process may be replacing it, so the next call tries again
+                pass
         return self._last[1]
 
     @contextmanager

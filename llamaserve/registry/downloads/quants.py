@@ -10,16 +10,18 @@ from llamaserve.registry.gguf_file import first_part, model_stem
 from llamaserve.registry.repo import RepoRef
 
 _QUANT = re.compile(
-    r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_(?:\d|K|NL|X{0,2}[SML]))*|BF16|FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?)(?![A-Z0-9])"
+    r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_(?:\d|[A-Z]|NL|X{1,2}[SML]))*|BF16|FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?)(?![A-Z0-9])"
 )
 # Projectors, draft heads and calibration data share a repo with the model, and often its quant's name.
-_COMPANION = re.compile(r"mmproj|^(mtp|eagle\d?|dflash|imatrix)[-_.]|\.imatrix\.gguf$", re.IGNORECASE)
+_COMPANION = re.compile(
+    r"mmproj|(^|/)(mtp|drafts?|eagle\d?|dflash|dspark|imatrix)(/|[-_.][^/]*$)|\.imatrix\.gguf$", re.IGNORECASE
+)
 
 
 def models_among(files: Iterable[str]) -> list[str]:
     """The first file of each model."""
     ggufs = (file for file in sorted(files) if file.lower().endswith(".gguf") and file == first_part(file))
-    return [file for file in ggufs if not _COMPANION.search(Path(file).name)]
+    return [file for file in ggufs if not _COMPANION.search(file)]
 
 
 def choose_gguf(ref: RepoRef, files: list[str]) -> list[str]:
@@ -30,6 +32,9 @@ def choose_gguf(ref: RepoRef, files: list[str]) -> list[str]:
     elif ref.quant:
         wanted = ref.quant.replace("FP16", "F16").replace("FP32", "F32")
         matches = [file for file in models if wanted in (quant_of(file), quant_of(file).removeprefix("UD-"))]
+        # Publishers make up new names, so any whole word of a file's name will do.
+        word = re.compile(rf"(?<![A-Z0-9]){re.escape(wanted)}(?![A-Z0-9_])", re.IGNORECASE)
+        matches = matches or [file for file in models if word.search(model_stem(file))]
     else:
         matches = models
     if not matches:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llamaserve.registry.downloads.pulled_list import Contents
+from llamaserve.core.files import parts_of
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,8 @@ class Removal:
 
 
 def remove_model(contents: Contents, repo: str) -> Removal:
-    files = contents.models.pop(repo).files
+    removed = contents.models.pop(repo)
+    files = removed.files
     shared = {path for record in contents.models.values() for path in record.files}
     to_delete = {path for path in files - shared if contents.is_ours(path)}
     hub_repos = {folder for path in files for folder in path.parents if folder.name.startswith("models--")}
@@ -23,7 +25,9 @@ def remove_model(contents: Contents, repo: str) -> Removal:
     links = (link for folder in hub_repos for link in folder.glob("snapshots/**/*") if link.is_symlink())
     to_delete -= {link.resolve() for link in links if link not in to_delete}
 
-    freed = sum(_delete(path) for path in to_delete)
+    # The weights go first. Windows refuses to delete them while they are loaded, and the model must then stay whole.
+    weights = {part.resolve() for part in parts_of(removed.gguf)} if removed.gguf else set()
+    freed = sum(map(_delete, sorted(to_delete, key=lambda path: path not in weights)))
     for path in files - shared:
         contents.ours.pop(path, None)
     for folder in hub_repos:

@@ -56,7 +56,13 @@ class ModelStore:
             if _repo(spec) not in contents.models:
                 held = f" These are: {', '.join(contents.models)}." if contents.models else ""
                 raise ModelUnavailable(f"{spec.name} is not downloaded.{held}")
-            return remove_model(contents, _repo(spec))
+            try:
+                return remove_model(contents, _repo(spec))
+            except PermissionError as error:
+                raise ModelUnavailable(
+                    f"{error.filename} can't be deleted: {error.strerror}. If the model is loaded, run "
+                    f"`llamaserve stop {spec.name}` first. Otherwise, check the folder's permissions."
+                ) from None
 
     @contextmanager
     def _changing(self, repo: str, *, wait: bool) -> Iterator[None]:

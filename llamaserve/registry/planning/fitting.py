@@ -3,17 +3,20 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import product
 
 from llamaserve.core.errors import DoesNotFit, ModelUnavailable
 from llamaserve.core.model.costs import Survey, auto_context
-from llamaserve.core.model.plan import CONTEXT_STEP
+from llamaserve.core.model.plan import BATCH, CHECKPOINTS, CONTEXT_STEP
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
 from llamaserve.registry.planning.layout import Layout, MemoryLimits, Placement, lay_out
 
 ROOMY_CONTEXT = 16384
 USABLE_CONTEXT = 8192  # the least that a device's memory can push it to
+SHORT_CONTEXT = 4096  # below this, paging the weights is the smaller loss
 LEAST_CONTEXT = 512
+EXPERT_BATCH = 2048  # experts on the CPU cross the bus once for each batch of a prompt
 
 
 def fit(spec: ModelSpec, survey: Survey, room: MemoryLimits) -> Layout:
@@ -42,28 +45,43 @@ def _best(spec: ModelSpec, survey: Survey, room: MemoryLimits) -> Layout:
     """The best layout that fits, or else the smallest that leaves the user's values alone."""
     wanted = ideal(spec, survey, room)
 
-    def within(context: int) -> Layout:
-        return _fit_devices(replace(wanted, context=context), spec, survey, room)
+    def within(placement: Placement, context: int) -> Layout:
+        return _fit_devices(replace(placement, context=context), spec, survey, room)
 
-    layout = within(wanted.context)
-    if layout.device_excess or not layout.ram_excess or spec.context != "auto":
-        return layout
-    return within(_longest(min(LEAST_CONTEXT, wanted.context), wanted.context, lambda context: within(context).fits))
+    def longest(placement: Placement, least: int) -> Layout:
+        least = min(least, placement.context) if spec.context == "auto" else placement.context
+        return within(placement, _longest(least, placement.context, lambda context: within(placement, context).fits))
+
+    layout = within(wanted, wanted.context)
+    for placement, least_context in _ram_concessions(wanted, spec, room):
+        if layout.ram_excess and not layout.device_excess:
+            layout = longest(placement, least_context)
+    return layout
+
+
+def _ram_concessions(wanted: Placement, spec: ModelSpec, room: MemoryLimits) -> Iterator[tuple[Placement, int]]:
+    """Placements that need ever less RAM, each with the shortest context that is worth having before the next."""
+    yield wanted, ROOMY_CONTEXT
+    yield replace(wanted, checkpoints=CHECKPOINTS // 2), USABLE_CONTEXT
+    yield replace(wanted, checkpoints=1), SHORT_CONTEXT if room.may_page else LEAST_CONTEXT
+    if room.may_page:
+        context = min(wanted.context, SHORT_CONTEXT) if spec.context == "auto" else wanted.context
+        yield replace(wanted, checkpoints=1, context=context, pages=True), LEAST_CONTEXT
 
 
 def _fit_devices(wanted: Placement, spec: ModelSpec, survey: Survey, room: MemoryLimits) -> Layout:
     def fits(placement: Placement) -> bool:
         return not lay_out(placement, survey, room).device_excess
 
-    choices = list(_concessions(wanted, spec, survey))
+    choices = list(_concessions(wanted, spec, survey, room))
     placement = next(filter(fits, choices), choices[-1])
     # What is left over goes back to the context.
     context = _longest(placement.context, wanted.context, lambda context: fits(replace(placement, context=context)))
     return lay_out(replace(placement, context=context), survey, room)
 
 
-def _concessions(wanted: Placement, spec: ModelSpec, survey: Survey) -> Iterator[Placement]:
-    """Each placement needs less of the devices than the one before."""
+def _concessions(wanted: Placement, spec: ModelSpec, survey: Survey, room: MemoryLimits) -> Iterator[Placement]:
+    """Each placement gives up more than the one before, to need less of the devices."""
     yield (placement := wanted)
     if not wanted.gpu_layers:
         return
@@ -72,9 +90,10 @@ def _concessions(wanted: Placement, spec: ModelSpec, survey: Survey) -> Iterator
     if spec.kv_cache == "auto" and "q8_0" in survey.contexts:
         yield (placement := replace(placement, kv_cache="q8_0"))
     if spec.gpu_layers == "auto":
-        for block, experts in enumerate(survey.weights.experts):
-            if experts:
-                yield (placement := replace(placement, cpu_experts=block + 1))
+        has_bus = survey.info.kind == "chat" and not spec.rpc and not room.in_ram
+        blocks = [block for block, experts in enumerate(survey.weights.experts, 1) if experts]
+        for batch, block in product((EXPERT_BATCH, BATCH) if has_bus else (BATCH,), blocks):
+            yield (placement := replace(placement, cpu_experts=block, batch=batch))
     if spec.context == "auto":
         yield (placement := replace(placement, context=min(placement.context, USABLE_CONTEXT)))
     if spec.gpu_layers == "auto":

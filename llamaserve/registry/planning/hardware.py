@@ -1,64 +1,55 @@
-"""What the installed engine can drive and what this machine has, found without loading the engine."""
+"""The memory that a plan may use, given what the machine reports and what our other models hold."""
 
-import importlib.util
-import os
-import platform
-import shutil
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import psutil
 
-from llamaserve.core.engine_build import rebuild_command
-from llamaserve.core.events import Notice
-from llamaserve.core.machine import ROOT, free_ram
+from llamaserve.core.machine.ram import free_ram
 from llamaserve.core.model.costs import Device
+from llamaserve.core.model.plan import Plan
 from llamaserve.registry.planning.layout import MemoryLimits
 
 GIB = 2**30
 WORKER_BYTES = GIB // 4  # the worker's own Python, its vocabulary and its grammars
-_PCI_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD"}
-_BACKENDS = {"NVIDIA": "CUDA", "AMD": "VULKAN", "Apple": "METAL"}
-_NOT_GPU = ("base", "cpu", "rpc", "blas")
+_MACOS_BYTES = 3 * GIB  # what macOS and a few apps keep when pressed
 
 
-def engine_libraries() -> list[Path]:
-    package = importlib.util.find_spec("llama_cpp")
-    installed = Path(package.origin).parent / "lib" if package and package.origin else None
-    folder = os.environ.get("LLAMA_CPP_LIB_PATH") or installed
-    return sorted(Path(folder).glob("*ggml*")) if folder else []
+@dataclass(frozen=True)
+class Ram:
+    free: int
+    total: int
+    is_mac: bool = False  # macOS fills the RAM, and compresses what is idle when a program asks for more
 
 
-def gpu_backends() -> list[str]:
-    """Such as "cuda". Each back end is a library of its own."""
-    names = {path.name.split(".")[0].split("-")[1] for path in engine_libraries() if "-" in path.name.split(".")[0]}
-    return sorted(names.difference(_NOT_GPU))
+def measure_ram() -> Ram:
+    # Linux counts mapped files as free, but the weights that our workers have mapped are in use.
+    mapped = 0
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            mapped += getattr(child.memory_info(), "shared", 0)
+    return Ram(free_ram() - mapped, psutil.virtual_memory().total, sys.platform == "darwin")
 
 
-def gpu_vendor(root: Path = ROOT) -> str | None:
-    if platform.system() == "Darwin" and platform.machine() == "arm64":
-        return "Apple"
-    # A container lists its host's cards too, so a card counts only if its device file is here.
-    if (root / "dev/nvidiactl").exists() or (shutil.which("nvidia-smi") and not (root / "dev/dri").exists()):
-        return "NVIDIA"
-    for card in sorted(root.glob("dev/dri/renderD*")):
-        with suppress(OSError, KeyError):
-            return _PCI_VENDORS[(root / "sys/class/drm" / card.name / "device/vendor").read_text().strip()]
-    return None
+def ram_for_a_model(ram: Ram, loaded: Sequence[Plan] = (), unloading: Sequence[Plan] = ()) -> int:
+    # Checkpoints come with use. So a loaded model may yet take their memory, and one that goes may not return it.
+    free = ram.free - sum(plan.host.checkpoints for plan in loaded)
+    free += sum(plan.ram_bytes - plan.host.checkpoints for plan in unloading)
+    if ram.is_mac:
+        held = sum(plan.ram_bytes + WORKER_BYTES for plan in loaded)
+        free = max(free, ram.total - max(ram.total // 5, _MACOS_BYTES) - held)
+    return max(free - WORKER_BYTES, 0)
 
 
-def unusable_gpu(vendor: str | None, backends: Sequence[str]) -> Notice | None:
-    """What to say when the engine found no GPU on this machine."""
-    if not vendor:
-        return None
-    cause = (
-        f"the engine's {' and '.join(backends)} back end can't use it. Check its driver, or rebuild the engine"
-        if backends
-        else "the installed engine was built without GPU support. Rebuild it"
-    )
-    message = f"This machine has an {vendor} GPU, but {cause}: {rebuild_command(_BACKENDS[vendor])}"
-    return Notice("gpu_unused", message)
+def as_left_by(device: Device, loaded: Sequence[Plan], unloading: Sequence[Plan]) -> Device:
+    """Some back ends report as free all that the asking process does not hold itself."""
+
+    def held(plans: Sequence[Plan]) -> int:
+        return sum(plan.devices[device.name].total for plan in plans if device.name in plan.devices)
+
+    return replace(device, free=max(min(device.free + held(unloading), device.total - held(loaded)), 0))
 
 
 def margin(device: Device) -> int:
@@ -70,13 +61,4 @@ def room_on(devices: Sequence[Device], most: int | None, ram: int | None, *, mar
     budgets = {device.name: max(device.free - margins * margin(device), 0) for device in devices}
     if most is not None:
         budgets = {name: min(budget, most) for name, budget in budgets.items()}
-    return MemoryLimits(ram, budgets, frozenset(device.name for device in devices if device.shares_ram))
-
-
-def ram_for_a_model() -> int:
-    # Linux counts mapped files as free, but the weights that our workers have mapped are in use.
-    mapped = 0
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            mapped += getattr(child.memory_info(), "shared", 0)
-    return max(free_ram() - mapped - WORKER_BYTES, 0)
+    return MemoryLimits(ram, budgets, frozenset(device.name for device in devices if device.shares_ram), may_page=True)

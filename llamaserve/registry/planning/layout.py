@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
 from llamaserve.core.model.costs import Survey
-from llamaserve.core.model.plan import Footprint
+from llamaserve.core.model.plan import BATCH, CHECKPOINTS, Footprint
 from llamaserve.core.model.spec import KvType
 
 
@@ -16,6 +16,7 @@ class MemoryLimits:
     ram: int | None  # None sets no limit
     devices: Mapping[str, int] = field(default_factory=dict)  # in the order that layers are dealt
     in_ram: frozenset[str] = frozenset()  # devices whose memory is the RAM
+    may_page: bool = False  # whether weights that RAM has no room for may be left in their file
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Placement:
     kv_cache: KvType
     gpu_layers: int
     cpu_experts: int = 0
+    batch: int = BATCH
+    checkpoints: int = CHECKPOINTS
+    pages: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Layout:
     host: Footprint
     device_excess: int  # bytes past the room
     ram_excess: int
+    paged: int
 
     @property
     def fits(self) -> bool:
@@ -43,10 +48,13 @@ class Layout:
 def lay_out(placement: Placement, survey: Survey, room: MemoryLimits) -> Layout:
     costs, weights = survey.contexts[placement.kv_cache], survey.weights
     first = len(weights.layers) - placement.gpu_layers
-    kv, compute = costs.kv(placement.context, len(weights.layers)), costs.compute(placement.context)
+    kv = costs.kv(placement.context, len(weights.layers), placement.batch)
+    compute = costs.compute(placement.context, placement.batch)
+    checkpoint = costs.checkpoints(placement.context) if survey.info.kind == "chat" else 0
     left_behind = [size if block < placement.cpu_experts else 0 for block, size in enumerate(weights.experts)]
     moved = [size - experts for size, experts in zip(weights.layers, left_behind, strict=True)]
-    host = Footprint(weights.input + sum(left_behind) + sum(moved[:first]), sum(kv[:first]), compute)
+    host_weights = weights.input + sum(left_behind) + sum(moved[:first])
+    host = Footprint(host_weights, sum(kv[:first]), compute, checkpoint * placement.checkpoints)
     moved[-1] += weights.tied
 
     sizes = [size + cache for size, cache in zip(moved[first:], kv[first:], strict=True)]
@@ -56,9 +64,15 @@ def lay_out(placement: Placement, survey: Survey, room: MemoryLimits) -> Layout:
         for name, (start, end) in zip(room.devices, pairwise(accumulate(split, initial=first)), strict=True)
         if end > start
     }
-    in_ram = host.total + sum(footprint.total for name, footprint in devices.items() if name in room.in_ram)
     device_excess = sum(max(footprint.total - room.devices[name], 0) for name, footprint in devices.items())
-    return Layout(placement, split, devices, host, device_excess, 0 if room.ram is None else max(in_ram - room.ram, 0))
+    if room.ram is None:
+        return Layout(placement, split, devices, host, device_excess, 0, 0)
+    shared = sum(footprint.total for name, footprint in devices.items() if name in room.in_ram)
+    if shared:  # what a GPU holds in RAM can't be paged, so the layers must move to the CPU first
+        device_excess = max(device_excess, shared + host.kv + host.compute + checkpoint - room.ram)
+    short = max(host.total + shared - room.ram, 0)
+    paged = min(short, host.weights) if placement.pages else 0
+    return Layout(placement, split, devices, host, device_excess, short - paged, paged)
 
 
 def _deal(sizes: Sequence[int], capacities: Sequence[int]) -> tuple[int, ...]:

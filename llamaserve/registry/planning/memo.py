@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from pydantic import TypeAdapter
 
 from llamaserve.core.files import FileVersion, ModelFiles, atomic_write, file_version
-from llamaserve.registry.planning.hardware import engine_libraries
+from llamaserve.core.machine.engine import engine_libraries
 
 FORMAT_VERSION = 2
 _MOST_IN_MEMORY = 256
@@ -26,12 +26,12 @@ class DryLoadMemo(Generic[Answer]):
     def __init__(self, folder: Path, kind: type[Answer]) -> None:
         self._folder = folder / f"v{FORMAT_VERSION}"
         self._json = TypeAdapter(kind)
-        self._engine = [_key_part(path, file_version(path)) for path in engine_libraries()]
         self._recent: dict[str, Answer] = {}
         self._asking: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
     def get(self, files: ModelFiles, question: str, ask: Callable[[], Answer]) -> Answer:
-        facts = f"({self._engine!a}, {list(map(_key_part, files.weights, files.versions))!a}, {question})"
+        engine = [_key_part(path, file_version(path)) for path in engine_libraries()]
+        facts = f"({engine!a}, {list(map(_key_part, files.weights, files.versions))!a}, {question})"
         key = hashlib.sha256(facts.encode("ascii", "backslashreplace")).hexdigest()[:32]
         with self._asking.setdefault(key, threading.Lock()):  # callers with one question share one child
             if (answer := self._recent.get(key) or self._read(key)) is None:

@@ -19,8 +19,10 @@ from llamaserve.registry.planning import hardware
 from llamaserve.registry.planning.layout import MemoryLimits
 from llamaserve.registry.planning.memo import DryLoadMemo
 from llamaserve.registry.planning.plans import corrected, is_within, less_the_error, plan_within
+from llamaserve.core.machine.engine import gpu_backends
+from llamaserve.core.machine.gpus import find_gpus
+from llamaserve.registry.probe import CHILD_SECONDS, describe_build, find_devices, unused_gpu
 
-CHILD_SECONDS = 90
 _MOST_ATTEMPTS = 4
 
 
@@ -53,8 +55,8 @@ class Planner:
         devices = []
         if spec.gpu_layers != 0:
             _check_not_held(spec.rpc, (*loaded, *unloading))
-            devices = [_freed(device, unloading) for device in find_devices(spec.rpc)]
-        ram = hardware.ram_for_a_model() + sum(plan.host_bytes for plan in unloading)
+            devices = [hardware.as_left_by(device, loaded, unloading) for device in find_devices(spec.rpc)]
+        ram = hardware.ram_for_a_model(hardware.measure_ram(), loaded, unloading)
         plan = _on(devices, ram, spec, partial(self._measured_plan, spec, files, survey))
         return _noting(plan, *_missing_gpu(spec, devices))
 
@@ -63,9 +65,11 @@ class Planner:
         files, host = failed.options.files, failed.host
         if failed.devices:
             used = {name: failed.devices[name].total if name in failed.devices else 0 for name in failed.budgets}
-            room = MemoryLimits(hardware.ram_for_a_model(), {name: size * 3 // 4 for name, size in used.items()})
+            budgets = {name: size * 3 // 4 for name, size in used.items()}
+            room = MemoryLimits(hardware.ram_for_a_model(hardware.measure_ram()), budgets, failed.in_ram, may_page=True)
         else:
-            room = MemoryLimits(host.weights + (host.kv + host.compute) // 2, dict.fromkeys(failed.budgets, 0))
+            ram = (0 if failed.paged else host.weights) + (host.total - host.weights) // 2
+            room = MemoryLimits(ram, dict.fromkeys(failed.budgets, 0), may_page=bool(failed.paged))
         try:
             return self._measured_plan(spec, files, self._survey(files, spec.parallel), room)
         except DoesNotFit:
@@ -91,7 +95,13 @@ class Planner:
             try:
                 return run_in_child("llamaserve.llama.loading.dry_load:survey", files, parallel, timeout=CHILD_SECONDS)
             except WorkerDied as death:
-                raise BadModelFile(f"{files.path} is corrupt, or too new for this engine. {death.message}") from None
+                if type(death) is not WorkerDied:  # its cause is known
+                    raise
+                describe_build()  # raises if the engine dies without the file too
+                fix = "Download it again, or choose another"
+                raise BadModelFile(
+                    f"{files.path} is corrupt, or too new for this engine. {fix}. {death.message}"
+                ) from None
 
         return self._surveys.get(files, str(parallel), dry_load)
 
@@ -101,17 +111,6 @@ class Planner:
             options.cache_key(options.files.path),
             lambda: run_in_child("llamaserve.llama.loading.dry_load:measure_plan", options, timeout=CHILD_SECONDS),
         )
-
-
-def find_devices(nodes: Sequence[str] = ()) -> list[Device]:
-    """The nodes' devices and this machine's GPUs, with the memory that is free now."""
-    if not nodes and not hardware.gpu_backends():
-        return []
-    try:
-        return list(run_in_child("llamaserve.llama.loading.devices:list_devices", nodes, timeout=CHILD_SECONDS))
-    except WorkerDied as death:
-        names = ", ".join(nodes) or "this machine's GPUs"
-        raise ModelUnavailable(f"The engine could not ask {names} for their memory. {death.message}") from None
 
 
 def _on(devices: Sequence[Device], ram: int | None, spec: ModelSpec, plan_for: Callable[[MemoryLimits], Plan]) -> Plan:
@@ -127,7 +126,7 @@ def _on(devices: Sequence[Device], ram: int | None, spec: ModelSpec, plan_for: C
 def _imagine(spec: ModelSpec, files: ModelFiles, survey: Survey, vram: int) -> Plan:
     # The card may be meant for another machine, so this one's RAM sets no limit.
     plan = _on([Device("GPU", "imagined", vram, vram)], None, spec, partial(plan_within, spec, files, survey))
-    if plan.host_bytes <= (ram := hardware.ram_for_a_model()):
+    if plan.host_bytes <= (ram := hardware.ram_for_a_model(hardware.measure_ram())):
         return plan
     message = f"This plan needs {format_size(plan.host_bytes)} of RAM, and this machine has {format_size(ram)} free."
     return _noting(plan, Notice("ram_short", message))
@@ -142,18 +141,15 @@ def _check_not_held(nodes: Sequence[str], others: Sequence[Plan]) -> None:
             )
 
 
-def _freed(device: Device, unloading: Sequence[Plan]) -> Device:
-    held = sum(plan.devices[device.name].total for plan in unloading if device.name in plan.devices)
-    return replace(device, free=min(device.free + held, device.total))
-
-
 def _missing_gpu(spec: ModelSpec, devices: Sequence[Device]) -> Iterator[Notice]:
     if devices or spec.gpu_layers == 0:
         return
-    if notice := hardware.unusable_gpu(hardware.gpu_vendor(), hardware.gpu_backends()):
+    # Nearly every laptop has Intel's graphics, which gain too little to be worth a warning on each reply.
+    gpus = [gpu for gpu in find_gpus() if gpu.vendor != "Intel" or spec.gpu_layers != "auto"]
+    if notice := unused_gpu(gpus, devices, gpu_backends()):
         yield notice
     elif spec.gpu_layers != "auto":
-        lack = "found no GPU" if hardware.gpu_backends() else "was built without GPU support, and no GPU was found"
+        lack = "found no GPU" if gpu_backends() else "was built without GPU support, and no GPU was found"
         message = f"`gpu_layers: {spec.gpu_layers}` has no effect: the engine {lack}. {spec.name} runs on the CPU."
         yield Notice("gpu_unused", message)
 

@@ -10,7 +10,8 @@ from llamaserve.core.model.plan import LoadOptions, Plan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.planning import rope
 from llamaserve.registry.planning.fitting import fit, ideal
-from llamaserve.registry.planning.layout import MemoryLimits, Placement
+from llamaserve.registry.planning.layout import Layout, MemoryLimits, Placement
+from llamaserve.core.units import format_size
 
 
 def plan_within(spec: ModelSpec, files: ModelFiles, survey: Survey, room: MemoryLimits) -> Plan:
@@ -27,15 +28,35 @@ def plan_within(spec: ModelSpec, files: ModelFiles, survey: Survey, room: Memory
         split=layout.split,
         cpu_experts=placement.cpu_experts,
         rpc=spec.rpc,
+        batch=placement.batch,
+        repack=not layout.paged,
     )
-    given_up = "; ".join(_given_up(placement, ideal(spec, survey, room)))
+    given_up = "; ".join(_given_up(layout, ideal(spec, survey, room)))
     notices = rope.rope_notices(spec, info, placement.context)
     if given_up:
         notices += (Notice("memory_short", f"To fit in memory, {spec.name} runs with {given_up}."),)
-    return Plan(options, layout.host, layout.devices, room.devices, layers, bool(given_up), notices)
+    if layout.paged:
+        message = (
+            f"{spec.name} needs {format_size(layout.paged)} more RAM than is free, so weights are read from the disk "
+            "as it runs, which can be very slow. Close other programs and reload it, or use a smaller model."
+        )
+        notices += (Notice("ram_short", message),)
+    return Plan(
+        options,
+        layout.host,
+        layout.devices,
+        room.devices,
+        layers,
+        reduced=bool(given_up or layout.paged),
+        notices=notices,
+        in_ram=room.in_ram,
+        checkpoints=placement.checkpoints,
+        paged=layout.paged,
+    )
 
 
-def _given_up(placement: Placement, wanted: Placement) -> Iterator[str]:
+def _given_up(layout: Layout, wanted: Placement) -> Iterator[str]:
+    placement = layout.placement
     if placement.context < wanted.context:
         yield f"a context of {placement.context} tokens, not {wanted.context}"
     if placement.kv_cache != wanted.kv_cache:
@@ -44,6 +65,8 @@ def _given_up(placement: Placement, wanted: Placement) -> Iterator[str]:
         yield f"the experts of its first {placement.cpu_experts} layers on the CPU"
     if placement.gpu_layers < wanted.gpu_layers:
         yield f"{placement.gpu_layers} of its {wanted.gpu_layers} layers on the GPU"
+    if layout.host.checkpoints and placement.checkpoints < wanted.checkpoints:
+        yield f"{placement.checkpoints} of its {wanted.checkpoints} checkpoints a conversation"
 
 
 def corrected(plan: Plan, measured: MeasuredPlan, room: MemoryLimits) -> Plan:
@@ -57,7 +80,7 @@ def corrected(plan: Plan, measured: MeasuredPlan, room: MemoryLimits) -> Plan:
 
 
 def is_within(plan: Plan, room: MemoryLimits) -> bool:
-    fits_ram = room.ram is None or plan.host_bytes <= room.ram
+    fits_ram = room.ram is None or plan.ram_bytes <= room.ram
     return fits_ram and all(footprint.total <= room.devices[name] for name, footprint in plan.devices.items())
 
 
@@ -66,6 +89,6 @@ def less_the_error(room: MemoryLimits, estimate: Plan, real: Plan) -> MemoryLimi
     errors = {name: max(real.devices[name].total - guess.total, 0) for name, guess in estimate.devices.items()}
     return replace(
         room,
-        ram=room.ram and max(room.ram - max(real.host_bytes - estimate.host_bytes, 0), 0),
+        ram=room.ram and max(room.ram - max(real.ram_bytes - estimate.ram_bytes, 0), 0),
         devices={name: max(budget - errors.get(name, 0), 0) for name, budget in room.devices.items()},
     )

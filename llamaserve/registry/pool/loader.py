@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from llamaserve.core import wire
-from llamaserve.core.errors import DoesNotFit, WorkerDied
+from llamaserve.core.errors import DoesNotFit, RanOutOfMemory
 from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.card import ModelState
@@ -44,11 +44,11 @@ class Loader:
         info = await asyncio.wrap_future(self._planning.submit(self._planner.describe, plan.options.files))
         attempt = plan
         while True:
-            load = wire.Load(attempt.options, spec.speculation == "auto", self._resources)
+            load = wire.Load(attempt.options, spec.speculation == "auto", self._resources, attempt.checkpoints)
             try:
                 worker = await WorkerProcess.start(spec.name, load, lambda fraction: report("loading", fraction))
                 break
-            except (DoesNotFit, WorkerDied) as error:
+            except (DoesNotFit, RanOutOfMemory) as error:
                 smaller = await asyncio.wrap_future(self._planning.submit(self._planner.smaller, spec, attempt))
                 if smaller is None:
                     raise

@@ -180,7 +180,7 @@ class Pool:
         while others := self.plans:
             with contextlib.suppress(DoesNotFit):
                 plan = await self._loader.plan(spec, files, loaded=others, unloading=())
-                if not plan.reduced or plan.options == best.options:
+                if not plan.reduced or (plan.options == best.options and not plan.paged):
                     return plan
             try:
                 while self.plans == others:

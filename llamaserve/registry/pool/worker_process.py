@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import logging
 import os
-import signal
+import subprocess
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Self, cast
@@ -12,13 +13,19 @@ from typing import Any, Self, cast
 from llamaserve.core import wire
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable, ShuttingDown, WorkerDied
 from llamaserve.core.jobs import EncodeJob, Job, Output
-from llamaserve.registry.child import LAST_LINES, child_command
+from llamaserve.registry.child import child_command
+from llamaserve.registry.exits import explain_exit, last_lines
 
 log = logging.getLogger(__name__)
 
 _STDOUT = 1
 _LOG_BYTES = 4096
 _SECONDS_TO_SAVE = 30  # for the disk cache, before a worker that was told to stop is killed
+
+# In a group of its own, a worker misses the signals meant for the front, which lets replies finish first.
+_OWN_GROUP: dict[str, Any] = {"process_group": 0}
+if sys.platform == "win32":
+    _OWN_GROUP = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 
 
 class WorkerProcess(asyncio.SubprocessProtocol):
@@ -35,9 +42,8 @@ class WorkerProcess(asyncio.SubprocessProtocol):
 
     @classmethod
     async def start(cls, name: str, load: wire.Load, on_progress: Callable[[float], None]) -> Self:
-        # In a group of its own, a worker misses the signals meant for the front, which lets replies finish first.
         _, worker = await asyncio.get_running_loop().subprocess_exec(
-            lambda: cls(name, on_progress), *child_command("llamaserve.worker"), process_group=0, env=_environment()
+            lambda: cls(name, on_progress), *child_command("llamaserve.worker"), env=_environment(), **_OWN_GROUP
         )
         try:
             worker.loaded = await worker.ask(load)
@@ -91,10 +97,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
     def _why_gone(self) -> ModelUnavailable:
         if self._stopped:  # nothing else stops a worker that has requests
             return ShuttingDown()
-        return WorkerDied(_describe_exit(self._name, self._process.get_returncode() or 0, self._last_lines()))
-
-    def _last_lines(self) -> str:
-        return "\n".join(bytes(self._log).decode(errors="replace").strip().splitlines()[-LAST_LINES:])
+        return explain_exit(f"The worker of '{self._name}'", self._process.get_returncode() or 0, bytes(self._log))
 
     @contextlib.contextmanager
     def _asking(self, question: wire.Question[Any]) -> Iterator[None]:
@@ -112,7 +115,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
         if not isinstance(message, LlamaserveError):
             return message
         if message.code == LlamaserveError.code:  # a fault of the worker's own, whose traceback it has printed
-            log.error("The worker of '%s' failed:\n%s", self._name, self._last_lines())
+            log.error("The worker of '%s' failed:\n%s", self._name, last_lines(bytes(self._log)))
         raise message
 
     def _send(self, message: object) -> None:
@@ -158,9 +161,3 @@ def _environment() -> dict[str, str]:
     """Asks glibc for huge pages, which shorten a step that waits on memory. The user's tunables come last, and win."""
     tunables = filter(None, ["glibc.malloc.hugetlb=1", os.environ.get("GLIBC_TUNABLES")])
     return os.environ | {"GLIBC_TUNABLES": ":".join(tunables)}
-
-
-def _describe_exit(name: str, status: int, last_lines: str) -> str:
-    cause = f"exit status {status}" if status >= 0 else f"signal {-status}, {signal.strsignal(-status)}"
-    hint = " The system kills a process this way when memory runs out." if status == -9 else ""
-    return f"The worker of '{name}' died ({cause}).{hint}" + (last_lines and f" The engine's last lines:\n{last_lines}")

@@ -12,18 +12,19 @@ from typer.testing import CliRunner
 from llamaserve.cli.checks import machine
 from llamaserve.cli.checks.machine import judge_build, judge_gpus
 from llamaserve.cli.main import app
-from llamaserve.core.engine_build import Build
+from llamaserve.core.machine.engine import Build
 from llamaserve.core.model.costs import Device
 from scripts.published_models import real_model
 from tests.support.nodes import node
 from tests.support.puppet import Puppet
 from tests.support.scripts import CHATML, chatml, llama3
 from tests.support.server import write_catalog
+from llamaserve.core.machine.gpus import Gpu
 
 
 @pytest.fixture(scope="module", autouse=True)
 def machine_checked_once():
-    with patch.object(machine, "run_in_child", cache(machine.run_in_child)):
+    with patch.object(machine, "describe_build", cache(machine.describe_build)):
         yield
 
 
@@ -79,14 +80,16 @@ def test_a_device_that_holds_nothing_is_a_fault(tmp_path):
 
 
 def test_a_gpu_that_the_engine_cannot_drive_is_a_fault():
-    (finding,) = judge_gpus([], "NVIDIA", [])
+    (finding,) = judge_gpus([], card := [Gpu("RTX 3060", "NVIDIA", "cuda")], [])
     assert (finding.level, finding.topic) == ("fault", "GPU unused")
-    assert "-DGGML_CUDA=ON" in finding.message
-    assert [finding.level for finding in judge_gpus([Device("CUDA0", "a card", 1, 2)], "NVIDIA", ["cuda"])] == ["ok"]
+    assert re.search("RTX 3060.*llamaserve engine install$", finding.message)
+    assert [finding.level for finding in judge_gpus([Device("CUDA0", "a card", 1, 2)], card, ["cuda"])] == ["ok"]
+    integrated = Device("Vulkan0", "Intel", 1, 2, shares_ram=True)
+    assert [finding.level for finding in judge_gpus([integrated], card, ["vulkan"])] == ["ok", "fault"]
 
 
 def test_a_build_without_rpc_or_the_cpus_instructions_gets_notes():
-    findings = judge_build(Build("1", ("SSE3",), has_rpc=False), [], ["sse3", "avx2"])
+    findings = judge_build(Build("1", ("SSE3",), has_rpc=False), ["sse3", "avx2"])
     assert [finding.topic for finding in findings if finding.level == "note"] == ["no RPC", "slow build"]
 
 

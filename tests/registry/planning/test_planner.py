@@ -16,6 +16,12 @@ from tests.support.nodes import node
 from tests.support.random_models import write_random_model
 from tests.support.scripts import chatml
 from tests.support.shapes import Shape
+from llamaserve.registry import probe
+from llamaserve.core.machine.gpus import Gpu
+from llamaserve.llama.backend import LlamaBackend
+from llamaserve.engine.backend import Span
+from llamaserve.llama.log import listen
+from llamaserve.registry.tiny_model import write_tiny_model
 
 MIB = 2**20
 SPEC = ModelSpec(name="m")
@@ -41,7 +47,8 @@ def address():
 @pytest.fixture
 def children(monkeypatch):
     started, run = [], planner_module.run_in_child
-    monkeypatch.setattr(hardware, "gpu_backends", list)
+    monkeypatch.setattr(probe, "gpu_backends", list)
+    monkeypatch.setattr(planner_module, "gpu_backends", list)
     monkeypatch.setattr(
         planner_module, "run_in_child", lambda *args, **keywords: started.append(args) or run(*args, **keywords)
     )
@@ -50,7 +57,7 @@ def children(monkeypatch):
 
 def assert_as_planned(plan):
     with closing(load(plan.options, threads=1)) as loaded:
-        assert plan.host_bytes == pytest.approx(loaded.report.host_bytes, rel=0.05)
+        assert plan.host_bytes - plan.host.checkpoints == pytest.approx(loaded.report.host_bytes, rel=0.05)
         planned = {name: footprint.total for name, footprint in plan.devices.items()}
         assert planned == pytest.approx(loaded.report.device_buffers, rel=0.05)
         assert not loaded.report.notices
@@ -73,6 +80,28 @@ def test_sliding_window_and_hybrid_models_are_sized_by_the_engine(planner, tmp_p
         assert_as_planned(
             planner.plan(ModelSpec(name="m", parallel=8, **{"gpu_layers": 0} | keys), ModelFiles.of(path))
         )
+
+
+@pytest.mark.parametrize("architecture", ["gemma3", "qwen35"])
+def test_the_plan_has_room_for_every_checkpoint(planner, tmp_path, architecture):
+    files = ModelFiles.of(write_random_model(tmp_path / "model.gguf", architecture))
+    plan = planner.plan(ModelSpec(name="m", parallel=8, gpu_layers=0), files)
+    with closing(load(plan.options, threads=1)) as loaded:
+        backend = LlamaBackend(loaded)
+        backend.decode([Span(0, 0, [1] * 500, 1)])
+        real = backend.state_size(0, partial=True) * 8 * plan.checkpoints
+    assert plan.host.checkpoints == pytest.approx(real, rel=0.05)
+
+
+def test_a_model_whose_weights_are_paged_runs_from_its_file(planner, tmp_path, children, monkeypatch):
+    files = ModelFiles.of(write_tiny_model(tmp_path / "tiny.gguf"))
+    spec = ModelSpec(name="m", context=512)
+    ram = planner.plan(spec, files).host_bytes + hardware.WORKER_BYTES - 1000
+    monkeypatch.setattr(hardware, "measure_ram", lambda: hardware.Ram(ram, 2**30))
+    plan = planner.plan(spec, files)
+    with listen() as log, closing(load(plan.options, threads=1)):
+        assert {found[1] for found in log.find(r"\w+: +(\S+) model buffer")} == {"CPU_Mapped"}
+    assert (plan.paged, planner.smaller(spec, plan)) == (1000, None)
 
 
 def test_experts_stay_on_the_cpu_when_the_device_is_small(planner, tmp_path, address):
@@ -125,23 +154,23 @@ def test_smaller_plans_shrink_until_nothing_is_left_and_spare_written_values(pla
 
 def test_memory_of_models_that_would_be_unloaded_counts_as_free(planner, puppet, children, monkeypatch):
     whole = planner.plan(SPEC, puppet)
-    monkeypatch.setattr(hardware, "ram_for_a_model", lambda: 0)
+    monkeypatch.setattr(hardware, "measure_ram", lambda: hardware.Ram(hardware.WORKER_BYTES, 2**30))
     with pytest.raises(DoesNotFit):
         planner.plan(SPEC, puppet, loaded=[whole])
     assert planner.plan(SPEC, puppet, unloading=[whole]) == whole
 
 
 def test_an_imagined_card_is_planned_whatever_this_machines_ram(planner, puppet, monkeypatch):
-    monkeypatch.setattr(hardware, "ram_for_a_model", lambda: 0)
+    monkeypatch.setattr(hardware, "measure_ram", lambda: hardware.Ram(hardware.WORKER_BYTES, 2**30))
     plan = planner.plan(SPEC, puppet, vram=1024 * MIB)
     assert (plan.options.gpu_layers, [notice.code for notice in plan.notices]) == (2, ["ram_short"])
 
 
-@pytest.mark.parametrize(("vendor", "words"), [(None, "built without GPU support"), ("NVIDIA", "-DGGML_CUDA=ON")])
+@pytest.mark.parametrize(("gpus", "words"), [([], "built without GPU support"), ([Gpu("A", "NVIDIA", "cuda")], "engine install")])
 def test_layers_asked_of_an_engine_without_a_gpu_say_what_it_lacks(
-    planner, puppet, children, monkeypatch, vendor, words
+    planner, puppet, children, monkeypatch, gpus, words
 ):
-    monkeypatch.setattr(hardware, "gpu_vendor", lambda: vendor)
+    monkeypatch.setattr(planner_module, "find_gpus", lambda: gpus)
     plan = planner.plan(ModelSpec(name="m", gpu_layers="all"), puppet)
     assert plan.options.gpu_layers == 0
     assert words in plan.notices[0].message

@@ -3,7 +3,11 @@ import os
 import psutil
 import pytest
 
-from llamaserve.core.machine import free_ram, usable_cores
+from llamaserve.core.machine.ram import free_ram
+from llamaserve.core.machine.cores import usable_cores
+import struct
+import sys
+from llamaserve.core.machine.cores import fast_cores_on_mac, fast_cores_on_windows
 
 MIB = 2**20
 
@@ -18,6 +22,7 @@ def machine(root, files):
 @pytest.fixture
 def eight_threads(monkeypatch):
     """Four cores of two threads each."""
+    monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
     topology = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     return {topology.format(cpu): f"{cpu // 2 * 2}-{cpu // 2 * 2 + 1}" for cpu in range(8)}
@@ -51,6 +56,7 @@ def test_cores_outside_the_affinity_do_not_count(tmp_path, eight_threads, monkey
 
 
 def test_a_system_without_affinity_counts_its_cores(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "freebsd14")
     monkeypatch.delattr(os, "sched_getaffinity", raising=False)
     assert usable_cores(tmp_path) == psutil.cpu_count(logical=False)
 
@@ -70,3 +76,17 @@ def test_a_container_limits_the_ram_and_its_page_cache_is_free(tmp_path, line, f
         f"sys/fs/cgroup/{folder}/memory.stat": f"anon 1\nactive_file {MIB}\ninactive_file {20 * MIB}",
     }
     assert free_ram(machine(tmp_path, files)) == 31 * MIB
+
+
+def test_a_mac_s_efficiency_cores_are_left_out():
+    level = "hw.perflevel{0}.physicalcpu: {1}\nhw.perflevel{0}.physicalcpu_max: {1}\nhw.perflevel{0}.name: {2}\n"
+    assert fast_cores_on_mac(level.format(0, 4, "Performance") + level.format(1, 6, "Efficiency")) == 4
+    assert fast_cores_on_mac(level.format(0, 6, "Super") + level.format(1, 12, "Performance")) == 18
+    assert fast_cores_on_mac("hw.physicalcpu: 4") == 0
+
+
+def test_windows_ranks_its_cores_and_only_the_best_count():
+    threads = [(core, 1) for core in range(6) for _ in range(2)] + [(core, 0) for core in range(6, 14)]
+    sets = [struct.pack("<IIIHBBBBB13x", 32, 0, 0, 0, at, core, 0, 0, rank) for at, (core, rank) in enumerate(threads)]
+    assert fast_cores_on_windows(b"".join(sets)) == 6
+    assert fast_cores_on_windows(b"") == 0

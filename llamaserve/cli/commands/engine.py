@@ -1,0 +1,60 @@
+"""`engine` and `engine install`."""
+
+import json
+from dataclasses import asdict
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from llamaserve.cli.options import settings_from
+from llamaserve.cli.terminal import console
+from llamaserve.core.text import printable
+from llamaserve.core.units import format_size
+
+engine = typer.Typer(rich_markup_mode=None)
+EngineChoice = StrEnum("EngineChoice", ["auto", "cpu", "cuda", "vulkan", "metal", "rocm", "source"])
+_KINDS = "auto, the default, takes the best that works. cpu, cuda, vulkan, metal and rocm are prebuilt. source compiles."
+
+
+@engine.callback(invoke_without_command=True)
+def show_engine(
+    context: typer.Context, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+) -> None:
+    """Show the installed engine and the devices that it sees, or install another."""
+    if context.invoked_subcommand:
+        return
+    from llamaserve.install.status import engine_status
+
+    status = engine_status()
+    if as_json:
+        console.print(json.dumps(asdict(status), indent=2))
+    else:
+        origin = {"prebuilt": "prebuilt", "source": "compiled here", "unknown": "installed with pip"}[status.origin]
+        if status.version:
+            _say(f"llama-cpp-python {status.version} for {status.backend}, {origin}, in {status.folder}")
+        if not status.error:
+            _say(f"Built with: {' '.join([*status.features, *['RPC'] * status.rpc]) or 'plain C'}")
+            for device in status.devices:
+                _say(f"GPU: {device.description}, {format_size(device.free)} free of {format_size(device.total)}")
+            if not status.devices:
+                _say("It sees no GPU, so models run on the CPU.")
+        if advice := status.error or status.better:
+            _say(advice)
+    raise typer.Exit(1 if status.error else 0)
+
+
+@engine.command()
+def install(
+    choice: Annotated[EngineChoice, typer.Argument(metavar="[KIND]", help=_KINDS)] = (
+        EngineChoice.auto
+    ),
+) -> None:
+    """Install an engine and prove it by running a model. If that fails, the old one stays."""
+    from llamaserve.install.installer import Installer
+
+    Installer(settings_from().cache_dir, _say).install(choice.value)
+
+
+def _say(message: str) -> None:
+    console.print(printable(message))

@@ -1,0 +1,79 @@
+"""Where the installed engine is, what it can drive, and the command that installs another.
+
+Our installer gives each engine a folder of its own, and names the one in use in a `.pth` file. That puts it after
+site-packages on Python's path, so an engine that the user installs with pip wins.
+"""
+
+import os
+import re
+import shutil
+import site
+import sys
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+
+from llamaserve.core.machine.facts import read
+
+ENGINES = "llamaserve-engines"
+POINTER = "llamaserve-engine.pth"
+IMPORT_FAILED = "The engine does not load"
+_NOT_GPU = ("base", "cpu", "rpc", "blas")
+
+
+@dataclass(frozen=True)
+class Build:
+    version: str
+    features: tuple[str, ...]  # such as AVX2
+    has_rpc: bool
+
+
+def site_folder() -> Path:
+    """The site-packages folder that llamaserve is installed for."""
+    users = Path(site.getusersitepackages())
+    return users if site.ENABLE_USER_SITE and any(users.glob("llamaserve-*.dist-info")) else _environment("purelib")
+
+
+def engine_package() -> Path | None:
+    """The `llama_cpp` that a new process would import. The pointer may have moved since this one started."""
+    folders, own = [folder for folder in map(Path, sys.path) if folder.parent.name != ENGINES], site_folder()
+    folders.insert(folders.index(own) + 1 if own in folders else len(folders), own / read(own / POINTER))
+    return next((folder / "llama_cpp" for folder in folders if (folder / "llama_cpp/__init__.py").is_file()), None)
+
+
+def engine_libraries() -> list[Path]:
+    package = engine_package()
+    folder = os.environ.get("LLAMA_CPP_LIB_PATH") or (package and package / "lib")
+    return sorted(Path(folder).glob("*ggml*")) if folder else []
+
+
+def gpu_backends() -> list[str]:
+    """Such as "cuda". Each back end is a library of its own."""
+    names = {found[1] for path in engine_libraries() if (found := re.search(r"ggml-(\w+)", path.name))}
+    return sorted("rocm" if name == "hip" else name for name in names.difference(_NOT_GPU))
+
+
+def install_command(backend: str = "") -> str:
+    return f"{_program()} engine install {backend}".strip()
+
+
+def no_rpc() -> str:
+    return f"The installed engine has no RPC, which nodes need. Compile one that has: {install_command('source')}"
+
+
+def _program() -> str:
+    """How to type `llamaserve` here, in any shell. A clone's environment is not on the PATH."""
+    scripts, found = _environment("scripts"), shutil.which("llamaserve")
+    own = shutil.which("llamaserve", path=scripts)
+    if not own or (found and Path(found).samefile(own)):
+        return "llamaserve"
+    path = scripts / "llamaserve"
+    path = path.relative_to(Path.cwd()) if scripts.parent.parent == Path.cwd() else path
+    # PowerShell takes a command that starts with a quote for text, so each folder gets quotes of its own.
+    quote = '"{}"'.format if sys.platform == "win32" else lambda name: "'{}'".format(name.replace("'", "'\\''"))
+    names = path.relative_to(path.anchor).parts
+    return path.anchor + os.sep.join(name if re.fullmatch(r"[\w.-]+", name) else quote(name) for name in names)
+
+
+def _environment(folder: str) -> Path:
+    return Path(sysconfig.get_path(folder))

@@ -1,0 +1,1 @@
+"""Chooses an engine for this machine, gets it, proves it and switches to it."""

@@ -1,0 +1,23 @@
+"""The last step of a clone's set-up, which `scripts/set_up.py` runs once the libraries are there."""
+
+import io
+import sys
+
+from llamaserve.core.errors import LlamaserveError
+from llamaserve.core.text import printable
+from llamaserve.install.installer import Installer
+from llamaserve.settings import Settings
+from pydantic import ValidationError
+
+if __name__ == "__main__":
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    try:
+        installer = Installer(Settings().cache_dir, lambda message: print(printable(message)))
+        installer.set_up(compile_first="--compile" in sys.argv)
+    except LlamaserveError as error:
+        sys.exit(printable(error.message))
+    except ValidationError as error:
+        sys.exit(f"A LLAMASERVE_ variable has a wrong value: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

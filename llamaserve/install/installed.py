@@ -1,0 +1,109 @@
+"""The engine that is in use, where it came from, and the switch to another."""
+
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import Distribution, distributions
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from llamaserve.core.errors import LlamaserveError
+from llamaserve.core.files import atomic_write
+from llamaserve.core.machine.engine import ENGINES, POINTER, engine_package, site_folder
+from llamaserve.core.machine.facts import read
+from llamaserve.install.pip import PACKAGE
+
+_RECEIPT = "llamaserve-engine.json"
+
+
+class Receipt(BaseModel):
+    """What our installer knew. An engine that the user installed with pip has none."""
+
+    version: Literal[1] = 1
+    origin: Literal["prebuilt", "source"]
+    chosen: str | None = None  # what the user asked `engine install` for
+    own_flags: str = ""  # their CMAKE_ARGS
+    processor: str | None = None  # a digest
+    gpus: list[str] = []
+
+
+@dataclass(frozen=True)
+class Installed:
+    folder: Path
+    version: str
+    receipt: Receipt | None
+    first_release_build: str | None  # the name of its folder among the compiled wheels
+
+    @property
+    def origin(self) -> str:
+        return self.receipt.origin if self.receipt else "source" if self.first_release_build else "unknown"
+
+
+def find_installed() -> Installed | None:
+    if not (package := engine_package()):
+        return None
+    folder, receipt = package.parent, None
+    with suppress(ValidationError):
+        receipt = Receipt.model_validate_json(read(folder / _RECEIPT))
+    wheel = _wheel_in(folder)
+    # The first release installed its build with pip, and noted its name. The user may have replaced it since.
+    build, address = read(Path(sys.prefix, "engine.done")), wheel and wheel.read_text("direct_url.json")
+    is_ours = build and f"/wheels/{build}/" in (address or "")
+    return Installed(folder, wheel.version if wheel else "unknown", receipt, build if is_ours else None)
+
+
+@contextmanager
+def installing() -> Iterator[None]:
+    """One installer at a time. Afterwards every engine goes but the one in use, with what a killed installer left."""
+    engines = site_folder() / ENGINES
+    try:
+        engines.mkdir(exist_ok=True)
+        with FileLock(engines / "lock", blocking=False):
+            try:
+                yield
+            finally:
+                for folder in set(engines.glob("*/")) - {site_folder() / read(site_folder() / POINTER)}:
+                    shutil.rmtree(folder, ignore_errors=True)  # on Windows, a running server keeps its own
+    except Timeout:
+        raise LlamaserveError("Another engine is being installed right now. Wait for that to end.") from None
+    except OSError as error:
+        raise LlamaserveError(
+            f"The engine can't be changed: {error}. Stop any running llamaserve, and check that {site_folder()} "
+            "has room and that you may write there."
+        ) from None
+
+
+def new_folder() -> Path:
+    return site_folder() / ENGINES / secrets.token_hex(4)
+
+
+def write_receipt(folder: Path, receipt: Receipt) -> None:
+    with atomic_write(folder / _RECEIPT) as file:
+        file.write(receipt.model_dump_json().encode())
+
+
+def switch_to(folder: Path, receipt: Receipt) -> None:
+    """Wherever this is interrupted, Python finds a whole engine: the old one until a rename, and then the new."""
+    site = site_folder()
+    write_receipt(folder, receipt)
+    with atomic_write(site / POINTER) as pointer:
+        pointer.write(f"{ENGINES}/{folder.name}\n".encode())
+    if (site / "llama_cpp").exists():
+        (site / "llama_cpp").rename(new_folder())
+    if old := _wheel_in(site):
+        for file in old.files or ():
+            (site / file).unlink(missing_ok=True)
+        for leftover in site.glob("llama_cpp_python-*.dist-info"):
+            shutil.rmtree(leftover)
+    if (package := engine_package()) != folder / "llama_cpp":
+        raise LlamaserveError(f"The new engine is installed, but Python finds the one in {package} first. Remove it.")
+
+
+def _wheel_in(folder: Path) -> Distribution | None:
+    return next(iter(distributions(name=PACKAGE, path=[str(folder)])), None)

@@ -1,0 +1,69 @@
+"""Our calls to pip."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Mapping
+from importlib.metadata import requires
+from pathlib import Path
+
+from llamaserve.core.errors import LlamaserveError
+
+PACKAGE = "llama-cpp-python"
+PIP = (sys.executable, "-P", "-X", "utf8", "-m", "pip", "--disable-pip-version-check", "--no-input")
+_LOOK_UP_SECONDS = 20  # in all, since pip's own time-out starts again for each address of a host
+
+
+class InstallFailed(LlamaserveError):
+    """One candidate can't be had. The next may work."""
+
+
+class IndexUnreachable(InstallFailed):
+    """No prebuilt candidate can be had."""
+
+
+def pinned_version() -> str:
+    return next(line.partition("==")[2] for line in requires("llamaserve") or () if line.startswith(f"{PACKAGE}=="))
+
+
+def only_from(index: str) -> dict[str, str]:
+    """Every back end's wheel has the same name, so pip must look nowhere else. A space overrides its settings."""
+    settings = {"PIP_INDEX_URL": index, "PIP_EXTRA_INDEX_URL": " ", "PIP_FIND_LINKS": " ", "PIP_NO_INDEX": "0"}
+    plain_http = re.match(r"http://(?:[^/]*@)?([^/]+)", index)  # the user has named it, so it is trusted
+    return settings | ({"PIP_TRUSTED_HOST": plain_http[1]} if plain_http else {})
+
+
+def look_up(settings: Mapping[str, str], *options: str) -> list[str]:
+    """The addresses of the pinned engine's files that suit this machine."""
+    command = [*PIP, "index", "versions", PACKAGE, "-vv", "--no-cache-dir", "--retries=0", "--timeout=5", *options]
+    try:
+        result = subprocess.run(
+            command,
+            env={**os.environ, **settings},
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=_LOOK_UP_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise IndexUnreachable(f"The index can't be reached: it gave no answer in {_LOOK_UP_SECONDS} s.") from None
+    links = re.findall(rf"Found link (\S+).*, version: {re.escape(pinned_version())}(?:\+\S+)?$", result.stdout, re.M)
+    if not links and (failure := re.search(r"Could not fetch URL (\S+): (?![45]\d\d )", result.stdout)):
+        raise IndexUnreachable(f"The index can't be reached at {failure[1]}. Check the connection or the proxy.")
+    return links
+
+
+def install_into(folder: Path, *requirements: str, settings: Mapping[str, str] | None = None) -> None:
+    """pip shows its own progress. Its cache is off, since it can hand back another back end's wheel."""
+    options = "--no-deps", "--only-binary=:all:", "--no-cache-dir", "--no-user", "--retries=2", "--target", str(folder)
+    result = subprocess.run(
+        [*PIP, "install", *options, *requirements],
+        env={**os.environ, **(settings or {})},
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if result.returncode:
+        reason = result.stderr.strip().rpartition("\n")[2].removeprefix("ERROR: ")
+        raise InstallFailed(f"pip could not install {' and '.join(requirements)}: {reason}")

@@ -1,0 +1,45 @@
+"""Runs the offload tests on the engine's real Vulkan back end, with Mesa's software device in place of a GPU."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from llamaserve.core.machine.engine import engine_package
+from scripts.engine_builds import built, cached, from_conda_forge, need_debian_packages
+
+FLAGS = ["-DGGML_VULKAN=ON", "-DCMAKE_CXX_FLAGS_RELEASE=-O0", "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON"]
+PACKAGES = "cmake", "ninja-build", "g++", "mesa-vulkan-drivers", "glslc", "libvulkan-dev", "spirv-headers"
+
+
+def vulkan_engine() -> Path:
+    """The installed engine with ggml replaced, which spares compiling llama.cpp itself again."""
+    folder = cached("vulkan", FLAGS)
+    if not folder.exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            from_conda_forge(headers := Path(scratch, "headers"), "libvulkan-headers")  # Debian 12's are too old
+            with built("ggml", [*FLAGS, f"-DVulkan_INCLUDE_DIR={headers / 'include'}"]) as (_, libraries):
+                package = folder.with_name(f"{folder.name}.part") / "llama_cpp"
+                shutil.copytree(engine_package(), package, ignore=shutil.ignore_patterns("*ggml*.so*"), dirs_exist_ok=True)
+                shutil.copytree(libraries, package / "lib", dirs_exist_ok=True)
+                package.parent.rename(folder)
+    return folder
+
+
+def main() -> None:
+    need_debian_packages(*PACKAGES)
+    environment = {
+        "PYTHONPATH": str(vulkan_engine()),
+        "VK_ICD_FILENAMES": f"/usr/share/vulkan/icd.d/lvp_icd.{platform.machine()}.json",
+        "GGML_VK_VISIBLE_DEVICES": "0",  # or else the engine passes over a device that is really the CPU
+        "TESTS_NEED_GPU": "1",
+    }
+    command = [sys.executable, "-m", "pytest", "-m", "gpu", *sys.argv[1:]]
+    sys.exit(subprocess.call(command, env=os.environ | environment))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""Runs the tests on Windows' own Python under Wine, in a copy of the clone that sets itself up as a user's would."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+from llamaserve.core.machine.facts import output
+from scripts.engine_builds import built, cached, from_conda_forge, need_debian_packages, run
+from scripts.set_up import ENGINE, ENGINE_NEEDS, ROOT
+from scripts.wheels import files_of, publish
+
+PACKAGES = "cmake", "ninja-build", "wine", "wine64", "g++-mingw-w64-x86-64-posix"
+GCC, GXX = "x86_64-w64-mingw32-gcc-posix", "x86_64-w64-mingw32-g++-posix"
+FLAGS = ["-DCMAKE_SYSTEM_NAME=Windows", "-DCMAKE_SYSTEM_PROCESSOR=AMD64", "-DCMAKE_C_FLAGS=-D_WIN32_WINNT=0x0601"]
+FLAGS += [f"-DCMAKE_C_COMPILER={GCC}", f"-DCMAKE_CXX_COMPILER={GXX}", "-DCMAKE_CXX_FLAGS_RELEASE=-O1 -DNDEBUG"]
+RUNTIME = "libstdc++-6.dll", "libgcc_s_seh-1.dll", "libwinpthread-1.dll"
+# pip judges markers for the host, so it misses what only Windows needs. The rest builds llamaserve itself.
+ALSO_NEEDED = "colorama", "tzdata", "hatchling", "editables"
+# Wine 8 lacks this library, which extensions written in Rust import.
+BCRYPT_PRIMITIVES = """
+unsigned char SystemFunction036(void *buffer, unsigned long size);
+__declspec(dllexport) int ProcessPrng(void *buffer, unsigned long long size) { return SystemFunction036(buffer, size); }
+"""
+HOME = cached("wine")
+CLONE = HOME / "Zoë's 模型"  # a space, a quote, and letters both within the code page and outside it
+
+
+def windows_path(path: Path) -> str:
+    return "Z:" + str(path).replace("/", "\\")
+
+
+def engine_index() -> Path:
+    index = cached("windows-index", FLAGS)
+    if not any(index.rglob("index.html")):
+        with built("llama", FLAGS) as (package, libraries):
+            dlls = [*libraries.glob("*.dll"), *(Path(output(GXX, f"-print-file-name={name}")) for name in RUNTIME)]
+            publish(index / "cpu", files_of(package) | {f"llama_cpp/lib/{dll.name}": dll.read_bytes() for dll in dlls})
+    return index
+
+
+def library_wheels() -> Path:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    wanted = [*project["dependencies"], *project["optional-dependencies"]["dev"], *ENGINE_NEEDS, *ALSO_NEEDED]
+    folder = cached("windows-libraries", wanted)
+    if not (folder / "done").exists():
+        target = "--platform=win_amd64", "--python-version=3.11", "--only-binary=:all:", "--dest", folder
+        run(sys.executable, "-m", "pip", "download", "-qq", *target, *(x for x in wanted if not x.startswith(ENGINE)))
+        (folder / "done").touch()
+    return folder
+
+
+def wine_environment() -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "PYTHON"))}
+    return inherited | {
+        "LC_ALL": "C.UTF-8",
+        "WINEPREFIX": str(HOME / "prefix"),
+        "WINEDEBUG": "-all",
+        "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,winedbg.exe=d",  # Python's own C runtime, and no dialogs
+        "WINEPATH": ";".join(windows_path(HOME / folder) for folder in ("python", "python/Library/bin")),
+        "PIP_NO_INDEX": "1",
+        "PIP_COMPILE": "0",
+        "PIP_FIND_LINKS": f"file:///Z:{library_wheels()}",
+        "LLAMASERVE_ENGINE_INDEX": f"file:///Z:{engine_index()}",
+    }
+
+
+def install_windows(environment: dict[str, str]) -> None:
+    library = HOME / "prefix/drive_c/windows/system32/bcryptprimitives.dll"
+    if not (HOME / "done").exists():
+        from_conda_forge(HOME / "python", "--platform=win-64", "python=3.11", "pip")
+        run("wine", "wineboot", "--init", env=environment)
+        run("wine", "winecfg", "-v", "win10", env=environment)
+        if not library.exists():
+            with tempfile.NamedTemporaryFile("w", suffix=".c") as source:
+                print(BCRYPT_PRIMITIVES, file=source, flush=True)
+                run(GCC, "-shared", "-o", library, source.name, "-ladvapi32")
+        (HOME / "done").touch()
+
+
+def copy_clone() -> None:
+    for old in CLONE.glob("*"):
+        if old.is_dir() and not old.name.startswith("."):
+            shutil.rmtree(old)
+    for name in output("git", "-C", str(ROOT), "ls-files", "-coz", "--exclude-standard").split("\0"):
+        if (ROOT / name).is_file():
+            (CLONE / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(ROOT / name, CLONE / name)
+
+
+def wine(environment: dict[str, str], *command: object) -> int:
+    """Python starts only if Wine's input is the null device and its output is a pipe."""
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(["wine", *map(str, command)], cwd=CLONE, env=environment, **streams) as process:
+        subprocess.run(["cat"], stdin=process.stdout, check=True)
+    return process.returncode
+
+
+def main() -> None:
+    need_debian_packages(*PACKAGES)
+    install_windows(environment := wine_environment())
+    copy_clone()
+    sys.exit(
+        wine(environment, HOME / "python/python.exe", "scripts/set_up.py", "--dev")
+        or wine(environment, CLONE / ".venv/Scripts/python.exe", "-m", "pytest", "-rsfE", *sys.argv[1:])
+    )
+
+
+if __name__ == "__main__":
+    main()

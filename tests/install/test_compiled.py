@@ -1,0 +1,55 @@
+import os
+import shutil
+import sys
+
+import pytest
+
+from llamaserve.core.machine.gpus import Gpu
+from llamaserve.install import compiled, pip
+from tests.support.engines import write_program
+
+pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="a Mac builds for Metal")
+
+
+@pytest.fixture(autouse=True)
+def no_programs(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(compiled, "unpack_source", lambda folder: folder)
+    for name in ("CMAKE_ARGS", "CXX"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def build_with(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiled, "has_compiler", lambda: True)
+
+    def build(python, said):
+        monkeypatch.setattr(pip, "PIP", [sys.executable, "-c", f"import os, sys; {python}"])
+        return compiled.compiled_for([], tmp_path)[0].wheel(said.append)
+
+    return build
+
+
+def test_cuda_is_built_only_for_a_card_with_its_toolkit_and_the_cpu_comes_next(tmp_path):
+    card = [Gpu("card", "NVIDIA", "cuda")]
+    if not shutil.which("/usr/local/cuda/bin/nvcc"):
+        assert [each.backend for each in compiled.compiled_for(card, tmp_path)] == ["cpu"]
+    write_program(tmp_path, "nvcc", "")
+    assert [each.backend for each in compiled.compiled_for([], tmp_path)] == ["cpu"]
+    assert ["-DGGML_CUDA=ON" in each.flags for each in compiled.compiled_for(card, tmp_path)] == [True, False]
+
+
+def test_the_engine_is_built_once_for_each_set_of_flags(build_with, monkeypatch):
+    writes = "print('  [1/4] c++'); open(sys.argv[-2] + '/a.whl', 'w').write(os.environ['CMAKE_ARGS'])"
+    first = build_with(writes, said := [])
+    assert build_with(writes, said) == first
+    assert sum("25% compiled" in line for line in said) == 1
+    monkeypatch.setitem(os.environ, "CMAKE_ARGS", "-DGGML_VULKAN=ON")
+    assert "VULKAN" in build_with(writes, said).read_text()
+    assert "VULKAN" not in first.read_text()
+
+
+def test_a_failed_build_shows_its_last_lines_and_is_not_kept(build_with, tmp_path):
+    with pytest.raises(pip.InstallFailed, match="fatal error: out of memory"):
+        build_with("sys.exit('fatal error: out of memory')", [])
+    assert not list(tmp_path.rglob("*.whl"))

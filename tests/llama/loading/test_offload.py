@@ -1,0 +1,64 @@
+"""Offloading on a real GPU back end. `make test-vulkan` provides one where there is no GPU."""
+
+from contextlib import closing
+
+import pytest
+
+from llamaserve.core.files import ModelFiles
+from llamaserve.core.model.spec import ModelSpec
+from llamaserve.llama.loading.devices import Listing, once_each
+from llamaserve.llama.loading.model import load
+from llamaserve.registry.planning.planner import Planner
+from tests.support.random_models import write_random_model
+from tests.support.server import serve
+from tests.support.shapes import Shape
+
+ARCHITECTURES = pytest.mark.parametrize("architecture", ["llama", "gemma3", "qwen35"])
+LAYERS = {"cpu": 0, "part": 2, "whole": "all"}
+QUESTION = [{"role": "user", "content": "Tell me something that is longer than the window."}]
+
+
+def test_a_card_that_two_back_ends_list_counts_once():
+    cuda = [Listing(1, 10, b"RTX", b"0000:01:00.0"), Listing(2, 10, b"RTX", b"0000:02:00.0")]
+    vulkan = [Listing(3, 20, b"RTX", b"0000:01:00.0"), Listing(4, 20, b"RTX", None), Listing(5, 20, b"Radeon", None)]
+    assert once_each(cuda + vulkan) == [1, 2, 5]
+    assert once_each([Listing(1, 20, b"RTX", None), Listing(2, 20, b"RTX", None)]) == [1, 2]
+
+
+@pytest.mark.gpu
+@ARCHITECTURES
+def test_a_model_gives_the_cpu_s_greedy_reply_wholly_and_partly_offloaded(tmp_path, architecture):
+    path = write_random_model(tmp_path / "model.gguf", architecture, context=512)
+    with serve(tmp_path, {name: {"path": path, "gpu_layers": layers} for name, layers in LAYERS.items()}) as server:
+        options = {"messages": QUESTION, "temperature": 0, "max_tokens": 16, "logprobs": True}
+        replies = [server.openai.chat.completions.create(model=name, **options) for name in LAYERS]
+        assert "Models can use" in server.log()
+    cpu, part, whole = ([token.bytes for token in reply.choices[0].logprobs.content] for reply in replies)
+    assert len(cpu) == 16
+    assert cpu == part == whole
+    assert not any(reply.model_extra.get("warnings") for reply in replies)
+
+
+def assert_device_bytes_as_planned(plan):
+    with closing(load(plan.options, threads=1)) as loaded:
+        real = sum(loaded.report.device_buffers.values())
+    print(f"planned {plan.device_bytes}, real {real}")
+    assert real
+    assert plan.device_bytes == pytest.approx(real, rel=0.1)
+
+
+@pytest.mark.gpu
+@ARCHITECTURES
+@pytest.mark.parametrize("layers", [2, "all"])
+def test_planned_device_bytes_are_the_engine_s_buffers(tmp_path, architecture, layers):
+    files = ModelFiles.of(write_random_model(tmp_path / "model.gguf", architecture))
+    assert_device_bytes_as_planned(Planner(tmp_path).plan(ModelSpec(name="m", gpu_layers=layers), files))
+
+
+@pytest.mark.gpu
+def test_experts_on_the_cpu_are_planned_with_their_large_batch(tmp_path):
+    files = ModelFiles.of(Shape(4, 256, 4, 2, 64, 512, 512, 4096, experts=256).write(tmp_path / "mixture.gguf"))
+    plan = Planner(tmp_path).plan(ModelSpec(name="m", gpu_memory=220 * 2**20), files)
+    assert plan.options.cpu_experts
+    assert plan.options.batch == (512 if plan.in_ram else 2048)
+    assert_device_bytes_as_planned(plan)
