@@ -23,7 +23,9 @@ def vulkan_engine() -> Path:
             from_conda_forge(headers := Path(scratch, "headers"), "libvulkan-headers")  # Debian 12's are too old
             with built("ggml", [*FLAGS, f"-DVulkan_INCLUDE_DIR={headers / 'include'}"]) as (_, libraries):
                 package = folder.with_name(f"{folder.name}.part") / "llama_cpp"
-                shutil.copytree(engine_package(), package, ignore=shutil.ignore_patterns("*ggml*.so*"), dirs_exist_ok=True)
+                shutil.copytree(
+                    engine_package(), package, ignore=shutil.ignore_patterns("*ggml*.so*"), dirs_exist_ok=True
+                )
                 shutil.copytree(libraries, package / "lib", dirs_exist_ok=True)
                 package.parent.rename(folder)
     return folder

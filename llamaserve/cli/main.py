@@ -1,6 +1,5 @@
 """The `llamaserve` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
-import io
 import sys
 from typing import Annotated
 
@@ -8,14 +7,14 @@ import typer
 
 from llamaserve.cli.commands.chat import chat
 from llamaserve.cli.commands.doctor import doctor
+from llamaserve.cli.commands.engine import engine
 from llamaserve.cli.commands.models import list_models, pull, rm
 from llamaserve.cli.commands.node import node
 from llamaserve.cli.commands.running import ps, stop
 from llamaserve.cli.commands.serve import serve
 from llamaserve.cli.commands.show import show
-from llamaserve.cli.terminal import console, print_error
+from llamaserve.cli.terminal import console, print_error, set_up_streams
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.cli.commands.engine import engine
 
 
 def _print_version(wanted: bool) -> None:
@@ -54,8 +53,7 @@ app.add_typer(engine, name="engine")
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a model may write what the terminal's encoding lacks
+    set_up_streams()
     try:
         app(prog_name="llamaserve")
     except LlamaserveError as error:

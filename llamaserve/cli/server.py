@@ -22,13 +22,13 @@ from pydantic import SecretStr
 from llamaserve.api.app import create_app
 from llamaserve.cli.client import SERVER_HEADER, Client, base_url
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.text import printable
-from llamaserve.settings import Settings
 from llamaserve.core.machine.engine import gpu_backends
 from llamaserve.core.machine.gpus import find_gpus
+from llamaserve.core.text import printable
 from llamaserve.core.threads import in_daemon_thread
 from llamaserve.core.units import format_size
 from llamaserve.registry.probe import find_devices, unused_gpu
+from llamaserve.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,8 @@
 """What commands print. Results go to standard output; progress, warnings and errors to standard error."""
 
+import io
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -12,6 +15,16 @@ from llamaserve.core.text import one_line, printable
 # Markup and emoji codes are off, since names and messages come from files and models. Style with rich.text.Text.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 aside = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+
+def set_up_streams() -> None:
+    """Windows gives pipes and files its old code page, which can't hold most text. Its console is not affected."""
+    in_utf8 = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a model may write what the encoding lacks
+            stream.reconfigure(encoding="utf-8" if in_utf8 else None, errors="backslashreplace")
+    if in_utf8 and isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
+        sys.stdin.reconfigure(encoding="utf-8-sig")
 
 
 def print_error(message: str) -> None:

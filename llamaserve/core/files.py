@@ -3,14 +3,13 @@
 import os
 import re
 import secrets
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
-import sys
-import time
-from contextlib import suppress
 
 _BUSY_SECONDS = 5 if sys.platform == "win32" else 0
 PART_SUFFIX = re.compile(r"-\d{5}-of-(?!00000)(\d{5})\.gguf\Z")

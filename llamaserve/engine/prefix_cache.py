@@ -6,14 +6,13 @@ from llamaserve.engine.backend import Backend
 from llamaserve.engine.slots import Slot
 from llamaserve.engine.snapshots import Snapshot, SnapshotStore, Stored
 from llamaserve.engine.tokens import Tokens
-from llamaserve.core.model.plan import CHECKPOINTS
 
 WORTH_KEEPING = 32  # fewer tokens are read again sooner than saved, restored or waited for
 _LONG_READ = 256
 
 
 class PrefixCache:
-    def __init__(self, backend: Backend, stores: Sequence[SnapshotStore], checkpoints: int = CHECKPOINTS) -> None:
+    def __init__(self, backend: Backend, stores: Sequence[SnapshotStore], checkpoints: int) -> None:
         self._backend = backend
         self._stores = stores  # fastest first
         self._slots = [Slot(backend, index, checkpoints) for index in range(backend.slots)]

@@ -3,11 +3,12 @@
 import io
 import sys
 
+from pydantic import ValidationError
+
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.text import printable
 from llamaserve.install.installer import Installer
 from llamaserve.settings import Settings
-from pydantic import ValidationError
 
 if __name__ == "__main__":
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -11,7 +11,15 @@ from llamaserve.core.machine.engine import install_command
 from llamaserve.core.machine.gpus import find_gpus
 from llamaserve.core.model.costs import Device
 from llamaserve.install.compiled import Compiled, compiled_for, digest, has_compiler, own_flags
-from llamaserve.install.installed import Installed, Receipt, find_installed, installing, new_folder, switch_to, write_receipt
+from llamaserve.install.installed import (
+    Installed,
+    Receipt,
+    find_installed,
+    installing,
+    new_folder,
+    switch_to,
+    write_receipt,
+)
 from llamaserve.install.pip import IndexUnreachable, InstallFailed, pinned_version
 from llamaserve.install.prebuilt import Prebuilt, prebuilt_for
 from llamaserve.registry.child import run_in_child

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_char_p, c_size_t, c_void_p
 
-from llamaserve.core.machine.engine import no_rpc
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.machine.cores import usable_cores
+from llamaserve.core.machine.engine import no_rpc
 from llamaserve.llama import native
 from llamaserve.llama.loading.devices import CPU, local_devices, local_gpus
 from llamaserve.llama.log import listen

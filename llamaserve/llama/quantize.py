@@ -5,13 +5,13 @@ import ctypes
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import chdir
 from pathlib import Path
 
 import llama_cpp
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.llama.log import listen
-from contextlib import chdir
 
 _BUFFER_BYTES = 2**29  # the engine's default of 8 GiB is more than many machines have
 _TENSOR_COUNTER = r"\[ *(\d+)/ *(\d+)\]"

@@ -1,8 +1,6 @@
 """The process that holds one model. `core.wire` has its protocol."""
 
 import os
-import sys
-import traceback
 
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.wire import Answer

@@ -11,11 +11,11 @@ import time
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator
-from queue import Queue
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
+from queue import Queue
 from threading import Thread
 from typing import BinaryIO
 

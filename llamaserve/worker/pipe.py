@@ -1,17 +1,17 @@
 """A child's end of the pipe to the front."""
 
+import io
 import os
 import signal
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from llamaserve.core.jobs import Output
 from llamaserve.core.wire import frame, read_messages
-import io
-import sys
-import traceback
 
 _SECONDS_BETWEEN = 0.05  # still smooth to a reader
 

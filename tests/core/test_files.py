@@ -1,5 +1,6 @@
 import stat
 import sys
+import threading
 
 import pytest
 
@@ -24,6 +25,15 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):
         file.write(b"half")
         raise OSError("full")
     assert [(each, each.read_bytes()) for each in tmp_path.iterdir()] == [(path, b"old")]
+
+
+def test_a_write_outlasts_a_reader_of_the_old_file(tmp_path):
+    (path := tmp_path / "list.json").write_bytes(b"old")
+    with path.open("rb") as reader, atomic_write(path) as file:
+        file.write(b"new")
+        (finishing := threading.Timer(0.1, reader.close)).start()
+    finishing.join()
+    assert path.read_bytes() == b"new"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no mode bits")

@@ -1,4 +1,4 @@
-"""Stand-ins for the index of prebuilt engines, for PyPI and for a GPU's driver, and a Python of their own to use them."""
+"""Stand-ins for the index of prebuilt engines, for PyPI and for a GPU's driver, and a Python to use them."""
 
 import json
 import os

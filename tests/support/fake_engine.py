@@ -5,6 +5,7 @@ import pickle
 import random
 import zlib
 
+from llamaserve.core.model.plan import CHECKPOINTS
 from llamaserve.engine.costs import StepCosts
 from llamaserve.engine.drafts import LookupDrafter
 from llamaserve.engine.prefix_cache import PrefixCache
@@ -126,7 +127,7 @@ class FakeEngine:
         for size in (1, 2, 3, 4, 8, 16, 32) * 4:
             costs.record(size, 0, backend.cost(size))
         drafter = drafter or (LookupDrafter() if speculate else None)
-        self.scheduler = Scheduler(backend, PrefixCache(backend, [RamStore(store_bytes)]), costs, drafter)
+        self.scheduler = Scheduler(backend, PrefixCache(backend, [RamStore(store_bytes)], CHECKPOINTS), costs, drafter)
 
     def add(self, *jobs):
         for job in jobs:

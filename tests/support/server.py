@@ -15,6 +15,15 @@ import yaml
 
 from tests.support.puppet import Puppet
 
+_OWN_CONSOLE = {"creationflags": subprocess.CREATE_NO_WINDOW} if os.name == "nt" else {}
+_PRESS_CTRL_C = """
+import ctypes, sys
+kernel = ctypes.windll.kernel32
+kernel.FreeConsole()
+assert kernel.AttachConsole(int(sys.argv[1])) and kernel.SetConsoleCtrlHandler(None, True)
+assert kernel.GenerateConsoleCtrlEvent(0, 0)
+"""
+
 
 @dataclass
 class Server:
@@ -34,11 +43,19 @@ class Server:
 
     def workers(self):
         found = set()
-        for child in psutil.Process(self.process.pid).children():
+        for child in psutil.Process(self.process.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                if child.cmdline()[-1:] == ["llamaserve.worker"]:
+                # On Windows, an environment's python.exe only starts the real one.
+                if child.cmdline()[-1:] == ["llamaserve.worker"] and not child.children():
                     found.add(child)
         return found
+
+    def ask_to_stop(self):
+        """With SIGTERM, or on Windows with Ctrl-C, which reaches every process of the server's console."""
+        if os.name == "nt":
+            subprocess.run([sys.executable, "-c", _PRESS_CTRL_C, str(self.process.pid)], check=True)
+        else:
+            self.process.terminate()
 
     def log(self):
         return self.log_file.read_text(encoding="utf-8", errors="replace")
@@ -96,7 +113,9 @@ def serve(folder, models, *flags, env=None):
     }
     with (
         (folder / "server.log").open("wb") as log,
-        subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
+        subprocess.Popen(
+            command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **_OWN_CONSOLE
+        ) as process,
     ):
         try:
             server = Server(process, catalog, Path(log.name))

@@ -14,8 +14,8 @@ from llamaserve.core.model.costs import Device
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import EmbedRequest, RerankRequest
 from llamaserve.core.units import format_size
-from llamaserve.registry.probe import find_devices
 from llamaserve.registry.planning.rope import has_rope, scaling_lines
+from llamaserve.registry.probe import find_devices
 from llamaserve.service.reply import fold
 from llamaserve.service.service import Service
 from llamaserve.settings import Settings

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from llamaserve.cli.checks.finding import Finding
 from llamaserve.core.errors import LlamaserveError
+from llamaserve.core.machine.engine import install_command
 from llamaserve.core.requests import ChatRequest, Message
 from llamaserve.registry.tiny_model import write_tiny_model
 from llamaserve.service.reply import fold
 from llamaserve.service.service import Service
 from llamaserve.settings import Settings
-from llamaserve.core.machine.engine import install_command
 
 _TOKENS = 8
 _MOST_SECONDS = 240  # longer than the limits of the steps, whose errors say more

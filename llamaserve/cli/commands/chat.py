@@ -38,10 +38,13 @@ def chat(
     with _connect(settings_from(catalog=catalog, host=host, port=port), model, own=bool(catalog)) as (client, name):
         _load(client, name)
         conversation = Conversation(client, name, system)
-        if prompt:
-            conversation.ask(" ".join(sys.stdin.read() if word == "-" else word for word in prompt))
-        else:
-            _converse(conversation)
+        try:
+            if prompt:
+                conversation.ask(" ".join(sys.stdin.read() if word == "-" else word for word in prompt))
+            else:
+                _converse(conversation)
+        except UnicodeDecodeError as error:
+            raise LlamaserveError(f"The input is not {error.encoding} text. Save it in that encoding.") from None
 
 
 @dataclass

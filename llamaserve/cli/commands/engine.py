@@ -14,7 +14,9 @@ from llamaserve.core.units import format_size
 
 engine = typer.Typer(rich_markup_mode=None)
 EngineChoice = StrEnum("EngineChoice", ["auto", "cpu", "cuda", "vulkan", "metal", "rocm", "source"])
-_KINDS = "auto, the default, takes the best that works. cpu, cuda, vulkan, metal and rocm are prebuilt. source compiles."
+_KINDS = (
+    "auto, the default, takes the best that works. cpu, cuda, vulkan, metal and rocm are prebuilt. source compiles."
+)
 
 
 @engine.callback(invoke_without_command=True)
@@ -46,9 +48,7 @@ def show_engine(
 
 @engine.command()
 def install(
-    choice: Annotated[EngineChoice, typer.Argument(metavar="[KIND]", help=_KINDS)] = (
-        EngineChoice.auto
-    ),
+    choice: Annotated[EngineChoice, typer.Argument(metavar="[KIND]", help=_KINDS)] = (EngineChoice.auto),
 ) -> None:
     """Install an engine and prove it by running a model. If that fails, the old one stays."""
     from llamaserve.install.installer import Installer

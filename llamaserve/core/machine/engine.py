@@ -72,7 +72,7 @@ def _program() -> str:
     # PowerShell takes a command that starts with a quote for text, so each folder gets quotes of its own.
     quote = '"{}"'.format if sys.platform == "win32" else lambda name: "'{}'".format(name.replace("'", "'\\''"))
     names = path.relative_to(path.anchor).parts
-    return path.anchor + os.sep.join(name if re.fullmatch(r"[\w.-]+", name) else quote(name) for name in names)
+    return str(Path(path.anchor, *(name if re.fullmatch(r"[\w.-]+", name) else quote(name) for name in names)))
 
 
 def _environment(folder: str) -> Path:

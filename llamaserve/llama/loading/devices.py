@@ -5,15 +5,15 @@ import socket
 from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
-from llamaserve.core.machine.engine import no_rpc
 from llamaserve.core.errors import ModelUnavailable
+from llamaserve.core.machine.engine import no_rpc
 from llamaserve.core.model.costs import Device
 from llamaserve.core.text import one_line
 from llamaserve.core.threads import in_daemon_thread
 from llamaserve.llama import native
 from llamaserve.llama.log import start_engine
-from typing import NamedTuple
 
 CPU, GPU, INTEGRATED_GPU = 0, 1, 2
 NODE_SECONDS = 4

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from llamaserve.registry.downloads.pulled_list import Contents
 from llamaserve.core.files import parts_of
+from llamaserve.registry.downloads.pulled_list import Contents
 
 
 @dataclass(frozen=True)

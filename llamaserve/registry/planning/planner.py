@@ -9,6 +9,8 @@ from typing import Any
 from llamaserve.core.errors import BadModelFile, DoesNotFit, ModelUnavailable, WorkerDied
 from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
+from llamaserve.core.machine.engine import gpu_backends
+from llamaserve.core.machine.gpus import find_gpus
 from llamaserve.core.model.costs import Device, MeasuredPlan, Survey, auto_context
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.plan import LoadOptions, Plan
@@ -19,8 +21,6 @@ from llamaserve.registry.planning import hardware
 from llamaserve.registry.planning.layout import MemoryLimits
 from llamaserve.registry.planning.memo import DryLoadMemo
 from llamaserve.registry.planning.plans import corrected, is_within, less_the_error, plan_within
-from llamaserve.core.machine.engine import gpu_backends
-from llamaserve.core.machine.gpus import find_gpus
 from llamaserve.registry.probe import CHILD_SECONDS, describe_build, find_devices, unused_gpu
 
 _MOST_ATTEMPTS = 4

@@ -8,10 +8,10 @@ from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.costs import MeasuredPlan, Survey
 from llamaserve.core.model.plan import LoadOptions, Plan
 from llamaserve.core.model.spec import ModelSpec
+from llamaserve.core.units import format_size
 from llamaserve.registry.planning import rope
 from llamaserve.registry.planning.fitting import fit, ideal
 from llamaserve.registry.planning.layout import Layout, MemoryLimits, Placement
-from llamaserve.core.units import format_size
 
 
 def plan_within(spec: ModelSpec, files: ModelFiles, survey: Survey, room: MemoryLimits) -> Plan:

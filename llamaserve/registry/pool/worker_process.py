@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self, cast
 
 from llamaserve.core import wire
-from llamaserve.core.errors import LlamaserveError, ModelUnavailable, ShuttingDown, WorkerDied
+from llamaserve.core.errors import LlamaserveError, ModelUnavailable, ShuttingDown
 from llamaserve.core.jobs import EncodeJob, Job, Output
 from llamaserve.registry.child import child_command
 from llamaserve.registry.exits import explain_exit, last_lines

@@ -48,6 +48,16 @@ def test_a_conversation_keeps_its_history_until_it_is_cleared(run, server):
     server.wait_for_log(r"hello: 22 prompt tokens.*\n.*hello: 71 prompt tokens.*\n.*hello: 27 prompt tokens")
 
 
+def test_piped_text_arrives_whole(run, server):
+    run("chat", "hello", "-", stdin="模型éé")
+    assert server.wait_for_log(r"hello: 29 prompt tokens")  # a token a byte, and 19 of the template
+
+
+def test_piped_text_in_another_encoding_is_named(run, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii:strict")
+    assert "The input is not ascii text" in run("chat", "hello", "-", stdin="模型").stderr
+
+
 def test_ps_and_stop(run):
     run("chat", "hello", "Hello")
     (row,) = [line for line in run("ps").stdout.splitlines() if line.startswith("hello")]

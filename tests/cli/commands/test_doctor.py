@@ -13,13 +13,13 @@ from llamaserve.cli.checks import machine
 from llamaserve.cli.checks.machine import judge_build, judge_gpus
 from llamaserve.cli.main import app
 from llamaserve.core.machine.engine import Build
+from llamaserve.core.machine.gpus import Gpu
 from llamaserve.core.model.costs import Device
 from scripts.published_models import real_model
 from tests.support.nodes import node
 from tests.support.puppet import Puppet
 from tests.support.scripts import CHATML, chatml, llama3
 from tests.support.server import write_catalog
-from llamaserve.core.machine.gpus import Gpu
 
 
 @pytest.fixture(scope="module", autouse=True)

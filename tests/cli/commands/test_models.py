@@ -61,6 +61,6 @@ def test_a_model_is_pulled_listed_and_removed(llamaserve, tmp_path, monkeypatch)
 def test_list_marks_a_model_that_does_not_fit(tmp_path, monkeypatch, capsys):
     Puppet(["Hi"], template=None).write(tmp_path / "m.gguf")
     (catalog := tmp_path / "models.yaml").write_text("models: {m: {path: m.gguf, context: 1m, gpu_layers: 0}}")
-    monkeypatch.setattr("llamaserve.registry.planning.hardware.ram_for_a_model", lambda: 100 * 2**20)
+    monkeypatch.setattr("llamaserve.registry.planning.hardware.ram_for_a_model", lambda *_: 100 * 2**20)
     list_models(catalog)
     assert rows(capsys.readouterr().out)["m (default)"][1] == "no"

@@ -104,11 +104,11 @@ def test_a_server_killed_in_the_middle_of_a_load_leaves_no_worker(tmp_path):
         wait_until(lambda: is_gone(worker))
 
 
-def test_sigterm_lets_a_reply_finish(tmp_path):
+def test_stopping_lets_a_reply_finish(tmp_path):
     with serve(tmp_path, {"m": ENDLESS}) as server, begin(server, "m", max_tokens=2000) as stream:
         (worker,) = server.workers()
         worker.suspend()
-        server.process.terminate()
+        server.ask_to_stop()
         server.wait_for_log("Stopping")
         worker.resume()
         assert [chunk.choices[0].finish_reason for chunk in stream][-1] == "length"
@@ -121,7 +121,7 @@ def test_a_reply_that_outlasts_the_grace_is_told_why_and_the_cache_is_saved(tmp_
     with serve(tmp_path, {"m": ENDLESS}, "--disk-cache", "100MB", env=grace) as server:
         say(server, "m", messages=[{"role": "user", "content": "long " * 200}], max_tokens=1)
         stream = begin(server, "m")
-        server.process.terminate()
+        server.ask_to_stop()
         with pytest.raises(openai.APIError, match="shutting down"):
             list(stream)
         assert server.process.wait(60) == 0
@@ -134,7 +134,7 @@ def test_a_stalled_download_does_not_delay_the_exit(tmp_path, monkeypatch):
         hub.repos["o/m"], hub.stall_at = {"m.gguf": b"GGUF" * 999}, 2000
         with serve(tmp_path, {"m": {"hf": "o/m"}}, "m") as server:
             wait_until(lambda: hub.downloads)
-            server.process.terminate()
+            server.ask_to_stop()
             assert server.process.wait(60) == 0
 
 

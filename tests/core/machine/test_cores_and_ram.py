@@ -1,13 +1,12 @@
 import os
+import struct
+import sys
 
 import psutil
 import pytest
 
+from llamaserve.core.machine.cores import fast_cores_on_mac, fast_cores_on_windows, usable_cores
 from llamaserve.core.machine.ram import free_ram
-from llamaserve.core.machine.cores import usable_cores
-import struct
-import sys
-from llamaserve.core.machine.cores import fast_cores_on_mac, fast_cores_on_windows
 
 MIB = 2**20
 

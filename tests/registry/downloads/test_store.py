@@ -11,6 +11,7 @@ import pytest
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
 from llamaserve.core.model.spec import ModelSpec
+from llamaserve.registry.downloads import hub_cache
 from llamaserve.registry.downloads.store import ModelStore
 from tests.support.checkpoints import llama_repo
 from tests.support.hub import COMMIT, stand_in_hub
@@ -59,7 +60,7 @@ def kill_a_pull_half_way(hub, store, tmp_path):
             with pytest.raises(ModelUnavailable, match="being fetched right now"):
                 store.remove(spec("o/large"))
         finally:
-            for process in (*psutil.Process(pull.pid).children(), pull):
+            for process in (*psutil.Process(pull.pid).children(recursive=True), pull):
                 process.kill()
     hub.stall_at = None
     return partial
@@ -198,6 +199,23 @@ def test_rm_spares_a_file_that_the_user_downloaded_again(hub, store, tmp_path):
     assert path.read_bytes() == Q4
 
 
+def test_without_links_a_download_is_moved_into_place_and_never_copied(hub, store, tmp_path, monkeypatch):
+    monkeypatch.setattr(hub_cache, "are_symlinks_supported", lambda _: False)
+    path = fetch(store, "o/large")
+    assert [file for file in hub_files(tmp_path) if file.stat().st_size >= len(LARGE)] == [path]
+    assert store.remove(spec("o/large")).freed >= len(LARGE)
+    assert hub_files(tmp_path) == []
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows refuses to delete an open file")
+def test_rm_leaves_a_loaded_model_whole_and_says_to_stop_it(hub, store):
+    with fetch(store, "o/m").open("rb"), pytest.raises(ModelUnavailable, match="llamaserve stop o/m"):
+        store.remove(spec("o/m"))
+    assert store.local_files(spec("o/m")).path.read_bytes() == Q4
+    assert store.remove(spec("o/m")).freed
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows lets few users make links")
 def test_rm_spares_a_file_that_a_later_commit_links_to(hub, store):
     path = fetch(store, "o/m")
     later = path.parents[1] / COMMIT.replace("0", "1") / path.name

@@ -1,4 +1,4 @@
-"""Plans for described machines. The models' sizes are the engine's; the devices and the RAM are as systems report them."""
+"""Plans for described machines. The models' sizes are the engine's, and the memory is as systems report it."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -5,23 +5,23 @@ import pytest
 
 from llamaserve.core.errors import BadModelFile, DoesNotFit
 from llamaserve.core.files import ModelFiles
+from llamaserve.core.machine.gpus import Gpu
 from llamaserve.core.model.spec import ModelSpec
+from llamaserve.engine.backend import Span
+from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.loading.model import load
+from llamaserve.llama.log import listen
+from llamaserve.registry import probe
 from llamaserve.registry.planning import hardware
 from llamaserve.registry.planning import planner as planner_module
 from llamaserve.registry.planning.planner import Planner
+from llamaserve.registry.tiny_model import write_tiny_model
 from scripts.published_models import real_model
 from tests.support.metadata import with_metadata
 from tests.support.nodes import node
 from tests.support.random_models import write_random_model
 from tests.support.scripts import chatml
 from tests.support.shapes import Shape
-from llamaserve.registry import probe
-from llamaserve.core.machine.gpus import Gpu
-from llamaserve.llama.backend import LlamaBackend
-from llamaserve.engine.backend import Span
-from llamaserve.llama.log import listen
-from llamaserve.registry.tiny_model import write_tiny_model
 
 MIB = 2**20
 SPEC = ModelSpec(name="m")
@@ -166,10 +166,10 @@ def test_an_imagined_card_is_planned_whatever_this_machines_ram(planner, puppet,
     assert (plan.options.gpu_layers, [notice.code for notice in plan.notices]) == (2, ["ram_short"])
 
 
-@pytest.mark.parametrize(("gpus", "words"), [([], "built without GPU support"), ([Gpu("A", "NVIDIA", "cuda")], "engine install")])
-def test_layers_asked_of_an_engine_without_a_gpu_say_what_it_lacks(
-    planner, puppet, children, monkeypatch, gpus, words
-):
+@pytest.mark.parametrize(
+    ("gpus", "words"), [([], "built without GPU support"), ([Gpu("A", "NVIDIA", "cuda")], "engine install")]
+)
+def test_layers_asked_of_an_engine_without_a_gpu_say_what_it_lacks(planner, puppet, children, monkeypatch, gpus, words):
     monkeypatch.setattr(planner_module, "find_gpus", lambda: gpus)
     plan = planner.plan(ModelSpec(name="m", gpu_layers="all"), puppet)
     assert plan.options.gpu_layers == 0
