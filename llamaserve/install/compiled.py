@@ -21,7 +21,7 @@ from llamaserve.core.machine.facts import output
 from llamaserve.core.machine.gpus import Gpu
 from llamaserve.install import pip
 
-_FLAGS = ("-DGGML_NATIVE=ON", "-DGGML_RPC=ON", "-DLLAVA_BUILD=OFF")
+_FLAGS = ("-DGGML_NATIVE=ON", "-DGGML_RPC=ON")
 _UNUSED_SOURCE = re.compile(r"[^/]+/vendor/llama\.cpp/(ui|examples)/")
 NO_COMPILER = """There is no C++ compiler. To install one:
   Debian, Ubuntu   sudo apt install build-essential
