@@ -80,7 +80,7 @@ def test_a_port_in_use_gets_one_line():
 
 def test_an_engine_without_rpc_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(native, "backend_by_name", lambda _: None)
-    with pytest.raises(ModelUnavailable, match=r"without RPC.*-DGGML_RPC=ON"):
+    with pytest.raises(ModelUnavailable, match=r"no RPC.* engine install source"):
         list_devices(["127.0.0.1:50052"])
 
 

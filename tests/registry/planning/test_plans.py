@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from llamaserve.core.errors import DoesNotFit
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.costs import Device
+from llamaserve.core.model.plan import BATCH
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
 from llamaserve.llama.loading.dry_load import survey
@@ -43,7 +44,8 @@ def merit(plan):
     options = plan.options
     if not options.gpu_layers:
         return (0,)
-    return options.gpu_layers, -options.cpu_experts, options.kv_cache == "f16", options.context
+    batch_suits = options.batch > BATCH or not options.cpu_experts
+    return options.gpu_layers, batch_suits, -options.cpu_experts, options.kv_cache == "f16", options.context
 
 
 @pytest.mark.parametrize("name", PUBLISHED)

@@ -130,7 +130,8 @@ def test_time_is_bounded(source, monkeypatch):
 
 
 @pytest.mark.parametrize("source", HUGE, ids=short)
-def test_a_huge_value_is_refused_before_it_is_made(source):
+def test_a_huge_value_is_refused_before_it_is_made(source, monkeypatch):
+    monkeypatch.setattr(meter, "BASE_SECONDS", 20)  # or a slow machine meets that bound first
     with pytest.raises(TemplateTooCostly) as stopped:
         Template(source).render([])
     assert "ran for" not in stopped.value.message
