@@ -40,6 +40,8 @@ class Settings(BaseSettings):
     )
     disk_cache: Size = Field(ByteSize(0), description="Size of the prompt cache on disk; 0 is off.")
     ram_cache: Size | None = Field(None, description="Size of each model's prompt cache in RAM.")
+    response_store: Size = Field(ByteSize(128 * 2**20), description="Size of the Responses kept in RAM; 0 keeps none.")
+    response_seconds: float = Field(86_400, gt=0, description="How long a response is kept after its last use.")
     threads: int | None = Field(None, ge=1, le=512, description="Engine threads; unset counts the usable cores.")
     unknown_model: Literal["error", "default"] = Field("error", description="What an unknown model name gets.")
     api_key: SecretStr | None = Field(None, description="The key that clients must send.")

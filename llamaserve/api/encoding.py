@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 import pydantic_core
@@ -52,3 +53,7 @@ def warnings(notices: Iterable[Notice]) -> Json:
 def known(fields: Json) -> Json:
     """Without the fields that have no value: clients cope with a missing number better than with null."""
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")

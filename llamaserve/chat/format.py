@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from llamaserve.chat.grammars.replies import answer_grammar
+from llamaserve.chat.grammars.replies import answer_constraint
 from llamaserve.chat.infill import infill_prompt
 from llamaserve.chat.markers.end_markers import ending, find_end_markers
 from llamaserve.chat.markers.guard import MarkerGuard
@@ -72,7 +72,19 @@ class ChatFormat:
         else:
             prompts = (infill_prompt(request, self._vocabulary, self._chat.guard),)
         no_words = replace(self._ending, line_starts=())  # they end a turn of a transcript, and this is none
-        return RenderedRequest(prompts, no_words, ReplyShape(grammar=answer_grammar(request)), notices=request.notices)
+        constraint = answer_constraint(request)
+        shape = ReplyShape(
+            grammar=constraint.grammar, checked_schema=request.schema if constraint.checks_answer else None
+        )
+        return RenderedRequest(prompts, no_words, shape, notices=(*request.notices, *constraint.notices))
+
+    def spell(self, rendered: RenderedRequest) -> str:
+        """All that the model reads of a conversation before it chooses a token."""
+        names = {token.id: token.text for token in self._vocabulary.special.values()}
+        parts = (names[part] if isinstance(part, int) else part for part in rendered.prompts[0].parts)
+        thinking = rendered.shape.thinking
+        closer = thinking.closer if thinking and thinking.starts_inside and thinking.budget == 0 else ""
+        return "".join(part if isinstance(part, str) else part.text for part in parts) + closer
 
     def empty_reply(self) -> Notice:
         """The likely cause of a reply that ended at once."""
@@ -108,7 +120,9 @@ class Prompter:
             self._check_that_it_shows_messages()
             self.turns = find_turn_markers(self._renderer, vocabulary)
             self.syntax = ReplySyntax(self._renderer, vocabulary)
-        self.guard = MarkerGuard(vocabulary, self.turns)
+        channels = self.syntax.channels
+        tags = (channels.opener, channels.closer) if channels and not channels.lead else ()
+        self.guard = MarkerGuard(vocabulary, self.turns, tags)
         controls = (token for token in vocabulary.special.values() if token.type == "control" and token.text)
         needed = "\0".join(self.syntax.markers)
         self.visible_tokens = frozenset(token.id for token in controls if token.text in needed)
@@ -116,13 +130,23 @@ class Prompter:
     def prompt(self, request: ChatRequest, ending: Ending) -> RenderedRequest:
         numbered, number = self.guard.number(request)
         adapted = self.syntax.adapt(numbered)
-        render = self._renderer.render_unfinished if request.continue_last else self._renderer.render
-        text = self._one_bos(render(adapted.messages, adapted.tools, variables=adapted.template_variables))
-        shape = self.syntax.expect(request, text.replace(number, ""))
-        if self.turns.pads_answer and not request.continue_last and not request.gbnf:
+        text = self._one_bos(self._render(adapted))
+        shape, gaps = self.syntax.expect(request, text.replace(number, ""))
+        if self.turns.pads_answer and not request.continue_last and not (request.gbnf or request.regex):
             shape = replace(shape, is_padded=True)
-        prompt, notices = Prompt(self.guard.split(text, number)), (*adapted.notices, *self._unread_variables(request))
+        prompt = Prompt(self.guard.split(text, number))
+        notices = (*adapted.notices, *gaps, *self._unread_variables(request))
         return RenderedRequest((prompt,), ending, shape, self.visible_tokens - ending.tokens, notices)
+
+    def _render(self, request: ChatRequest) -> str:
+        messages, tools, variables = request.messages, request.tools, request.template_variables
+        if not request.continue_last:
+            return self._renderer.render(messages, tools, open_reply=request.opens_reply, variables=variables)
+        text = self._renderer.render_unfinished(messages, tools, variables=variables)
+        last = messages[-1]
+        if not last.content and not text.rstrip().endswith(last.reasoning.strip()):
+            return self.syntax.with_open_reasoning(text, last.reasoning)
+        return text
 
     def _unread_variables(self, request: ChatRequest) -> list[Notice]:
         # The thinking switch works whatever the template reads, and has a notice of its own.

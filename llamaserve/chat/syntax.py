@@ -1,14 +1,19 @@
 """How one model writes reasoning and tool calls, and what to expect of its reply to one request."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
-from llamaserve.chat.grammars.replies import chat_grammar
-from llamaserve.chat.markers.detection import detect_channels, detect_tools
+from pydantic import TypeAdapter, ValidationError
+
+from llamaserve.chat.effort import find_levels, nearest_level
+from llamaserve.chat.grammars.replies import chat_constraint
+from llamaserve.chat.markers.detection import detect_channels, detect_tools, shows_documents
 from llamaserve.chat.parsing.parser import ReplyShape
-from llamaserve.chat.rendering.history import calls_as_text, results_as_text
+from llamaserve.chat.parsing.patterns import is_tag
+from llamaserve.chat.rendering.history import calls_as_text, pair_results, results_as_text
 from llamaserve.chat.rendering.renderer import Renderer
-from llamaserve.chat.rendering.tool_prompt import with_tool_prompt
+from llamaserve.chat.rendering.tool_prompt import with_answer_schema, with_documents, with_tool_prompt
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.jobs import ThinkingBlock
@@ -25,10 +30,20 @@ _NO_REASONING = Notice(
 )
 
 
+_SWITCHES = ("enable_thinking", "thinking")
+_BOOLEAN = TypeAdapter(bool)
+_OFF = ("none", "off", "disabled")
+
+
 class ReplySyntax:
     def __init__(self, renderer: Renderer, vocabulary: VocabularyInfo) -> None:
         self.tools = detect_tools(renderer, vocabulary)
         self.channels = detect_channels(renderer, vocabulary)
+        self._levels = find_levels(renderer)
+        self._shows_documents = shows_documents(renderer)
+        closer = self.channels.closer if self.channels else ""
+        starts = (t.id for t in vocabulary.special.values() if t.type != "normal" and _begins(closer, t.text))
+        self._closer_token = next(starts, None)
 
     @property
     def markers(self) -> frozenset[str]:
@@ -38,32 +53,62 @@ class ReplySyntax:
     def adapt(self, request: ChatRequest) -> ChatRequest:
         """The request as the template should see it."""
         _check_tool_choice(request)
-        messages, notices = request.messages, request.notices
+        messages, notices, variables = request.messages, request.notices, _variables(request)
         tools = () if request.tool_choice == "none" else request.tools
         if not self.tools.writes_calls:
-            messages = tuple(results_as_text([*calls_as_text(messages, self.tools.format)]))
+            messages = tuple(results_as_text([*calls_as_text([*pair_results(messages)], self.tools.format)]))
+        if request.documents and self._shows_documents:
+            variables["documents"] = list(request.documents)
+        elif request.documents:
+            messages = with_documents(messages, request.documents)
         if tools and not self.tools.lists_tools:
-            messages, tools = with_tool_prompt(request, messages, self.tools.format), ()
+            messages = with_tool_prompt(request, messages, self.tools.format)
             notices += (_GENERIC_TOOLS,)
+        if tools and request.tool_choice == "auto" and request.schema is not None:
+            messages = with_answer_schema(messages, request.schema)
         if not self.channels and (request.reasoning_budget or _wants_thinking(request)):
             notices += (_NO_REASONING,)
-        return replace(request, messages=messages, tools=tools, notices=notices, template_variables=_variables(request))
+        if (level := nearest_level(wanted := variables.get("reasoning_effort"), self._levels)) != wanted:
+            variables["reasoning_effort"] = level
+            message = f"This model's template takes the efforts {', '.join(self._levels)}, so {wanted} became {level}."
+            notices += (Notice("reasoning_effort_changed", message),)
+        tools = tools if self.tools.lists_tools else ()
+        return replace(request, messages=messages, tools=tools, notices=notices, template_variables=variables)
 
-    def expect(self, request: ChatRequest, prompt: str) -> ReplyShape:
+    def with_open_reasoning(self, prompt: str, reasoning: str) -> str:
+        """For a reply that goes on from its reasoning, which many templates leave out of a message."""
+        if not self.channels:
+            return prompt + reasoning
+        opener, closer = self.channels.opener, self.channels.closer
+        ending = re.search(rf"({re.escape(opener)}\s*)?(?:{re.escape(closer)}\s*)?\Z", prompt[-200:])
+        assert ending  # it matches at the very end, if nowhere else
+        return prompt.removesuffix(ending[0]) + (ending[1] or opener) + reasoning
+
+    def expect(self, request: ChatRequest, prompt: str) -> tuple[ReplyShape, tuple[Notice, ...]]:
         """Takes the request as the client sent it, and the prompt that was rendered for it."""
         thinking = self._thinking(request, prompt)
         lead = self.channels.lead if self.channels and (thinking or not _written(request)) else ""
         if prompt.rstrip().endswith(lead):
             lead = ""
-        return ReplyShape(
+        written = "" if thinking else self._answer_so_far(request, prompt)
+        constraint = chat_constraint(request, self.tools.format, lead, written)
+        shape = ReplyShape(
             channels=self.channels,
             thinking=thinking,
             format=self.tools.format,
             tools={} if request.tool_choice == "none" else {tool.name: tool.parameters for tool in request.tools},
-            parallel_calls=request.parallel_calls,
-            grammar=chat_grammar(request, self.tools.format, lead),
-            is_json=request.schema is not None,
+            most_calls=request.most_calls,
+            grammar=constraint.grammar,
+            is_json=request.schema is not None and not written,
+            checked_schema=request.schema if constraint.checks_answer else None,
         )
+        return shape, constraint.notices
+
+    def _answer_so_far(self, request: ChatRequest, prompt: str) -> str:
+        written = request.messages[-1].content if _written(request) else ""
+        if self.channels and written.lstrip().startswith(self.channels.opener):
+            written = written.partition(self.channels.closer)[2].lstrip()
+        return written if prompt.endswith(written) else written.rstrip()  # the template may trim it
 
     def _thinking(self, request: ChatRequest, prompt: str) -> ThinkingBlock | None:
         if self.channels is None:
@@ -78,7 +123,11 @@ class ReplySyntax:
             inside = prompt.rfind(opener) > prompt.rfind(closer)
         # A template that ignores the switch still gets its block closed at once.
         budget = 0 if _wants_thinking(request) is False else request.reasoning_budget
-        return ThinkingBlock(opener, closer, inside, budget)
+        return ThinkingBlock(opener, closer, inside, budget, self._closer_token)
+
+
+def _begins(closer: str, marker: str) -> bool:
+    return is_tag(marker) and marker.endswith((">", "]")) and closer.startswith(marker)
 
 
 def _written(request: ChatRequest) -> str:
@@ -99,18 +148,29 @@ def _check_tool_choice(request: ChatRequest) -> None:
 
 def _wants_thinking(request: ChatRequest) -> bool | None:
     """None where the request leaves it to the template."""
-    for switch in ("enable_thinking", "thinking"):
-        if isinstance(value := request.template_variables.get(switch), bool):
+    for switch in _SWITCHES:
+        if (value := _switch(request.template_variables.get(switch))) is not None:
             return value
     if request.reasoning_effort is not None:
-        return request.reasoning_effort != "none"
+        return request.reasoning_effort not in _OFF
     return None if request.reasoning_budget is None else request.reasoning_budget > 0
 
 
 def _variables(request: ChatRequest) -> dict[str, Any]:
     variables: dict[str, Any] = {}
-    if (wanted := _wants_thinking(request)) is not None:
-        variables = {"enable_thinking": wanted, "thinking": wanted}  # templates know the switch by either name
-    if request.reasoning_effort not in (None, "none"):
+    if request.reasoning_effort not in (None, *_OFF):
         variables["reasoning_effort"] = request.reasoning_effort
-    return variables | dict(request.template_variables)
+    variables |= request.template_variables
+    if (wanted := _wants_thinking(request)) is not None:
+        # Templates know the switch by either name, and would take the text "false" for true.
+        for switch in _SWITCHES:
+            if switch not in variables or _switch(variables[switch]) is not None:
+                variables[switch] = wanted
+    return variables
+
+
+def _switch(value: object) -> bool | None:
+    try:
+        return _BOOLEAN.validate_python(value)
+    except ValidationError:
+        return None

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from llamaserve.chat.format import ChatFormat
 from llamaserve.cli.terminal import progress_bar
+from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import Entry, ModelSpec
+from llamaserve.core.requests import ChatRequest, Message
 from llamaserve.registry.catalog.source import resolve
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
@@ -33,6 +35,11 @@ class Overview:
     @property
     def notices(self) -> tuple[Notice, ...]:
         return (*self.plan.notices, *(self.format.notices if self.format else ()))
+
+    def prompt_for(self, text: str) -> str:
+        if not self.format:
+            raise InvalidRequest(f"'{self.spec.name}' writes no text, so it has no prompt. Leave out --prompt.")
+        return self.format.spell(self.format.prepare(ChatRequest(messages=(Message("user", text),))))
 
 
 def look_at(model: str, settings: Settings, vram: int | None = None) -> Overview:

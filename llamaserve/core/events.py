@@ -1,8 +1,10 @@
 """What comes back: one `Accepted`, then each choice's deltas and its `Finished`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+from llamaserve.core.sampling import Sampling
 
 StopCause = Literal["end_token", "stop_string", "grammar", "max_tokens", "context_full", "loop"]
 FinishReason = Literal["stop", "length", "tool_calls"]
@@ -47,6 +49,7 @@ class Accepted:
     model: str
     prompt_tokens: int
     context: int
+    sampling: Sampling = field(default_factory=Sampling)  # in force, from all its sources
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +86,16 @@ class Logprobs:
 
 
 @dataclass(frozen=True, slots=True)
+class TokenProgress:
+    """How far a reply has come, for requests that ask. It precedes the text that it counts."""
+
+    choice: int
+    usage: Usage
+    read: int  # of the prompt's tokens, the cached ones included
+    timings: Timings = Timings(0, 0)
+
+
+@dataclass(frozen=True, slots=True)
 class Finished:
     choice: int
     reason: FinishReason
@@ -91,10 +104,11 @@ class Finished:
     usage: Usage  # a prompt is counted with its first choice only, so that the choices add up
     timings: Timings
     notices: tuple[Notice, ...]
+    tokens: tuple[int, ...] = ()
 
 
 Delta = TextDelta | ReasoningDelta | CallStarted | ArgumentsDelta
-Event = Accepted | Delta | Logprobs | Finished
+Event = Accepted | TokenProgress | Delta | Logprobs | Finished
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.events import Encoded, StopCause, TokenLogprob, Usage
+from llamaserve.core.events import Encoded, StopCause, TokenLogprob, TokenProgress, Usage
 from llamaserve.core.requests import EncodeRequest, JsonSchema
 from llamaserve.core.sampling import Sampling
 
 new_id = itertools.count(1).__next__  # for jobs and questions alike
+
+TOKEN_MARK = "\udfff"  # goes before the text of a thinking block's `token`. Decoded text never holds a surrogate.
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,21 @@ class ThinkingBlock:
     closer: str
     starts_inside: bool = False
     budget: int | None = None  # tokens
+    token: int | None = None  # the closer's first, where that is a marker. Spelled in others, it is only text.
+
+    @property
+    def marked_closer(self) -> str:
+        """The closer as it stands in a job's output."""
+        return self.closer if self.token is None else TOKEN_MARK + self.closer
+
+
+@dataclass(frozen=True, slots=True)
+class Triggers:
+    """Regular expressions for the text of an answer. Each ends its match where a tool call begins."""
+
+    first: str
+    later: str  # for the text that follows a call
+    most: int | None = None  # the reply ends where one call more would begin
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +71,11 @@ class Grammar:
     schemas: Mapping[str, JsonSchema] = field(default_factory=dict)
     gbnf: str = ""
     lead: str = ""  # text that the model writes before any answer, such as a channel header
-    any_split: bool = False  # let the model choose the tokens of fixed text; slower, but it keeps its own markers
+    written: str = ""  # the beginning of the answer, which is in the prompt
+    is_calls: bool = False  # no token is forced then, so the model keeps its own markers, and stop strings wait
+    triggers: Triggers | None = None  # with these the answer is free, and the grammar holds each call in it
+    answer: "Grammar | None" = None  # what the model may write in place of calls
+    prefers_answer: bool = False  # when the model's own token fits neither
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,12 +91,14 @@ class Job:
     logit_bias: Mapping[int | str, float] = field(default_factory=dict)  # by id or by text
     ending: Ending = field(default_factory=Ending)
     stop: tuple[str, ...] = ()
+    bad_words: tuple[str, ...] = ()
     loop_guard: bool = True
     thinking: ThinkingBlock | None = None
     grammar: Grammar | None = None
     visible_tokens: frozenset[int] = frozenset()  # control tokens that the parser needs; the others print nothing
     top_logprobs: int | None = None
     prediction: Prompt | None = None
+    reports_progress: bool = False  # an output for each step of reading, and token counts with each later one
 
     @property
     def replies(self) -> int:
@@ -97,6 +120,7 @@ class Finish:
     usage: Usage
     stop_string: str | None = None
     still_thinking: bool = False
+    tokens: tuple[int, ...] = ()  # of the reply
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +134,7 @@ class Output:
     finish: Finish | None = None
     error: LlamaserveError | None = None  # ends the reply in place of a finish
     encoded: Encoded | None = None  # of an EncodeJob
+    progress: TokenProgress | None = None
 
     @property
     def is_last(self) -> bool:

@@ -34,6 +34,7 @@ class Tool:
     name: str
     description: str
     parameters: JsonSchema
+    strict: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +53,9 @@ class Generation:
     top_logprobs: int | None = None  # None means no logprobs; 0 gives the chosen token's alone
     schema: JsonSchema | None = None
     gbnf: str | None = None
+    regex: str | None = None
+    bad_words: tuple[str, ...] = ()
+    reports_progress: bool = False
     prediction: str = ""
     notices: tuple[Notice, ...] = ()  # what the dialect could not honour
 
@@ -71,10 +75,14 @@ class ChatRequest(Generation):
     tools: tuple[Tool, ...] = ()
     tool_choice: ToolMode = "auto"
     required_tool: str | None = None  # with "required": the one tool to call
-    parallel_calls: bool = True
+    most_calls: int | None = None
+    documents: tuple[Mapping[str, Any], ...] = ()  # for the model to answer from
+    trims: bool | None = None  # whether the oldest turns go when the prompt is too long. None leaves it to the catalog.
+    opens_reply: bool = True
     continue_last: bool = False  # go on with the last assistant message
     reasoning_effort: str | None = None
     reasoning_budget: int | None = None
+    shows_reasoning: bool = True
     template_variables: Mapping[str, Any] = field(default_factory=dict)  # such as enable_thinking
 
 

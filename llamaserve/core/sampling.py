@@ -10,7 +10,7 @@ class Sampling(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    temperature: float = Field(0.8, ge=0, le=2, description="Randomness; 0 always takes the likeliest token.")
+    temperature: float = Field(0.8, ge=0, le=1e6, description="Randomness; 0 always takes the likeliest token.")
     top_k: int = Field(40, ge=-1, le=_MOST, description="Keep this many of the likeliest tokens; 0 or -1 keeps all.")
     top_p: float = Field(0.95, ge=0, le=1, description="Keep the likeliest tokens up to this total probability.")
     min_p: float = Field(0.05, ge=0, le=1, description="Drop tokens below this share of the best one's probability.")

@@ -52,6 +52,10 @@ class Sampler(Protocol):
     def complete(self) -> bool:
         """The grammar allows nothing more."""
 
+    @property
+    def in_call(self) -> bool:
+        """The reply is inside a tool call."""
+
     def forced(self) -> int | None:
         """The next token, when the grammar leaves no choice."""
 

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Iterable
 from enum import Enum, auto
 
-from llamaserve.core.jobs import Job
+from llamaserve.core.jobs import TOKEN_MARK, Job
 
 _FIRST_SURROGATE = 0xD800  # decoded text never holds one
 
@@ -29,6 +29,7 @@ class ReplyText:
         self._held = ""
         self._ready: list[str] = []
         self.phase = Phase.THINKING if job.thinking and job.thinking.starts_inside else Phase.START
+        self.in_call = False  # a stop string there is part of an argument
         self.written = 0  # characters, held ones included
         self.released = 0
         self.ended_by: str | None = None
@@ -39,6 +40,11 @@ class ReplyText:
 
     def add(self, piece: bytes) -> None:
         self._append(self._decoder.decode(piece))
+
+    def mark_closer(self) -> None:
+        """The next piece is the token that begins the closer of the reasoning."""
+        if self.phase is Phase.THINKING:
+            self._append(TOKEN_MARK)
 
     def add_hidden(self, name: str) -> None:
         """A control token prints nothing, but a stop string may name it."""
@@ -74,14 +80,14 @@ class ReplyText:
                 self._scan_start()
             case Phase.THINKING:
                 assert self._thinking
-                self._scan_for((*self._markers, self._thinking.closer))
+                self._scan_for((*self._markers, self._thinking.marked_closer))
             case Phase.GAP:
                 self._release(len(self._held) - len(self._held.lstrip()))
                 if self._held:
                     self._first_words = tuple(marker[1:] for marker in self._markers if marker[0] == "\n")
                     self._thinking, self.phase = None, Phase.START
             case Phase.ANSWER:
-                self._scan_for((*self._markers, *self._stops))
+                self._scan_for(self._markers if self.in_call else (*self._markers, *self._stops))
         return self.phase is not before
 
     def _scan_start(self) -> None:
@@ -101,7 +107,7 @@ class ReplyText:
             self._release(_start_of_partial_match(self._held, patterns))
             return
         start, pattern = min(found)
-        if self.phase is Phase.THINKING and self._thinking and pattern == self._thinking.closer:
+        if self.phase is Phase.THINKING and self._thinking and pattern == self._thinking.marked_closer:
             self._release(start + len(pattern))
             self.phase = Phase.GAP
         else:

@@ -1,5 +1,7 @@
 """Continuous batching: sequences join, pause and leave between steps."""
 
+from collections.abc import Iterator
+
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.jobs import Output
 from llamaserve.engine.backend import Backend, Span
@@ -37,7 +39,8 @@ class Scheduler:
             self._leave(sequence)
 
     def step(self) -> list[Output]:
-        self._admit()
+        if progress := [output for sequence in self._admit() for output in sequence.progress()]:
+            return progress  # at once, since the first step may be long
         batch = pick(self._running, self._backend, self._costs, self._drafter)
         spans = [chunk.span() for chunk in batch]
         if not self._run(spans):
@@ -45,7 +48,7 @@ class Scheduler:
             return []
         return self._record(batch, spans)
 
-    def _admit(self) -> None:
+    def _admit(self) -> Iterator[Sequence]:
         for sequence in list(self._waiting):
             if self._is_crowded or not self._cache.has_free_slot:
                 return
@@ -64,6 +67,7 @@ class Scheduler:
             self._waiting.remove(sequence)
             sequence.slot, sequence.last_step = slot, self._steps
             self._running.append(sequence)
+            yield sequence
 
     def _should_follow(self, tokens: Tokens) -> bool:
         """Whether a running sequence is about to compute a prefix that this one needs too."""
@@ -97,7 +101,9 @@ class Scheduler:
         for chunk, span in zip(batch, spans, strict=True):
             chunk.sequence.slot.extend(span.tokens)
             chunk.sequence.last_step = self._steps
-            if span.rows and (output := self._advance(chunk, row)):
+            if not span.rows:
+                outputs += chunk.sequence.progress()
+            elif output := self._advance(chunk, row):
                 outputs.append(output)
             row += span.rows
         return outputs

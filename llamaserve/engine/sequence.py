@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass
 
-from llamaserve.core.events import StopCause, TokenLogprob, Usage
+from llamaserve.core.events import StopCause, TokenLogprob, TokenProgress, Usage
 from llamaserve.core.jobs import Finish, Job, Output
 from llamaserve.engine.backend import Sampler, Spelling
 from llamaserve.engine.loops import LoopGuard
@@ -110,8 +110,17 @@ class Sequence:
         text, logprobs = self._text.take(), self._shown_logprobs()
         is_first, self.is_streaming = not self.is_streaming, True
         if text or logprobs or finish or is_first:
-            return Output(self.job.id, text, self._choice, logprobs, finish)
+            return Output(self.job.id, text, self._choice, logprobs, finish, progress=self._progress())
         return None
+
+    def progress(self) -> list[Output]:
+        """While it reads its prompt, for a job that asks."""
+        is_wanted = self.job.reports_progress and not self.is_streaming
+        return [Output(self.job.id, choice=self._choice, progress=self._progress())] if is_wanted else []
+
+    def _progress(self) -> TokenProgress | None:
+        read = min(self.depth, len(self.prompt))
+        return TokenProgress(self._choice, self._usage(), read) if self.job.reports_progress else None
 
     @property
     def _generated(self) -> int:
@@ -155,11 +164,15 @@ class Sequence:
             self._check_length()
 
     def _write(self, token: int) -> None:
-        piece = self._spelling.piece(token)
+        piece, text = self._spelling.piece(token), self._text
+        text.in_call |= self._sampler.in_call  # the tokens that begin and end a call both count as part of it
+        if self.job.thinking and token == self.job.thinking.token:
+            text.mark_closer()
         if token in self.job.visible_tokens or not self._spelling.is_control(token):
-            self._text.add(piece)
+            text.add(piece)
         else:
-            self._text.add_hidden(piece.decode(errors="replace"))
+            text.add_hidden(piece.decode(errors="replace"))
+        text.in_call = self._sampler.in_call
         self._note_ending()
 
     def _note_ending(self) -> None:
@@ -187,7 +200,11 @@ class Sequence:
     def _finish(self, cause: StopCause) -> Finish:
         self._text.close()
         self._note_ending()
-        usage = Usage(
+        is_thinking, reply = self._text.phase is Phase.THINKING, tuple(self.tokens.ids[len(self.prompt) :])
+        return Finish(self.cause or cause, self._usage(), self._stop_string, is_thinking, reply)
+
+    def _usage(self) -> Usage:
+        return Usage(
             prompt_tokens=len(self.prompt),
             cached_tokens=self.cached_tokens or 0,
             completion_tokens=self._generated,
@@ -195,4 +212,3 @@ class Sequence:
             accepted_draft_tokens=self._accepted,
             rejected_draft_tokens=self._rejected,
         )
-        return Finish(self.cause or cause, usage, self._stop_string, self._text.phase is Phase.THINKING)

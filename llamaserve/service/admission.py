@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -18,11 +19,14 @@ from llamaserve.core.requests import (
     Generation,
     RerankRequest,
     TextRequest,
+    ToolCall,
 )
 from llamaserve.registry.catalog.names import Catalog
 from llamaserve.settings import Settings
 
 Request = TypeVar("Request", bound=TextRequest | EncodeRequest)
+
+_ESCAPE = re.compile(r"(?i)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
 
 
 def admit(request: Request, catalog: Catalog, settings: Settings) -> tuple[Request, ModelSpec]:
@@ -61,7 +65,8 @@ def check_limits(request: object, settings: Settings) -> None:
             sum(isinstance(key, str) for key in request.logit_bias), "texts in logit_bias", "max_inputs", "logit_bias"
         )
         check(_bytes(request.schema), "bytes of schema", "max_schema", "response_format")
-        check(_bytes(request.gbnf), "bytes of grammar", "max_schema", "grammar")
+        check(len(request.bad_words), "bad words", "max_stop_strings", "bad_words")
+        check(_bytes(request.gbnf or request.regex), "bytes of grammar", "max_schema", "grammar")
     match request:
         case ChatRequest():
             check(len(request.messages), "messages", "max_messages", "messages")
@@ -92,6 +97,9 @@ def without_surrogates(value: Any) -> Any:
             return type(value)(map(without_surrogates, value))
         case Mapping():
             return {without_surrogates(key): without_surrogates(item) for key, item in value.items()}
+        case ToolCall():  # its arguments are JSON again, with escapes of their own
+            arguments = _ESCAPE.sub(lambda found: r"\ufffd" if found[1] else found[0], value.arguments)
+            return ToolCall(*without_surrogates((value.id, value.name, arguments)))
         case BaseModel():
             return value.model_copy(
                 update={name: without_surrogates(getattr(value, name)) for name in value.model_fields_set}

@@ -7,10 +7,21 @@ from dataclasses import replace
 
 from llamaserve.chat.format import ChatFormat, RenderedRequest
 from llamaserve.chat.parsing.parser import ReplyParser
-from llamaserve.core.events import Accepted, Event, Finished, FinishReason, Logprobs, Notice, Timings
+from llamaserve.core.events import (
+    Accepted,
+    Delta,
+    Event,
+    Finished,
+    FinishReason,
+    Logprobs,
+    Notice,
+    ReasoningDelta,
+    Timings,
+)
 from llamaserve.core.jobs import Ending, Finish, Job, Output, Prompt
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, TextRequest
+from llamaserve.core.sampling import Sampling
 from llamaserve.registry.pool.pooled_model import RunningModel
 
 _BYTES_A_TOKEN = 8  # generous; bounds how much of a prediction is read
@@ -18,17 +29,18 @@ _CUT_SHORT = "max_tokens", "context_full", "loop"
 
 
 def make_job(request: TextRequest, rendered: RenderedRequest, spec: ModelSpec, model: RunningModel) -> Job:
-    """The request's settings over the catalog's, and those over the file's."""
     prediction = request.prediction[: model.context * _BYTES_A_TOKEN]
     job = Job(
         prompts=rendered.prompts,
         choices=request.choices,
         max_tokens=spec.max_tokens if request.max_tokens is None else request.max_tokens,
-        sampling=request.sampling.over(spec.sampling.over(model.info.sampling)),
+        sampling=_sampling(request, spec, model),
         seed=request.seed,
         logit_bias=request.logit_bias,
         ending=rendered.ending,
         stop=tuple(filter(None, request.stop)),
+        bad_words=tuple(filter(None, request.bad_words)),
+        reports_progress=request.reports_progress,
         loop_guard=spec.loop_guard if request.loop_guard is None else request.loop_guard,
         thinking=rendered.shape.thinking,
         grammar=rendered.shape.grammar,
@@ -36,12 +48,19 @@ def make_job(request: TextRequest, rendered: RenderedRequest, spec: ModelSpec, m
         top_logprobs=request.top_logprobs,
         prediction=Prompt((prediction,), add_bos=False) if prediction else None,
     )
-    if not request.ignore_eos or job.grammar:  # a grammar that is complete allows nothing but the end
+    if not request.ignore_eos or (
+        job.grammar and not job.grammar.triggers
+    ):  # a grammar that is complete allows nothing but the end
         return job
     # As in llama.cpp, the end tokens are banned. The ending also held the catalog's stop strings, which still apply.
     bias = {key: amount for key, amount in job.logit_bias.items() if key not in job.ending.tokens}
     bans = dict.fromkeys(job.ending.tokens, -math.inf)  # last, so that they win over a bias given as text
     return replace(job, ending=Ending(), stop=(*job.stop, *spec.stop), logit_bias=bias | bans)
+
+
+def _sampling(request: TextRequest, spec: ModelSpec, model: RunningModel) -> Sampling:
+    """The request's settings over the catalog's, and those over the file's."""
+    return request.sampling.over(spec.sampling.over(model.info.sampling))
 
 
 class EventMaker:
@@ -57,7 +76,8 @@ class EventMaker:
         emit: Callable[[Event], None],
     ) -> None:
         self._request, self._spec, self._format, self._emit = request, spec, format, emit
-        self._context = model.context
+        self._context, self._sampling = model.context, _sampling(request, spec, model)
+        self._hides_reasoning = isinstance(request, ChatRequest) and not request.shows_reasoning
         self._notices = (*request.notices, *model.notices, *rendered.notices)
         self._parsers = [ReplyParser(rendered.shape, index) for index in range(len(rendered.prompts) * request.choices)]
         self._began = time.perf_counter()
@@ -65,33 +85,44 @@ class EventMaker:
         self._with_text: set[int] = set()
 
     def on_start(self, prompt_tokens: int) -> None:
-        self._emit(Accepted(self._spec.name, prompt_tokens, self._context))
+        self._emit(Accepted(self._spec.name, prompt_tokens, self._context, self._sampling))
 
     def on_output(self, output: Output) -> None:
-        self._first_output.setdefault(output.choice, time.perf_counter())
+        progress = output.progress
+        if not progress or progress.usage.completion_tokens or output.finish:
+            self._first_output.setdefault(output.choice, time.perf_counter())
+        if progress:
+            self._emit(replace(progress, timings=self._timings(output.choice)))
         if output.logprobs:
             self._emit(Logprobs(output.choice, output.logprobs))
         if output.text:
             if not output.text.isspace():
                 self._with_text.add(output.choice)
-            for delta in self._parsers[output.choice].feed(output.text):
-                self._emit(delta)
+            self._emit_all(self._parsers[output.choice].feed(output.text))
         if output.finish:
             self._finish(output.choice, output.finish)
 
+    def _emit_all(self, deltas: list[Delta]) -> None:
+        for delta in deltas:
+            if not (self._hides_reasoning and isinstance(delta, ReasoningDelta)):
+                self._emit(delta)
+
+    def _timings(self, choice: int) -> Timings:
+        first = self._first_output.get(choice, now := time.perf_counter())
+        return Timings(first - self._began, now - first)
+
     def _finish(self, choice: int, finish: Finish) -> None:
-        parser, first, cut_short = self._parsers[choice], self._first_output[choice], finish.cause in _CUT_SHORT
-        timings = Timings(first - self._began, time.perf_counter() - first)
-        for delta in parser.close(cut_short=cut_short):
-            self._emit(delta)
+        parser, timings, cut_short = self._parsers[choice], self._timings(choice), finish.cause in _CUT_SHORT
+        self._emit_all(parser.close(cut_short=cut_short))
+        if parser.calls:
+            finish = replace(finish, still_thinking=False)
         usage = finish.usage
         if choice % self._request.choices:
             usage = replace(usage, prompt_tokens=0, cached_tokens=0)
-        reason: FinishReason = "length" if cut_short else "tool_calls" if parser.calls else "stop"
+        reason: FinishReason = "length" if cut_short else "tool_calls" if parser.has_calls_to_run else "stop"
         notices = (*self._notices, *parser.notices, *self._explain(finish, blank=choice not in self._with_text))
-        self._emit(
-            Finished(choice, reason, finish.cause, finish.stop_string, usage, timings, (*dict.fromkeys(notices),))
-        )
+        notices = tuple(dict.fromkeys([*notices, *(() if cut_short else parser.mismatches())]))
+        self._emit(Finished(choice, reason, finish.cause, finish.stop_string, usage, timings, notices, finish.tokens))
 
     def _explain(self, finish: Finish, blank: bool) -> Iterator[Notice]:
         request = self._request

@@ -7,6 +7,7 @@ from llamaserve.core.events import (
     Accepted,
     ArgumentsDelta,
     CallStarted,
+    Delta,
     Event,
     Finished,
     Logprobs,
@@ -17,47 +18,46 @@ from llamaserve.core.events import (
     Usage,
 )
 from llamaserve.core.requests import ToolCall
+from llamaserve.core.sampling import Sampling
 
 
 @dataclass
 class Choice:
     logprobs: list[TokenLogprob] = field(default_factory=list)
     finished: Finished | None = None
-    _text: list[str] = field(default_factory=list)
-    _reasoning: list[str] = field(default_factory=list)
-    _calls: dict[int, tuple[CallStarted, list[str]]] = field(default_factory=dict)
+    deltas: list[Delta] = field(default_factory=list)
 
     @property
     def text(self) -> str:
-        return "".join(self._text)
+        return "".join(delta.text for delta in self.deltas if isinstance(delta, TextDelta))
 
     @property
     def reasoning(self) -> str:
-        return "".join(self._reasoning)
+        return "".join(delta.text for delta in self.deltas if isinstance(delta, ReasoningDelta))
 
     @property
     def calls(self) -> list[ToolCall]:
-        return [ToolCall(call.id, call.name, "".join(arguments)) for call, arguments in self._calls.values()]
+        calls: dict[int, tuple[CallStarted, list[str]]] = {}
+        for delta in self.deltas:
+            if isinstance(delta, CallStarted):
+                calls[delta.index] = delta, []
+            elif isinstance(delta, ArgumentsDelta):
+                calls[delta.index][1].append(delta.text)
+        return [ToolCall(call.id, call.name, "".join(arguments)) for call, arguments in calls.values()]
 
     def add(self, event: Event) -> None:
-        match event:
-            case TextDelta():
-                self._text.append(event.text)
-            case ReasoningDelta():
-                self._reasoning.append(event.text)
-            case CallStarted():
-                self._calls[event.index] = event, []
-            case ArgumentsDelta():
-                self._calls[event.index][1].append(event.text)
-            case Logprobs():
-                self.logprobs += event.tokens
-            case Finished():
-                self.finished = event
+        if isinstance(event, Delta):
+            self.deltas.append(event)
+        elif isinstance(event, Logprobs):
+            self.logprobs += event.tokens
+        elif isinstance(event, Finished):
+            self.finished = event
 
 
 @dataclass
 class Reply:
     model: str = ""
+    sampling: Sampling = field(default_factory=Sampling)
     choices: list[Choice] = field(default_factory=list)
 
     @property
@@ -73,7 +73,7 @@ class Reply:
 
     def add(self, event: Event) -> None:
         if isinstance(event, Accepted):
-            self.model = event.model
+            self.model, self.sampling = event.model, event.sampling
             return
         while len(self.choices) <= event.choice:
             self.choices.append(Choice())

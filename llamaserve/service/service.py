@@ -32,7 +32,8 @@ from llamaserve.service.formats import Formats
 from llamaserve.service.jobs import EventMaker, make_job
 from llamaserve.service.metrics import Metrics
 from llamaserve.service.request_log import RequestRecord, log_request
-from llamaserve.service.trim import trimmed
+from llamaserve.service.response_store import ResponseStore
+from llamaserve.service.trim import is_to_be_trimmed, trimmed
 from llamaserve.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,7 @@ class Service:
             if spec.path:
                 check_gguf(spec.path)  # a slip on the command line ends the command
         self.metrics = Metrics()
+        self.responses = ResponseStore(settings.response_store, settings.response_seconds)
         self._observers = log_request, self.metrics.observe
         self._requests = 0
         self._background: list[asyncio.Task[None]] = []
@@ -103,6 +105,16 @@ class Service:
                 format = await self._formats.of(spec, model.plan.options.files, model.info)
                 (prompt,) = (await format.render(request)).prompts
                 return await model.worker.ask(wire.Count(prompt))
+
+    async def prompt_text(self, request: ChatRequest) -> tuple[str, tuple[Notice, ...]]:
+        with self._recording(runs_model=False) as record:
+            request, spec = await self._admit(request)
+            async with self._lease(spec, record, "chat") as model:
+                format = await self._formats.of(spec, model.plan.options.files, model.info)
+                if is_to_be_trimmed(request, spec):
+                    request = await trimmed(request, spec, model, format)
+                rendered = await format.render(request)
+                return format.format.spell(rendered), rendered.notices
 
     async def tokenize(self, name: str | None, prompt: Prompt) -> list[int]:
         with self._recording(runs_model=False) as record:
@@ -161,7 +173,7 @@ class Service:
             request, spec = await self._admit(request)
             async with self._lease(spec, record, "chat") as model:
                 format = await self._formats.of(spec, model.plan.options.files, model.info)
-                if isinstance(request, ChatRequest) and spec.overflow == "trim":
+                if isinstance(request, ChatRequest) and is_to_be_trimmed(request, spec):
                     request = await trimmed(request, spec, model, format)
                 rendered = await format.render(request)
                 events = EventMaker(request, rendered, spec, model, format.format, emit)

@@ -16,6 +16,10 @@ Messages = tuple[Message, ...]
 _ROOM_TO_REPLY = 1024  # tokens that are left free when nothing limits the reply
 
 
+def is_to_be_trimmed(request: ChatRequest, spec: ModelSpec) -> bool:
+    return spec.overflow == "trim" if request.trims is None else request.trims
+
+
 async def trimmed(request: ChatRequest, spec: ModelSpec, model: RunningModel, format: ThreadedFormat) -> ChatRequest:
     context, limit = model.context, spec.max_tokens if request.max_tokens is None else request.max_tokens
     room = max(1, min(_ROOM_TO_REPLY if limit is None else limit, context // 4))
@@ -32,8 +36,8 @@ async def trimmed(request: ChatRequest, spec: ModelSpec, model: RunningModel, fo
         return request
     message = (
         f"The oldest messages ({dropped}) were left out, so that the rest and a reply fit the context of {context} "
-        "tokens. The catalog asks for this with `overflow: trim`."
-    )
+        "tokens. "
+    ) + ("The request asks for this." if request.trims else "The catalog asks for this with `overflow: trim`.")
     return replace(request, messages=kept, notices=(*request.notices, Notice("history_trimmed", message)))
 
 

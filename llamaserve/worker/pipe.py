@@ -71,7 +71,7 @@ class OutputBatcher:
 
     def add(self, outputs: list[Output]) -> None:
         self._held += outputs
-        is_urgent = any(output.is_last for output in outputs)
+        is_urgent = any(output.is_last or output.progress for output in outputs)
         if self._held and (is_urgent or self._clock() >= self._due):
             self._send(self._held)
             self._held, self._due = [], self._clock() + _SECONDS_BETWEEN

@@ -45,7 +45,7 @@ class Model:
         adapted = self.syntax.adapt(request)
         self.prompt = self.renderer.render(adapted.messages, adapted.tools, variables=adapted.template_variables)
         self.warnings = [notice.code for notice in adapted.notices]
-        return self.syntax.expect(request, self.prompt)
+        return self.syntax.expect(request, self.prompt)[0]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_requests_that_contradict_themselves_are_refused(options, param):
     ("model", "thinking"),
     [
         (Model(CHATML), None),
-        (Model(CHATML, "</think>"), ThinkingBlock("<think>", "</think>")),
+        (Model(CHATML, "</think>"), ThinkingBlock("<think>", "</think>", token=0)),
         (Model(template(opened="<think>\n")), ThinkingBlock("<think>", "</think>", starts_inside=True)),
         (Model(template(opened="<think></think>")), ThinkingBlock("<think>", "</think>")),
         (Model(template(reasoning="<ponder>\n{{ r }}</ponder>")), ThinkingBlock("<ponder>", "</ponder>")),
@@ -177,7 +177,7 @@ def test_a_model_without_reasoning_says_so():
     ],
 )
 def test_a_continued_message_goes_on_where_it_was(last, ending, parsed):
-    expected = Model(AGENT).syntax.expect(ChatRequest(messages=(ASK, last), continue_last=True), ending)
+    expected = Model(AGENT).syntax.expect(ChatRequest(messages=(ASK, last), continue_last=True), ending)[0]
     assert parse(expected, " so</think>Four.") == parsed
 
 

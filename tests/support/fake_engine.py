@@ -92,7 +92,7 @@ class FakeBackend:
 class FakeSampler:
     """Mostly counts through the letters, which drafts can guess; sometimes jumps, by a hash of the whole context."""
 
-    complete = False
+    complete = in_call = False
 
     def __init__(self, backend, seed, surprise):
         self._backend, self._rng, self._surprise = backend, random.Random(seed), surprise

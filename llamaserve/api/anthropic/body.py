@@ -1,6 +1,6 @@
 """The body of a request for a message."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
@@ -9,8 +9,9 @@ from pydantic import Field, model_validator
 from llamaserve.api.anthropic.conversation import Turn
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
-from llamaserve.api.fields.generation import ResponseFormat, TextBody, ThinkingFields
+from llamaserve.api.fields.generation import ResponseFormat, TextBody
 from llamaserve.api.fields.messages import Part, joined
+from llamaserve.api.fields.thinking import ThinkingFields
 from llamaserve.core.events import Notice
 from llamaserve.core.requests import ChatRequest, Message, Tool
 
@@ -19,10 +20,13 @@ _ATTRIBUTION = "x-anthropic-billing-header:"
 
 
 class ToolDefinition(Body):
+    harmless: ClassVar[Collection[str]] = ("defer_loading", "eager_input_streaming")
+
     type: str = "custom"  # any other is a tool that Anthropic defines
     name: str = Field(min_length=1)
     description: str = ""
     input_schema: Json = Field({"type": "object", "properties": {}})
+    strict: bool = False
 
 
 class ToolChoice(Body):
@@ -37,29 +41,22 @@ class ToolChoice(Body):
         return self
 
 
-class Thinking(Body):
-    type: str = Field("adaptive", description="`enabled` or `disabled`. Any other leaves it to the model.")
-    budget_tokens: int = Field(-1, ge=-1)
-
-
 class OutputConfig(Body):
     effort: str | None = None
     format: ResponseFormat | None = None
 
 
 class MessagesBody(TextBody, ThinkingFields):
-    synonyms: ClassVar[Mapping[str, str]] = {**TextBody.synonyms, "stop_sequences": "stop"}
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         **TextBody.unsupported,
         "context_management": ({"edits": []}, {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}),
-        **dict.fromkeys(["container", "mcp_servers", "max_completion_tokens"], ()),
+        **dict.fromkeys(["container", "mcp_servers"], ()),
     }
 
     messages: Items[Turn] = Field(min_length=1)
     system: str | Items[Part] = ""
     tools: Items[ToolDefinition] = Field([])
     tool_choice: ToolChoice = Field(default_factory=ToolChoice)
-    thinking: Thinking = Field(default_factory=Thinking)
     output_config: OutputConfig = Field(default_factory=OutputConfig)
     output_format: ResponseFormat = Field(default_factory=ResponseFormat)
 
@@ -71,14 +68,15 @@ class MessagesBody(TextBody, ThinkingFields):
             continue_last=last.role == "assistant" and not last.calls,
             schema=(self.output_config.format or self.output_format).wanted(),
             tools=tuple(
-                Tool(tool.name, tool.description, tool.input_schema) for tool in self.tools if tool.type == "custom"
+                Tool(tool.name, tool.description, tool.input_schema, tool.strict)
+                for tool in self.tools
+                if tool.type == "custom"
             ),
             tool_choice="required" if choice.type in ("any", "tool") else choice.type,
             required_tool=choice.name if choice.type == "tool" else None,
-            parallel_calls=not choice.disable_parallel_tool_use,
+            most_calls=1 if choice.disable_parallel_tool_use else None,
         )
-        enabled = {"enabled": True, "disabled": False}.get(self.thinking.type)
-        return self.with_thinking(request, self.output_config.effort, self.thinking.budget_tokens, enabled)
+        return self.with_thinking(request, self.output_config.effort)
 
     def notices(self) -> tuple[Notice, ...]:
         notices = super().notices() + tuple(dict.fromkeys(each for turn in self.messages for each in turn.omissions()))

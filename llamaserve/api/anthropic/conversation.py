@@ -1,7 +1,7 @@
 """Anthropic's turns and their content blocks, as messages."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -19,6 +19,7 @@ _UNREAD = Notice("ignored_content", f"A content block was left out: this server 
 
 class ContentBlock(Body):
     synonyms: ClassVar[Mapping[str, str]] = {"thinking": "text", "tool_use_id": "id"}
+    harmless: ClassVar[Collection[str]] = ("caller", "parsed_output")
 
     type: str = "text"
     text: str = ""

@@ -1,6 +1,7 @@
 """The base of every request model, and its errors in a client's terms."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -15,8 +16,17 @@ T = TypeVar("T")
 Items = Annotated[list[T], Field(fail_fast=True)]  # stops at its first bad item, so that refusing it is quick
 
 
+# Fields that can't change a reply: labels, hints for a provider's own cache or billing, and what clients echo back.
+_HARMLESS = frozenset(
+    {"user", "metadata", "safety_identifier", "service_tier", "stream_options", "request_id", "session_id", "id_slot"}
+    | {"prompt_cache_key", "prompt_cache_retention", "cache_control", "cache_salt", "include_obfuscation", "betas"}
+)
+_HARMLESS_INSIDE = _HARMLESS | {"id", "type", "index", "status", "signature", "annotations", "logprobs", "citations"}
+_MOST_NAMED = 20
+
+
 class Body(BaseModel):
-    """Null means absent, numbers may come as strings, and unknown fields pass."""
+    """Null means absent, numbers may come as strings, and unknown fields pass with a warning."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False, frozen=True, defer_build=True)
 
@@ -24,6 +34,8 @@ class Body(BaseModel):
     synonyms: ClassVar[Mapping[str, str]] = {}
     # Known fields that are not applied, each with the values that ask for nothing. Empty values never do.
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {}
+    # More fields that can't change a reply.
+    harmless: ClassVar[Collection[str]] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -32,11 +44,16 @@ class Body(BaseModel):
             return data
         if len(data) > _MOST_FIELDS:
             raise ValueError(f"An object may have at most {_MOST_FIELDS} fields")
-        given = {name: value for name, value in data.items() if value is not None}
+        given = {name: value for name, value in cls.spelled_out(data).items() if value is not None}
         for synonym, name in cls.synonyms.items():
-            if synonym in given:
-                given.setdefault(name, given.pop(synonym))
+            if synonym in given and given.setdefault(name, given[synonym]) == given[synonym]:
+                del given[synonym]
         return given
+
+    @classmethod
+    def spelled_out(cls, data: Json) -> Json:
+        """For other servers' spellings that are more than another name."""
+        return data
 
     @classmethod
     def parse(cls, data: Json) -> Self:
@@ -46,11 +63,36 @@ class Body(BaseModel):
             raise _explain(error, data) from None
 
     def notices(self) -> tuple[Notice, ...]:
-        """One notice for each `unsupported` field that asks for something."""
-        extra = self.model_extra or {}
-        return tuple(
-            ignored(name) for name, idle in self.unsupported.items() if extra.get(name) and extra[name] not in idle
-        )
+        """One for each field, at any depth, that asks for something and is not applied."""
+        found: dict[tuple[str, str], Body] = {}
+        self._find_unapplied("", found)
+        named = [ignored(path + name, body.why_not(name)) for (path, name), body in [*found.items()][:_MOST_NAMED]]
+        more = Notice("ignored_field", f"More fields than these {_MOST_NAMED} were not applied.")
+        return (*named, *[more] * (len(found) > _MOST_NAMED))
+
+    def why_not(self, name: str) -> str:
+        if name in self.unsupported:
+            return "it is not supported here"
+        if name in self.synonyms:
+            return f"`{self.synonyms[name]}` is given too, with another value"
+        known = [*(field.alias or each for each, field in type(self).model_fields.items()), *self.synonyms]
+        nearest = get_close_matches(name.lower(), known, 1)
+        return "there is no such field" + (f". The nearest is `{nearest[0]}`" if nearest else "")
+
+    def _find_unapplied(self, path: str, found: "dict[tuple[str, str], Body]") -> None:
+        harmless = _HARMLESS_INSIDE if path else _HARMLESS
+        for name, value in (self.model_extra or {}).items():
+            is_idle = (
+                not value or value in self.unsupported[name] if name in self.unsupported else value in ("", [], {})
+            )
+            if not (is_idle or name in harmless or name in self.harmless) and len(found) <= _MOST_NAMED:
+                found.setdefault((path, name[:60]), self)
+        for name, value in self.__dict__.items():
+            if isinstance(value, Body):
+                value._find_unapplied(f"{path}{name}.", found)
+            elif isinstance(value, list):
+                for item in (each for each in value if isinstance(each, Body)):
+                    item._find_unapplied(f"{path}{name}[].", found)
 
 
 def ignored(field: str, why: str = "it is not supported here") -> Notice:

@@ -2,17 +2,17 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, StrictBool, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, field_validator, model_validator
 
 from llamaserve.api.encoding import Json, from_json
 from llamaserve.api.fields.body import Body, Items, ignored
 from llamaserve.api.fields.raw_prompts import TokenId
 from llamaserve.core.events import Notice
-from llamaserve.core.requests import ChatRequest, Generation
+from llamaserve.core.requests import Generation
 from llamaserve.core.sampling import Sampling
 
 Bias = StrictBool | Annotated[float, Field(ge=-100, le=100)]  # strict, or a bias of 0 would pass for `false`
@@ -20,7 +20,6 @@ _MOST_BIASES = 2**19  # twice the largest vocabulary in use
 _INTEGER = re.compile(r"-?[0-9]+")
 # llama.cpp's order of samplers, which is ours too: as a list, and as the letters of its flag.
 _SAMPLERS = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
-_BUDGET_NAMES = AliasChoices("reasoning_budget", "reasoning_budget_tokens", "thinking_budget_tokens")
 
 
 def _listed(value: object) -> object:
@@ -55,6 +54,9 @@ class SamplerFields(Body, Sampling):
         "repetition_penalty": "repeat_penalty",
         "n_predict": "max_tokens",
         "num_predict": "max_tokens",
+        "max_new_tokens": "max_tokens",
+        "max_output_tokens": "max_tokens",
+        "stop_sequences": "stop",
         "n_cmpl": "n",
         "mirostat_mode": "mirostat",
     }
@@ -86,10 +88,14 @@ class SamplerFields(Body, Sampling):
 
 
 class NamedSchema(Body):
+    harmless: ClassVar[Collection[str]] = ("name", "strict", "description")
+
     definition: Json | None = Field(None, alias="schema")
 
 
 class ResponseFormat(Body):
+    harmless: ClassVar[Collection[str]] = NamedSchema.harmless
+
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: NamedSchema | None = None
     definition: Json | None = Field(None, alias="schema")  # where llama.cpp's clients put it
@@ -115,6 +121,31 @@ class Prediction(Body):
         return "".join(str(part.get("text", "")) for part in parts)
 
 
+class StructuredOutputs(Body):
+    """vLLM's form."""
+
+    definition: Json | None = Field(None, alias="json")
+    json_object: bool = False
+    regex: str | None = None
+    choice: Items[str] = Field([])
+    grammar: str = ""
+
+    @field_validator("definition", mode="before")
+    @classmethod
+    def _unquote(cls, value: object) -> object:
+        return from_json(value) if isinstance(value, str) and len(value) < 2**16 else value
+
+    def over(self, generation: Generation) -> Generation:
+        choices = " | ".join('"' + re.sub(r'["\\]', r"\\\g<0>", each) + '"' for each in self.choice)
+        given = {"type": "object"} if self.json_object and self.definition is None else self.definition
+        return replace(
+            generation,
+            schema=generation.schema if given is None else given,
+            gbnf=self.grammar or (choices and f"root ::= {choices}") or generation.gbnf,
+            regex=self.regex,
+        )
+
+
 class TextBody(SamplerFields):
     """A request for text in any dialect but Ollama's. Apps carry one route's fields to the others."""
 
@@ -127,16 +158,39 @@ class TextBody(SamplerFields):
         **dict.fromkeys(["logit_bias", "json_schema", "grammar", "prediction", "ignore_eos", "reasoning_effort"], ()),
         **dict.fromkeys(["logprobs", "top_logprobs", "n_probs", "echo", "tools", "chat_template", "store"], ()),
         **dict.fromkeys(["top_a", "min_tokens", "n_indent", "lora", "post_sampling_probs", "response_fields"], ()),
-        **dict.fromkeys(["grammar_lazy", "return_progress", "timings_per_token", "return_tokens"], ()),
-        **dict.fromkeys(["guided_json", "guided_regex", "guided_choice", "guided_grammar", "stop_token_ids"], ()),
+        **dict.fromkeys(["grammar_lazy", "return_tokens", "stop_token_ids", "n_keep", "n_discard", "num_keep"], ()),
+        "cache_prompt": (True,),
     }
+    synonyms: ClassVar[Mapping[str, str]] = {**SamplerFields.synonyms, "max_completion_tokens": "max_tokens"}
 
     model: str = Field("", description="A name from the model list. Empty means the default model.")
     stream: bool = False
     loop_guard: bool | None = Field(None, description="End a reply that repeats itself without end.")
+    bad_words: Texts = Field([], description="Texts that the reply may not hold.")
+    return_progress: bool = Field(False, description="Stream `prompt_progress` while the prompt is read.")
+    timings_per_token: bool = Field(False, description="Stream `timings` with the text.")
+
+    @classmethod
+    def spelled_out(cls, data: Json) -> Json:
+        """Apps written for Ollama send their settings in `options`, whatever the route."""
+        data, options = super().spelled_out(data), data.get("options")
+        if not isinstance(options, dict):
+            return data
+        moved = {name: value for name, value in options.items() if data.get(name) in (None, value)}
+        left = {f"options.{name}": value for name, value in options.items() if name not in moved}
+        return data | moved | left | {"options": None}
+
+    def why_not(self, name: str) -> str:
+        return "the request has it outside `options` too" if name.startswith("options.") else super().why_not(name)
 
     def generation(self) -> Generation:
-        return replace(super().generation(), model=self.model or None, loop_guard=self.loop_guard)
+        return replace(
+            super().generation(),
+            model=self.model or None,
+            loop_guard=self.loop_guard,
+            bad_words=tuple(self.bad_words),
+            reports_progress=self.stream and (self.return_progress or self.timings_per_token),
+        )
 
     def notices(self) -> tuple[Notice, ...]:
         if (self.model_extra or {}).get("cache_prompt") is False:
@@ -154,9 +208,18 @@ class GenerationBody(TextBody):
     grammar: str = Field("", description="GBNF.")
     prediction: Prediction = Field(default_factory=Prediction)
     ignore_eos: bool = False
+    structured_outputs: StructuredOutputs = Field(default_factory=StructuredOutputs)
+
+    @classmethod
+    def spelled_out(cls, data: Json) -> Json:
+        data = super().spelled_out(data)
+        older = {name: data.get(f"guided_{name}") for name in ("json", "regex", "choice", "grammar")}
+        if data.get("structured_outputs") or not any(older.values()):
+            return data
+        return data | {f"guided_{name}": None for name in older} | {"structured_outputs": older}
 
     def generation(self) -> Generation:
-        return replace(
+        generation = replace(
             super().generation(),
             choices=self.n,
             logit_bias={token: -math.inf if bias is False else float(bias) for token, bias in self.logit_bias},
@@ -165,6 +228,7 @@ class GenerationBody(TextBody):
             prediction=self.prediction.text(),
             ignore_eos=self.ignore_eos,
         )
+        return self.structured_outputs.over(generation)
 
     def notices(self) -> tuple[Notice, ...]:
         notices = super().notices()
@@ -178,26 +242,3 @@ class GenerationBody(TextBody):
             return wanted
         # A client that sends both fields every time leaves the one that it doesn't use empty.
         return (self.json_schema or None) if "grammar" in self.model_fields_set else self.json_schema
-
-
-class ThinkingFields(Body):
-    """llama.cpp's fields for a model's thinking, which chat completions, Responses and Messages all take."""
-
-    reasoning_budget: int = Field(
-        -1, ge=-1, validation_alias=_BUDGET_NAMES, description="The most tokens of thinking. -1 sets no limit."
-    )
-    enable_thinking: bool | None = None
-    chat_template_kwargs: Json = Field({})
-
-    def with_thinking(
-        self, request: ChatRequest, effort: str | None, budget: int = -1, enabled: bool | None = None
-    ) -> ChatRequest:
-        """These fields win over what the dialect's own ask for."""
-        budget = self.reasoning_budget if self.reasoning_budget >= 0 else budget
-        enabled = enabled if self.enable_thinking is None else self.enable_thinking
-        return replace(
-            request,
-            reasoning_effort=effort,
-            reasoning_budget=budget if budget >= 0 else None,
-            template_variables=({} if enabled is None else {"enable_thinking": enabled}) | self.chat_template_kwargs,
-        )

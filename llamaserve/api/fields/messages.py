@@ -1,7 +1,7 @@
 """Messages and tools as OpenAI's and Ollama's clients send them."""
 
 import json
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -30,7 +30,19 @@ class Part(Body):
         return self
 
 
+class ThinkingPart(Body):
+    """Reasoning as Mistral's, Anthropic's and Vercel's clients send it back."""
+
+    synonyms: ClassVar[Mapping[str, str]] = {"text": "thinking", "reasoning": "thinking"}
+    harmless: ClassVar[Collection[str]] = ("closed", "data")
+
+    type: Literal["thinking", "reasoning", "redacted_thinking"]
+    thinking: str | Items[Part] = ""
+
+
 class CalledFunction(Body):
+    harmless: ClassVar[Collection[str]] = ("parsed_arguments",)
+
     name: str
     arguments: str | Json = "{}"
 
@@ -53,10 +65,13 @@ class ChatMessage(Body):
         "cot_summary": "reasoning_content",
         "refusal": "content",
         "tool_name": "name",
+        "partial": "prefix",
     }
+    harmless: ClassVar[Collection[str]] = ("parsed", "cot_id", "provider_specific_fields", "reasoning_details")
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | Items[Part] = ""
+    content: str | Items[Part | ThinkingPart] = ""
+    prefix: bool = Field(False, description="On the last message: go on with it.")
     reasoning_content: str = ""
     tool_calls: Items[Call] = Field([])
     function_call: CalledFunction | None = None  # the older form, which the role `function` answers
@@ -71,10 +86,20 @@ class ChatMessage(Body):
 
     def to_message(self) -> Message:
         calls = self.tool_calls or ([Call(function=self.function_call)] if self.function_call else [])
+        content, reasoning = self.content, self.reasoning_content
+        if not isinstance(content, str):
+            is_own = self.role == "assistant"  # a system prompt's are an example, and stay in its text
+            thoughts = [joined(part.thinking) for part in content if is_own and isinstance(part, ThinkingPart)]
+            texts = [
+                p.text if isinstance(p, Part) else joined(p.thinking)
+                for p in content
+                if isinstance(p, Part) or not is_own
+            ]
+            content, reasoning = "\n".join(texts), reasoning or "\n".join(filter(None, thoughts))
         return Message(
             role="tool" if self.role == "function" else self.role,
-            content=joined(self.content),
-            reasoning=self.reasoning_content,
+            content=content,
+            reasoning=reasoning,
             calls=tuple(call.to_call() for call in calls),
             call_id=self.tool_call_id,
             name=self.name,
@@ -85,9 +110,12 @@ class Function(Body):
     name: str = Field(min_length=1)
     description: str = ""
     parameters: Json = Field({"type": "object", "properties": {}})
+    strict: bool = False
 
 
 class FunctionTool(Body):
+    harmless: ClassVar[Collection[str]] = ("defer_loading",)
+
     type: str = "function"
     function: Function | None = None
 
@@ -104,7 +132,7 @@ def joined(content: str | list[Part]) -> str:
 
 def function_tools(tools: list[FunctionTool]) -> tuple[Tool, ...]:
     functions = (tool.function for tool in tools if tool.function)
-    return tuple(Tool(each.name, each.description, each.parameters) for each in functions)
+    return tuple(Tool(each.name, each.description, each.parameters, each.strict) for each in functions)
 
 
 def allowed_tools(tools: Sequence[Tool], names: Set[str]) -> tuple[Tool, ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items
 from llamaserve.core.events import Notice
 
@@ -14,6 +15,10 @@ class ResultPart(Body):
     synonyms: ClassVar[Mapping[str, str]] = {"tool_name": "text"}
 
     text: str | None = None
+
+    @classmethod
+    def spelled_out(cls, data: Json) -> Json:
+        return data if data.get("text") or data.get("tool_name") else {"text": data.get("text")}  # see LEFT_OUT
 
 
 ToolResult = str | Items[ResultPart]

@@ -27,7 +27,7 @@ _DOCKER_HOST = "host.docker.internal"
 CORS = Middleware(
     CORSMiddleware,
     allow_origin_regex=".*",
-    allow_methods=["GET", "HEAD", "POST"],
+    allow_methods=["GET", "HEAD", "POST", "DELETE"],
     allow_headers=["*"],
     allow_private_network=True,
     expose_headers=["retry-after", "x-should-retry"],

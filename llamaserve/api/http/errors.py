@@ -33,6 +33,10 @@ class UnknownRoute(LlamaserveError):
     code = "unknown_route"
 
 
+class UnknownResponse(LlamaserveError):
+    code = "response_not_found"
+
+
 class WrongMethod(LlamaserveError):
     code = "method_not_allowed"
 
@@ -51,6 +55,7 @@ _STATUS: dict[type, int] = {
     Forbidden: 403,
     UnknownModel: 404,
     UnknownRoute: 404,
+    UnknownResponse: 404,
     WrongMethod: 405,
     BodyTooLarge: 413,
     UnknownEncoding: 415,

@@ -36,7 +36,7 @@ def openapi_document(routes: Sequence[Route]) -> Json:
         "info": {
             "title": "llamaserve",
             "version": version("llamaserve"),
-            "description": "In any body, null means absent and an unknown field is allowed.",
+            "description": "In any body, null means absent and an unknown field gets a warning.",
         },
         "paths": paths,
         "components": {"schemas": schemas["$defs"], "securitySchemes": _KEYS},

@@ -22,10 +22,10 @@ Result = Json | ASGIApp  # a JSON object, or any Starlette response
 
 @dataclass(frozen=True)
 class Route:
-    method: Literal["GET", "POST"]
+    method: Literal["GET", "POST", "DELETE"]
     path: str
     handler: Callable[[Service, Any], Awaitable[Result]]  # takes the parsed `body`; its docstring is the summary
-    body: type[Body] = Body  # for a GET: the path's and the query's parameters
+    body: type[Body] = Body  # except for a POST: the path's and the query's parameters
     errors: ErrorShape = openai_error
     public: bool = False  # answers without the API key
 
@@ -53,7 +53,7 @@ class Endpoint:
     async def _admit(self, request: Request) -> Body:
         if not self.route.public:
             check_key(request.headers, self.service.settings)
-        if self.route.method == "GET":
+        if self.route.method != "POST":
             return self.route.body.parse({**request.query_params, **request.path_params})
         return await read_body(request, self.route.body, self.service.settings)
 

@@ -1,31 +1,28 @@
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import ClassVar
-
 from pydantic import Field
 
+from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items
-from llamaserve.api.fields.generation import GenerationBody
 from llamaserve.api.fields.raw_prompts import RawPrompts, split_prompts
 from llamaserve.api.http.route import Result
+from llamaserve.api.llamacpp.body import NativeBody
 from llamaserve.api.llamacpp.writer import NativeWriter
 from llamaserve.api.replies.writer import respond
-from llamaserve.core.requests import Generation
 from llamaserve.service.service import Service
-
-
-class NativeBody(GenerationBody):
-    synonyms: ClassVar[Mapping[str, str]] = {**GenerationBody.synonyms, "logprobs": "n_probs"}
-
-    max_tokens: int = Field(-1, ge=-2, description="Also `n_predict`. -1 and -2 set no limit.")
-    n_probs: int = Field(0, ge=0, le=20)
-
-    def generation(self) -> Generation:
-        return replace(super().generation(), top_logprobs=self.n_probs or None)
 
 
 class NativeCompletionBody(NativeBody):
     prompt: RawPrompts
+
+    @classmethod
+    def spelled_out(cls, data: Json) -> Json:
+        prompt = data.get("prompt")
+        return super().spelled_out(data) | {
+            "prompt": [*map(_text, prompt)] if isinstance(prompt, list) else _text(prompt)
+        }
+
+
+def _text(prompt: object) -> object:
+    return prompt["prompt_string"] if isinstance(prompt, dict) and prompt.keys() == {"prompt_string"} else prompt
 
 
 class ExtraFile(Body):
@@ -43,11 +40,12 @@ class InfillBody(NativeBody):
 async def complete(service: Service, body: NativeCompletionBody) -> Result:
     """Continue raw text, with no chat template."""
     request = body.generation().completion(split_prompts(body.prompt))
-    return await respond(service.generate(request), NativeWriter(), body.stream)
+    prompts = [parts[0] if len(parts) == 1 and isinstance(parts[0], str) else parts for parts in request.prompts]
+    return await respond(service.generate(request), NativeWriter(body, prompts), body.stream)
 
 
 async def infill(service: Service, body: InfillBody) -> Result:
     """Write the text between a prefix and a suffix."""
     files = ((file.filename, file.text) for file in body.input_extra)
     request = body.generation().infill(body.input_prefix + body.prompt, body.input_suffix, files)
-    return await respond(service.generate(request), NativeWriter(), body.stream)
+    return await respond(service.generate(request), NativeWriter(body, [request.prefix]), body.stream)

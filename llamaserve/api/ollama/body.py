@@ -17,9 +17,10 @@ class Options(SamplerFields):
     num_ctx: int | None = Field(None, description="Not applied: the catalog sets the context.")
 
     def notices(self) -> tuple[Notice, ...]:
-        """Any option that is not a field here is one of Ollama's that we don't apply, or a slip of the pen."""
-        names = [name[:60] for name in list(self.model_extra or ())[:20]]
-        return tuple(ignored(f"options.{name}", "this server has no such option for a request") for name in names)
+        return ()  # the body that holds these finds them
+
+    def why_not(self, name: str) -> str:
+        return super().why_not(name).replace("there is no such field", "this server has no such option for a request")
 
 
 class ModelBody(Body):
@@ -30,10 +31,13 @@ class ModelBody(Body):
     def unloads(self) -> bool:
         return self.keep_alive == 0 or bool(_NO_TIME.fullmatch(str(self.keep_alive)))
 
+    def why_not(self, name: str) -> str:
+        return (
+            "it belongs in `options`" if name in {*Options.model_fields, *Options.synonyms} else super().why_not(name)
+        )
+
     async def all_notices(self, service: Service) -> tuple[Notice, ...]:
-        notices = self.notices() + self.options.notices()
-        known = {*Options.model_fields, *Options.synonyms}
-        notices += tuple(ignored(name, "it belongs in `options`") for name in self.model_extra or () if name in known)
+        notices = self.notices()
         if self.keep_alive is not None:
             notices += (ignored("keep_alive", "the catalog's `idle_unload` says how long a model stays loaded"),)
         if (

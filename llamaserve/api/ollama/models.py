@@ -3,10 +3,9 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from llamaserve.api.abilities import Abilities, abilities_of
-from llamaserve.api.encoding import Json, known
+from llamaserve.api.encoding import Json, known, timestamp
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.route import Result
-from llamaserve.api.ollama.writer import timestamp
 from llamaserve.core.model.card import ModelCard
 from llamaserve.service.service import Service
 

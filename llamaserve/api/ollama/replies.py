@@ -22,7 +22,7 @@ from llamaserve.service.service import Service
 class ReplyBody(ModelBody):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "tool_choice": ("auto",),
-        **dict.fromkeys(["template", "context", "response_format", "chat_template_kwargs"], ()),
+        **dict.fromkeys(["template", "context", "response_format", "chat_template_kwargs", "shift"], ()),
     }
 
     stream: bool = True
@@ -49,12 +49,15 @@ class ReplyBody(ModelBody):
 class OllamaChatBody(ReplyBody):
     messages: Items[ChatMessage] = Field([])
     tools: Items[FunctionTool] = Field([])
+    truncate: bool | None = Field(None, description="Drop the oldest turns of a conversation that is too long.")
 
     def notices(self) -> tuple[Notice, ...]:
         return super().notices() + tool_notices(self.tools)
 
 
 class GenerateBody(ReplyBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {**ReplyBody.unsupported, "truncate": ()}
+
     prompt: str = ""
     suffix: str = ""
     system: str = ""
@@ -74,6 +77,7 @@ async def chat(service: Service, body: OllamaChatBody) -> Result:
     request = replace(
         (await body.generation(service)).chat(message.to_message() for message in body.messages),
         tools=function_tools(body.tools),
+        trims=body.truncate,
         continue_last=last.role == "assistant" and not last.tool_calls,
     )
     return await respond(service.generate(body.with_thinking(request)), writer, body.stream)

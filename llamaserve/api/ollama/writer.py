@@ -1,9 +1,8 @@
 """Ollama's replies: one JSON object a line."""
 
 import time
-from datetime import UTC, datetime
 
-from llamaserve.api.encoding import Json, from_json, to_json, warnings
+from llamaserve.api.encoding import Json, from_json, timestamp, to_json, warnings
 from llamaserve.api.replies.logprobs import HeldLogprobs, logprob_entries
 from llamaserve.api.replies.writer import Writer
 from llamaserve.core.errors import LlamaserveError
@@ -14,10 +13,6 @@ from llamaserve.service.reply import Reply
 
 def ollama_error(error: LlamaserveError) -> Json:
     return {"error": error.message, "code": error.code}
-
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
 
 
 def nanoseconds(seconds: float) -> int:

@@ -6,6 +6,7 @@ from llamaserve.api.openai import chat, completions, embeddings, models, rerank
 ROUTES = (
     Route("POST", "/v1/chat/completions", chat.chat, chat.ChatBody),
     Route("POST", "/v1/chat/completions/input_tokens", chat.count_tokens, chat.ChatBody),
+    Route("POST", "/apply-template", chat.apply_template, chat.TemplateBody),
     Route("POST", "/v1/completions", completions.complete, completions.CompletionBody),
     Route("POST", "/v1/fim/completions", completions.fill_in, completions.CompletionBody),
     Route("POST", "/v1/embeddings", embeddings.embed, embeddings.EmbeddingsBody),

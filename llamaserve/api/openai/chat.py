@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from llamaserve.api.encoding import Json, to_json
+from llamaserve.api.encoding import Json, to_json, warnings
 from llamaserve.api.fields.body import Body, Items, ignored
-from llamaserve.api.fields.generation import GenerationBody, ThinkingFields
+from llamaserve.api.fields.generation import GenerationBody, SamplerFields, TextBody
 from llamaserve.api.fields.messages import (
     ChatMessage,
     Function,
@@ -17,6 +17,7 @@ from llamaserve.api.fields.messages import (
     function_tools,
     tool_notices,
 )
+from llamaserve.api.fields.thinking import ThinkingFields
 from llamaserve.api.http.route import Result
 from llamaserve.api.openai.writer import ChoicesWriter, StreamOptions
 from llamaserve.api.replies.logprobs import logprob_entries
@@ -50,22 +51,8 @@ class AllowedChoice(Body):
     allowed_tools: AllowedTools
 
 
-class Reasoning(Body):
-    """OpenRouter's form, which apps send to any server."""
-
-    effort: str | None = None
-    max_tokens: int = Field(-1, ge=-1)
-    enabled: bool | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_switch(cls, given: object) -> object:
-        """Apps that pass llama-server's settings on send "on", "off" or "auto"."""
-        return {"enabled": None if given == "auto" else given} if isinstance(given, bool | str) else given
-
-
 class ChatBody(GenerationBody, ThinkingFields):
-    synonyms: ClassVar[Mapping[str, str]] = {**GenerationBody.synonyms, "n_probs": "top_logprobs"}
+    synonyms: ClassVar[Mapping[str, str]] = {**SamplerFields.synonyms, "n_probs": "top_logprobs"}
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         **GenerationBody.unsupported,
         "modalities": (["text"],),
@@ -83,8 +70,8 @@ class ChatBody(GenerationBody, ThinkingFields):
     tools: Items[FunctionTool] = Field([])
     tool_choice: Literal["none", "auto", "required", "any"] | NamedChoice | AllowedChoice = "auto"
     parallel_tool_calls: bool = True
-    reasoning_effort: str | None = None
-    reasoning: Reasoning = Field(default_factory=Reasoning)
+    max_tool_calls: int | None = Field(None, ge=1)
+    documents: Items[str | Json] = Field([], description="For the model to answer from.")
     continue_final_message: bool = False
     add_generation_prompt: bool = True
 
@@ -94,12 +81,12 @@ class ChatBody(GenerationBody, ThinkingFields):
             top_logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
             continue_last=self._continues(),
             tools=function_tools(self.tools),
-            parallel_calls=self.parallel_tool_calls,
+            most_calls=self.max_tool_calls if self.parallel_tool_calls else 1,
+            documents=tuple({"text": each} if isinstance(each, str) else each for each in self.documents),
         )
         if self.max_completion_tokens is not None and self.max_completion_tokens >= 0:
             request = replace(request, max_tokens=self.max_completion_tokens)
-        asked, effort = self.reasoning, self.reasoning_effort or self.reasoning.effort
-        return self.with_thinking(self._with_tool_choice(request), effort, asked.max_tokens, asked.enabled)
+        return self.with_thinking(self._with_tool_choice(request))
 
     def notices(self) -> tuple[Notice, ...]:
         notices = super().notices() + tool_notices(self.tools)
@@ -108,7 +95,10 @@ class ChatBody(GenerationBody, ThinkingFields):
         return notices
 
     def _continues(self) -> bool:
-        return self.continue_final_message or (self.messages[-1].role == "assistant" and not self.add_generation_prompt)
+        last = self.messages[-1]
+        return self.continue_final_message or (
+            last.role == "assistant" and (last.prefix or not self.add_generation_prompt)
+        )
 
     def _with_tool_choice(self, request: ChatRequest) -> ChatRequest:
         match self.tool_choice:
@@ -125,9 +115,10 @@ class ChatWriter(ChoicesWriter):
     id_prefix = "chatcmpl-"
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
+    no_text = '"delta":{}'
 
-    def __init__(self, request: Generation, options: StreamOptions) -> None:
-        super().__init__(options, request.top_logprobs is not None)
+    def __init__(self, request: Generation, options: StreamOptions, body: TextBody) -> None:
+        super().__init__(options, request.top_logprobs is not None, body)
         self._choices = request.choices
 
     def whole_choice(self, index: int, choice: Choice) -> Json:
@@ -174,9 +165,20 @@ def _call(call_id: str, name: str, arguments: str) -> Json:
 async def chat(service: Service, body: ChatBody) -> Result:
     """Reply to a conversation."""
     request = body.to_request()
-    return await respond(service.generate(request), ChatWriter(request, body.stream_options), body.stream)
+    return await respond(service.generate(request), ChatWriter(request, body.stream_options, body), body.stream)
 
 
 async def count_tokens(service: Service, body: ChatBody) -> Result:
     """Count a conversation's tokens."""
     return {"object": "response.input_tokens", "input_tokens": await service.count_tokens(body.to_request())}
+
+
+class TemplateBody(ChatBody):
+    def notices(self) -> tuple[Notice, ...]:
+        return GenerationBody.notices(self) + tool_notices(self.tools)
+
+
+async def apply_template(service: Service, body: TemplateBody) -> Result:
+    """Show a conversation as the model would get it."""
+    prompt, notices = await service.prompt_text(replace(body.to_request(), opens_reply=body.add_generation_prompt))
+    return {"prompt": prompt, **warnings(notices)}

@@ -1,7 +1,6 @@
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar
 
 from pydantic import Field
 
@@ -23,8 +22,6 @@ from llamaserve.service.service import Service
 
 
 class CompletionBody(GenerationBody):
-    synonyms: ClassVar[Mapping[str, str]] = {**GenerationBody.synonyms, "max_completion_tokens": "max_tokens"}
-
     prompt: RawPrompts
     suffix: str = Field("", description="The text after the reply, for a model that can fill in the middle.")
     echo: bool = False
@@ -54,9 +51,10 @@ class CompletionBody(GenerationBody):
 class CompletionWriter(ChoicesWriter):
     id_prefix = "cmpl-"
     whole_object = chunk_object = "text_completion"
+    no_text = '"text":""'
 
     def __init__(self, body: CompletionBody, echoes: Sequence[str]) -> None:
-        super().__init__(body.stream_options, body.logprobs is not None)
+        super().__init__(body.stream_options, body.logprobs is not None, body)
         self._body = body
         self._echoes = echoes  # one a prompt, or none
         self._offsets: Counter[int] = Counter()
@@ -114,4 +112,4 @@ async def complete(service: Service, body: CompletionBody) -> Result:
 async def fill_in(service: Service, body: CompletionBody) -> Result:
     """Write the text between `prompt` and `suffix`. Answers as a chat completion, as Mistral's API does."""
     request = body.to_infill()
-    return await respond(service.generate(request), ChatWriter(request, body.stream_options), body.stream)
+    return await respond(service.generate(request), ChatWriter(request, body.stream_options, body), body.stream)

@@ -37,7 +37,11 @@ def _base64(row: Sequence[float]) -> str:
 async def embed(service: Service, body: EmbeddingsBody) -> Result:
     """Turn texts into unit vectors."""
     request = EmbedRequest(
-        model=body.model or None, inputs=body.inputs(), dimensions=body.dimensions, truncate=body.truncate
+        model=body.model or None,
+        inputs=body.inputs(),
+        dimensions=body.dimensions,
+        truncate=body.truncate,
+        notices=body.notices(),
     )
     encoded = await service.encode(request)
     data = [

@@ -1,6 +1,6 @@
 """The model list, with the context in every field where some app looks for it."""
 
-from llamaserve.api.encoding import Json, known
+from llamaserve.api.encoding import Json, known, timestamp
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.route import Result
 from llamaserve.core.model.card import ModelCard
@@ -33,6 +33,10 @@ def _entry(card: ModelCard) -> Json:
         "created": int(card.modified),
         "owned_by": "llamaserve",
         "name": card.spec.name,
+        "type": "model",  # these four are Anthropic's
+        "display_name": card.spec.name,
+        "created_at": timestamp(card.modified),
+        "max_input_tokens": card.context,
         "aliases": card.spec.aliases,
         "kind": info.kind if info else None,
         "default": card.is_default,
@@ -68,7 +72,9 @@ def _lm_studio_entry(card: ModelCard) -> Json:
 async def list_models(service: Service, _: Body) -> Result:
     """List the models, the default first. Never waits for a load."""
     cards = sorted(await service.models(), key=lambda card: not card.is_default)
-    return {"object": "list", "data": [_entry(card) for card in cards]}
+    first, last = (cards[0].spec.name, cards[-1].spec.name) if cards else (None, None)
+    page = {"has_more": False, "first_id": first, "last_id": last}
+    return {"object": "list", "data": [_entry(card) for card in cards], **page}
 
 
 async def get_model(service: Service, path: ModelPath) -> Result:

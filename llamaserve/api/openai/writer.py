@@ -6,10 +6,11 @@ from abc import abstractmethod
 
 from llamaserve.api.encoding import Json, sse, to_json, warnings
 from llamaserve.api.fields.body import Body
+from llamaserve.api.fields.generation import TextBody
 from llamaserve.api.replies.logprobs import HeldLogprobs
-from llamaserve.api.replies.timings import timings
+from llamaserve.api.replies.timings import ProgressFields, timings
 from llamaserve.api.replies.writer import Writer
-from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TokenLogprob, Usage
+from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TokenLogprob, TokenProgress, Usage
 from llamaserve.service.reply import Choice, Reply
 
 
@@ -21,8 +22,10 @@ class ChoicesWriter(Writer):
     id_prefix: str
     whole_object: str
     chunk_object: str
+    no_text: str  # the fields of a chunk that adds nothing
 
-    def __init__(self, options: StreamOptions, with_logprobs: bool) -> None:
+    def __init__(self, options: StreamOptions, with_logprobs: bool, body: TextBody) -> None:
+        self._progress = ProgressFields(body)
         self._with_logprobs = with_logprobs
         self._include_usage = options.include_usage
         self._identity = {"id": self.id_prefix + secrets.token_hex(12), "created": int(time.time())}
@@ -58,17 +61,23 @@ class ChoicesWriter(Writer):
             self._totals.add(event)
         elif isinstance(event, Finished):
             self._totals.add(event)
+        elif isinstance(event, TokenProgress) and (progress := self._progress.of_prompt(event)):
+            return self.chunk(event.choice, self.no_text, progress)
         return self.choice_frames(event)
 
     def closing(self) -> str:
-        usage = f'{self._chunk_start}],"usage":{to_json(_usage(self._totals.usage))}}}\n\n'
+        first = next(choice.finished for choice in self._totals.choices if choice.finished)
+        usage = (
+            f"{self._chunk_start}],{to_json({'usage': _usage(self._totals.usage), 'timings': timings(first)})[1:]}\n\n"
+        )
         return (usage if self._include_usage else "") + "data: [DONE]\n\n"
 
-    def chunk(self, choice: int, fields: str) -> str:
+    def chunk(self, choice: int, fields: str, beside: Json | None = None) -> str:
         """A chunk around fields that are JSON already. Every token takes this path, so nothing else is encoded."""
         tokens = self._held.take(choice)
         logprobs = to_json(self.logprobs(choice, tokens)) if tokens else "null"
-        return f'{self._chunk_start}{{"index":{choice},{fields},"logprobs":{logprobs},"finish_reason":null}}]}}\n\n'
+        end = f",{to_json(beside)[1:]}" if (beside := beside or self._progress.of_text(choice)) else "}"
+        return f'{self._chunk_start}{{"index":{choice},{fields},"logprobs":{logprobs},"finish_reason":null}}]{end}\n\n'
 
     def last_chunk(self, finished: Finished, fields: Json) -> str:
         choice = self._choice(finished, fields, self._held.take(finished.choice))

@@ -54,16 +54,10 @@ class BlockWriter(Writer):
         return ""
 
     def fold(self, choice: Choice) -> Finished:
-        """Fills `blocks` from a plain reply."""
+        """Fills `blocks` from a plain reply, as its stream would."""
         assert choice.finished
-        texts: dict[Kind, str] = {"reasoning": choice.reasoning, "text": choice.text}
-        for kind, text in texts.items():
-            if text:
-                self.blocks.append(Block(len(self.blocks), kind, [text]))
-        for call in choice.calls:
-            self.blocks.append(Block(len(self.blocks), "call", [call.arguments], call.id, call.name))
-        if self.blocks:
-            self.blocks[-1].cut = choice.finished.reason == "length"
+        for event in (*choice.deltas, choice.finished):
+            self.block_frames(event)
         return choice.finished
 
     def _grow(self, kind: Kind, text: str) -> str:

@@ -1,17 +1,18 @@
 """The body of a request for a response."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, PrivateAttr
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
-from llamaserve.api.fields.generation import ResponseFormat, TextBody, ThinkingFields
+from llamaserve.api.fields.generation import ResponseFormat, TextBody
 from llamaserve.api.fields.messages import allowed_tools
-from llamaserve.api.responses.items import STATELESS, Item, ToolsItem, omissions, to_messages
+from llamaserve.api.fields.thinking import ThinkingFields
+from llamaserve.api.responses.items import Item, ToolsItem, omissions, to_messages
 from llamaserve.api.responses.tools import Toolbox, ToolDefinition, joined_name
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
@@ -28,10 +29,6 @@ class AllowedTools(Body):
     tools: Items[NamedTool]
 
 
-class Effort(Body):
-    effort: str | None = None
-
-
 class TextOptions(Body):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {"verbosity": ("medium",)}
 
@@ -39,34 +36,47 @@ class TextOptions(Body):
 
 
 class ResponsesBody(TextBody, ThinkingFields):
-    synonyms: ClassVar[Mapping[str, str]] = {**TextBody.synonyms, "max_output_tokens": "max_tokens"}
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         **TextBody.unsupported,
-        "truncation": ("disabled",),
-        **dict.fromkeys(["background", "context_management", "max_completion_tokens"], ()),
+        **dict.fromkeys(["background", "context_management"], ()),
     }
+    harmless: ClassVar[Collection[str]] = ("client_metadata",)
 
-    input: Items[Item] = Field(min_length=1)
+    _given: Json = PrivateAttr({})
+
+    input: Items[Item] = Field([], json_schema_extra={"type": ["array", "string"]})
+    previous_response_id: str = ""
+    store: bool = True
+    truncation: Literal["auto", "disabled"] | None = Field(
+        None, description="`auto` drops the oldest turns if need be."
+    )
+    max_tool_calls: int | None = Field(None, ge=0)
     instructions: str = ""
     tools: Items[ToolDefinition] = Field([])
     tool_choice: Literal["none", "auto", "required"] | NamedTool | AllowedTools = "auto"
     parallel_tool_calls: bool = True
-    reasoning: Effort = Field(default_factory=Effort)
     text: TextOptions = Field(default_factory=TextOptions)
     include: Items[str] = Field([])
     metadata: Json = Field({})
 
-    @field_validator("input", mode="before", json_schema_input_type=str | list[Item])
-    @classmethod
-    def _as_items(cls, given: object) -> object:
-        return [{"role": "user", "content": given}] if isinstance(given, str) else given
-
     @classmethod
     def parse(cls, data: Json) -> "ResponsesBody":
-        for field in ("previous_response_id", "conversation", "prompt"):
+        for field in ("conversation", "prompt"):
             if data.get(field):
-                raise InvalidRequest(f"`{field}` is not supported. {STATELESS}.", field)
-        return super().parse(data)
+                message = f"`{field}` is not supported. Use `previous_response_id`, or send it all in `input`."
+                raise InvalidRequest(message, field)
+        items = data.get("input")
+        data = data | {"input": [{"role": "user", "content": items}] if isinstance(items, str) else items or []}
+        body = super().parse(data)
+        if not (body.input or body.previous_response_id):
+            raise InvalidRequest("`input` is empty. Give a text or a list of items.", "input")
+        body._given = data
+        return body
+
+    @property
+    def given(self) -> Json:
+        """As the client wrote it, with `input` as a list."""
+        return self._given
 
     @cached_property
     def toolbox(self) -> Toolbox:
@@ -79,12 +89,14 @@ class ResponsesBody(TextBody, ThinkingFields):
             self.generation().chat([*system, *to_messages(self.input)]),
             schema=self.text.format.wanted(),
             tools=self.toolbox.tools,
-            parallel_calls=self.parallel_tool_calls,
+            most_calls=self.max_tool_calls if self.parallel_tool_calls else 1,
+            trims=None if self.truncation is None else self.truncation == "auto",
         )
-        return self.with_thinking(self._with_tool_choice(request), self.reasoning.effort)
+        request = replace(request, tool_choice="none") if self.max_tool_calls == 0 else self._with_tool_choice(request)
+        return self.with_thinking(request)
 
     def notices(self) -> tuple[Notice, ...]:
-        notices = (*super().notices(), *self.text.notices(), *self.toolbox.notices, *omissions(self.input))
+        notices = (*super().notices(), *self.toolbox.notices, *omissions(self.input))
         if "message.output_text.logprobs" in self.include:
             notices += (ignored("include", "logprobs come from /v1/chat/completions only"),)
         return notices

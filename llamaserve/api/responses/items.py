@@ -1,11 +1,12 @@
 """Responses' input items, as messages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Discriminator, Tag, model_validator
+from pydantic import Discriminator, Tag
 
+from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items
 from llamaserve.api.fields.messages import Part, joined
 from llamaserve.api.fields.tool_results import LEFT_OUT, ToolResult, has_media, result_text
@@ -13,11 +14,12 @@ from llamaserve.api.responses.tools import ToolDefinition, joined_name, to_argum
 from llamaserve.core.events import Notice
 from llamaserve.core.requests import Message, ToolCall
 
-STATELESS = "This server stores no responses. Send the whole conversation in `input`, with `store: false`"
 _UNREAD = Notice("ignored_content", "An input item was left out: this server reads messages, reasoning and tool calls.")
 
 
 class MessageItem(Body):
+    harmless: ClassVar[Collection[str]] = ("phase",)
+
     role: Literal["system", "developer", "user", "assistant"]
     content: str | Items[Part] = ""
 
@@ -34,6 +36,8 @@ class ReasoningItem(Body):
 
 
 class CallItem(Body):
+    harmless: ClassVar[Collection[str]] = ("parsed_arguments",)
+
     call_id: str
     name: str
     namespace: str = ""
@@ -46,6 +50,8 @@ class CallItem(Body):
 
 
 class OutputItem(Body):
+    harmless: ClassVar[Collection[str]] = ("name",)
+
     call_id: str
     output: ToolResult = ""
 
@@ -54,21 +60,29 @@ class OutputItem(Body):
 
 
 class ToolsItem(Body):
+    harmless: ClassVar[Collection[str]] = ("role",)
+
     tools: Items[ToolDefinition]
+
+
+class ReferenceItem(Body):
+    id: str
 
 
 class OtherItem(Body):
     type: str
 
-    @model_validator(mode="after")
-    def _is_no_reference(self) -> Self:
-        if self.type == "item_reference":
-            raise ValueError(STATELESS)
-        return self
+    @classmethod
+    def spelled_out(cls, data: Json) -> Json:
+        return {"type": data.get("type")}  # the whole item gets one warning
 
 
 def _tag(item: object) -> str:
     match item.get("type") if isinstance(item, dict) else None:
+        case "item_reference":
+            return "ReferenceItem"
+        case None if isinstance(item, dict) and item.keys() <= {"id", "type"}:
+            return "ReferenceItem"
         case "message" | None:
             return "MessageItem"
         case "reasoning":
@@ -88,6 +102,7 @@ Item = Annotated[
     | Annotated[CallItem, Tag("CallItem")]
     | Annotated[OutputItem, Tag("OutputItem")]
     | Annotated[ToolsItem, Tag("ToolsItem")]
+    | Annotated[ReferenceItem, Tag("ReferenceItem")]
     | Annotated[OtherItem, Tag("OtherItem")],
     Discriminator(_tag),
 ]
@@ -95,7 +110,7 @@ Item = Annotated[
 
 def to_messages(items: Sequence[Item]) -> Iterator[Message]:
     """One reply's reasoning, text and calls are separate items, and become one message again."""
-    messages = (item.to_message() for item in items if not isinstance(item, ToolsItem | OtherItem))
+    messages = (item.to_message() for item in items if not isinstance(item, ToolsItem | ReferenceItem | OtherItem))
     for role, group in groupby(messages, lambda message: message.role):
         run = list(group)
         yield from [_merged(run)] if role == "assistant" else run

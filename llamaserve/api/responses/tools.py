@@ -1,9 +1,9 @@
 """Responses' tools as plain functions: a namespace joins its tools' names, and a custom tool takes one string."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 from pydantic_core import from_json
@@ -24,10 +24,13 @@ class InputFormat(Body):
 
 
 class Member(Body):
+    harmless: ClassVar[Collection[str]] = ("defer_loading",)
+
     type: str = "function"
     name: str = ""
     description: str = ""
     parameters: Json = Field({"type": "object", "properties": {}})
+    strict: bool = False
     format: InputFormat = Field(default_factory=InputFormat)
 
     @model_validator(mode="after")
@@ -83,7 +86,7 @@ class Toolbox:
             paragraphs.append(f"`input` follows this {member.format.syntax} grammar:\n{grammar}")
             self._notices[ignored("format", "a custom tool's grammar is shown to the model, but not enforced")] = None
         description = "\n\n".join(filter(None, paragraphs))
-        self._tools[name] = Tool(name, description, _ONE_STRING if origin.custom else member.parameters)
+        self._tools[name] = Tool(name, description, _ONE_STRING if origin.custom else member.parameters, member.strict)
 
 
 def _members(definitions: Sequence[ToolDefinition]) -> Iterator[tuple[str, str, Member]]:

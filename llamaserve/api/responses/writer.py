@@ -2,39 +2,47 @@
 
 import secrets
 import time
+from collections.abc import Callable
 from itertools import count
 
 from llamaserve.api.encoding import Json, sse, warnings
+from llamaserve.api.fields.body import ignored
 from llamaserve.api.replies.blocks import Block, BlockWriter
+from llamaserve.api.replies.timings import ProgressFields, timings
 from llamaserve.api.responses.body import ResponsesBody
+from llamaserve.api.responses.echo import echo, sampling_fields
+from llamaserve.api.responses.stored import ID_LENGTH
 from llamaserve.api.responses.tools import to_custom_input
 from llamaserve.core.errors import ContextOverflow, LlamaserveError
-from llamaserve.core.events import Accepted, Event, Finished, Usage
+from llamaserve.core.events import Accepted, Event, Finished, TokenProgress, Usage
 from llamaserve.service.reply import Reply
 
 _ID_PREFIXES = {"text": "msg", "reasoning": "rs", "call": "fc"}
 _TEXT_TYPES = {"text": "output_text", "reasoning": "reasoning_text"}
+_NOT_STORED = ignored("store", "the conversation is larger than the server's `response_store`")
 
 
 class ResponseWriter(BlockWriter):
-    def __init__(self, body: ResponsesBody) -> None:
+    def __init__(self, body: ResponsesBody, keep: Callable[[Json], bool]) -> None:
         super().__init__()
+        self._keep = keep
+        self._progress = ProgressFields(body)
         self._toolbox = body.toolbox
-        self._token = secrets.token_hex(12)
+        self._token = secrets.token_hex(ID_LENGTH // 2)
         self._sequence = count()
-        self._response = {
-            "id": f"resp-{self._token}",  # not "resp_", which has Copilot send it back in place of the conversation
+        self._response: Json = {
+            "id": f"resp_{self._token}",
             "object": "response",
             "created_at": int(time.time()),
             "model": body.model,
             "status": "in_progress",
             "output": [],
-            **dict.fromkeys(["error", "incomplete_details", "usage"]),
-            **_echo(body),
+            **dict.fromkeys(["error", "incomplete_details", "usage", "completed_at"]),
+            **echo(body),
         }
 
     def whole(self, reply: Reply) -> Json:
-        self._response["model"] = reply.model
+        self._response |= {"model": reply.model, **sampling_fields(reply.sampling)}
         return self._ended(self.fold(reply.choices[0]))
 
     def opening(self) -> str:
@@ -45,11 +53,13 @@ class ResponseWriter(BlockWriter):
 
     def frames(self, event: Event) -> str:
         if isinstance(event, Accepted):
-            self._response["model"] = event.model
+            self._response |= {"model": event.model, **sampling_fields(event.sampling)}
+        if isinstance(event, TokenProgress) and (progress := self._progress.of_prompt(event)):
+            return self._event("in_progress", response=self._response, **progress)
         frames = self.block_frames(event)
         if isinstance(event, Finished):
             response = self._ended(event)
-            frames += self._event(response["status"], response=response)
+            frames += self._event(response["status"], response=response, timings=timings(event))
         return frames
 
     def fails_in_stream(self, error: LlamaserveError) -> bool:
@@ -68,7 +78,9 @@ class ResponseWriter(BlockWriter):
 
     def block_grew(self, block: Block, text: str) -> str:
         if block.kind != "call":
-            return self._text_event(f"{_TEXT_TYPES[block.kind]}.delta", block, delta=text, logprobs=[])
+            return self._text_event(
+                f"{_TEXT_TYPES[block.kind]}.delta", block, delta=text, logprobs=[], **self._progress.of_text(0)
+            )
         if self._toolbox.origin(block.name).custom:
             return ""  # its input is known once the JSON around it has closed
         return self._item_event("function_call_arguments.delta", block, delta=text)
@@ -87,14 +99,18 @@ class ResponseWriter(BlockWriter):
 
     def _ended(self, finished: Finished) -> Json:
         cut = finished.reason == "length"
-        return self._response | {
+        response = self._response | {
             "status": "incomplete" if cut else "completed",
+            "completed_at": None if cut else int(time.time()),
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
             "output": [self._item(block) for block in self.blocks],
             "usage": _usage(finished.usage),
             "stop_cause": finished.cause,
             **warnings(finished.notices),
         }
+        if self._keep(response) or not response["store"]:
+            return response
+        return response | {"store": False} | warnings([*finished.notices, _NOT_STORED])
 
     def _item(self, block: Block) -> Json:
         item = {"id": self._item_id(block), "status": "incomplete" if block.cut else "completed"}
@@ -124,17 +140,6 @@ class ResponseWriter(BlockWriter):
 
     def _event(self, kind: str, **fields: object) -> str:
         return sse({"type": f"response.{kind}", "sequence_number": next(self._sequence), **fields}, f"response.{kind}")
-
-
-def _echo(body: ResponsesBody) -> Json:
-    """The parts of the request that a response repeats."""
-    defaults = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True, "instructions": None, "metadata": {}}
-    limit = body.max_tokens if body.max_tokens >= 0 else None
-    return (
-        defaults
-        | body.model_dump(include=set(defaults), exclude_unset=True)
-        | {"max_output_tokens": limit, "store": False}
-    )
 
 
 def _part(block: Block) -> Json:

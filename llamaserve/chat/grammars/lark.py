@@ -1,96 +1,91 @@
-"""Puts an llguidance grammar together, rule by rule."""
+"""Puts an llguidance grammar together, rule by rule.
 
+Its lexer takes the longest text that any terminal could still match, and never goes back. So a terminal must not
+run on into the beginning of one that could follow a shorter rival.
+"""
+
+import hashlib
 import json
-import re
-from collections.abc import Iterable, Mapping
-from itertools import count, groupby
-from types import MappingProxyType
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from llamaserve.chat.parsing.patterns import GAP, steps
-from llamaserve.chat.parsing.schemas import Budget, target
-from llamaserve.core.jobs import Grammar
+from llamaserve.chat.schemas.branches import Budget
+from llamaserve.chat.schemas.compiler import styled
 from llamaserve.core.requests import JsonSchema
 
 NOTHING = '""'
 SPACE = "SPACE?"
+BLANK = r"[ \t\r\n]{0,48}"  # bounded, so that a reply can't pad itself for ever
+ANY_TEXT = "(?s:.*)"
 
-_TERMINALS = ("SPACE: /[ \\n]{1,8}/", "ID: /[A-Za-z0-9_-]{1,40}/")
-_SLOTS = {GAP: SPACE, "$id": "ID", "$extra_id": '(", \\"id\\": \\"" ID "\\"")?'}
-_JSON_TOKEN = re.compile(r'"[^"]*"|[:,] |.', re.DOTALL)
-_EMPTY: Mapping[str, str] = MappingProxyType({})
-_STEPS = 500_000
+_SLOTS = {GAP: BLANK, "$id": "[A-Za-z0-9_-]{0,40}"}
 _CHARACTERS_A_STEP = 16
 
 
-def literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+def exactly(text: str) -> str:
+    """A regular expression that Python and llguidance read alike."""
+    return "".join(char if char.isalnum() or not char.isascii() else f"\\x{ord(char):02x}" for char in text)
+
+
+def one_of(expressions: Iterable[str]) -> str:
+    return f"(?:{'|'.join(dict.fromkeys(expressions))})"
+
+
+def expression(pattern: str, **slots: str) -> str:
+    """A format's pattern as a regular expression, with others in its slots."""
+    known = _SLOTS | {f"${name}": filling for name, filling in slots.items()}
+    return "".join(known.get(step) or exactly(step) for step in steps(pattern))
+
+
+def terminal(pattern: str) -> str:
+    """A format's pattern, without the whitespace at its ends."""
+    return f"/{expression(pattern)}/" if (pattern := pattern.strip(GAP)) else NOTHING
 
 
 def either(options: Iterable[str]) -> str:
-    return f"({' | '.join(dict.fromkeys(options))})"
-
-
-def _fixed(text: str) -> str:
-    """Fixed JSON is cut where a schema's grammar cuts it, so that either of the two can follow the same beginning."""
-    pieces = _JSON_TOKEN.findall(text) if text.startswith('{"') else [text]
-    return " ".join(map(literal, pieces))
-
-
-def spell(pattern: str, texts: Mapping[str, str] = _EMPTY, rules: Mapping[str, str] = _EMPTY) -> str:
-    """A pattern in Lark, with some slots filled by fixed texts and others by rules."""
-    rules = {**_SLOTS, **rules}
-    # The lexer does not backtrack, so fixed text goes in one piece: a name may be the start of another.
-    runs = groupby(steps(pattern), key=rules.__contains__)
-    parts = [
-        " ".join(rules[step] for step in run) if is_rule else _fixed("".join(texts.get(step, step) for step in run))
-        for is_rule, run in runs
-    ]
-    return " ".join(parts) or NOTHING
+    return " | ".join(dict.fromkeys(options))
 
 
 class Lark:
-    def __init__(self) -> None:
-        self.budget = Budget(_STEPS)
-        self._rules: list[str] = []
-        self._schemas: dict[str, JsonSchema] = {}
-        self._names = (f"r{number}" for number in count())
+    """A rule's name comes from its content, so that the grammars of many tools share their common parts."""
 
-    def grammar(self, start: str) -> Grammar:
-        return Grammar("\n".join([f"start: {start}", *self._rules, *_TERMINALS]), self._schemas, any_split=True)
+    def __init__(self, steps: int = 2**62) -> None:
+        self.budget = Budget(steps)
+        self.rules: dict[str, str] = {"SPACE": r"SPACE: /[ \t\r\n]{1,48}/"}
+        self.schemas: dict[str, JsonSchema] = {}
+        self.unenforced: set[str] = set()
 
-    def new_name(self) -> str:
-        return next(self._names)
+    def source(self, start: str) -> str:
+        return "\n".join([f"start: {start}", *self.rules.values()])
 
-    def define(self, name: str, body: str) -> None:
-        self.budget.spend(1 + len(body) // _CHARACTERS_A_STEP)
-        self._rules.append(f"{name}: {body}")
+    def include(self, other: "Lark") -> None:
+        self.rules |= other.rules
+        self.schemas |= other.schemas
 
-    def rule(self, body: str, *, lazy: bool = False) -> str:
-        name = self.new_name()
-        self.define(name + "[lazy]" * lazy, body)
+    def rule(self, body: str, suffix: str = "") -> str:
+        return self.recursive([body, suffix], lambda _: body, suffix)
+
+    def recursive(self, identity: object, body: Callable[[str], str], suffix: str = "") -> str:
+        """A rule whose body is made once, and may use the rule's own name."""
+        name = _name("r", identity)
+        if name not in self.rules:
+            self.rules[name] = ""
+            self.rules[name] = f"{name}{suffix}: {body(name)}"
+            self.budget.spend(1 + len(self.rules[name]) // _CHARACTERS_A_STEP)
+        return name
+
+    def terminal(self, body: str) -> str:
+        """For `&` and `~`, which only a named terminal may have."""
+        name = _name("T", body).upper()
+        self.rules[name] = f"{name}: {body}"
         return name
 
     def schema(self, schema: JsonSchema) -> str:
-        name = f"{self.new_name()}_json"
-        self._schemas[name] = schema
+        name = _name("s", schema)
+        self.budget.spend(1 + len(json.dumps(schema)) // _CHARACTERS_A_STEP)
+        self.schemas[name] = styled(schema)
         return f"@{name}"
 
-    def part_of_schema(self, part: JsonSchema, root: JsonSchema) -> str:
-        """Like `schema`, for a part that may refer to others: it gets a copy of each."""
-        parts: list[object] = [part]
-        places: dict[object, int] = {}
 
-        def relink(node: dict[str, Any]) -> dict[str, Any]:
-            if (found := target(reference := node.get("$ref"), root)) is not None:
-                if places.setdefault(reference, len(parts)) == len(parts):
-                    parts.append(found)
-                node["$ref"] = f"#/$defs/{places[reference]}"
-            return node
-
-        definitions = {}
-        for place, original in enumerate(parts):  # which grows
-            text = json.dumps(original)
-            self.budget.spend(1 + len(text) // _CHARACTERS_A_STEP)
-            definitions[str(place)] = json.loads(text, object_hook=relink)
-        return self.schema({"$ref": "#/$defs/0", "$defs": definitions})
+def _name(prefix: str, content: object) -> str:
+    return prefix + hashlib.blake2b(json.dumps(content).encode(), digest_size=8).hexdigest()

@@ -1,46 +1,82 @@
-"""The grammar of a whole reply."""
+"""The grammar of a whole reply, and the warnings about what it can't enforce."""
 
-from llamaserve.chat.grammars.arguments import arguments_rule
-from llamaserve.chat.grammars.lark import Lark, either, literal, spell
+import re
+from dataclasses import dataclass, replace
+
+from llamaserve.chat.grammars.arguments import arguments_of, in_words
+from llamaserve.chat.grammars.calls import optional_calls, required_calls
 from llamaserve.chat.parsing.formats import CallFormat
-from llamaserve.chat.parsing.patterns import fill
+from llamaserve.chat.schemas.compiler import styled, terminal_compiles
+from llamaserve.chat.schemas.enforceable import enforceable
+from llamaserve.chat.schemas.normal_form import InvalidSchema
+from llamaserve.chat.schemas.patterns import as_terminal, is_too_long
 from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.events import Notice
 from llamaserve.core.jobs import Grammar
 from llamaserve.core.requests import ChatRequest, Generation
 
+_MOST_NAMED = 10
 
-def answer_grammar(request: Generation, lead: str = "") -> Grammar | None:
-    if request.gbnf and request.schema is not None:
-        raise InvalidRequest("A reply can't follow both a grammar and a JSON schema. Send only one.", "grammar")
+
+@dataclass(frozen=True)
+class Constraint:
+    grammar: Grammar | None = None
+    notices: tuple[Notice, ...] = ()
+    checks_answer: bool = False  # the grammar alone does not make the answer fit its schema
+
+
+def answer_constraint(request: Generation, lead: str = "", written: str = "") -> Constraint:
+    """`written` is the beginning of the answer, where the client gave one."""
+    if sum(each is not None for each in (request.gbnf or None, request.regex, request.schema)) > 1:
+        raise InvalidRequest("A reply can follow only one grammar, regex or JSON schema. Send only one.", "grammar")
     if request.gbnf:
-        return Grammar(gbnf=request.gbnf, lead=lead)
-    return None if request.schema is None else Grammar("start: @answer", {"answer": request.schema}, lead=lead)
+        return Constraint(Grammar(gbnf=request.gbnf, lead=lead, written=written))
+    if request.regex is not None:
+        if is_too_long(request.regex) or not terminal_compiles(whole := as_terminal(f"^{request.regex}$")):
+            raise InvalidRequest("The regex is malformed, too long, or has look-around. Send a simpler one.", "regex")
+        return Constraint(Grammar(f"start: {whole}", lead=lead, written=written))
+    if request.schema is None:
+        return Constraint()
+    try:
+        relaxed = enforceable(request.schema)
+    except InvalidSchema as error:
+        raise InvalidRequest(f"The schema is not valid: {error.message}. Correct it.", "response_format") from None
+    written = re.sub(r"(?s)\A\s+|\A.*?```(?:json)?\s*", "", written)  # the value may stand in a code fence
+    grammar = Grammar("start: @answer", {"answer": styled(relaxed.schema, bool(written))}, lead=lead, written=written)
+    notices = _unenforced({"the reply": in_words(relaxed.unenforced)})
+    return Constraint(grammar, notices, checks_answer=bool(notices) or written.startswith(("{", "[")))
 
 
-def chat_grammar(request: ChatRequest, format: CallFormat, lead: str) -> Grammar | None:
+def chat_constraint(request: ChatRequest, format: CallFormat, lead: str = "", written: str = "") -> Constraint:
     """With tools and a schema, a reply is either calls or an answer that fits the schema."""
-    answer = answer_grammar(request, lead)
-    required = request.tool_choice == "required"
-    if not request.tools or request.tool_choice == "none" or not (required or answer):
+    answer = answer_constraint(request, lead, written)
+    if not request.tools or request.tool_choice == "none" or (answer.grammar and written):
         return answer
-    if request.gbnf:
-        raise InvalidRequest(
-            'A grammar leaves no room for tool calls. Drop it, or send `tool_choice: "none"`.', "grammar"
-        )
-    lark = Lark()
-    start = _calls(lark, request, format)
-    if not required and request.schema is not None:
-        start = f"{start} | {literal(lead)} {lark.schema(request.schema)}"
-    return lark.grammar(start)
+    if answer.grammar and request.schema is None:
+        message = 'A grammar leaves no room for tool calls. Drop it, or send `tool_choice: "none"`.'
+        raise InvalidRequest(message, "grammar")
+    is_optional = request.tool_choice == "auto"
+    callable_tools = [tool for tool in request.tools if request.required_tool in (None, tool.name)]
+    tools = {tool.name: arguments_of(tool, format, is_optional) for tool in callable_tools}
+    notices = _unenforced({f"the tool {name!r:.70}": arguments.gap for name, arguments in tools.items()})
+    if is_optional and not answer.grammar:
+        return Constraint(optional_calls(format, tools, request.most_calls), notices)
+    calls = required_calls(format, tools, 1 if request.required_tool else request.most_calls)
+    if not is_optional:
+        return Constraint(calls, notices)
+    # A model that has its result and starts on prose means to answer. Its second choice would be another call.
+    has_result = bool(request.messages) and request.messages[-1].role == "tool"
+    calls = replace(calls, answer=answer.grammar, prefers_answer=has_result)
+    return Constraint(calls, notices + answer.notices, answer.checks_answer)
 
 
-def _calls(lark: Lark, request: ChatRequest, format: CallFormat) -> str:
-    spellings = [fill(call, object=format.object) for call in format.calls]
-    options = []
-    for tool in request.tools:
-        if request.required_tool in (None, tool.name):
-            arguments = {"$arguments": arguments_rule(lark, tool.parameters, format.arguments)}
-            options += [spell(spelling, {"$name": tool.name}, arguments) for spelling in spellings]
-    call = lark.rule(either(options))
-    more = f"({spell(format.between)} {call})*" if request.parallel_calls and not request.required_tool else ""
-    return f"{spell(format.before)} {call} {more} {spell(format.after)}"
+def _unenforced(gaps: dict[str, str]) -> tuple[Notice, ...]:
+    named = [f"for {subject}, {gap}" for subject, gap in gaps.items() if gap]
+    if not named:
+        return ()
+    more = f"; and more for {len(named) - _MOST_NAMED} other tools" if len(named) > _MOST_NAMED else ""
+    message = (
+        f"A grammar can't enforce these parts of a schema: {'; '.join(named[:_MOST_NAMED])}{more}. "
+        "The finished value is checked, as far as it can be, and gets the warning `schema_mismatch` if it fails."
+    )
+    return (Notice("schema_not_enforced", message),)

@@ -54,6 +54,14 @@ def detect_channels(renderer: Renderer, vocabulary: VocabularyInfo) -> Channels 
     return next((c for c in plain if c.closer in evidence or c.closer in vocabulary.special), None)
 
 
+def shows_documents(renderer: Renderer) -> bool:
+    document = {"title": "TitleOne", "text": "DocumentOne"}
+    try:
+        return document["text"] in renderer.render([USER], variables={"documents": [document]})
+    except TemplateFailed:
+        return False
+
+
 def _render(renderer: Renderer, messages: Sequence[Message], tools: Sequence[Tool], open_reply: bool = False) -> str:
     try:
         return renderer.render(messages, tools, open_reply=open_reply)
@@ -73,7 +81,7 @@ def _format_that_parses(prompt: str, called: str) -> CallFormat | None:
 
 
 def _leftover(format: CallFormat, reply: str) -> int | None:
-    parser = ReplyParser(ReplyShape(format=format, tools={TOOL.name: TOOL.parameters}))
+    parser = ReplyParser(ReplyShape(format=replace(format, also=()), tools={TOOL.name: TOOL.parameters}))
     deltas = parser.feed(reply) + parser.close()
     if "".join(delta.text for delta in deltas if isinstance(delta, ArgumentsDelta)) != CALL.arguments:
         return None

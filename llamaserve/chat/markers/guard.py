@@ -30,7 +30,8 @@ _THINK_TAGS = frozenset({"<think>", "</think>"})
 
 
 class MarkerGuard:
-    def __init__(self, vocabulary: VocabularyInfo, turns: TurnMarkers) -> None:
+    def __init__(self, vocabulary: VocabularyInfo, turns: TurnMarkers, reasoning_tags: Iterable[str] = ()) -> None:
+        self._reasoning_tags = tuple(reasoning_tags)
         tokens = [vocabulary.special[text] for text in token_texts(vocabulary)]
         self._mistyped = {t.text: t.id for t in tokens if t.type == "normal" and t.text in turns.written}
         around_turns = {*turns.frame, *turns.ends}
@@ -42,8 +43,17 @@ class MarkerGuard:
     def number(self, request: ChatRequest) -> tuple[ChatRequest, str]:
         """The request with a new number in its texts, and the number."""
         numbering = _Numbering(self._could_start)
-        shown = ("messages", "tools", "required_tool", "reasoning_effort", "template_variables")
-        return replace(request, **{name: numbering.of(getattr(request, name)) for name in shown}), numbering.number
+        shown = ("messages", "tools", "required_tool", "schema", "documents", "reasoning_effort", "template_variables")
+        numbered = replace(request, **{name: numbering.of(getattr(request, name)) for name in shown})
+        messages = tuple(self._with_own_tags(message, numbering.number) for message in numbered.messages)
+        return replace(numbered, messages=messages), numbering.number
+
+    def _with_own_tags(self, message: Message, number: str) -> Message:
+        """A system prompt teaches the model its reasoning tags, and its earlier replies have them."""
+        content = message.content
+        for tag in self._reasoning_tags if message.role not in ("user", "tool") else ():
+            content = content.replace(number + tag, tag)
+        return message if content == message.content else replace(message, content=content)
 
     def split(self, rendered: str, number: str) -> tuple[Part, ...]:
         pieces = rendered.split(number)

@@ -89,7 +89,7 @@ class _MarkerProbe:
         steps = self._renderer.quirks(with_tools=True).steps
         calling = replace(
             CALLING,
-            content="" if history.text_before_calls in steps else ANSWER.content,
+            content="" if steps & {history.text_before_calls, history.text_joined_to_calls} else ANSWER.content,
             reasoning=REASONING,
             calls=(CALL,) if history.one_call_a_turn in steps else (CALL, CALL_2),
         )

@@ -7,17 +7,16 @@ from functools import cache, partial
 
 from llamaserve.chat.parsing.cursor import Cursor, Mismatch, Reading
 from llamaserve.chat.parsing.deltas import DeltaBuilder
-from llamaserve.chat.parsing.formats import CallFormat, Keywords, Tags
+from llamaserve.chat.parsing.formats import JSON, CallFormat, Tags
 from llamaserve.chat.parsing.literals import LiteralReader, to_json
-from llamaserve.chat.parsing.patterns import GAP, attempt, first_step, match
-from llamaserve.chat.parsing.schemas import argument_types
+from llamaserve.chat.parsing.patterns import GAP, attempt, first_step, is_tag, match
 from llamaserve.chat.parsing.tags import TagReader
+from llamaserve.chat.schemas.branches import argument_names, argument_types
 from llamaserve.core.requests import JsonSchema
 
-_JSON = Keywords("{", ":", ",", "}")
-_NAME_KEYS = ("name", "tool_name")
-_ARGUMENT_KEYS = ("arguments", "parameters")
-_IDLE_KEYS = ("id", "tool_call_id", "type")
+NAME_KEYS = ("name", "tool_name")
+ARGUMENT_KEYS = ("arguments", "parameters")
+IDLE_KEYS = ("id", "tool_call_id", "type")
 
 
 class CallReader:
@@ -40,15 +39,17 @@ class CallReader:
     def calls(self) -> Reading[None]:
         """Reads a run of calls. Whatever does not parse goes out as text."""
         start = self._cursor.position
-        # An opener that is no tag, such as a code fence, is more often ordinary text than a failed call.
-        marked = (yield from self._cursor.peek(self._format.openers)).startswith(("<", "["))
+        marked = is_tag((yield from self._cursor.peek(self._format.openers)))
         try:
-            yield from match(self._cursor, self._format.before)
+            if marked:
+                self._deltas.begin_call()
+            yield from match(self._cursor, self._format.before + GAP)
             while True:
                 yield from self._call()
                 start = self._cursor.position
                 if not (yield from self._another()):
                     break
+                self._deltas.begin_call()
         except Mismatch:
             if self.cut_short and self._deltas.end_call():
                 self._cursor.drop_rest()
@@ -56,7 +57,7 @@ class CallReader:
                 text = self._cursor.since(start) or self._cursor.advance(1)
                 self._deltas.reject_call(text, warn=marked and not self.cut_short)
         else:
-            yield from self._closers(self._format.after)
+            yield from self._closers(self._format.after, "]")
 
     def _another(self) -> Reading[bool]:
         start = self._cursor.position
@@ -77,19 +78,27 @@ class CallReader:
             if slots is not None:
                 yield from self._object() if is_object else self._arguments(slots["name"], tail)
                 self._deltas.end_call()
-                return (yield from self._closers(tail))
+                return (yield from self._closers(tail, "}"))
         raise Mismatch
 
-    def _closers(self, pattern: str) -> Reading[None]:
-        """A call with whole arguments stands, even if the model leaves out what should follow them."""
+    def _closers(self, pattern: str, bracket: str) -> Reading[None]:
+        """A call with whole arguments stands, even if the model leaves out or repeats what should follow them."""
         with suppress(Mismatch):
-            yield from match(self._cursor, GAP + pattern)
+            yield from self._surplus(pattern, bracket)
+            yield from match(self._cursor, pattern)
+        yield from self._surplus(pattern, bracket)
+
+    def _surplus(self, pattern: str, bracket: str) -> Reading[None]:
+        yield from self._cursor.skip_space()
+        while not pattern.lstrip(GAP).startswith(bracket) and (yield from self._cursor.take(bracket)):
+            yield from self._cursor.skip_space()
 
     def _arguments(self, name: str, tail: str) -> Reading[None]:
-        notation, emit = self._format.arguments or _JSON, self._deltas.arguments
+        notation, emit = self._format.arguments or JSON, self._deltas.arguments
         if isinstance(notation, Tags):
             self._deltas.name(name)
-            yield from TagReader(self._cursor, emit, notation, tail, partial(self._types, name)).arguments()
+            keys, types = argument_names(self._tools[name]), partial(self._types, name)
+            yield from TagReader(self._cursor, emit, notation, tail, keys, types).arguments()
         else:
             yield from match(self._cursor, GAP + notation.open)
             self._deltas.name(name)
@@ -99,26 +108,40 @@ class CallReader:
         """A JSON object with the name and the arguments, from after its brace."""
         reader = LiteralReader(self._cursor, self._deltas.arguments)
         first, named, filled = True, False, False
-        while (yield from reader.more("}", first)):
+        while not (named and filled) and (yield from reader.more("}", first)):
             first, key = False, (yield from self._whole_value())
             yield from match(self._cursor, "\n:\n")
-            if key in _NAME_KEYS and not named:
+            if key in NAME_KEYS and not named:
                 name = yield from self._whole_value()
                 if name not in self._tools:
                     raise Mismatch
                 self._deltas.name(name)
                 named = True
-            elif key in _ARGUMENT_KEYS and not filled:
+            elif key in ARGUMENT_KEYS and not filled:
                 yield from self._object_arguments(reader)
                 filled = True
-            elif key in _IDLE_KEYS:
+            elif key in IDLE_KEYS:
                 yield from self._whole_value()
             else:
                 raise Mismatch
         if not named:
             raise Mismatch
-        if not filled:
+        if filled:
+            yield from self._rest_of_object(reader)
+        else:
             self._deltas.arguments("{}")
+
+    def _rest_of_object(self, reader: LiteralReader) -> Reading[None]:
+        """It can't change the call, and the model may even leave out the brace."""
+        start = self._cursor.position
+        try:
+            while (yield from reader.more("}", first=False)):
+                yield from self._whole_value()
+                yield from match(self._cursor, "\n:\n")
+                yield from self._whole_value()
+        except Mismatch:
+            if not self._cursor.exhausted:
+                self._cursor.rewind(start)
 
     def _object_arguments(self, reader: LiteralReader) -> Reading[None]:
         if (yield from self._cursor.take("{")):

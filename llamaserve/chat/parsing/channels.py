@@ -8,7 +8,9 @@ class Channels:
     opener: str  # of the reasoning
     closer: str
     lead: str = ""  # of the answer
-    framing: tuple[str, ...] = ()  # other markers around the answer; with no lead, they come only after reasoning
+    framing: tuple[
+        str, ...
+    ] = ()  # patterns of other markers around the answer; with no lead, they come only after reasoning
     sign: str = ""  # text of the template that tells this entry from a later one
     reopens: bool = False  # reasoning may follow text, since no text quotes this opener
 
@@ -24,8 +26,11 @@ CHANNELS = (
         "<|end|><|start|>assistant",
         lead="<|channel|>final<|message|>",
         framing=(
-            "<|channel|>commentary<|message|>",
-            "<|channel|>final <|constrain|>json<|message|>",
+            *(
+                f"<|channel|>{name}\n{content_type}<|message|>"
+                for name in ("final", "commentary")
+                for content_type in ("<|constrain|>\n$id", "$id")
+            ),
             "<|end|>",
             "<|start|>assistant",
         ),

@@ -5,36 +5,39 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from llamaserve.core.events import ArgumentsDelta, CallStarted, Delta, Notice, ReasoningDelta, TextDelta
+from llamaserve.core.requests import ToolCall
 
 # A stream can't take a call back, so it is announced only once it is whole or has this many characters of arguments.
 _PROBATION = 32
 
 _MALFORMED = Notice(
     "malformed_tool_call",
-    "The model wrote a tool call that does not parse or names a tool that was not offered. Its text is in the "
-    'content. `tool_choice: "required"` holds calls to their schema.',
+    "The model wrote a tool call that does not parse or names a tool that was not offered. Its text is in the content.",
 )
 _SURPLUS = Notice(
     "surplus_tool_calls",
-    "The model made several tool calls. `parallel_tool_calls` is false, so only the first is sent.",
+    "The model began more tool calls than `parallel_tool_calls` or `max_tool_calls` allows, so its reply ends there.",
 )
 
 
 @dataclass
 class _OpenCall:
     name: str = ""
-    held: list[str] = field(default_factory=list)
+    pieces: list[str] = field(default_factory=list)
+    sent: int = 0  # of the pieces
     length: int = 0
     announced: bool = False
 
 
 class DeltaBuilder:
-    def __init__(self, choice: int, *, expects_calls: bool, parallel_calls: bool) -> None:
-        self.calls = 0
+    def __init__(self, choice: int, *, expects_calls: bool, most_calls: int | None) -> None:
+        self.calls: list[ToolCall] = []  # those announced, with their arguments once they have ended
+        self.has_broken_call = False  # it was announced, and did not end
         self.notices: set[Notice] = set()
         self._choice = choice
         self._expects_calls = expects_calls
-        self._parallel_calls = parallel_calls
+        self._most_calls = most_calls
+        self._is_over = False  # a call too many has begun
         self._deltas: list[Delta] = []
         self._blank: list[str] = []  # whitespace that is dropped if a call or the end of the reasoning comes next
         self._call = _OpenCall()
@@ -58,20 +61,25 @@ class DeltaBuilder:
         self._blank.clear()
 
     def text(self, text: str) -> None:
-        if text := self._hold_blank(text) if self._expects_calls else text:
+        if not self._is_over and (text := self._hold_blank(text) if self._expects_calls else text):
             self._deltas.append(TextDelta(self._choice, text))
 
     def end_text(self) -> None:
-        if self._blank:
+        if self._blank and not self._is_over:
             self._deltas.append(TextDelta(self._choice, "".join(self._blank)))
             self._blank.clear()
+
+    def begin_call(self) -> None:
+        if len(self.calls) == self._most_calls:
+            self._is_over = True
+            self.notices.add(_SURPLUS)
 
     def name(self, name: str) -> None:
         self._call.name = name
         self.arguments("")
 
     def arguments(self, text: str) -> None:
-        self._call.held.append(text)
+        self._call.pieces.append(text)
         self._call.length += len(text)
         if self._call.length >= _PROBATION:
             self._release()
@@ -80,10 +88,13 @@ class DeltaBuilder:
         """Sends the call as it stands. False if it has no name yet."""
         self._release()
         call, self._call = self._call, _OpenCall()
+        if call.announced:
+            self.calls[-1] = replace(self.calls[-1], arguments="".join(call.pieces))
         return bool(call.name)
 
     def reject_call(self, text: str, *, warn: bool) -> None:
-        if warn or self._call.announced:
+        self.has_broken_call |= self._call.announced
+        if (warn or self._call.announced) and not self._is_over:
             self.notices.add(_MALFORMED)
         self._call = _OpenCall()
         self.text(text)
@@ -94,15 +105,15 @@ class DeltaBuilder:
             return
         if not call.announced:
             self._blank.clear()
-            if self.calls and not self._parallel_calls:
-                self.notices.add(_SURPLUS)
+            self.begin_call()
+            if self._is_over:
                 return
-            self._deltas.append(CallStarted(self._choice, self.calls, f"call_{secrets.token_hex(12)}", call.name))
-            self.calls += 1
+            self.calls.append(ToolCall(f"call_{secrets.token_hex(12)}", call.name, ""))
+            self._deltas.append(CallStarted(self._choice, len(self.calls) - 1, self.calls[-1].id, call.name))
             call.announced = True
-        if text := "".join(call.held):
-            self._deltas.append(ArgumentsDelta(self._choice, self.calls - 1, text))
-        call.held.clear()
+        if text := "".join(call.pieces[call.sent :]):
+            self._deltas.append(ArgumentsDelta(self._choice, len(self.calls) - 1, text))
+        call.sent = len(call.pieces)
 
     def _hold_blank(self, text: str) -> str:
         body = text.rstrip()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from llamaserve.chat.parsing.patterns import first_step, words
+from llamaserve.chat.parsing.patterns import first_step, is_tag, words
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,9 @@ class Keywords:
     comma: str
     close: str
     quote: str = ""  # surrounds strings, which then have no escapes; nested objects have bare keys too
+
+
+JSON = Keywords("{", ":", ",", "}")
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,22 @@ class CallFormat:
     before: str = ""  # the first call
     between: str = "\n"
     after: str = ""  # the last call
-    object: str = '{"name": "$name", "arguments": $arguments}'  # as a grammar spells it; keys are read in any order
-    also: tuple[str, ...] = ()  # spellings that are understood, but that a grammar does not offer
+    object: str = '{"name": "$name", "arguments": $arguments}'  # as a prompt spells it; keys are read in any order
+    also: tuple[str, ...] = ()  # spellings that are understood, but that a forced call never has
 
     @property
     def openers(self) -> set[str]:
         """What announces calls. A bare object has nothing of the kind, and counts only at the start of an answer."""
         return set(map(first_step, [self.before] if self.before else self.calls + self.also)) - {"$object"}
+
+    @property
+    def tail(self) -> str:
+        """What follows a call's arguments."""
+        return self.calls[0].rpartition("$object" if "$object" in self.calls[0] else "$arguments")[2]
+
+    @property
+    def closers(self) -> set[str]:
+        return {word for word in words(f"{self.tail}\n{self.after}") if is_tag(word)}
 
     @property
     def markers(self) -> set[str]:
@@ -80,7 +92,7 @@ def _deepseek(name: str, call: str) -> CallFormat:
 GENERIC = CallFormat("generic", ("<tool_call>\n$object\n</tool_call>",), also=("$object", "```json\n$object\n```"))
 
 FORMATS = (
-    CallFormat("Hermes", ("<tool_call>\n$object\n</tool_call>",)),
+    CallFormat("Hermes", ("<tool_call>\n$object\n</tool_call>",), also=("$object",)),
     CallFormat(
         "Qwen XML",
         ("<tool_call>\n<function=$name>\n$arguments</function>\n</tool_call>",),
@@ -93,7 +105,7 @@ FORMATS = (
         between=";\n",
         object='{"name": "$name", "parameters": $arguments}',
     ),
-    _json_list("Mistral list", "[TOOL_CALLS]", object='{"name": "$name", "arguments": $arguments$extra_id}'),
+    _json_list("Mistral list", "[TOOL_CALLS]"),
     CallFormat("Mistral", ("[TOOL_CALLS]$name[ARGS]$arguments", "[TOOL_CALLS]$name[CALL_ID]$id[ARGS]$arguments")),
     CallFormat("GLM", ("<tool_call>\n$name\n$arguments</tool_call>",), _key_value_tags()),
     CallFormat("Gemma 4", ("<|tool_call>call:$name$arguments<tool_call|>",), Keywords("{", ":", ",", "}", '<|"|>')),

@@ -7,6 +7,7 @@ from llamaserve.chat.parsing.cursor import Cursor, Emit, Mismatch, Reading
 
 _MAX_DEPTH = 64
 _QUOTES = ('"', "'")
+_LISTS = {"[": "]", "(": ")"}
 _WORD = re.compile(r"[\w.+-]*")
 _BARE_KEY = re.compile(r'[^:=,(){}<"\n]*')
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
@@ -39,11 +40,11 @@ class LiteralReader:
         if depth > _MAX_DEPTH:
             raise Mismatch
         yield from self._cursor.skip_space()
-        opener = yield from self._cursor.take("{", "[", *self._quotes)
+        opener = yield from self._cursor.take("{", *_LISTS, *self._quotes)
         if opener == "{":
             yield from self.members("}", depth + 1)
-        elif opener == "[":
-            yield from self._items(depth + 1)
+        elif opener in _LISTS:
+            yield from self._items(_LISTS[opener], depth + 1)
         elif opener:
             yield from self._string(opener)
         else:
@@ -68,10 +69,10 @@ class LiteralReader:
         yield from self._cursor.skip_space()
         return not (yield from self._cursor.take(closer))
 
-    def _items(self, depth: int) -> Reading[None]:
+    def _items(self, closer: str, depth: int) -> Reading[None]:
         self._emit("[")
         first = True
-        while (yield from self.more("]", first)):
+        while (yield from self.more(closer, first)):
             self._emit("" if first else ", ")
             yield from self.value(depth)
             first = False

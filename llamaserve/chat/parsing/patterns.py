@@ -8,7 +8,6 @@ A pattern is literal text with `$slots`. A line break stands for any whitespace,
     $key $value one tagged argument
     $is_string  `true` or `false`, beside a tagged argument
     $id         a word that means nothing to the client
-    $extra_id   an optional `"id"` member at the end of an object
 """
 
 import re
@@ -33,6 +32,11 @@ def words(pattern: str) -> list[str]:
 
 def first_step(pattern: str) -> str:
     return steps(pattern.lstrip(GAP))[0]
+
+
+def is_tag(text: str) -> bool:
+    """Whether it begins as markers do. Other openers, such as a code fence, are more often ordinary text."""
+    return text.startswith(("<", "["))
 
 
 def fill(pattern: str, **slots: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from llamaserve.chat.parsing.cursor import Cursor, Emit, Mismatch, Reading
 from llamaserve.chat.parsing.formats import Tags
 from llamaserve.chat.parsing.literals import escape, to_json
-from llamaserve.chat.parsing.patterns import GAP, attempt, first_step, match
+from llamaserve.chat.parsing.patterns import GAP, attempt, first_step, match, words
 
 # How a value of each type but string can begin.
 _INITIALS = {
@@ -28,25 +28,28 @@ def _typed(text: str, types: set[str]) -> str:
 
 
 class TagReader:
-    def __init__(self, cursor: Cursor, emit: Emit, tags: Tags, tail: str, types: Callable[[str], set[str]]) -> None:
+    def __init__(
+        self, cursor: Cursor, emit: Emit, tags: Tags, tail: str, keys: set[str], types: Callable[[str], set[str]]
+    ) -> None:
         self._cursor = cursor
         self._emit = emit
         self._spellings = [pattern.split("$value") for pattern in (*tags.also, tags.argument)]
+        self._head = self._spellings[-1][0].removesuffix(GAP)
         self._tail = tail  # what follows the last argument
+        self._unwritten = keys
         self._types = types
+        self._comma = ""
 
     def arguments(self) -> Reading[None]:
         self._emit("{")
-        comma = ""
         while True:
             yield from self._cursor.skip_space()
             if (yield from self._cursor.peek([first_step(self._tail)])):
                 return self._emit("}")
             slots, closer = yield from self._open()
             key = slots["key"].strip()
-            self._emit(f'{comma}"{escape(key)}": ')
-            yield from self._value({"string"} if slots.get("is_string") == "true" else self._types(key), closer)
-            comma = ", "
+            self._unwritten.discard(key)
+            yield from self._value(key, {"string"} if slots.get("is_string") == "true" else self._types(key), closer)
 
     def _open(self) -> Reading[tuple[dict[str, str], str]]:
         for head, closer in self._spellings:
@@ -56,29 +59,44 @@ class TagReader:
                 return slots, closer
         raise Mismatch
 
-    def _value(self, types: set[str], closer: str) -> Reading[None]:
+    def _value(self, key: str, types: set[str], closer: str) -> Reading[None]:
         initials = "".join(_INITIALS.get(name, "") for name in types)
         if "string" in types and not (yield from self._cursor.peek(initials)):
-            self._emit('"')
+            self._member(key, '"')
             yield from self._text(closer, lambda text: self._emit(escape(text)))
             return self._emit('"')
         pieces: list[str] = []
         yield from self._text(closer, pieces.append)
-        text = "".join(pieces)
-        self._emit(_typed(text, types))
+        if (text := "".join(pieces)).strip():
+            self._member(key, _typed(text, types))
+        elif "null" in types:  # otherwise an empty tag is an argument left out
+            self._member(key, "null")
+
+    def _member(self, key: str, value: str) -> None:
+        self._emit(f'{self._comma}"{escape(key)}": {value}')
+        self._comma = ", "
 
     def _text(self, closer: str, emit: Emit) -> Reading[None]:
-        while found := (yield from self._cursor.until({closer, closer.lstrip(GAP)}, emit)):
-            self._cursor.advance(len(found))
-            if (yield from self._call_goes_on()):
+        """Up to the closing tag or, where the model forgot that, up to what would follow it."""
+        padding = GAP if closer.startswith(GAP) else ""
+        tags = closer.lstrip(GAP), first_step(self._head), first_step(self._tail)
+        stops = {gap + tag: tag for tag in tags for gap in (padding, "")}
+        while found := (yield from self._cursor.until(stops, emit)):
+            start = self._cursor.position
+            if stops[found] == tags[0]:
+                self._cursor.advance(len(found))
+                if (yield from self._call_goes_on()):
+                    return
+            elif (yield from self._is_past_the_value()):
                 return
-            emit(found)
+            self._cursor.rewind(start)
+            emit(self._cursor.advance(len(found)))
         raise Mismatch
 
     def _call_goes_on(self) -> Reading[bool]:
         """A closing tag is part of the text unless another argument or the end of the call follows it."""
         start = self._cursor.position
-        for pattern in (self._spellings[-1][0].removesuffix(GAP), self._tail):
+        for pattern in (self._head, first_step(self._tail)):
             try:
                 yield from match(self._cursor, GAP + pattern)
                 found = True
@@ -88,3 +106,16 @@ class TagReader:
             if found:
                 return True
         return False
+
+    def _is_past_the_value(self) -> Reading[bool]:
+        start = self._cursor.position
+        if slots := (yield from attempt(self._cursor, GAP + self._head)):
+            is_past = slots["key"] in self._unwritten
+        elif (yield from attempt(self._cursor, GAP + self._tail)) is not None:
+            # One closing tag may be part of the text, so it counts only at the very end of the reply.
+            yield from self._cursor.skip_space()
+            is_past = len(words(self._tail)) > 1 or self._cursor.exhausted
+        else:
+            is_past = False
+        self._cursor.rewind(start)
+        return is_past

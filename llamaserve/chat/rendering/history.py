@@ -1,16 +1,18 @@
 """Reshapes a conversation into one that a template takes, without losing any of its text."""
 
+import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
 
 from llamaserve.chat.parsing.formats import GENERIC, CallFormat
 from llamaserve.chat.rendering.tool_prompt import write_calls
-from llamaserve.core.requests import Message, ToolCall
+from llamaserve.core.requests import Message
 
 Step = Callable[[Sequence[Message]], Iterable[Message]]
 
 INSTRUCTING = ("system", "developer")
+JOINT = f"Joint{secrets.token_hex(8)}"
 
 
 def developer_as_system(messages: Sequence[Message]) -> Iterator[Message]:
@@ -59,15 +61,22 @@ def user_first(messages: Sequence[Message]) -> list[Message]:
     return [*messages[:start], Message("user"), *messages[start:]]
 
 
-def name_results(messages: Sequence[Message]) -> Iterator[Message]:
-    """Gives each result the id and the name of its call, which some dialects leave out."""
-    waiting: dict[str, ToolCall] = {}
-    for m in messages:
-        if m.calls:
-            waiting = {call.id: call for call in m.calls}
-        if m.role == "tool" and (call := waiting.pop(m.call_id or next(iter(waiting), ""), None)):
-            m = replace(m, call_id=call.id, name=m.name or call.name)
-        yield m
+def pair_results(messages: Sequence[Message]) -> Iterator[Message]:
+    """Gives each result the id and the name of its call, which some dialects leave out, and its call's place.
+
+    Clients send results as they come in, but most templates show no ids, and the model pairs them by order.
+    """
+    for first, results in _with_results(messages):
+        waiting, paired, others = dict(enumerate(first.calls)), {}, []
+        places = {call.id: place for place, call in reversed(waiting.items())}
+        for m in results:
+            by_name = (place for place, call in waiting.items() if m.name in (None, call.name))
+            place = places.get(m.call_id, -1) if m.call_id else next(by_name, next(iter(waiting), -1))
+            if call := waiting.pop(place, None):
+                paired[place] = replace(m, call_id=call.id, name=m.name or call.name)
+            else:
+                others.append(m)
+        yield from (first, *(paired[place] for place in sorted(paired)), *others)
 
 
 def short_ids(messages: Sequence[Message]) -> Iterator[Message]:
@@ -101,6 +110,15 @@ def text_before_calls(messages: Sequence[Message]) -> Iterator[Message]:
     for m in messages:
         if m.calls and m.content.strip():
             yield Message("assistant", m.content)
+            m = replace(m, content="")
+        yield m
+
+
+def text_joined_to_calls(messages: Sequence[Message]) -> Iterator[Message]:
+    """For templates that put a turn's text after its results. The renderer takes out the end of the turn between."""
+    for m in messages:
+        if m.calls and m.content.strip():
+            yield Message("assistant", m.content + JOINT)
             m = replace(m, content="")
         yield m
 

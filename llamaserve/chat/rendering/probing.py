@@ -8,6 +8,7 @@ from itertools import product
 from llamaserve.chat.rendering import history
 from llamaserve.chat.rendering.quirks import Quirks
 from llamaserve.chat.rendering.template import TemplateFailed
+from llamaserve.chat.rendering.tool_schemas import find_hidden
 from llamaserve.core.requests import Message, Tool, ToolCall
 
 Render = Callable[[Quirks, Sequence[Message], Sequence[Tool]], str]
@@ -37,9 +38,13 @@ def find_quirks(render: Render, source: str, *, with_tools: bool) -> Quirks:
     _probe_roles(probe, source)
     _probe_calls(probe)
     thinking = [[USER, replace(ANSWER, reasoning=REASONING)], [USER, replace(CALLING, reasoning=REASONING), RESULT]]
-    for key, messages in product(_REASONING_KEYS, thinking):
-        if REASONING in probe.text(keyed := replace(probe.quirks, reasoning_key=key), messages):
-            return keyed
+    if with_tools and TOOL.description in probe.text(probe.quirks, [USER]):
+        hidden = find_hidden(lambda tool: probe.text(probe.quirks, [USER], [tool]), TOOL)
+        probe.quirks = replace(probe.quirks, hidden=hidden)
+    ways = [replace(probe.quirks, reasoning_key=key) for key in _REASONING_KEYS]
+    for quirks, messages in product([*ways, replace(probe.quirks, reasoning_as_part=True)], thinking):
+        if REASONING in (text := probe.text(quirks, messages)) and not re.search(f"{REASONING}[\"']", text):
+            return quirks
     return probe.quirks
 
 
@@ -75,6 +80,18 @@ def _probe_calls(probe: "_QuirkProbe") -> None:
         [USER, replace(ANSWER, calls=(CALL,)), RESULT],
         [probe.quirks, probe.quirks.plus(history.text_before_calls)],
     )
+    _probe_text_beside_calls(probe)
+
+
+def _probe_text_beside_calls(probe: "_QuirkProbe") -> None:
+    """A template that writes the text after the results also ends the turn there, and leaves the model no place."""
+    messages = [USER, replace(ANSWER, calls=(CALL,)), RESULT]
+    if ANSWER.content not in probe.text(probe.quirks, messages).partition(RESULT.content)[2]:
+        return
+    before, _, after = probe.text(probe.quirks.plus(history.text_before_calls), messages).partition(ANSWER.content)
+    calls = probe.text(probe.quirks, [USER, CALLING, RESULT]).removeprefix(before)
+    end_of_turn = after.removesuffix(calls) if after.endswith(calls) else ""
+    probe.quirks = replace(probe.quirks.plus(history.text_joined_to_calls), end_of_turn=end_of_turn)
 
 
 class _QuirkProbe:
@@ -98,9 +115,9 @@ class _QuirkProbe:
                 return True
         return False
 
-    def text(self, quirks: Quirks, messages: Sequence[Message]) -> str:
+    def text(self, quirks: Quirks, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> str:
         try:
-            return self._render(quirks, messages, self._tools)
+            return self._render(quirks, messages, tools or self._tools)
         except TemplateFailed:
             return ""
 

@@ -7,6 +7,7 @@ from datetime import date
 from typing import Any, Self
 
 from llamaserve.chat.rendering import history
+from llamaserve.chat.rendering.tool_schemas import with_hidden_described
 from llamaserve.core.requests import Message, Tool, ToolCall
 
 _MOST_DEPTH = 64  # of a call's arguments; they are a string in the request, so its limit on nesting misses them
@@ -19,9 +20,12 @@ class Quirks:
     content_as_parts: bool = False
     every_variable: bool = False  # it fails on a variable that is not set
     reasoning_key: str = "reasoning_content"
+    reasoning_as_part: bool = False
     always_reasoning: bool = False
     arguments_as_text: bool = False
     null_beside_calls: bool = False
+    end_of_turn: str = ""  # what `text_joined_to_calls` has to take out
+    hidden: frozenset[str] = frozenset()  # what it leaves out of a tool's schema
     steps: frozenset[history.Step] = frozenset()
 
     def plus(self, *steps: history.Step) -> Self:
@@ -29,12 +33,12 @@ class Quirks:
 
     def messages(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> list[dict[str, Any]]:
         for step in _ORDER:
-            if step in self.steps or step is history.name_results:
+            if step in self.steps or step is history.pair_results:
                 messages = list(step(messages))
         return [self._message(message, variables) for message in messages]
 
     def variables(self, tools: Sequence[Tool]) -> dict[str, Any]:
-        entries = [_tool(tool) for tool in tools]
+        entries = [_tool(with_hidden_described(tool, self.hidden) if self.hidden else tool) for tool in tools]
         if not self.every_variable:
             return {"tools": entries or None}
         functions = json.dumps([entry["function"] for entry in entries], indent=2, ensure_ascii=False)
@@ -42,7 +46,9 @@ class Quirks:
 
     def _message(self, message: Message, variables: Mapping[str, Any]) -> dict[str, Any]:
         content: object = message.content
-        if self.null_beside_calls and message.calls and not message.content:
+        if self.reasoning_as_part and message.reasoning:
+            content = [{"type": "thinking", "thinking": message.reasoning}, {"type": "text", "text": message.content}]
+        elif self.null_beside_calls and message.calls and not message.content:
             content = None
         elif self.content_as_parts:
             # A part is also where a translation model looks for its languages.
@@ -94,7 +100,7 @@ def _is_too_deep(value: object) -> bool:
 
 
 _ORDER: tuple[history.Step, ...] = (
-    history.name_results,
+    history.pair_results,
     history.developer_as_system,
     history.calls_as_text,
     history.results_as_text,
@@ -107,6 +113,7 @@ _ORDER: tuple[history.Step, ...] = (
     history.user_first,
     history.one_call_a_turn,
     history.text_before_calls,
+    history.text_joined_to_calls,
     history.answer_results,
     history.short_ids,
 )

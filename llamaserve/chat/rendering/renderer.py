@@ -8,9 +8,10 @@ from types import MappingProxyType
 from typing import Any
 
 from llamaserve.chat.rendering import history
-from llamaserve.chat.rendering.probing import find_quirks
+from llamaserve.chat.rendering.probing import TOOL, USER, find_quirks
 from llamaserve.chat.rendering.quirks import Quirks
 from llamaserve.chat.rendering.template import Template, TemplateFailed
+from llamaserve.chat.rendering.tool_schemas import flattened
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.requests import Message, Tool
 
@@ -51,6 +52,10 @@ class Renderer:
         try:
             return self._render(quirks, messages, tools, open_reply, variables)
         except TemplateFailed:
+            if tools and not self._takes(quirks, tools) and self._takes(quirks, [TOOL]):
+                tools = [tool if self._takes(quirks, [tool]) else flattened(tool) for tool in tools]
+                with suppress(TemplateFailed):
+                    return self._render(quirks, messages, tools, open_reply, variables)
             for other in (*(quirks.plus(*steps) for steps in _LAST_RESORTS), replace(quirks, content_as_parts=True)):
                 with suppress(TemplateFailed):
                     return self._render(other, messages, tools, open_reply, variables)
@@ -71,6 +76,12 @@ class Renderer:
             return before if after.startswith(" ") else before.rstrip()  # the template trims its messages
         return self.render(earlier, tools, variables=variables) + last.content
 
+    def _takes(self, quirks: Quirks, tools: Sequence[Tool]) -> bool:
+        try:
+            return bool(self._render(quirks, [USER], tools))
+        except TemplateFailed:
+            return False
+
     def _render(
         self,
         quirks: Quirks,
@@ -81,4 +92,5 @@ class Renderer:
     ) -> str:
         given = deepcopy({**variables, **quirks.variables(tools)})  # a template may edit lists
         given["add_generation_prompt"] = open_reply
-        return self.template.render(quirks.messages(messages, variables), **given)
+        text = self.template.render(quirks.messages(messages, variables), **given)
+        return text.replace(history.JOINT + quirks.end_of_turn, "").replace(history.JOINT, "")

@@ -1,14 +1,14 @@
-"""Writes tools and earlier calls into the messages, where the template would leave them out."""
+"""Writes tools, documents and earlier calls into the messages, where the template would leave them out."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from llamaserve.chat.parsing.formats import CallFormat, Keywords, Tags
 from llamaserve.chat.parsing.literals import to_json
 from llamaserve.chat.parsing.patterns import GAP, fill
-from llamaserve.core.requests import ChatRequest, Message, ToolCall
+from llamaserve.core.requests import ChatRequest, JsonSchema, Message, ToolCall
 
 _EXAMPLE = ToolCall("call1", "tool_name", '{"argument_name": "value"}')
 _INSTRUCTIONS = """\
@@ -26,7 +26,23 @@ def with_tool_prompt(request: ChatRequest, messages: Sequence[Message], format: 
     demand = "If no tool is needed, or you have the result, answer in plain words."
     if request.tool_choice == "required":
         demand = f"Call {request.required_tool or 'a tool'} now."
+    elif request.schema is not None:
+        demand = ""
     text = _INSTRUCTIONS.format(tools="\n".join(tools), example=write_calls(format, [_EXAMPLE]), demand=demand)
+    return with_instructions(messages, text.rstrip())
+
+
+def with_answer_schema(messages: Sequence[Message], schema: JsonSchema) -> tuple[Message, ...]:
+    """A model that has tools must know what else it may write, or it takes a call for the only way to reply."""
+    text = "If no tool is needed, or you have the result, call nothing more, and answer with JSON of this schema:"
+    return with_instructions(messages, f"{text}\n{_json(schema)}")
+
+
+def with_documents(messages: Sequence[Message], documents: Sequence[Mapping[str, Any]]) -> tuple[Message, ...]:
+    return with_instructions(messages, "\n".join(["Use these documents to answer:", *map(_json, documents)]))
+
+
+def with_instructions(messages: Sequence[Message], text: str) -> tuple[Message, ...]:
     if messages and messages[0].role in ("system", "developer"):
         return replace(messages[0], content=f"{messages[0].content}\n\n{text}"), *messages[1:]
     return Message("system", text), *messages
@@ -35,7 +51,7 @@ def with_tool_prompt(request: ChatRequest, messages: Sequence[Message], format: 
 def write_calls(format: CallFormat, calls: Sequence[ToolCall]) -> str:
     pattern = fill(format.calls[0], object=format.object)
     written = [
-        fill(pattern, name=call.name, arguments=_arguments(format, call.arguments), id=str(index), extra_id="")
+        fill(pattern, name=call.name, arguments=_arguments(format, call.arguments), id=str(index))
         for index, call in enumerate(calls)
     ]
     return format.before + format.between.join(written) + format.after

@@ -7,7 +7,10 @@ import typer
 
 from llamaserve.cli.options import CatalogOption, ModelArgument, settings_from
 from llamaserve.cli.terminal import print_warning
+from llamaserve.core.text import printable
 from llamaserve.core.units import parse_size
+
+_SAMPLE = "Hello"
 
 
 def _card_size(text: str) -> int:
@@ -22,6 +25,8 @@ def _card_size(text: str) -> int:
 
 def show(
     model: ModelArgument,
+    text: Annotated[str, typer.Argument(help="With --prompt: the user's message.")] = _SAMPLE,
+    prompt: Annotated[bool, typer.Option("--prompt", help="Print the prompt as the model will get it.")] = False,
     vram: Annotated[
         int | None, typer.Option(parser=_card_size, metavar="SIZE", help="Plan for a card of this size, such as 6GiB.")
     ] = None,
@@ -32,10 +37,15 @@ def show(
     from llamaserve.cli.overview import as_data, look_at
     from llamaserve.cli.overview_text import print_overview
 
+    if text != _SAMPLE and not prompt:
+        raise typer.BadParameter("a message needs --prompt", param_hint="TEXT")
     overview = look_at(model, settings_from(catalog=catalog), vram)
-    if as_json:
+    if prompt:
+        shown = overview.prompt_for(text)
+        print(json.dumps({"prompt": shown}) if as_json else printable(shown))
+    elif as_json:
         print(json.dumps(as_data(overview), indent=2))
-        return
-    print_overview(overview)
-    for notice in overview.notices:
-        print_warning(notice.message)
+    else:
+        print_overview(overview)
+        for notice in overview.notices:
+            print_warning(notice.message)

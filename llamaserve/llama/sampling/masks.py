@@ -1,89 +1,107 @@
-"""Holds a reply to its grammar, with llguidance."""
+"""Holds a reply to its grammar. The model's own token is checked first, and a mask is made only if that fails."""
 
-import ctypes
 from collections import deque
+from dataclasses import dataclass
 
-import llama_cpp
 import llguidance
 import numpy as np
 
-from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.jobs import Job
-from llamaserve.llama import native
-from llamaserve.llama.sampling.grammars import grammar_source
-from llamaserve.llama.vocabulary import Vocabulary
+from llamaserve.llama.sampling.grammars import Alphabet, refusal
 
-_NOT_TEXT = b"\xff"  # llguidance's mark for a token that no text matches
+_TOWARDS_CLOSING = 1.0  # a logit
 
 
 class Mask:
-    def __init__(self, matcher: llguidance.LLMatcher, any_split: bool) -> None:
-        self._matcher = matcher
-        self._any_split = any_split
-        self._forced: deque[int] = deque()
+    """Allows everything."""
 
-    @property
-    def complete(self) -> bool:
-        return self._matcher.is_stopped()
+    complete = False  # the grammar allows nothing more
+    in_call = False
 
     def forced(self) -> int | None:
-        if not self._forced:
-            self._forced.extend(self._matcher.compute_ff_tokens())
+        return None
+
+    def forced_text(self) -> str:
+        return ""
+
+    def allows(self, tokens: list[int]) -> int:
+        return len(tokens)
+
+    def take(self, token: int) -> bool:
+        """Goes past the token, if it is allowed."""
+        return True
+
+    def apply(self, logits: np.ndarray) -> None:
+        """Bans what may not come next. It follows a `take` that failed."""
+
+
+@dataclass(frozen=True)
+class Course:
+    """One grammar that a reply has followed so far."""
+
+    matcher: llguidance.LLMatcher
+    is_calls: bool
+
+
+class GrammarMask(Mask):
+    """The whole reply follows one of the courses."""
+
+    def __init__(self, courses: list[Course], alphabet: Alphabet, prefers_last: bool) -> None:
+        self._courses = courses
+        self._alphabet = alphabet
+        self._prefers_last = prefers_last
+        self._forced: deque[int] = deque()
+        self.in_call = all(course.is_calls for course in courses)
+
+    def forced(self) -> int | None:
+        if not self._forced and (matcher := self._forcing()):
+            self._forced.extend(matcher.compute_ff_tokens())
         return self._forced[0] if self._forced else None
 
     def forced_text(self) -> str:
-        # Merely asking makes llguidance force its own split.
-        return "" if self._any_split else self._matcher.compute_ff_bytes().decode(errors="ignore")
+        return matcher.compute_ff_bytes().decode(errors="ignore") if (matcher := self._forcing()) else ""
 
     def allows(self, tokens: list[int]) -> int:
-        return self._matcher.validate_tokens(tokens)
+        return max(course.matcher.validate_tokens(tokens) for course in self._courses)
+
+    def take(self, token: int) -> bool:
+        following = [course for course in self._courses if course.matcher.try_consume_tokens([token])]
+        self._check()
+        if following:
+            if self._forced and self._forced.popleft() != token:
+                self._forced.clear()
+            self._courses = following
+            self.complete = all(course.matcher.is_stopped() for course in following)
+            self.in_call = all(course.is_calls for course in following)
+        return bool(following)
 
     def apply(self, logits: np.ndarray) -> None:
-        allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8, len(logits))
-        logits[allowed == 0] = -np.inf
+        courses = self._courses[-1:] if self._prefers_last else self._courses
+        allowed = np.logical_or.reduce([allowed_by(course.matcher, len(logits)) for course in courses])
+        self._check()
+        logits[~allowed] = -np.inf
+        if any(course.is_calls for course in courses):
+            steer(logits, self._alphabet)
 
-    def accept(self, token: int) -> None:
-        if self._forced and self._forced.popleft() != token:
-            self._forced.clear()
+    def _forcing(self) -> llguidance.LLMatcher | None:
+        # Merely asking makes llguidance force its own split.
+        first, *others = self._courses
+        return None if others or first.is_calls else first.matcher
+
+    def _check(self) -> None:
         # A matcher that has failed allows the end token, which would pass for a finished reply.
-        if not self._matcher.consume_token(token) or self._matcher.is_error():
-            raise _refusal("The reply could not be held to the schema or grammar", self._matcher)
+        for course in self._courses:
+            if course.matcher.is_error():
+                raise refusal("The reply could not be held to the schema or grammar", course.matcher)
 
 
-class Masks:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
-        self._tokenizers: dict[tuple[frozenset[int], frozenset[int]], llguidance.LLTokenizer] = {}
-
-    def compile(self, job: Job) -> Mask:
-        assert job.grammar
-        key = (job.ending.tokens, job.visible_tokens)  # a model has only a few of these
-        if key not in self._tokenizers:
-            self._tokenizers[key] = self._new_tokenizer(*key)
-        limits = llguidance.LLParserLimits(verbose_errors=False)
-        source = grammar_source(job.grammar, job.thinking)
-        matcher = llguidance.LLMatcher(self._tokenizers[key], source, log_level=0, limits=limits)
-        if matcher.is_error():
-            raise _refusal("The schema or grammar can't be compiled", matcher)
-        return Mask(matcher, job.grammar.any_split)
-
-    def _new_tokenizer(self, ending: frozenset[int], visible: frozenset[int]) -> llguidance.LLTokenizer:
-        """Unlike llguidance's own helper, lets a grammar match the markers that the parser reads as text."""
-        vocabulary = self._vocabulary
-
-        def spelling(token: int) -> bytes:
-            is_text = token not in ending and (token in visible or not vocabulary.is_control(token))
-            return vocabulary.read_piece(token) if is_text else _NOT_TEXT + vocabulary.read_piece(token)
-
-        tokenizer: llguidance.LLTokenizer = llguidance.LLTokenizer.from_llamacpp(  # type: ignore[attr-defined]
-            tokens=[spelling(token) for token in range(vocabulary.size)],
-            vocab_ptr=vocabulary.pointer,
-            tokenize_fptr=ctypes.cast(native.library.llama_tokenize, ctypes.c_void_p).value,
-            eos_token=sorted(ending) or [max(0, llama_cpp.llama_vocab_eos(vocabulary.pointer))],
-            slices=None,
-        )
-        return tokenizer
+def allowed_by(matcher: llguidance.LLMatcher, size: int) -> np.ndarray:
+    return np.frombuffer(matcher.compute_logit_bias(), np.uint8, size).astype(bool)
 
 
-def _refusal(what: str, matcher: llguidance.LLMatcher) -> InvalidRequest:
-    return InvalidRequest(f"{what}: {matcher.get_error().strip()[:500]}")
+def steer(logits: np.ndarray, alphabet: Alphabet) -> None:
+    """A model that is corrected in a call stalls with whitespace or pads the call, so it is led towards the end."""
+    blanks = logits[alphabet.blanks]
+    logits[alphabet.blanks] = -np.inf
+    if logits.max() == -np.inf:
+        logits[alphabet.blanks] = blanks
+    logits[alphabet.closers] += _TOWARDS_CLOSING

@@ -1,6 +1,8 @@
-"""The scheduler's `Sampler`: bias, then the grammar's mask, then llama.cpp's chain."""
+"""The scheduler's `Sampler`: bias, then llama.cpp's chain, and that again under a mask if its token is not allowed."""
 
+import ctypes
 import weakref
+from typing import Any
 
 import llama_cpp
 import numpy as np
@@ -10,11 +12,15 @@ from llamaserve.core.events import TokenLogprob
 from llamaserve.core.jobs import Job
 from llamaserve.engine.tokens import Tokens
 from llamaserve.llama.backend import LlamaBackend
+from llamaserve.llama.sampling.bad_words import BadWords
+from llamaserve.llama.sampling.call_mask import CallMask
 from llamaserve.llama.sampling.chains import Chains
-from llamaserve.llama.sampling.masks import Masks
+from llamaserve.llama.sampling.grammars import Grammars
+from llamaserve.llama.sampling.masks import Course, GrammarMask, Mask
 from llamaserve.llama.vocabulary import Vocabulary
 
 _MOST_BIAS = 1e6  # more could overflow when divided by a low temperature
+_CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 _IMPOSSIBLE = -9999.0  # JSON has no infinity
 
 
@@ -25,8 +31,33 @@ class Samplers:
         self.backend = backend
         self.vocabulary = vocabulary
         self.chains = Chains(vocabulary, backend.context)
-        self.masks = Masks(vocabulary)
         self.bans = dict.fromkeys(vocabulary.suppressed(), -np.inf)
+        self._grammars = Grammars(vocabulary)
+        self._every_token = np.zeros(vocabulary.size, _CANDIDATE)
+        self._every_token["id"] = np.arange(vocabulary.size)
+        self._candidates = self._every_token.copy()
+
+    def mask(self, job: Job) -> Mask:
+        if not (grammar := job.grammar):
+            return Mask()
+        alphabet = self._grammars.alphabet(job)
+        if grammar.triggers:
+            return CallMask(self._grammars.matcher(grammar, job), alphabet, grammar.triggers, job.thinking)
+        courses = [
+            Course(self._grammars.matcher(each, job), each.is_calls) for each in (grammar, grammar.answer) if each
+        ]
+        return GrammarMask(courses, alphabet, grammar.prefers_answer)
+
+    def propose(self, chain: Any, logits: np.ndarray) -> int:
+        """Samples as the engine does, except that the chain does not count the token as taken."""
+        candidates = self._candidates
+        np.copyto(candidates.view(np.uint8), self._every_token.view(np.uint8))
+        candidates["logit"] = logits
+        array = llama_cpp.llama_token_data_array(
+            candidates.ctypes.data_as(llama_cpp.llama_token_data_p), len(candidates), -1, False
+        )
+        llama_cpp.llama_sampler_apply(chain, ctypes.byref(array))
+        return int(array.data[array.selected].id)
 
 
 class LlamaSampler:
@@ -36,22 +67,29 @@ class LlamaSampler:
         self._top_logprobs = job.top_logprobs
         self._biased = np.array(list(bias), np.intp)
         self._bias = np.array([-np.inf if value < -_MOST_BIAS else min(_MOST_BIAS, value) for value in bias.values()])
-        self._mask = shared.masks.compile(job) if job.grammar else None
+        self._propose = shared.propose
+        self._mask = shared.mask(job)
+        self._bad_words = BadWords(job.bad_words) if job.bad_words else None
+        self._takes_any = not (job.grammar or job.bad_words)
         self._chain = shared.chains.build(job.sampling, prompt.text_ids, seed)
         weakref.finalize(self, llama_cpp.llama_sampler_free, self._chain)
 
     @property
     def complete(self) -> bool:
-        return self._mask is not None and self._mask.complete
+        return self._mask.complete
+
+    @property
+    def in_call(self) -> bool:
+        return self._mask.in_call
 
     def forced(self) -> int | None:
-        return self._mask.forced() if self._mask else None
+        return self._mask.forced()
 
     def forced_text(self) -> str:
-        return self._mask.forced_text() if self._mask else ""
+        return self._mask.forced_text()
 
     def allows(self, tokens: list[int]) -> int:
-        return self._mask.allows(tokens) if self._mask and tokens else len(tokens)
+        return self._mask.allows(tokens) if tokens else 0
 
     def choose(self, row: int, imposed: int | None) -> tuple[int, TokenLogprob | None]:
         logprobs = None if self._top_logprobs is None else _log_softmax(self._backend.logits(row))
@@ -62,21 +100,33 @@ class LlamaSampler:
         return token, None if logprobs is None else self._report(token, logprobs)
 
     def impose(self, token: int) -> None:
+        if not self._mask.take(token):
+            raise InvalidRequest("The reply could not be held to the schema or grammar.")
+        self._accept(token)
+
+    def _accept(self, token: int) -> None:
         llama_cpp.llama_sampler_accept(self._chain, token)
-        if self._mask:
-            self._mask.accept(token)
+        if self._bad_words:
+            self._bad_words.add(self._vocabulary.piece(token))
 
     def _sample(self, row: int) -> int:
         if len(self._bias):
             self._backend.logits(row)[self._biased] += self._bias
-        if self._mask:
-            self._mask.apply(self._backend.logits(row))
-        if len(self._bias) and self._backend.logits(row).max() == -np.inf:
-            raise InvalidRequest("`logit_bias` bans every token that could come next. Ban fewer.", "logit_bias")
-        token = self._backend.sample(self._chain, row)  # the chain accepts its own choice
-        if self._mask:
-            self._mask.accept(token)
-        return token
+            _check_that_any_is_left(self._backend.logits(row))
+        if self._takes_any:
+            return self._backend.sample(self._chain, row)  # the chain accepts its own choice
+        logits = self._backend.logits(row)
+        while True:
+            token = self._propose(self._chain, logits)
+            if self._bad_words and self._bad_words.completed_by(self._vocabulary.piece(token)):
+                logits[token] = -np.inf
+            elif self._mask.take(token):
+                self._accept(token)
+                return token
+            else:
+                logits[token] = -np.inf
+                self._mask.apply(logits)
+            _check_that_any_is_left(logits)
 
     def _report(self, token: int, logprobs: np.ndarray) -> TokenLogprob:
         def entry(token: int, top: tuple[TokenLogprob, ...] = ()) -> TokenLogprob:
@@ -91,3 +141,9 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
     shifted = logits - logits.max()
     logprobs: np.ndarray = np.fmax(shifted - np.log(np.exp(shifted).sum()), _IMPOSSIBLE)
     return logprobs
+
+
+def _check_that_any_is_left(logits: np.ndarray) -> None:
+    if logits.max() == -np.inf:
+        message = "No token may come next: `logit_bias`, `bad_words` and the grammar ban them all. Ban fewer."
+        raise InvalidRequest(message, "logit_bias")

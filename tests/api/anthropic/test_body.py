@@ -52,7 +52,7 @@ def test_what_claude_code_sends():
     [
         ({"tool_choice": {"type": "any"}}, {"tool_choice": "required", "required_tool": None}),
         ({"tool_choice": {"type": "tool", "name": "f"}}, {"tool_choice": "required", "required_tool": "f"}),
-        ({"tool_choice": {"type": "auto", "disable_parallel_tool_use": True}}, {"parallel_calls": False}),
+        ({"tool_choice": {"type": "auto", "disable_parallel_tool_use": True}}, {"most_calls": 1}),
         ({"thinking": {"type": "disabled"}}, {"template_variables": {"enable_thinking": False}}),
         ({"thinking": {"type": "enabled", "budget_tokens": 9}}, {"reasoning_budget": 9}),
         ({"output_config": {"format": {"type": "json_schema", "schema": {"const": 1}}}}, {"schema": {"const": 1}}),

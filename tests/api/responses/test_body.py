@@ -42,7 +42,7 @@ def test_what_codex_sends():
         Message("tool", "none", call_id="1"),
         Message("tool", "ok", call_id="2"),
     )
-    assert (made.parallel_calls, made.notices) == (False, ())
+    assert (made.most_calls, made.notices) == (1, ())
 
 
 def test_a_custom_tools_grammar_is_shown_with_a_warning():

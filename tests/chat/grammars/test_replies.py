@@ -5,7 +5,7 @@ import jsonschema
 import llguidance
 import pytest
 
-from llamaserve.chat.grammars.replies import chat_grammar
+from llamaserve.chat.grammars.replies import chat_constraint
 from llamaserve.chat.parsing.parser import ReplyShape
 from llamaserve.chat.rendering.tool_prompt import write_calls
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
@@ -40,9 +40,8 @@ BYTES = llguidance.LLTokenizer("byte")
 
 def matcher(format, tools=TOOLS, lead="", **options):
     request = ChatRequest(messages=(), tools=tools, **{"tool_choice": "required", **options})
-    grammar = chat_grammar(request, FORMAT[format], lead)
-    style = {"x-guidance": {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}}
-    schemas = [{"name": name, "json_schema": {**schema, **style}} for name, schema in grammar.schemas.items()]
+    grammar = chat_constraint(request, FORMAT[format], lead).grammar
+    schemas = [{"name": name, "json_schema": schema} for name, schema in grammar.schemas.items()]
     compiled = llguidance.LLMatcher(
         BYTES, json.dumps({"grammars": [{"lark_grammar": grammar.lark}, *schemas]}), log_level=0
     )
@@ -109,7 +108,7 @@ def test_a_named_tool_is_called_once():
 
 
 def test_parallel_calls_can_be_turned_off():
-    assert not accepts(matcher("Hermes", parallel_calls=False), written("Hermes", ("plan", GOOD), ("plan", GOOD)))
+    assert not accepts(matcher("Hermes", most_calls=1), written("Hermes", ("plan", GOOD), ("plan", GOOD)))
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,7 @@ def test_calls_are_text_where_no_tools_are_offered():
 
 
 def test_only_the_first_call_is_sent_when_parallel_calls_are_off():
-    parsed = parse(shape(parallel_calls=False), CALL + CALL)
+    parsed = parse(shape(most_calls=1), CALL + CALL)
     assert (len(parsed.calls), parsed.text, parsed.warnings) == (1, "", ["surplus_tool_calls"])
 
 

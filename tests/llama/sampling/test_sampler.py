@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from llamaserve.chat.schemas.compiler import styled
 from llamaserve.core.errors import ContextOverflow, InvalidRequest
 from llamaserve.core.jobs import Ending, Grammar, ThinkingBlock
 from llamaserve.core.sampling import Sampling
@@ -38,7 +39,7 @@ def job(**fields):
 
 
 def schema(value, **options):
-    return Grammar(lark="start: @answer", schemas={"answer": value}, **options)
+    return Grammar(lark="start: @answer", schemas={"answer": styled(value)}, **options)
 
 
 def test_a_seed_repeats_a_reply(engine):
@@ -133,7 +134,6 @@ def test_a_spent_budget_closes_the_thinking_and_the_schema_follows(engine, budge
         ({"grammar": Grammar(gbnf="root ::= (")}, "GBNF"),
         ({"grammar": Grammar(gbnf="root ::= " + '"a"? ' * 3000)}, "limit is 2000"),
         ({"grammar": Grammar(gbnf='root ::= "a"\n' * 1001)}, "limit is 1000"),
-        ({"grammar": schema({"anyOf": [{"type": "string", "pattern": "a?" * 3000}]})}, "`pattern`"),
         ({"prompt": [259]}, "259"),
         ({"prompt": []}, "empty"),
         ({"logit_bias": {-1: 1}}, "logit_bias"),

@@ -200,7 +200,7 @@ def test_rm_spares_a_file_that_the_user_downloaded_again(hub, store, tmp_path):
 
 
 def test_without_links_a_download_is_moved_into_place_and_never_copied(hub, store, tmp_path, monkeypatch):
-    monkeypatch.setattr(hub_cache, "are_symlinks_supported", lambda _: False)
+    monkeypatch.setattr(hub_cache.constants, "HF_HUB_DISABLE_SYMLINKS", True)
     path = fetch(store, "o/large")
     assert [file for file in hub_files(tmp_path) if file.stat().st_size >= len(LARGE)] == [path]
     assert store.remove(spec("o/large")).freed >= len(LARGE)

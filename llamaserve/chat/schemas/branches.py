@@ -1,4 +1,4 @@
-"""Just enough of JSON Schema to type and constrain arguments that a format does not write as JSON."""
+"""A schema as a union of plain ones, from which a call's arguments get their grammar and their types."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -27,7 +27,7 @@ class Budget:
 
 
 def type_of(value: object) -> str:
-    return _TYPES.get(type(value), "null")
+    return "integer" if isinstance(value, float) and value.is_integer() else _TYPES.get(type(value), "null")
 
 
 def field(schema: JsonSchema, keyword: str, kind: type[Any]) -> Any:
@@ -63,6 +63,8 @@ def branches(schema: object, root: JsonSchema, budget: Budget) -> Iterator[JsonS
                 more += (found,)
                 del node["$ref"]
             more += tuple(field(node, "allOf", list))
+            if "anyOf" in node and "oneOf" in node:
+                more += ({"anyOf": node["oneOf"]},)
             options = field(node, "anyOf", list) or field(node, "oneOf", list) or [True]
             budget.spend(len(options) * (1 + len(more)))
             merged = _merge(merged, node)
@@ -83,18 +85,58 @@ def argument_types(parameters: JsonSchema, key: str) -> set[str]:
 
 
 def _merge(first: JsonSchema, second: JsonSchema) -> JsonSchema:
-    merged = {key: value for key, value in {**first, **second}.items() if key not in ("allOf", "anyOf", "oneOf")}
-    if "properties" in first:
-        merged["properties"] = field(first, "properties", dict) | field(second, "properties", dict)
-    if "required" in first:
-        merged["required"] = field(first, "required", list) + field(second, "required", list)
+    """What fits both. Of two patterns or formats the second stands, and the check of the finished value has both."""
+    second = {key: value for key, value in second.items() if key not in ("allOf", "anyOf", "oneOf", "$defs")}
+    if "const" in second:
+        second["enum"] = [second.pop("const")]
+    merged = {**first, **second}
+    for key in first.keys() & second.keys():
+        one, other = first[key], second[key]
+        if key == "type":
+            merged[key] = sorted(_named_types(first) & _named_types(second)) or ["none"]
+        elif key in ("items", "additionalProperties"):
+            merged[key] = {"allOf": [one, other]}
+        elif isinstance(one, list) and isinstance(other, list) and key in ("required", "enum"):
+            merged[key] = one + other if key == "required" else [value for value in one if value in other]
+        elif isinstance(one, int | float) and isinstance(other, int | float) and key != "multipleOf":
+            merged[key] = max(one, other) if "min" in key.lower() else min(one, other)
+    if first and "properties" in merged:
+        keys = field(first, "properties", dict) | field(second, "properties", dict)
+        merged["properties"] = {key: _both(_property(first, key), _property(second, key)) for key in keys}
     return merged
 
 
+def _property(schema: JsonSchema, key: str) -> object:
+    others = True if "patternProperties" in schema else schema.get("additionalProperties", True)
+    return field(schema, "properties", dict).get(key, others)
+
+
+def _both(one: object, other: object) -> object:
+    return other if one is True else one if other is True else {"allOf": [one, other]}
+
+
+def _named_types(schema: JsonSchema) -> set[str]:
+    named = {name for name in field(schema, "type", list) or [field(schema, "type", str)] if isinstance(name, str)}
+    return named | {"integer"} if "number" in named else named
+
+
 def _by_type(schema: JsonSchema) -> Iterator[JsonSchema]:
-    if values := [schema["const"]] if "const" in schema else field(schema, "enum", list):
-        yield from ({"type": type_of(value), "const": value} for value in values)
+    named = _named_types(schema)
+    if named == {"none"}:
         return
-    named = field(schema, "type", list) or [field(schema, "type", str)]
     types = [name for name in (*_EVERY_TYPE, "integer") if name in named]
-    yield from ({**schema, "type": name} for name in types or (["object"] if "properties" in schema else _EVERY_TYPE))
+    if isinstance(values := schema.get("enum"), list):
+        for kind in types or (*_EVERY_TYPE, "integer"):
+            if of_kind := [value for value in values if type_of(value) == kind]:
+                yield {"type": kind, "enum": of_kind}
+        return
+    types = types or (["object"] if "properties" in schema else list(_EVERY_TYPE))
+    yield from ({**schema, "type": name} for name in types if name != "integer" or "number" not in types)
+
+
+def argument_names(parameters: JsonSchema) -> set[str]:
+    try:
+        shapes = list(branches(parameters, parameters, Budget(_STEPS_AN_ARGUMENT)))
+    except LimitExceeded:
+        shapes = [parameters]
+    return {key for shape in shapes for key in field(shape, "properties", dict)}

@@ -1,0 +1,68 @@
+"""A model's thinking, in every server's spelling. Chat completions, Responses and Messages all take them all."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar
+
+from pydantic import AliasChoices, Field, model_validator
+
+from llamaserve.api.encoding import Json
+from llamaserve.api.fields.body import Body
+from llamaserve.core.requests import ChatRequest
+
+_BUDGET_NAMES = AliasChoices("reasoning_budget", "reasoning_budget_tokens", "thinking_budget_tokens", "thinking_budget")
+_SWITCH = {"enabled": True, "on": True, "true": True, "disabled": False, "off": False, "false": False}
+_SWITCH_OR_AUTO = {**_SWITCH, "auto": None, "adaptive": None}
+
+
+class Thinking(Body):
+    """Anthropic's `thinking`, OpenAI's and OpenRouter's `reasoning`, and Ollama's `think`."""
+
+    synonyms: ClassVar[Mapping[str, str]] = {"max_tokens": "budget_tokens"}
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {"summary": ("auto",)}
+
+    type: str = Field("adaptive", description="`enabled` or `disabled`. Any other leaves it to the model.")
+    enabled: bool | None = None
+    effort: str | None = None
+    budget_tokens: int = Field(-1, ge=-1)
+    display: str = Field("", description="`omitted` keeps the thinking out of the reply.")
+    exclude: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_word(cls, given: object) -> object:
+        if not isinstance(given, bool | str):
+            return given
+        word = str(given).lower()
+        return {"enabled": _SWITCH_OR_AUTO[word]} if word in _SWITCH_OR_AUTO else {"effort": word}
+
+    @property
+    def is_on(self) -> bool | None:
+        return _SWITCH.get(self.type) if self.enabled is None else self.enabled
+
+
+class ThinkingFields(Body):
+    reasoning_budget: int = Field(
+        -1, ge=-1, validation_alias=_BUDGET_NAMES, description="The most tokens of thinking. -1 sets no limit."
+    )
+    reasoning_effort: str | None = None
+    enable_thinking: bool | None = None
+    include_reasoning: bool = True
+    reasoning: Thinking = Field(default_factory=Thinking)
+    thinking: Thinking = Field(default_factory=Thinking)
+    think: Thinking = Field(default_factory=Thinking)
+    chat_template_kwargs: Json = Field({})
+
+    def with_thinking(self, request: ChatRequest, effort: str | None = None) -> ChatRequest:
+        """The plain fields win over those inside an object."""
+        forms = self.reasoning, self.thinking, self.think
+        switches = self.enable_thinking, *(form.is_on for form in forms)
+        budgets = self.reasoning_budget, *(form.budget_tokens for form in forms)
+        switch = next(({"enable_thinking": is_on} for is_on in switches if is_on is not None), {})
+        return replace(
+            request,
+            reasoning_effort=next(filter(None, (self.reasoning_effort, effort, *(f.effort for f in forms))), None),
+            reasoning_budget=next((budget for budget in budgets if budget >= 0), None),
+            shows_reasoning=self.include_reasoning and not any(f.exclude or f.display == "omitted" for f in forms),
+            template_variables=switch | self.chat_template_kwargs,
+        )

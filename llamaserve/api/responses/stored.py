@@ -1,0 +1,61 @@
+"""Keeps responses, and puts their items back where a request refers to them."""
+
+import asyncio
+import json
+from collections.abc import Callable, Iterator
+
+from llamaserve.api.encoding import Json, to_json
+from llamaserve.api.responses.body import ResponsesBody
+from llamaserve.api.responses.items import ReferenceItem
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.service.response_store import ResponseStore, StoredResponse
+
+ID_LENGTH = 24  # of the random part that a response's id shares with those of its items
+
+NOT_KEPT = (
+    "A response is kept in memory until it is old, the store is full or the server stops, unless `store` is false."
+)
+_RESEND = "Send the whole conversation in `input`."
+
+
+class PreviousResponseNotFound(InvalidRequest):
+    code = "previous_response_not_found"  # on which clients send the conversation again
+
+
+async def with_stored_items(body: ResponsesBody, store: ResponseStore) -> ResponsesBody:
+    previous, references = (
+        body.previous_response_id,
+        [item.id for item in body.input if isinstance(item, ReferenceItem)],
+    )
+    if not (previous or references):
+        return body
+    if previous and not store.get(previous):
+        message = f"Previous response with id {previous!r:.100} not found. {NOT_KEPT} {_RESEND}"
+        raise PreviousResponseNotFound(message, "previous_response_id")
+    wanted = {previous, *(f"resp_{id.partition('_')[2][:ID_LENGTH]}" for id in references)}
+    found = {id: stored for id in wanted if (stored := store.get(id))}
+    return await asyncio.to_thread(lambda: ResponsesBody.parse(body.given | {"input": [*_items(body, found)]}))
+
+
+def _items(body: ResponsesBody, found: dict[str, StoredResponse]) -> Iterator[Json]:
+    outputs = {id: json.loads(stored.response)["output"] for id, stored in found.items()}
+    by_id = {item["id"]: item for output in outputs.values() for item in output}
+    if previous := body.previous_response_id:
+        yield from json.loads(found[previous].input) + outputs[previous]
+    used = set()
+    for item, given in zip(body.input, body.given["input"], strict=True):
+        if not isinstance(item, ReferenceItem):
+            yield given
+        elif item.id not in by_id:
+            raise InvalidRequest(f"Item with id {item.id!r:.100} not found. {NOT_KEPT} {_RESEND}", "input")
+        elif item.id not in used:  # or a small request could ask for any amount of text
+            used.add(item.id)
+            yield by_id[item.id]
+
+
+async def keeper(body: ResponsesBody, store: ResponseStore) -> Callable[[Json], bool]:
+    """A function that stores the finished response, and says whether it did."""
+    if not body.store:
+        return lambda _: False
+    items = await asyncio.to_thread(to_json, body.given["input"])
+    return lambda response: store.put(response["id"], StoredResponse(to_json(response), items))

@@ -1,0 +1,57 @@
+"""An object's keys in whatever order the model writes them. A rule's parameter has a bit for each key written."""
+
+from dataclasses import dataclass
+
+from llamaserve.chat.grammars.lark import Lark
+from llamaserve.chat.schemas.branches import branches, field
+from llamaserve.chat.schemas.normal_form import Node
+from llamaserve.core.requests import JsonSchema
+
+_BITS = 64
+_ALWAYS = "ge(_, 0x0)"  # llguidance refuses a rule whose conditions all ignore its parameter
+
+
+@dataclass(frozen=True)
+class Member:
+    key: str | None  # None stands for any key that is not declared
+    branches: list[JsonSchema]
+    is_required: bool
+    condition: str  # under which it may come next
+    update: str  # the parameter after it
+
+
+@dataclass(frozen=True)
+class Members:
+    each: list[Member]
+    may_end: str  # the condition
+
+    @property
+    def declared(self) -> list[str]:
+        return [member.key for member in self.each if member.key is not None]
+
+
+def members_of(shape: JsonSchema, root: Node, lark: Lark, is_open: bool) -> Members:
+    """`is_open` allows undeclared keys where the schema does not mention them. Small models invent such keys."""
+    declared = field(shape, "properties", dict)
+    others = shape.get("additionalProperties", is_open or "properties" not in shape)
+    if "patternProperties" in shape:
+        others = True
+    required = dict.fromkeys(field(shape, "required", list))
+    schemas = {key: declared.get(key, shape.get("additionalProperties", True)) for key in [*required, *declared]}
+    may_end = f"is_ones([0:{min(len(required), _BITS)}])" if required else _ALWAYS
+    each = [
+        Member(key, found, key in required, *_bookkeeping(bit))
+        for bit, (key, schema) in enumerate(schemas.items())
+        if (found := list(branches(schema, root, lark.budget)))
+    ]
+    if found := list(branches(others, root, lark.budget)):
+        # In front of the declared keys, an undeclared one is nearly always a wrong name or a wrapper around them.
+        after_declared = may_end if required or not each or "additionalProperties" in shape else "ne(_, 0x0)"
+        each.append(Member(None, found, False, after_declared, "_"))
+    if len(required) > _BITS:
+        lark.unenforced.add("required")
+    return Members(each, may_end)
+
+
+def _bookkeeping(bit: int) -> tuple[str, str]:
+    return (f"bit_clear({bit})", f"set_bit({bit})") if bit < _BITS else (_ALWAYS, "_")

@@ -1,0 +1,86 @@
+"""The grammar of arguments that are plain text between tags. It ends a value where `parsing/tags.py` does.
+
+Every rule here starts after the `<` of a tag, since that is what shows the closing tag before it to be real.
+"""
+
+from llamaserve.chat.grammars.lark import ANY_TEXT, BLANK, SPACE, Lark, either, exactly, expression, one_of
+from llamaserve.chat.grammars.members import Member, Members
+from llamaserve.chat.grammars.raw_text import is_limited, raw_text
+from llamaserve.chat.grammars.values import BARE_KEY, Values
+from llamaserve.chat.parsing.formats import Tags
+from llamaserve.chat.parsing.patterns import GAP, first_step, words
+from llamaserve.core.requests import JsonSchema
+
+
+class TaggedArguments:
+    def __init__(self, lark: Lark, values: Values, tags: Tags, tail: str) -> None:
+        self._lark = lark
+        self._values = values
+        self._tail = tail  # what follows the last argument
+        head, closer = tags.argument.split("$value")
+        self._head = head.removesuffix(GAP)
+        self._padding = r"\n" if head.endswith(GAP) else ""
+        self._closer = exactly(closer.lstrip(GAP))
+        self._to_next_tag = f"{self._closer}{BLANK}<"
+
+    def rule(self, shape: JsonSchema, members: Members, may_break_off: bool) -> str:
+        """With `may_break_off`, the call's own closing tags may stand in for the last value's."""
+
+        def from_a_tag(name: str) -> str:
+            text = self._lark.recursive([name], lambda own: self._text(own, name, members, may_break_off), "::_")
+            options = [
+                f"{self._opener(member, branch, members)} {self._value(member, branch, name, text)}"
+                for member in members.each
+                for branch in member.branches
+            ]
+            return either([*options, f"/{exactly(first_step(self._tail)[1:])}/ %if {members.may_end}"])
+
+        identity = self._values.identity(shape), self._head, self._tail, may_break_off
+        return f"{self._lark.recursive(identity, from_a_tag, '::_')}::0x0"
+
+    def _opener(self, member: Member, branch: JsonSchema, members: Members) -> str:
+        if member.key is not None:
+            return f"/{self._head_for(exactly(member.key), branch)}/"
+        taken = one_of(map(exactly, members.declared or [""]))
+        return self._lark.terminal(f"/{self._head_for(BARE_KEY, branch)}/ & ~/{self._head_for(taken, branch)}/")
+
+    def _head_for(self, key: str, branch: JsonSchema) -> str:
+        return expression(self._head[1:], key=key, is_string=str(branch["type"] == "string").lower())
+
+    def _value(self, member: Member, branch: JsonSchema, next_tag: str, text: str) -> str:
+        onward, padding = f"::{member.update} %if {member.condition}", self._padding
+        if branch["type"] != "string":
+            return f"{self._literal(member, branch)} /{self._to_next_tag}/ {next_tag}{onward}"
+        if "enum" in branch:
+            padding += "?" * bool(padding)
+            choices = one_of(map(exactly, branch["enum"]))
+            return f"/{padding}{choices}{padding}{self._to_next_tag}/ {next_tag}{onward}"
+        if not is_limited(branch):
+            return f"{text}{onward}"
+        limited = f"/{padding}/ " * bool(padding) + raw_text(self._lark, branch, self._closer)
+        return f"{self._lark.rule(f'{limited} /{padding}{self._to_next_tag}/', '[lazy]')} {next_tag}{onward}"
+
+    def _literal(self, member: Member, branch: JsonSchema) -> str:
+        value = f"{self._values.any_of([branch])} {SPACE}"
+        if any(other["type"] == "string" for other in member.branches):  # which a blank in front would make it
+            return f"/{self._padding}/? {value}" if self._padding else value
+        # An empty tag stands for null, or for an argument that is left out.
+        return f"{SPACE} ({value}){'?' * (branch['type'] == 'null' or not member.is_required)}"
+
+    def _text(self, own: str, next_tag: str, members: Members, may_break_off: bool) -> str:
+        """Free text ends at its closing tag. If the model forgets that, it ends at the next argument."""
+
+        def up_to(end: str) -> str:
+            return self._lark.rule(f"/{ANY_TEXT}{end}/", "[lazy]")
+
+        options = [f"{up_to(self._to_next_tag)} {next_tag}::_"]
+        for member in members.each:
+            for branch in member.branches if member.key is not None else ():
+                opener = up_to("<" + self._head_for(exactly(member.key or ""), branch))
+                options.append(f"{opener} {self._value(member, branch, next_tag, own)}")
+        if may_break_off:
+            tail = expression(self._tail)
+            # One closing tag may be part of the text, so it counts only at the very end of the reply.
+            end = up_to(tail) if len(words(self._tail)) > 1 else f"/{ANY_TEXT}{tail}{BLANK}/"
+            options.append(f"{end} %if {members.may_end}")
+        return either(options)

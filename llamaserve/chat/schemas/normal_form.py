@@ -1,0 +1,124 @@
+"""A schema of any draft as one of draft 2020-12, without annotations and with every reference in the root's `$defs`."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from referencing import Registry, exceptions
+from referencing.jsonschema import DRAFT202012, specification_with
+
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.requests import JsonSchema
+
+Node = dict[str, Any]
+
+_ONE = {"items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else"}
+_ONE |= {"unevaluatedItems", "unevaluatedProperties"}
+_LISTED = {"allOf", "anyOf", "oneOf", "prefixItems"}
+_NAMED = {"properties", "patternProperties", "dependentSchemas", "$defs"}
+BY_TYPE = {
+    "string": {"minLength", "maxLength", "pattern", "format"},
+    "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
+    "array": {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "unevaluatedItems"}
+    | {"contains", "minContains", "maxContains"},
+    "object": {"properties", "patternProperties", "additionalProperties", "unevaluatedProperties", "propertyNames"}
+    | {"required", "minProperties", "maxProperties", "dependentRequired", "dependentSchemas"},
+}
+BY_TYPE["integer"] = BY_TYPE["number"]
+_FOR_ANY_TYPE = {"type", "const", "enum", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "$ref"}
+
+
+class InvalidSchema(InvalidRequest):
+    """Its message is only the cause, since the caller knows which schema it was."""
+
+
+def with_subschemas(node: Node, change: Callable[[Any], Any]) -> Node:
+    """A copy in which each schema directly inside this one has been changed."""
+
+    def changed(keyword: str, value: Any) -> Any:
+        if keyword in _LISTED and isinstance(value, list):
+            return list(map(change, value))
+        if keyword in _NAMED and isinstance(value, Mapping):
+            return {name: change(each) for name, each in value.items()}
+        return change(value) if keyword in _ONE else value
+
+    return {keyword: changed(keyword, value) for keyword, value in node.items()}
+
+
+def normal_form(schema: JsonSchema) -> tuple[Node, frozenset[str]]:
+    """Also gives the keywords that it left out: a reference to another document is never fetched."""
+    try:
+        return _Normaliser(schema).run()
+    except (exceptions.PointerToNowhere, exceptions.NoSuchAnchor, exceptions.InvalidAnchor) as error:
+        raise InvalidSchema(f"its $ref to {error.ref!r:.200} leads nowhere") from None
+    except (TypeError, AttributeError, ValueError):  # from following a reference through something that is no schema
+        raise InvalidSchema("an `$id` or a `$ref` in it is malformed") from None
+
+
+class _Normaliser:
+    def __init__(self, schema: JsonSchema) -> None:
+        self._root = schema
+        self._draft = specification_with(str(schema.get("$schema")), default=DRAFT202012)
+        self._names: dict[int, str] = {}  # by the identity of the target
+        self._targets: list[Any] = []
+        self._left_out: set[str] = set()
+
+    def run(self) -> tuple[Node, frozenset[str]]:
+        registry: Registry[Any] = Registry()
+        root = self._node(self._root, registry.resolver_with_root(self._draft.create_resource(self._root)))
+        definitions = {}
+        for target in self._targets:  # which grows
+            definitions[self._names[id(target.contents)]] = self._node(target.contents, target.resolver)
+        return root | ({"$defs": definitions} if definitions else {}), frozenset(self._left_out)
+
+    def _node(self, given: Any, resolver: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        node = _modernised(dict(given))
+        kept = _keywords_that_apply(node)
+        node = with_subschemas(
+            {keyword: value for keyword, value in node.items() if keyword in kept},
+            lambda child: self._node(child, self._inside(child, resolver)),
+        )
+        if isinstance(node.get("$ref"), str):
+            node |= self._reference(node.pop("$ref"), resolver)
+        return {"anyOf": [node, {"type": "null"}]} if given.get("nullable") is True else node  # OpenAPI's word
+
+    def _inside(self, child: Any, resolver: Any) -> Any:
+        has_id = isinstance(child, Mapping) and isinstance(child.get("$id", child.get("id")), str)
+        return resolver.in_subresource(self._draft.create_resource(child)) if has_id else resolver
+
+    def _reference(self, reference: str, resolver: Any) -> Node:
+        try:
+            target = resolver.lookup(reference)
+        except exceptions.Unresolvable as error:
+            if type(error) is not exceptions.Unresolvable:
+                raise
+            self._left_out.add("$ref")
+            return {}
+        if id(target.contents) not in self._names:
+            self._names[id(target.contents)] = re.sub(r"\W", "", reference.rpartition("/")[2], flags=re.A)[:40]
+            self._names[id(target.contents)] += f"-{len(self._targets)}"
+            self._targets.append(target)
+        return {"$ref": f"#/$defs/{self._names[id(target.contents)]}"}
+
+
+def _modernised(node: Node) -> Node:
+    if isinstance(node.get("items"), list):
+        node["prefixItems"], node["items"] = node["items"], node.get("additionalItems", True)
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
+            node[exclusive] = node.pop(bound)
+    if isinstance(dependencies := node.get("dependencies"), Mapping):
+        node["dependentSchemas"] = {
+            key: {"required": needs} if isinstance(needs, list) else needs for key, needs in dependencies.items()
+        }
+    for dynamic in {"$dynamicRef", "$recursiveRef"} & node.keys():  # within one document, these lead where $ref does
+        node["$ref"] = node[dynamic]
+    return node
+
+
+def _keywords_that_apply(node: Node) -> set[str]:
+    named = node.get("type", list(BY_TYPE))
+    types = [name for name in BY_TYPE if name == named or (isinstance(named, list) and name in named)]
+    return _FOR_ANY_TYPE.union(*(BY_TYPE[name] for name in types))

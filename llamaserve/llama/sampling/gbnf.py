@@ -1,0 +1,104 @@
+"""GBNF in llguidance's Lark, with llama.cpp's meaning: a rule may end wherever the next one can begin."""
+
+import graphlib
+import re
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+from llamaserve.core.errors import InvalidRequest, LimitExceeded
+
+# llguidance's time grows with the square of these, and other replies would wait for it.
+MOST_RULES = 1000
+MOST_REPEATS = 2000
+
+_PIECE = re.compile(
+    r"""(?sx) \s+ | \#[^\r\n]* | (
+        ::= | [\w-]+ | "(?:\\.|[^"\\])*" | \[(?:\\.|[^\]\\])*\] | !?<[^>]+> | \{[\s\d,]*\} | .
+    )"""
+)
+_CHARACTER = re.compile(r"(?s)\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)|.")
+_ESCAPES = {"t": "\t", "r": "\r", "n": "\n"}
+_NAME = re.compile(r"[\w-]+")
+
+
+def to_lark(gbnf: str, token_named: Callable[[str], int | None]) -> str:
+    rules = _rules([piece for piece in _PIECE.findall(gbnf) if piece])
+    uses = {name: set(filter(_NAME.fullmatch, body)) for name, body in rules.items()}
+    if missing := {"root"}.union(*uses.values()) - rules.keys():
+        raise _invalid(f"it has no rule named {min(missing)!r:.60}")
+    # llguidance's lexer is greedy. So either the whole grammar is one terminal, or each character is one.
+    has_tokens = any(piece[0] in "!<" for body in rules.values() for piece in body)
+    prefix = "r" if has_tokens or _is_recursive(uses) else "R"
+    names = {name: f"{prefix}{number}" for number, name in enumerate(rules)}
+    lines = [f"{names[name]}: {' '.join(_body(body, names, token_named))}" for name, body in rules.items()]
+    return "\n".join([f"start: {names['root']}", *lines])
+
+
+def _rules(pieces: list[str]) -> dict[str, list[str]]:
+    starts = [index - 1 for index, piece in enumerate(pieces) if piece == "::="]
+    if starts[:1] != [0]:
+        raise _invalid("it must begin with a rule's name and `::=`")
+    _check(len(starts), MOST_RULES, "The grammar has {} rules")
+    rules = {pieces[start]: pieces[start + 2 : end] for start, end in pairwise([*starts, len(pieces)])}
+    for name, body in rules.items():
+        _check(sum(piece[0] in "?*{" for piece in body), MOST_REPEATS, "A rule has {} optional or repeated parts")
+        if body.count("(") != body.count(")"):
+            raise _invalid(f"the parentheses of {name!r:.60} do not pair up")
+    return rules
+
+
+def _is_recursive(uses: dict[str, set[str]]) -> bool:
+    try:
+        graphlib.TopologicalSorter(uses).prepare()
+    except graphlib.CycleError:
+        return True
+    return False
+
+
+def _body(pieces: list[str], names: dict[str, str], token_named: Callable[[str], int | None]) -> Iterator[str]:
+    yield "("
+    for before, piece in pairwise(["(", *pieces, ")"]):
+        if before in "(|" and piece in "|)":
+            yield '""'
+        yield names.get(piece) or _translated(piece, token_named)
+
+
+def _translated(piece: str, token_named: Callable[[str], int | None]) -> str:
+    if piece in "()|?*+" or (piece[0] == "{" and len(piece) > 1):
+        return "".join(piece.split())
+    if piece == ".":
+        return "/(?s:.)/"
+    if len(piece) == 1:
+        raise _invalid(f"{piece!r} is out of place, or is never closed")
+    if piece[0] == '"':
+        characters = [f"/{_code(each)}/" for each in _CHARACTER.findall(piece[1:-1])]
+        return f"({' '.join(characters)})" if characters else '""'
+    if piece[0] == "[":
+        return _class(piece[1:-1])
+    name = piece.removeprefix("!")
+    if (token := token_named(name)) is None:
+        raise _invalid(f"{name:.60} is not one of this model's tokens")
+    return f"<[{'^' * (name != piece)}{token}]>"
+
+
+def _class(text: str) -> str:
+    characters, body = _CHARACTER.findall(text.removeprefix("^")), ""
+    while characters:
+        is_range = characters[1:2] == ["-"] and len(characters) > 2
+        body += f"{_code(characters[0])}-{_code(characters[2])}" if is_range else _code(characters[0])
+        del characters[: 3 if is_range else 1]
+    return f"/[{'^' * text.startswith('^')}{body}]/" if body else "/(?s:.)/" if text else '""'
+
+
+def _code(character: str) -> str:
+    number = int(character[2:], 16) if len(character) > 2 else ord(_ESCAPES.get(character[1:], character[-1]))
+    return f"\\x{{{number:x}}}"
+
+
+def _check(count: int, limit: int, finding: str) -> None:
+    if count > limit:
+        raise LimitExceeded(f"{finding.format(count)}, and the limit is {limit}. Make it simpler.", "grammar")
+
+
+def _invalid(why: str) -> InvalidRequest:
+    return InvalidRequest(f"The grammar is not valid GBNF: {why}.", "grammar")
