@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+SITE_PACKAGES = "Lib/site-packages" if os.name == "nt" else "lib/python*/site-packages"
 PIP_INSTALL = (str(PYTHON), "-m", "pip", "--disable-pip-version-check", "install", "--quiet")
 OLDEST_PYTHON = (3, 11)
 ENGINE = "llama-cpp-python"
@@ -56,6 +57,9 @@ def install_libraries(dev: bool) -> None:
         print(f"Installing {what} into .venv ...", flush=True)
         if subprocess.call([*PIP_INSTALL, *arguments], cwd=ROOT):
             sys.exit(f"pip could not install {what}; its reason is above. Check the connection, and run this again.")
+    # Up to 3.12, Python on Windows reads a .pth file in the local code page. A relative path has no letters to misread.
+    for link in VENV.glob(f"{SITE_PACKAGES}/_*llamaserve.pth"):
+        link.write_text(os.path.relpath(ROOT, link.parent))
     marker.write_text(f"{state} {dev}")
 
 
