@@ -6,6 +6,7 @@ run on into the beginning of one that could follow a shorter rival.
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable
 
 from llamaserve.chat.parsing.patterns import GAP, steps
@@ -19,12 +20,13 @@ BLANK = r"[ \t\r\n]{0,48}"  # bounded, so that a reply can't pad itself for ever
 ANY_TEXT = "(?s:.*)"
 
 _SLOTS = {GAP: BLANK, "$id": "[A-Za-z0-9_-]{0,40}"}
+_SPECIAL = re.compile(r"""[^\w"'<>:,=\x80-\U0010ffff]""")
 _CHARACTERS_A_STEP = 16
 
 
 def exactly(text: str) -> str:
     """A regular expression that Python and llguidance read alike."""
-    return "".join(char if char.isalnum() or not char.isascii() else f"\\x{ord(char):02x}" for char in text)
+    return _SPECIAL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 def one_of(expressions: Iterable[str]) -> str:
@@ -88,4 +90,4 @@ class Lark:
 
 
 def _name(prefix: str, content: object) -> str:
-    return prefix + hashlib.blake2b(json.dumps(content).encode(), digest_size=8).hexdigest()
+    return prefix + hashlib.blake2b(json.dumps(content).encode(), digest_size=6).hexdigest()

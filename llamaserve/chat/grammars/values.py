@@ -34,7 +34,9 @@ class NoValue(Exception):
 
 def spellings(value: Any, notation: Keywords = JSON) -> str:
     """The regular expression of one constant."""
-    texts = [write_value(notation, value), json.dumps(value), json.dumps(value, separators=(",", ":"))]
+    texts = [write_value(notation, value), json.dumps(value)]
+    if isinstance(value, list | dict):
+        texts.append(json.dumps(value, separators=(",", ":")))
     if value is None or isinstance(value, bool) or (isinstance(value, str) and not re.search(r"[\\'\n]", value)):
         texts.append(f"'{value}'" if isinstance(value, str) else str(value))
     return one_of(map(exactly, texts))
@@ -54,8 +56,8 @@ class Values:
 
     def identity(self, part: object) -> object:
         """All that the rule for a part of the schema depends on."""
-        definitions = self._root.get("$defs") if '"$ref"' in json.dumps(part) else None
-        return part, definitions, repr(self._notation), self._is_open
+        definitions = self._root.get("$defs") if '"$ref"' in (text := json.dumps(part)) else None
+        return text, definitions, self._notation.quote, self._is_open
 
     def after_opener(self, shape: JsonSchema, notation: Keywords) -> str:
         """An object, from after its brace."""
@@ -72,18 +74,20 @@ class Values:
             ]
             return either([*options, close])
 
-        return f"{SPACE} {lark.recursive([self.identity(shape), repr(notation)], from_a_key, '::_')}::0x0"
+        return (
+            f"{SPACE} {lark.recursive([self.identity(shape), notation.open, notation.quote], from_a_key, '::_')}::0x0"
+        )
 
     def _key(self, key: str | None, declared: list[str], notation: Keywords) -> str:
         def spelled(key: str) -> str:
             return spellings(key) + (f"|{exactly(key)}" if notation != JSON and re.fullmatch(BARE_KEY, key) else "")
 
-        assign = f"{BLANK}{exactly(notation.assign)}{BLANK}"
+        assign = f"/{BLANK}{exactly(notation.assign)}{BLANK}/"
         if key is not None:
-            return f"/(?:{spelled(key)}){assign}/"
+            return f"/{spelled(key)}/ {self._lark.terminal(assign)}"
         any_key = f"/{STRING}/" if notation == JSON else f"/{STRING}|{BARE_KEY}/"
         taken = f" & ~/{one_of(map(spelled, declared))}/" if declared else ""
-        return self._lark.terminal(f"({any_key}{taken}) /{assign}/")
+        return f"{self._lark.terminal(any_key + taken)} {self._lark.terminal(assign)}"
 
     def _schema(self, schema: object) -> str:
         return self.any_of(list(branches(schema, self._root, self._lark.budget)))

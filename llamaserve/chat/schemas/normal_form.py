@@ -7,6 +7,7 @@ from typing import Any
 from referencing import Registry, exceptions
 from referencing.jsonschema import DRAFT202012, specification_with
 
+from llamaserve.chat.schemas.branches import target
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.requests import JsonSchema
 
@@ -59,16 +60,16 @@ class _Normaliser:
     def __init__(self, schema: JsonSchema) -> None:
         self._root = schema
         self._draft = specification_with(str(schema.get("$schema")), default=DRAFT202012)
+        self._resolver = Registry[Any]().resolver_with_root(self._draft.create_resource(schema))
         self._names: dict[int, str] = {}  # by the identity of the target
-        self._targets: list[Any] = []
+        self._targets: list[tuple[Any, Any]] = []  # each with its resolver
         self._left_out: set[str] = set()
 
     def run(self) -> tuple[Node, frozenset[str]]:
-        registry: Registry[Any] = Registry()
-        root = self._node(self._root, registry.resolver_with_root(self._draft.create_resource(self._root)))
+        root = self._node(self._root, self._resolver)
         definitions = {}
-        for target in self._targets:  # which grows
-            definitions[self._names[id(target.contents)]] = self._node(target.contents, target.resolver)
+        for contents, resolver in self._targets:  # which grows
+            definitions[self._names[id(contents)]] = self._node(contents, resolver)
         return root | ({"$defs": definitions} if definitions else {}), frozenset(self._left_out)
 
     def _node(self, given: Any, resolver: Any) -> Any:
@@ -89,18 +90,21 @@ class _Normaliser:
         return resolver.in_subresource(self._draft.create_resource(child)) if has_id else resolver
 
     def _reference(self, reference: str, resolver: Any) -> Node:
-        try:
-            target = resolver.lookup(reference)
-        except exceptions.Unresolvable as error:
-            if type(error) is not exceptions.Unresolvable:
-                raise
-            self._left_out.add("$ref")
-            return {}
-        if id(target.contents) not in self._names:
-            self._names[id(target.contents)] = re.sub(r"\W", "", reference.rpartition("/")[2], flags=re.A)[:40]
-            self._names[id(target.contents)] += f"-{len(self._targets)}"
-            self._targets.append(target)
-        return {"$ref": f"#/$defs/{self._names[id(target.contents)]}"}
+        # The library follows a pointer only through keywords of the one draft that it has assumed.
+        if (contents := target(reference, self._root) if resolver is self._resolver else None) is None:
+            try:
+                resolved = resolver.lookup(reference)
+            except exceptions.Unresolvable as error:
+                if type(error) is not exceptions.Unresolvable:
+                    raise
+                self._left_out.add("$ref")
+                return {}
+            contents, resolver = resolved.contents, resolved.resolver
+        if id(contents) not in self._names:
+            word = re.sub(r"\W", "", reference.rpartition("/")[2], flags=re.ASCII)[:40]
+            self._names[id(contents)] = f"{word}-{len(self._targets)}"
+            self._targets.append((contents, resolver))
+        return {"$ref": f"#/$defs/{self._names[id(contents)]}"}
 
 
 def _modernised(node: Node) -> Node:
