@@ -1,8 +1,10 @@
 import pytest
 
-from tests.acceptance.cases import CASES
+from tests.acceptance import agent_cases, cases
 from tests.acceptance.runner import fault
 from tests.support.server import serve
+
+CASES = cases.CASES + agent_cases.CASES
 
 
 @pytest.fixture(scope="module")

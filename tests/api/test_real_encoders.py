@@ -75,3 +75,10 @@ def test_each_model_refuses_the_others_route(server):
     assert rerank(server, model="embedder").status_code == 400
     with pytest.raises(openai.BadRequestError, match="rerank"):
         server.openai.embeddings.create(model="reranker", input="hello")
+
+
+def test_texts_get_a_reply_in_the_form_of_tei(server):
+    results = rerank(server).json()["results"]
+    listed = rerank(server, documents=None, texts=DOCUMENTS, return_text=True).json()
+    assert [(row["index"], row["text"]) for row in listed] == [(r["index"], DOCUMENTS[r["index"]]) for r in results]
+    assert [row["score"] for row in listed] == pytest.approx([result["relevance_score"] for result in results])

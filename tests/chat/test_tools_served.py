@@ -93,10 +93,14 @@ def test_a_grammar_applies_after_the_reasoning(client):
     assert (choice.message.reasoning_content.split()[-1], choice.message.content) == ("w19", "Five.")
 
 
-@pytest.mark.parametrize(
-    ("schema", "named"), [({"type": "array", "uniqueItems": True}, "uniqueItems"), ({"$ref": "#/$defs/lost"}, "lost")]
-)
-def test_a_schema_that_does_not_compile_is_refused_by_name(client, schema, named):
+def test_what_a_grammar_can_not_enforce_is_named_and_checked(client):
+    schema = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+    choice, warnings = ask(client, "talker", extra_body={"json_schema": schema})
+    assert (choice.message.content, warnings) == ("[1, 1]", ["schema_not_enforced", "schema_mismatch"])
+
+
+@pytest.mark.parametrize(("schema", "named"), [({"type": "list"}, "list"), ({"$ref": "#/$defs/lost"}, "lost")])
+def test_an_invalid_schema_is_refused_by_name(client, schema, named):
     with pytest.raises(openai.BadRequestError, match=named):
         ask(client, "talker", response_format={"type": "json_schema", "json_schema": {"name": "a", "schema": schema}})
 

@@ -84,6 +84,9 @@ class MessagesBody(TextBody, ThinkingFields):
             notices += (ignored(", ".join(hosted[:20]), "Anthropic's own tools are not supported"),)
         return notices
 
+    def streams_progress(self) -> bool:
+        return False
+
     def _system(self) -> list[Message]:
         text = joined(self.system)
         if text.startswith(_ATTRIBUTION):

@@ -189,13 +189,20 @@ class TextBody(SamplerFields):
             model=self.model or None,
             loop_guard=self.loop_guard,
             bad_words=tuple(self.bad_words),
-            reports_progress=self.stream and (self.return_progress or self.timings_per_token),
+            reports_progress=self.streams_progress() and (self.return_progress or self.timings_per_token),
         )
 
     def notices(self) -> tuple[Notice, ...]:
+        notices = super().notices()
         if (self.model_extra or {}).get("cache_prompt") is False:
-            return (*super().notices(), ignored("cache_prompt", "a known prefix is always reused"))
-        return super().notices()
+            notices += (ignored("cache_prompt", "a known prefix is always reused"),)
+        for name in ("return_progress", "timings_per_token"):
+            if getattr(self, name) and not self.streams_progress():
+                notices += (ignored(name, "it needs `stream`, on a route other than Anthropic's"),)
+        return notices
+
+    def streams_progress(self) -> bool:
+        return self.stream
 
 
 class GenerationBody(TextBody):

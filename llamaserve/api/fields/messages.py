@@ -2,15 +2,17 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence, Set
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.requests import Message, Tool, ToolCall
+
+ThinkingType = Literal["thinking", "reasoning", "redacted_thinking"]
 
 TEXT_ONLY = "This server reads text only: images, audio and files are not supported"
 
@@ -36,8 +38,17 @@ class ThinkingPart(Body):
     synonyms: ClassVar[Mapping[str, str]] = {"text": "thinking", "reasoning": "thinking"}
     harmless: ClassVar[Collection[str]] = ("closed", "data")
 
-    type: Literal["thinking", "reasoning", "redacted_thinking"]
+    type: ThinkingType
     thinking: str | Items[Part] = ""
+
+
+def _kind_of(part: object) -> str:
+    return "ThinkingPart" if isinstance(part, dict) and part.get("type") in get_args(ThinkingType) else "Part"
+
+
+AnyPart = Annotated[
+    Annotated[Part, Tag("Part")] | Annotated[ThinkingPart, Tag("ThinkingPart")], Discriminator(_kind_of)
+]
 
 
 class CalledFunction(Body):
@@ -70,7 +81,7 @@ class ChatMessage(Body):
     harmless: ClassVar[Collection[str]] = ("parsed", "cot_id", "provider_specific_fields", "reasoning_details")
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | Items[Part | ThinkingPart] = ""
+    content: str | Items[AnyPart] = ""
     prefix: bool = Field(False, description="On the last message: go on with it.")
     reasoning_content: str = ""
     tool_calls: Items[Call] = Field([])

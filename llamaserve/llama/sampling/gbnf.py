@@ -2,7 +2,7 @@
 
 import graphlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import pairwise
 
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
@@ -24,13 +24,13 @@ _NAME = re.compile(r"[\w-]+")
 def to_lark(gbnf: str, token_named: Callable[[str], int | None]) -> str:
     rules = _rules([piece for piece in _PIECE.findall(gbnf) if piece])
     uses = {name: set(filter(_NAME.fullmatch, body)) for name, body in rules.items()}
-    if missing := {"root"}.union(*uses.values()) - rules.keys():
-        raise _invalid(f"it has no rule named {min(missing)!r:.60}")
+    if "root" not in rules:
+        raise _invalid("it has no rule named 'root'")
     # llguidance's lexer is greedy. So either the whole grammar is one terminal, or each character is one.
     has_tokens = any(piece[0] in "!<" for body in rules.values() for piece in body)
     prefix = "r" if has_tokens or _is_recursive(uses) else "R"
     names = {name: f"{prefix}{number}" for number, name in enumerate(rules)}
-    lines = [f"{names[name]}: {' '.join(_body(body, names, token_named))}" for name, body in rules.items()]
+    lines = [f"{names[name]}: {_body(body, names, token_named)}" for name, body in rules.items()]
     return "\n".join([f"start: {names['root']}", *lines])
 
 
@@ -40,10 +40,8 @@ def _rules(pieces: list[str]) -> dict[str, list[str]]:
         raise _invalid("it must begin with a rule's name and `::=`")
     _check(len(starts), MOST_RULES, "The grammar has {} rules")
     rules = {pieces[start]: pieces[start + 2 : end] for start, end in pairwise([*starts, len(pieces)])}
-    for name, body in rules.items():
+    for body in rules.values():
         _check(sum(piece[0] in "?*{" for piece in body), MOST_REPEATS, "A rule has {} optional or repeated parts")
-        if body.count("(") != body.count(")"):
-            raise _invalid(f"the parentheses of {name!r:.60} do not pair up")
     return rules
 
 
@@ -55,20 +53,33 @@ def _is_recursive(uses: dict[str, set[str]]) -> bool:
     return False
 
 
-def _body(pieces: list[str], names: dict[str, str], token_named: Callable[[str], int | None]) -> Iterator[str]:
-    yield "("
-    for before, piece in pairwise(["(", *pieces, ")"]):
-        if before in "(|" and piece in "|)":
-            yield '""'
-        yield names.get(piece) or _translated(piece, token_named)
+def _body(pieces: list[str], names: dict[str, str], token_named: Callable[[str], int | None]) -> str:
+    groups: list[list[str]] = [[]]  # those that are open
+    for piece in [*pieces, "|"]:
+        group = groups[-1]
+        is_empty = group[-1:] in ([], ["|"])
+        if piece in "|)" and is_empty:
+            group.append('""')
+        if piece == "(":
+            groups.append([])
+        elif piece == ")" and len(groups) > 1:
+            groups[-2].append(f"({' '.join(groups.pop())})")
+        elif piece[0] in "?*+{" and not is_empty:
+            repeat = "".join(piece.split())
+            group[-1] = '""' if re.fullmatch(r"\{(0?,)?0\}", repeat) else f"({group[-1]}{repeat})"
+        else:
+            group.append(piece if piece == "|" else names.get(piece) or _translated(piece, token_named))
+    if len(groups) > 1:
+        raise _invalid("one of its parentheses is never closed")
+    return " ".join(groups[0][:-1])
 
 
 def _translated(piece: str, token_named: Callable[[str], int | None]) -> str:
-    if piece in "()|?*+" or (piece[0] == "{" and len(piece) > 1):
-        return "".join(piece.split())
+    if _NAME.fullmatch(piece):
+        raise _invalid(f"it has no rule named {piece!r:.60}")
     if piece == ".":
         return "/(?s:.)/"
-    if len(piece) == 1:
+    if len(piece) == 1 or piece[0] not in '"[!<':
         raise _invalid(f"{piece!r} is out of place, or is never closed")
     if piece[0] == '"':
         characters = [f"/{_code(each)}/" for each in _CHARACTER.findall(piece[1:-1])]

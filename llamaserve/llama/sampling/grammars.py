@@ -5,6 +5,7 @@ import json
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 import llama_cpp
@@ -35,8 +36,11 @@ class Alphabet:
 
     def read(self, matcher: llguidance.LLMatcher, text: bytes) -> int:
         """Advances the matcher by as many bytes of the text as it takes."""
-        tokens = [self.of_byte.get(byte, -1) for byte in text]
-        return matcher.try_consume_tokens(tokens[: tokens.index(-1)] if -1 in tokens else tokens)
+        return matcher.try_consume_tokens(self.spell(text))
+
+    def spell(self, text: bytes) -> list[int]:
+        """A token for each byte, up to one that the vocabulary lacks."""
+        return [self.of_byte[byte] for byte in takewhile(self.of_byte.__contains__, text)]
 
 
 class Grammars:
@@ -57,6 +61,14 @@ class Grammars:
             begun = matcher.deep_copy()
             return begun if alphabet.read(begun, written) == len(written) else matcher.deep_copy()
         return matcher.deep_copy()
+
+    def empty_thought(self, job: Job) -> list[int]:
+        """With the gap after it. Nothing, unless the reply may begin with or without reasoning."""
+        thinking, spell = job.thinking, self.alphabet(job).spell
+        if not thinking or thinking.starts_inside:
+            return []
+        closer = [thinking.token or 0] if _is_whole(thinking, self._vocabulary) else spell(thinking.closer.encode())
+        return [*spell(thinking.opener.encode()), *closer, *spell(b" ")]
 
     def _source(self, grammar: Grammar, thinking: ThinkingBlock | None) -> str:
         """The whole reply first, then the parts that it refers to by name."""

@@ -45,7 +45,9 @@ class Course:
 class GrammarMask(Mask):
     """The whole reply follows one of the courses."""
 
-    def __init__(self, courses: list[Course], alphabet: Alphabet, prefers_last: bool) -> None:
+    def __init__(self, courses: list[Course], alphabet: Alphabet, prefers_last: bool, no_thought: list[int]) -> None:
+        """`no_thought` takes a matcher past the reasoning, where the model is free to leave that out."""
+        self._no_thought = no_thought
         self._courses = courses
         self._alphabet = alphabet
         self._prefers_last = prefers_last
@@ -66,7 +68,12 @@ class GrammarMask(Mask):
     def take(self, token: int) -> bool:
         following = [course for course in self._courses if course.matcher.try_consume_tokens([token])]
         self._check()
+        if not following and self._no_thought and not self._alphabet.pieces[token].isspace():
+            for course in self._courses:  # the model did not mean to think, so a mask must not lead it there
+                course.matcher.try_consume_tokens(self._no_thought)
+            self._no_thought = []
         if following:
+            self._no_thought = []
             if self._forced and self._forced.popleft() != token:
                 self._forced.clear()
             self._courses = following

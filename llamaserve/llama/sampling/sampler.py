@@ -46,7 +46,7 @@ class Samplers:
         courses = [
             Course(self._grammars.matcher(each, job), each.is_calls) for each in (grammar, grammar.answer) if each
         ]
-        return GrammarMask(courses, alphabet, grammar.prefers_answer)
+        return GrammarMask(courses, alphabet, grammar.prefers_answer, self._grammars.empty_thought(job))
 
     def propose(self, chain: Any, logits: np.ndarray) -> int:
         """Samples as the engine does, except that the chain does not count the token as taken."""

@@ -34,7 +34,6 @@ def test_what_claude_code_sends():
         context_management={"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
         output_config={"effort": "high"},
         metadata={"user_id": "u"},
-        next_years_field=1,
     )
     assert made.messages == (
         Message("system", "You code.\nBe brief."),

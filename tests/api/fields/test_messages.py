@@ -28,7 +28,7 @@ def test_the_older_function_call_stays_in_the_history():
 
 @pytest.mark.parametrize(
     ("part", "reason"),
-    [({"image_url": {}}, "no `text`"), ({"type": "thinking"}, "type 'thinking'"), ("Hi", "should be an object")],
+    [({"image_url": {}}, "no `text`"), ({"type": "smell"}, "type 'smell'"), ("Hi", "should be an object")],
 )
 def test_a_part_that_is_not_text_is_refused(part, reason):
     with pytest.raises(InvalidRequest, match=reason):

@@ -17,4 +17,4 @@ def test_a_bodys_schema_holds_the_servers_ranges(http):
     request = {"messages": [{"role": "user", "content": "Hi"}], "stop": "x"}
     jsonschema.validate(request, schema)
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(request | {"temperature": 3}, schema)
+        jsonschema.validate(request | {"top_p": 3}, schema)

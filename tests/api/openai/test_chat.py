@@ -179,7 +179,6 @@ def test_what_apps_send_passes_without_a_warning(post):
         samplers="edskypmxt",
         dry_sequence_breakers='["\\n"]',
         cache_prompt=True,
-        made_up={"any": ["thing"]},
     ).json()
     assert reply["choices"][0]["message"]["content"] == GREETING
     assert not ignored_fields(reply)
@@ -242,7 +241,7 @@ def test_a_prediction_leaves_the_reply_unchanged(post):
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
-        ({"temperature": 2.5}, "temperature"),
+        ({"temperature": -1}, "temperature"),
         ({"temperature": "NaN"}, "temperature"),
         ({"top_p": -0.1}, "top_p"),
         ({"n": 0}, "n"),

@@ -1,3 +1,4 @@
+import anthropic
 import openai
 import pytest
 
@@ -38,3 +39,8 @@ def test_one_model_by_an_alias_with_a_slash(scripted):
     assert scripted.openai.models.retrieve("team/greeter").id == "hello"
     with pytest.raises(openai.NotFoundError):
         scripted.openai.models.retrieve("nobody")
+
+
+def test_anthropics_client_lists_the_models(scripted):
+    first, *others = anthropic.Anthropic(base_url=scripted.url, api_key="none").models.list()
+    assert (first.type, first.display_name, first.created_at.year > 2020, len(others)) == ("model", "hello", True, 8)

@@ -44,7 +44,7 @@ async def test_messages_pings_and_then_sends_an_error_event():
 
 @pytest.mark.anyio
 async def test_responses_stays_in_progress_and_then_fails():
-    events = await late_failure(ResponseWriter(ResponsesBody.parse({"input": "Hi"})))
+    events = await late_failure(ResponseWriter(ResponsesBody.parse({"input": "Hi"}), bool))
     assert [event["type"] for event in events[:3]] == ["response.created", *["response.in_progress"] * 2]
     assert (events[-1]["type"], events[-1]["response"]["error"]["code"]) == ("response.failed", "worker_died")
 
@@ -58,3 +58,17 @@ def test_broken_arguments_pass_for_an_input_only_in_a_reply_that_says_it_was_cut
     reply.add(ArgumentsDelta(0, 0, '{"path": "/a'))
     reply.add(Finished(0, reason, "end_token", None, Usage(), Timings(0, 0), ()))
     assert MessageWriter().whole(reply)["content"][0]["input"] == given
+
+
+def test_a_plain_reply_has_its_blocks_in_the_order_of_the_stream():
+    reply = Reply()
+    ending = Finished(0, "tool_calls", "end_token", None, Usage(), Timings(0, 0), ())
+    for event in (
+        TextDelta(0, "A"),
+        CallStarted(0, 0, "1", "f"),
+        ArgumentsDelta(0, 0, "{}"),
+        TextDelta(0, "B"),
+        ending,
+    ):
+        reply.add(event)
+    assert [block["type"] for block in MessageWriter().whole(reply)["content"]] == ["text", "tool_use", "text"]

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from llamaserve.api.fields.generation import TextBody
 from llamaserve.api.ollama.writer import LineWriter
 from llamaserve.api.openai.chat import ChatWriter
 from llamaserve.api.openai.writer import StreamOptions
@@ -21,7 +22,9 @@ class Client:
         self.heard = asyncio.Event()
 
     async def read(self, events, writer=None, interval=1000.0):
-        await Stream(events, writer or ChatWriter(Generation(), StreamOptions()), interval)({}, None, self._send)
+        await Stream(events, writer or ChatWriter(Generation(), StreamOptions(), TextBody()), interval)(
+            {}, None, self._send
+        )
 
     async def _send(self, message):
         self.status = message.get("status", self.status)

@@ -81,12 +81,11 @@ def test_history_that_cant_be_read_is_left_out_with_a_warning(item):
     ("fields", "param", "words"),
     [
         ({"input": [{"role": "user", "content": [IMAGE]}]}, "input[0].content[0]", "text only"),
-        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input[0]", "store: false"),
         ({"input": [{"type": "function_call", "name": "a"}]}, "input[0].call_id", "required"),
         ({"tools": [{"type": "function", "function": A}]}, "tools[0]", "beside its `type`"),
         ({"tools": [A, A | {"type": "custom"}]}, "tools", "Two tools"),
         ({"tools": [A], "tool_choice": {"type": "allowed_tools", "tools": [B]}}, "tool_choice", "not in `tools`"),
-        ({"conversation": "conv_1"}, "conversation", "stores no responses"),
+        ({"conversation": "conv_1"}, "conversation", "previous_response_id"),
     ],
 )
 def test_refusals_name_the_field_and_the_fix(fields, param, words):

@@ -111,10 +111,35 @@ def test_other_errors_keep_their_status_in_a_stream(responses):
         responses.create(model="nonesuch", input="Hi", stream=True)
 
 
-def test_nothing_is_stored(responses):
-    first = responses.create(model="hello", input="Hi", store=True)
-    assert not first.id.startswith("resp_")
-    assert "`store`" in first.warnings[0]["message"]
-    with pytest.raises(openai.BadRequestError, match="Send the whole conversation") as raised:
-        responses.create(model="hello", input="And?", previous_response_id=first.id)
-    assert raised.value.param == "previous_response_id"
+def test_a_tool_loop_goes_on_from_a_stored_response(responses):
+    first = responses.create(model="agent", input="Hi", tools=[WEATHER])
+    result = {"type": "function_call_output", "call_id": first.output[-1].call_id, "output": "sunny"}
+    *_, done = responses.create(model="agent", input=[result], previous_response_id=first.id, stream=True)
+    whole = responses.create(model="agent", input=[QUESTION, *first.output, result])
+    assert (done.response.output_text, done.response.usage.input_tokens) == ("It is fine.", whole.usage.input_tokens)
+    assert responses.retrieve(done.response.id).output == done.response.output
+
+
+def test_a_reference_stands_for_its_item(responses):
+    (item,) = responses.create(model="hello", input="Hi").output
+    inputs = ([QUESTION, each, QUESTION] for each in ({"type": "item_reference", "id": item.id}, {"id": item.id}, item))
+    assert len({responses.create(model="hello", input=given).usage.input_tokens for given in inputs}) == 1
+
+
+def test_a_response_that_is_gone_says_so(responses):
+    deleted, unstored = (responses.create(model="hello", input="Hi", store=store) for store in (True, False))
+    responses.delete(deleted.id)
+    for gone in (deleted, unstored):
+        with pytest.raises(openai.NotFoundError):
+            responses.retrieve(gone.id)
+        with pytest.raises(openai.BadRequestError, match="Send the whole conversation") as raised:
+            responses.create(model="hello", input="And?", previous_response_id=gone.id)
+        assert raised.value.code == "previous_response_not_found"
+        with pytest.raises(openai.BadRequestError, match="Item with id"):
+            responses.create(model="hello", input=[{"type": "item_reference", "id": gone.output[0].id}])
+
+
+def test_a_response_has_the_settings_that_were_in_force(responses):
+    reply = responses.create(model="agent", input="Hi", tools=[WEATHER], temperature=0.5, max_tool_calls=0)
+    assert (reply.temperature, reply.top_p, reply.tools[0].strict, reply.truncation) == (0.5, 0.95, False, "disabled")
+    assert reply.completed_at and "function_call" not in [item.type for item in reply.output]

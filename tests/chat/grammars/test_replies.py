@@ -8,7 +8,7 @@ import pytest
 from llamaserve.chat.grammars.replies import chat_constraint
 from llamaserve.chat.parsing.parser import ReplyShape
 from llamaserve.chat.rendering.tool_prompt import write_calls
-from llamaserve.core.errors import InvalidRequest, LimitExceeded
+from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.jobs import Grammar
 from llamaserve.core.requests import ChatRequest, Tool, ToolCall
 from tests.support.replies import FORMAT, parse_pieces
@@ -111,24 +111,44 @@ def test_parallel_calls_can_be_turned_off():
     assert not accepts(matcher("Hermes", most_calls=1), written("Hermes", ("plan", GOOD), ("plan", GOOD)))
 
 
-@pytest.mark.parametrize(
-    ("format", "lead"), [("Hermes", ""), ("Llama 3", ""), ("harmony", "<|channel|>final<|message|>")]
-)
-def test_tools_and_a_schema_allow_a_call_or_an_answer(format, lead):
-    schema = {"type": "object", "properties": {"n": {"type": "integer"}, "name": {"const": "x"}}}
-    grammar = matcher(format, lead=lead, tool_choice="auto", schema=schema)
-    assert accepts(grammar, written(format, ("plan", GOOD)))
-    assert accepts(grammar, lead + '{"n": 4}')
-    assert accepts(grammar, lead + '{"name": "x"}')
-    assert not accepts(grammar, lead + "Four.")
+@pytest.mark.parametrize("format", FORMAT)
+def test_keys_may_come_in_any_order_but_only_once(format):
+    grammar, backwards = matcher(format), dict(reversed(GOOD.items()))
+    assert accepts(grammar, written(format, ("plan", backwards)))
+    assert not accepts(grammar, written(format, ("plan", backwards)).replace("when", "days"))
+
+
+@pytest.mark.parametrize(("strict", "allowed"), [(False, True), (True, False)])
+def test_an_undeclared_key_may_follow_the_required_ones_of_a_tool_that_is_not_strict(strict, allowed):
+    grammar = matcher("Mistral", (Tool("plan", "", PLAN, strict),), tool_choice="auto")
+    assert accepts(grammar, written("Mistral", ("plan", GOOD | {"zone": 1}))) is allowed
+    assert not accepts(grammar, written("Mistral", ("plan", {"properties": GOOD} | GOOD)))
+
+
+@pytest.mark.parametrize("format", ["Qwen XML", "Gemma 4"])
+def test_a_string_without_quotes_follows_its_format(format):
+    grammar = matcher(format, (Tool("set", "", {"properties": {"day": {"type": "string", "format": "date"}}}),))
+    assert accepts(grammar, written(format, ("set", {"day": "2031-02-28"})))
+    assert not accepts(grammar, written(format, ("set", {"day": "2031-02-31"})))
+
+
+def notices(parameters, strict=False, **options):
+    request = ChatRequest(messages=(), tools=(Tool("set", "", parameters, strict),), **options)
+    return " ".join(notice.message for notice in chat_constraint(request, FORMAT["GLM"]).notices)
 
 
 def test_a_reference_out_of_the_schema_is_named():
-    with pytest.raises(InvalidRequest, match=r"other\.json"):
-        matcher("GLM", (Tool("set", "", {"properties": {"a": {"$ref": "other.json"}}}),))
+    assert "for the tool 'set', `$ref`" in notices({"properties": {"a": {"$ref": "other.json"}}})
 
 
-def test_a_schema_that_multiplies_is_refused():
+def test_a_schema_that_multiplies_is_left_to_the_parser():
     levels = {str(i): {"anyOf": [{"$ref": f"#/$defs/{i + 1}"}] * 2} for i in range(60)} | {"60": {"type": "null"}}
-    with pytest.raises(LimitExceeded):
-        matcher("GLM", (Tool("set", "", {"properties": {"a": {"$ref": "#/$defs/0"}}, "$defs": levels}),))
+    assert "too intricate" in notices({"properties": {"a": {"$ref": "#/$defs/0"}}, "$defs": levels})
+
+
+def test_an_invalid_schema_is_refused_only_where_a_call_must_fit_it():
+    invalid = {"properties": {"a": {"type": "str"}}}
+    assert "not a valid schema" in notices(invalid)
+    for options in ({"strict": True}, {"tool_choice": "required"}):
+        with pytest.raises(InvalidRequest, match=r"'set' is not valid: at properties/a/type"):
+            notices(invalid, **options)

@@ -234,6 +234,8 @@ def test_reasoning_that_never_closes_is_all_reasoning():
 def test_harmony_channels():
     thought = "<|channel|>analysis<|message|>Hmm.<|end|><|start|>assistant"
     assert parse(HARMONY, f"{thought}<|channel|>final<|message|>Four.") == Parsed("Four.", "Hmm.")
+    for header in ("final <|constrain|>JSON", "final json", "commentary<|constrain|> json"):
+        assert parse(HARMONY, f"<|channel|>{header}<|message|>4") == Parsed("4")
     preamble = "<|channel|>commentary<|message|>One moment.<|end|><|start|>assistant"
     parsed = parse(HARMONY, f"{thought}{preamble}{thought}<|channel|>commentary to=functions.note<|message|>{{}}")
     assert parsed == Parsed("One moment.", "Hmm.Hmm.", [["note", "{}"]])

@@ -68,3 +68,7 @@ def test_a_size_that_is_none_is_refused(show, size):
     result = show(f"--vram={size}")
     assert result.exit_code == 2
     assert "6GiB" in result.stderr
+
+
+def test_the_prompt_is_shown_as_the_model_gets_it(show):
+    assert "user<|end_header_id|>\n\nWhy?<|eot_id|><|start_header_id|>assistant" in show("--prompt", "Why?").stdout
