@@ -12,7 +12,7 @@ from llamaserve.core.machine.engine import engine_package
 from scripts.engine_builds import built, cached, from_conda_forge, need_debian_packages
 
 FLAGS = ["-DGGML_VULKAN=ON", "-DCMAKE_CXX_FLAGS_RELEASE=-O0", "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON"]
-PACKAGES = "cmake", "ninja-build", "g++", "mesa-vulkan-drivers", "glslc", "libvulkan-dev", "spirv-headers"
+PACKAGES = "cmake", "ninja-build", "g++", "glslc", "libvulkan-dev", "spirv-headers"
 
 
 def vulkan_engine() -> Path:
@@ -31,11 +31,20 @@ def vulkan_engine() -> Path:
     return folder
 
 
+def lavapipe() -> Path:
+    """The driver's manifest. Debian 12's own Mesa crashes when the engine replaces a buffer."""
+    folder = cached("lavapipe")
+    manifest = folder / f"share/vulkan/icd.d/lvp_icd.{platform.machine()}.json"
+    if not manifest.exists():
+        from_conda_forge(folder, "mesa-lavapipe>=25")
+    return manifest
+
+
 def main() -> None:
     need_debian_packages(*PACKAGES)
     environment = {
         "PYTHONPATH": str(vulkan_engine()),
-        "VK_ICD_FILENAMES": f"/usr/share/vulkan/icd.d/lvp_icd.{platform.machine()}.json",
+        "VK_ICD_FILENAMES": str(lavapipe()),
         "GGML_VK_VISIBLE_DEVICES": "0",  # or else the engine passes over a device that is really the CPU
         "TESTS_NEED_GPU": "1",
     }
