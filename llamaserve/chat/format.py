@@ -43,6 +43,7 @@ class RenderedRequest:
 class ChatFormat:
     def __init__(self, spec: ModelSpec, info: ModelInfo) -> None:
         self._vocabulary = info.vocabulary
+        self._loop_guard = spec.loop_guard
         self._source = choose_template(spec, info)
         self.template_source = self._source.text
         self.template_origin = self._source.origin
@@ -102,6 +103,8 @@ class ChatFormat:
     def _prepare_chat(self, request: ChatRequest) -> RenderedRequest:
         if self._fault:
             raise InvalidRequest(self._fault, "model")
+        if request.loop_guard is None:
+            request = replace(request, loop_guard=self._loop_guard)
         uses_tools = request.tools or any(message.calls for message in request.messages)
         rendered = (self._tools if uses_tools else self._chat).prompt(request, self._ending)
         return replace(rendered, notices=(*rendered.notices, *self.notices))

@@ -13,7 +13,7 @@ from llamaserve.chat.parsing.parser import ReplyShape
 from llamaserve.chat.parsing.patterns import is_tag
 from llamaserve.chat.rendering.history import calls_as_text, pair_results, results_as_text
 from llamaserve.chat.rendering.renderer import Renderer
-from llamaserve.chat.rendering.tool_prompt import with_answer_schema, with_documents, with_tool_prompt
+from llamaserve.chat.rendering.tool_prompt import with_answer_schema, with_documents, with_nudges, with_tool_prompt
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.jobs import ThinkingBlock
@@ -62,7 +62,7 @@ class ReplySyntax:
         elif request.documents:
             messages = with_documents(messages, request.documents)
         if tools and not self.tools.lists_tools:
-            messages = with_tool_prompt(request, messages, self.tools.format)
+            messages = with_tool_prompt(request, with_nudges(request, messages), self.tools.format)
             notices += (_GENERIC_TOOLS,)
         if tools and request.tool_choice == "auto" and request.schema is not None:
             messages = with_answer_schema(messages, request.schema)

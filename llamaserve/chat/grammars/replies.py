@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from llamaserve.chat.grammars.arguments import arguments_of, in_words
+from llamaserve.chat.grammars.call_loops import loop_notice, looping_tool
 from llamaserve.chat.grammars.calls import optional_calls, required_calls
 from llamaserve.chat.parsing.formats import CallFormat
 from llamaserve.chat.schemas.compiler import styled, terminal_compiles
@@ -61,6 +62,13 @@ def chat_constraint(request: ChatRequest, format: CallFormat, lead: str = "", wr
     notices = _unenforced({f"the tool {name!r:.70}": arguments.gap for name, arguments in tools.items()})
     if is_optional and not answer.grammar:
         return Constraint(optional_calls(format, tools, request.most_calls), notices)
+    # Such a reply can't be plain words, which is how a model would otherwise leave a loop.
+    looping = looping_tool(request.messages) if request.loop_guard is not False else None
+    if looping and looping in tools and (is_optional or len(tools) > 1):
+        del tools[looping]
+        notices += (loop_notice(looping),)
+    if not tools:
+        return replace(answer, notices=notices + answer.notices)
     calls = required_calls(format, tools, 1 if request.required_tool else request.most_calls)
     if not is_optional:
         return Constraint(calls, notices)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby, takewhile
 
 from llamaserve.chat.parsing.formats import GENERIC, CallFormat
-from llamaserve.chat.rendering.tool_prompt import write_calls
+from llamaserve.chat.rendering.tool_prompt import END_OF_RESULT, write_calls
 from llamaserve.core.requests import Message
 
 Step = Callable[[Sequence[Message]], Iterable[Message]]
@@ -141,7 +141,7 @@ def calls_as_text(messages: Sequence[Message], format: CallFormat = GENERIC) -> 
 def results_as_text(messages: Sequence[Message]) -> Iterator[Message]:
     for are_results, group in groupby(messages, lambda m: m.role == "tool"):
         if are_results:
-            yield Message("user", "\n".join(f"<tool_response>\n{m.content}\n</tool_response>" for m in group))
+            yield Message("user", "\n".join(f"<tool_response>\n{m.content}{END_OF_RESULT}" for m in group))
         else:
             yield from group
 

@@ -10,6 +10,8 @@ from llamaserve.chat.parsing.literals import to_json
 from llamaserve.chat.parsing.patterns import GAP, fill
 from llamaserve.core.requests import ChatRequest, JsonSchema, Message, ToolCall
 
+END_OF_RESULT = "\n</tool_response>"
+
 _EXAMPLE = ToolCall("call1", "tool_name", '{"argument_name": "value"}')
 _INSTRUCTIONS = """\
 You have these tools:
@@ -36,6 +38,19 @@ def with_answer_schema(messages: Sequence[Message], schema: JsonSchema) -> tuple
     """A model that has tools must know what else it may write, or it takes a call for the only way to reply."""
     text = "If no tool is needed, or you have the result, call nothing more, and answer with JSON of this schema:"
     return with_instructions(messages, f"{text}\n{_json(schema)}")
+
+
+def with_nudges(request: ChatRequest, messages: Sequence[Message]) -> tuple[Message, ...]:
+    """A small model that was not trained for this format takes a result as a cue to write its call again.
+
+    Naming tools or calls here makes that worse.
+    """
+    how = "as JSON" if request.schema is not None else "in your own words"
+    nudge = f"\n\nIf that is enough, tell me the answer now {how}."
+    return tuple(
+        replace(m, content=m.content + nudge) if m.role == "user" and m.content.endswith(END_OF_RESULT) else m
+        for m in messages
+    )
 
 
 def with_documents(messages: Sequence[Message], documents: Sequence[Mapping[str, Any]]) -> tuple[Message, ...]:

@@ -10,7 +10,7 @@ from llamaserve.chat.parsing.parser import ReplyShape
 from llamaserve.chat.rendering.tool_prompt import write_calls
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.jobs import Grammar
-from llamaserve.core.requests import ChatRequest, Tool, ToolCall
+from llamaserve.core.requests import ChatRequest, Message, Tool, ToolCall
 from tests.support.replies import FORMAT, parse_pieces
 
 TREE = {
@@ -39,7 +39,7 @@ BYTES = llguidance.LLTokenizer("byte")
 
 
 def matcher(format, tools=TOOLS, lead="", **options):
-    request = ChatRequest(messages=(), tools=tools, **{"tool_choice": "required", **options})
+    request = ChatRequest(tools=tools, **{"messages": (), "tool_choice": "required", **options})
     grammar = chat_constraint(request, FORMAT[format], lead).grammar
     schemas = [{"name": name, "json_schema": schema} for name, schema in grammar.schemas.items()]
     compiled = llguidance.LLMatcher(
@@ -152,3 +152,14 @@ def test_an_invalid_schema_is_refused_only_where_a_call_must_fit_it():
     for options in ({"strict": True}, {"tool_choice": "required"}):
         with pytest.raises(InvalidRequest, match=r"'set' is not valid: at properties/a/type"):
             notices(invalid, **options)
+
+
+@pytest.mark.parametrize(
+    ("results", "guard", "allowed"), [("aaa", None, False), ("aab", None, True), ("aaa", False, True)]
+)
+def test_a_call_that_keeps_getting_one_result_gives_way_to_the_other_tools(results, guard, allowed):
+    call = Message("assistant", calls=(ToolCall("1", "plan_nothing", "{}"),))
+    messages = tuple(message for result in results for message in (call, Message("tool", result)))
+    grammar = matcher("Hermes", messages=messages, loop_guard=guard)
+    assert accepts(grammar, written("Hermes", ("plan_nothing", {}))) is allowed
+    assert accepts(grammar, written("Hermes", ("plan", GOOD)))

@@ -15,6 +15,8 @@ from tests.support.shapes import Shape
 
 ARCHITECTURES = pytest.mark.parametrize("architecture", ["llama", "gemma3", "qwen35"])
 LAYERS = {"cpu": 0, "part": 2, "whole": "all"}
+NEAR_TIE = 0.01  # a GPU rounds logits differently, by up to 0.003
+SEEDS = {"llama": 4, "gemma3": 2, "qwen35": 4}  # whose replies have no near tie
 QUESTION = [{"role": "user", "content": "Tell me something that is longer than the window."}]
 
 
@@ -28,13 +30,14 @@ def test_a_card_that_two_back_ends_list_counts_once():
 @pytest.mark.gpu
 @ARCHITECTURES
 def test_a_model_gives_the_cpu_s_greedy_reply_wholly_and_partly_offloaded(tmp_path, architecture):
-    path = write_random_model(tmp_path / "model.gguf", architecture, context=512)
+    path = write_random_model(tmp_path / "model.gguf", architecture, context=512, seed=SEEDS[architecture])
     with serve(tmp_path, {name: {"path": path, "gpu_layers": layers} for name, layers in LAYERS.items()}) as server:
-        options = {"messages": QUESTION, "temperature": 0, "max_tokens": 16, "logprobs": True}
+        options = {"messages": QUESTION, "temperature": 0, "max_tokens": 16, "top_logprobs": 2}
         replies = [server.openai.chat.completions.create(model=name, **options) for name in LAYERS]
         assert "Models can use" in server.log()
     cpu, part, whole = ([token.bytes for token in reply.choices[0].logprobs.content] for reply in replies)
-    assert len(cpu) == 16
+    pairs = [token.top_logprobs for token in replies[0].choices[0].logprobs.content]
+    assert len(cpu) == 16 and min(best.logprob - second.logprob for best, second in pairs) > NEAR_TIE
     assert cpu == part == whole
     assert not any(reply.model_extra.get("warnings") for reply in replies)
 
