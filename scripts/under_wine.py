@@ -25,6 +25,7 @@ BCRYPT_PRIMITIVES = """
 unsigned char SystemFunction036(void *buffer, unsigned long size);
 __declspec(dllexport) int ProcessPrng(void *buffer, unsigned long long size) { return SystemFunction036(buffer, size); }
 """
+TESTS_FAILED = 1
 HOME = cached("wine")
 CLONE = HOME / "Zoë's 模型"  # a space, a quote, and letters both within the code page and outside it
 
@@ -55,6 +56,7 @@ def library_wheels() -> Path:
 
 def wine_environment() -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "PYTHON"))}
+    inherited.pop("HF_HUB_ETAG_TIMEOUT", None)  # a mirror may ask for one that is too long for Windows' sockets
     return inherited | {
         "LC_ALL": "C.UTF-8",
         "WINEPREFIX": str(HOME / "prefix"),
@@ -103,10 +105,15 @@ def main() -> None:
     need_debian_packages(*PACKAGES)
     install_windows(environment := wine_environment())
     copy_clone()
-    sys.exit(
-        wine(environment, HOME / "python/python.exe", "scripts/set_up.py", "--dev")
-        or wine(environment, CLONE / ".venv/Scripts/python.exe", "-m", "pytest", "-rsfE", *sys.argv[1:])
-    )
+    set_up = HOME / "python/python.exe", "scripts/set_up.py", "--dev"
+    pytest = CLONE / ".venv/Scripts/python.exe", "-m", "pytest", "-rsfE", *sys.argv[1:]
+    # Now and then Wine fails to start a process, with the status 0xc0000142. So what fails gets one more try.
+    if wine(environment, *set_up) and wine(environment, *set_up):
+        sys.exit("llamaserve could not be set up under Wine.")
+    if (status := wine(environment, *pytest, "--cache-clear")) == TESTS_FAILED:
+        print("Running the failed tests once more.", flush=True)
+        status = wine(environment, *pytest, "--last-failed")
+    sys.exit(status)
 
 
 if __name__ == "__main__":

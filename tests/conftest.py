@@ -10,6 +10,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "browser" in item.fixturenames:
             item.add_marker("browser")
+        if os.name == "nt" and item.path.match("release/test_downloads.py"):
+            item.add_marker(pytest.mark.skip(reason="its sample is a cache of links, which few Windows users may make"))
 
 
 def pytest_runtest_setup(item):

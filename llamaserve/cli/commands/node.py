@@ -1,7 +1,7 @@
 """`node`: lends this machine's devices to a server on another."""
 
+import errno
 import ipaddress
-import os
 import socket
 from contextlib import suppress
 from typing import Annotated
@@ -45,6 +45,8 @@ def _free_address(host: str, port: int) -> tuple[str, int]:
             address: tuple[str, int] = trial.getsockname()
             return address
     except (OSError, TypeError, UnicodeError) as error:
-        code = getattr(error, "errno", None) or 0
-        cause = os.strerror(code) if code > 0 else "it is not an IPv4 address of this machine"
+        cause = "it is not an IPv4 address of this machine"
+        if isinstance(error, OSError) and (error.errno or 0) > 0:
+            is_taken = error.errno == errno.EADDRINUSE  # Windows has no words for its socket errors here
+            cause = "the port is in use" if is_taken else str(error.strerror).partition(" (while")[0]
         raise InvalidRequest(f"Can't listen on {host}:{port}: {cause}. Choose another --host or --port.") from None

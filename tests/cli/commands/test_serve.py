@@ -1,5 +1,6 @@
 """The real server as a process: its faults, its swaps and its way out."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -72,6 +73,7 @@ def test_twelve_long_replies_share_a_small_context_and_all_arrive_whole(server):
         assert [reply.split() for reply in clients.map(ask, range(12))] == ["".join(WORDS).split()] * 12
 
 
+@pytest.mark.skipif(os.name == "nt", reason="it holds a reply by suspending its worker, which Wine does not do")
 def test_an_edit_takes_effect_while_a_reply_runs_on(tmp_path):
     with serve(tmp_path, {"m": ENDLESS}) as server, begin(server, "m", max_tokens=500) as stream:
         (old,) = server.workers()

@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -32,7 +33,7 @@ def show(tmp_path_factory):
 
 def test_every_setting_has_its_value_and_source(show):
     shown = json.loads(show("--json").stdout)
-    settings = {name: (entry["value"], entry["source"].rpartition("/")[2]) for name, entry in shown["settings"].items()}
+    settings = {name: (entry["value"], Path(entry["source"]).name) for name, entry in shown["settings"].items()}
     assert settings.keys() == set(KEYS)
     expected = {
         "context": (16384, "models.yaml:4"),

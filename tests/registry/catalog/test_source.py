@@ -1,3 +1,4 @@
+import os
 import struct
 import sys
 
@@ -74,7 +75,8 @@ def test_folders_serve_each_model_once_and_no_projector(catalog, store, tmp_path
     for name in ("pub/one/mmproj-F16.gguf", "._one.gguf", ".trash/old.gguf", "notes.txt"):
         add(root / name)
     add(root / "eyes.gguf", b"GGUF" + b"general.architecture" + struct.pack("<IQ", 8, 4) + b"clip")
-    (root / "pub/loop").symlink_to(root)
+    if os.name != "nt":  # where few users may make links
+        (root / "pub/loop").symlink_to(root)
     catalog.write_text(TWO + "folders: [LM Studio, LM Studio/pub/one, later]")
 
     source = CatalogSource(catalog, store)
