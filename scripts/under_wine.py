@@ -63,6 +63,7 @@ def wine_environment() -> dict[str, str]:
         "WINEDEBUG": "-all",
         "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,winedbg.exe=d",  # Python's own C runtime, and no dialogs
         "WINEPATH": ";".join(windows_path(HOME / folder) for folder in ("python", "python/Library/bin")),
+        "HF_HUB_DISABLE_SYMLINKS": "1",  # as for most users. Wine says that it has made a link, and has not.
         "PIP_NO_INDEX": "1",
         "PIP_COMPILE": "0",
         "PIP_FIND_LINKS": f"file:///Z:{library_wheels()}",

@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 
@@ -12,6 +13,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker("browser")
         if os.name == "nt" and item.path.match("release/test_downloads.py"):
             item.add_marker(pytest.mark.skip(reason="its sample is a cache of links, which few Windows users may make"))
+
+
+def pytest_configure():
+    if os.name == "nt":  # Anthropic's client sets these where it finds them, and Wine refuses them
+        for option in {"TCP_KEEPINTVL", "TCP_KEEPCNT", "TCP_KEEPIDLE"} & vars(socket).keys():
+            delattr(socket, option)
 
 
 def pytest_runtest_setup(item):

@@ -29,7 +29,7 @@ def test_the_schema_and_the_reader_take_the_shipped_catalog_and_the_manuals():
         "models: {m: {context: 8k}}",
         "models: {m: {path: m.gguf, contxt: 8k}}",
         "models: {m: {path: m.gguf, kv_cache: q5}}",
-        "models: {m: {path: m.gguf, sampling: {temperature: 3}}}",
+        "models: {m: {path: m.gguf, sampling: {top_p: 3}}}",
         "defaults: {path: m.gguf}",
     ],
 )

@@ -1,5 +1,7 @@
 """Encoders on tiny models, and GGUFs as other converters write them."""
 
+import itertools
+
 import gguf
 import numpy as np
 
@@ -32,11 +34,14 @@ def open_encoder(path, context=512, **options):
     )
 
 
+_COPIES = itertools.count()  # Windows can't overwrite one that is still mapped
+
+
 def rewrite(path, architecture=None, metadata=None, tensors=None):
     """A copy of a GGUF with some keys and tensors replaced. None removes one."""
     reader = gguf.GGUFReader(path)
     old = reader.fields["general.architecture"].contents()
-    out = gguf.GGUFWriter(path.with_name("rewritten.gguf"), architecture or old)
+    out = gguf.GGUFWriter(path.with_name(f"rewritten-{next(_COPIES)}.gguf"), architecture or old)
     kept = [key for key in reader.fields if not key.startswith(("GGUF.", "general."))]
     values = {key.replace(f"{old}.", f"{out.arch}."): reader.fields[key].contents() for key in kept} | (metadata or {})
     for key, value in values.items():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import gguf
 import numpy as np
+import pytest
 
 Type = gguf.GGMLQuantizationType
 
@@ -24,6 +25,8 @@ class Shape:
     window: int = 0
 
     def write(self, path):
+        if os.name == "nt":
+            pytest.skip("Windows would give the file its full size, of up to 40 GB")
         out = gguf.GGUFWriter(path, "qwen3moe" if self.experts else "gemma3" if self.window else "llama")
         self._add_metadata(out)
         size = 0

@@ -12,7 +12,7 @@ _ALWAYS = "ge(_, 0x0)"  # llguidance refuses a rule whose conditions all ignore 
 
 
 @dataclass(frozen=True)
-class Member:
+class MemberRule:
     key: str | None  # None stands for any key that is not declared
     branches: list[JsonSchema]
     is_required: bool
@@ -22,7 +22,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Members:
-    each: list[Member]
+    each: list[MemberRule]
     may_end: str  # the condition
 
     @property
@@ -40,14 +40,14 @@ def members_of(shape: JsonSchema, root: Node, lark: Lark, is_open: bool) -> Memb
     schemas = {key: declared.get(key, shape.get("additionalProperties", True)) for key in [*required, *declared]}
     may_end = f"is_ones([0:{min(len(required), _BITS)}])" if required else _ALWAYS
     each = [
-        Member(key, found, key in required, *_bookkeeping(bit))
+        MemberRule(key, found, key in required, *_bookkeeping(bit))
         for bit, (key, schema) in enumerate(schemas.items())
         if (found := list(branches(schema, root, lark.budget)))
     ]
     if found := list(branches(others, root, lark.budget)):
         # In front of the declared keys, an undeclared one is nearly always a wrong name or a wrapper around them.
         after_declared = may_end if required or not each or "additionalProperties" in shape else "ne(_, 0x0)"
-        each.append(Member(None, found, False, after_declared, "_"))
+        each.append(MemberRule(None, found, False, after_declared, "_"))
     if len(required) > _BITS:
         lark.unenforced.add("required")
     return Members(each, may_end)

@@ -4,7 +4,7 @@ Every rule here starts after the `<` of a tag, since that is what shows the clos
 """
 
 from llamaserve.chat.grammars.lark import ANY_TEXT, BLANK, SPACE, Lark, either, exactly, expression, one_of
-from llamaserve.chat.grammars.members import Member, Members
+from llamaserve.chat.grammars.members import MemberRule, Members
 from llamaserve.chat.grammars.raw_text import is_limited, raw_text
 from llamaserve.chat.grammars.values import BARE_KEY, Values
 from llamaserve.chat.parsing.formats import Tags
@@ -38,7 +38,7 @@ class TaggedArguments:
         identity = self._values.identity(shape), self._head, self._tail, may_break_off
         return f"{self._lark.recursive(identity, from_a_tag, '::_')}::0x0"
 
-    def _opener(self, member: Member, branch: JsonSchema, members: Members) -> str:
+    def _opener(self, member: MemberRule, branch: JsonSchema, members: Members) -> str:
         if member.key is not None:
             return f"/{self._head_for(exactly(member.key), branch)}/"
         taken = one_of(map(exactly, members.declared or [""]))
@@ -47,7 +47,7 @@ class TaggedArguments:
     def _head_for(self, key: str, branch: JsonSchema) -> str:
         return expression(self._head[1:], key=key, is_string=str(branch["type"] == "string").lower())
 
-    def _value(self, member: Member, branch: JsonSchema, next_tag: str, text: str) -> str:
+    def _value(self, member: MemberRule, branch: JsonSchema, next_tag: str, text: str) -> str:
         onward, padding = f"::{member.update} %if {member.condition}", self._padding
         if branch["type"] != "string":
             return f"{self._literal(member, branch)} /{self._to_next_tag}/ {next_tag}{onward}"
@@ -60,7 +60,7 @@ class TaggedArguments:
         limited = f"/{padding}/ " * bool(padding) + raw_text(self._lark, branch, self._closer)
         return f"{self._lark.rule(f'{limited} /{padding}{self._to_next_tag}/', '[lazy]')} {next_tag}{onward}"
 
-    def _literal(self, member: Member, branch: JsonSchema) -> str:
+    def _literal(self, member: MemberRule, branch: JsonSchema) -> str:
         value = f"{self._values.any_of([branch])} {SPACE}"
         if any(other["type"] == "string" for other in member.branches):  # which a blank in front would make it
             return f"/{self._padding}/? {value}" if self._padding else value

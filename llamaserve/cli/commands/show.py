@@ -25,7 +25,7 @@ def _card_size(text: str) -> int:
 
 def show(
     model: ModelArgument,
-    text: Annotated[str, typer.Argument(help="With --prompt: the user's message.")] = _SAMPLE,
+    text: Annotated[str, typer.Argument(metavar="[TEXT]", help="With --prompt: the user's message.")] = _SAMPLE,
     prompt: Annotated[bool, typer.Option("--prompt", help="Print the prompt as the model will get it.")] = False,
     vram: Annotated[
         int | None, typer.Option(parser=_card_size, metavar="SIZE", help="Plan for a card of this size, such as 6GiB.")

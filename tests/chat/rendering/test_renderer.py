@@ -89,7 +89,7 @@ def test_arguments_that_are_no_object_are_still_shown():
 def test_ids_are_remapped_where_they_must_have_nine_characters():
     nine = renderer(refuse("m.tool_call_id and m.tool_call_id | length != 9") + CALLS + "{{ m.tool_call_id }}")
     rendered = nine.render([USER, CALLING, *RESULTS])
-    assert rendered == 'user:U;(call00000 {"n": 1})(call00001 {})assistant:;call00001tool:R2;call00000tool:R1;>'
+    assert rendered == 'user:U;(call00000 {"n": 1})(call00001 {})assistant:;call00000tool:R1;call00001tool:R2;>'
 
 
 def test_parallel_calls_are_split_and_each_keeps_its_result():
@@ -106,12 +106,12 @@ def test_text_beside_calls_is_not_dropped():
 def test_calls_become_text_for_a_template_without_them():
     rendered = renderer(ALTERNATE).render([USER, CALLING, *RESULTS])
     assert '<tool_call>\n{"name": "f", "arguments": {"n": 1}}\n</tool_call>' in rendered
-    assert "user:<tool_response>\nR2\n</tool_response>\n<tool_response>\nR1" in rendered
+    assert "user:<tool_response>\nR1\n</tool_response>\n<tool_response>\nR2" in rendered
 
 
 def test_the_user_may_speak_straight_after_a_result():
     strict = renderer(refuse("m.role == 'user' and not loop.first and loop.previtem.role == 'tool'") + CALLS)
-    assert strict.render([USER, CALLING, *RESULTS, USER]).endswith("tool:R1;assistant: ;user:U;>")
+    assert strict.render([USER, CALLING, *RESULTS, USER]).endswith("tool:R2;assistant: ;user:U;>")
 
 
 def test_reasoning_goes_under_the_key_that_the_template_reads():

@@ -5,13 +5,13 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.registry.downloads import hub_cache
 from llamaserve.registry.downloads.store import ModelStore
 from tests.support.checkpoints import llama_repo
 from tests.support.hub import COMMIT, stand_in_hub
@@ -61,7 +61,8 @@ def kill_a_pull_half_way(hub, store, tmp_path):
                 store.remove(spec("o/large"))
         finally:
             for process in (*psutil.Process(pull.pid).children(recursive=True), pull):
-                process.kill()
+                with suppress(psutil.NoSuchProcess):  # on Windows, a child ends with the launcher that started it
+                    process.kill()
     hub.stall_at = None
     return partial
 
@@ -200,7 +201,7 @@ def test_rm_spares_a_file_that_the_user_downloaded_again(hub, store, tmp_path):
 
 
 def test_without_links_a_download_is_moved_into_place_and_never_copied(hub, store, tmp_path, monkeypatch):
-    monkeypatch.setattr(hub_cache.constants, "HF_HUB_DISABLE_SYMLINKS", True)
+    monkeypatch.setenv("HF_HUB_DISABLE_SYMLINKS", "1")
     path = fetch(store, "o/large")
     assert [file for file in hub_files(tmp_path) if file.stat().st_size >= len(LARGE)] == [path]
     assert store.remove(spec("o/large")).freed >= len(LARGE)
