@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from io import BufferedReader
 from queue import Empty, SimpleQueue
 from typing import Any, cast
@@ -14,7 +14,7 @@ from typing import Any, cast
 from llamaserve.core.errors import LlamaserveError, TimedOut
 from llamaserve.core.threads import in_daemon_thread
 from llamaserve.core.wire import Answer, Progress, frame, read_messages
-from llamaserve.registry.exits import explain_exit
+from llamaserve.registry.exits import explain_exit, starting
 
 _POLL_SECONDS = 0.2  # on Windows, Ctrl-C can't interrupt a read or a wait
 _SECONDS_TO_EXIT = 5
@@ -35,10 +35,10 @@ def run_in_child(
     """Calls `target`, written "module:function", and returns its result or raises its error."""
     command, pipe = child_command("llamaserve.worker.task"), subprocess.PIPE
     who = "The engine" if target.startswith("llamaserve.llama.") else "A helper process"
-    with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment) as child,
-    ):
+    with ExitStack() as stack:
+        with starting(who):
+            log = stack.enter_context(tempfile.TemporaryFile())
+            child = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment))
         assert child.stdin
         try:
             with suppress(OSError):  # a child that has died already is explained below

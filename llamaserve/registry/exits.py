@@ -2,8 +2,10 @@
 
 import re
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from llamaserve.core.errors import EngineBroken, RanOutOfMemory, WorkerDied
+from llamaserve.core.errors import EngineBroken, ModelUnavailable, RanOutOfMemory, WorkerDied
 from llamaserve.core.machine.engine import IMPORT_FAILED, install_command
 
 _LAST_LINES = 8
@@ -59,3 +61,12 @@ def _spelled(status: int) -> str:
     if status < 0:
         return f"signal {-status}, {signal.strsignal(-status)}"
     return f"exit status {status:#x}" if status >= _LEAST_WINDOWS_FAULT else f"exit status {status}"
+
+
+@contextmanager
+def starting(who: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise ModelUnavailable(f"{who} could not be started: {cause}. Close other programs, and try again.") from None

@@ -5,8 +5,9 @@ import os
 import openai
 import pytest
 
-from llamaserve.core.errors import EngineBroken, RanOutOfMemory, TimedOut, WorkerDied
+from llamaserve.core.errors import EngineBroken, ModelUnavailable, RanOutOfMemory, TimedOut, WorkerDied
 from llamaserve.core.files import ModelFiles
+from llamaserve.registry.child import run_in_child
 from llamaserve.registry.exits import explain_exit
 from llamaserve.registry.planning import planner
 from tests.support.engines import ILLEGAL_INSTRUCTION, MISSING_LIBRARY, engine_on_path, nvidia_driver
@@ -112,3 +113,9 @@ def test_the_log_names_a_gpu_that_the_engine_does_not_use(tmp_path):
     path = f"{tmp_path / 'programs'}{os.pathsep}{os.environ['PATH']}"
     with serve(tmp_path, {}, env={"PATH": path}) as server:
         assert server.wait_for_log("RTX 3060 Laptop GPU is not used.*engine install")
+
+
+def test_a_process_that_can_not_be_started_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr("sys.executable", str(tmp_path / "gone"))
+    with pytest.raises(ModelUnavailable, match="A helper process could not be started"):
+        run_in_child("os:getpid")

@@ -2,7 +2,9 @@
 
 import json
 from dataclasses import dataclass
-from functools import lru_cache
+from threading import Lock
+
+from cachetools import LRUCache, cached
 
 from llamaserve.chat.grammars.lark import Lark, either
 from llamaserve.chat.grammars.members import members_of
@@ -10,13 +12,14 @@ from llamaserve.chat.grammars.tags import TaggedArguments
 from llamaserve.chat.grammars.values import NoValue, Values
 from llamaserve.chat.parsing.formats import JSON, CallFormat, Tags
 from llamaserve.chat.schemas.branches import branches, field
+from llamaserve.chat.schemas.compiler import digest
 from llamaserve.chat.schemas.enforceable import enforceable
 from llamaserve.chat.schemas.normal_form import InvalidSchema, Node
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
 from llamaserve.core.requests import Tool
 
 _BASE_STEPS, _STEPS_A_CHARACTER = 5000, 30
-_LARGEST_CACHED = 2**15  # characters of a schema
+_CACHED_CHARACTERS = 2**23  # an agent sends the same tools with every request
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,8 @@ class Arguments:
 def arguments_of(tool: Tool, format: CallFormat, is_optional: bool) -> Arguments:
     """An optional call is the model's own idea, and there only a `strict` tool needs a valid schema."""
     text = json.dumps({"type": "object", **(tool.parameters or {"properties": {}})})
-    build = _built if len(text) <= _LARGEST_CACHED else _built.__wrapped__
     try:
-        return build(text, format, is_optional, is_optional and not tool.strict)
+        return _built(text, format, is_optional, is_optional and not tool.strict)
     except InvalidSchema as error:
         if tool.strict or not is_optional:
             message = f"The schema of the tool {tool.name!r:.100} is not valid: {error.message}. Correct it."
@@ -49,7 +51,11 @@ def _unconstrained(format: CallFormat, is_optional: bool, gap: str) -> Arguments
     return Arguments(anything.lark, anything.rule, True, gap)
 
 
-@lru_cache(2048)
+def _size(arguments: Arguments) -> int:
+    return sum(map(len, arguments.lark.rules.values())) + len(json.dumps(arguments.lark.schemas))
+
+
+@cached(LRUCache(_CACHED_CHARACTERS, _size), key=lambda text, *rest: (digest(text), *rest), lock=Lock())
 def _built(text: str, format: CallFormat, is_optional: bool, is_open: bool) -> Arguments:
     relaxed, lark = enforceable(json.loads(text)), Lark(_BASE_STEPS + _STEPS_A_CHARACTER * len(text))
     root: Node = relaxed.schema

@@ -4,14 +4,13 @@ Its lexer takes the longest text that any terminal could still match, and never 
 run on into the beginning of one that could follow a shorter rival.
 """
 
-import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable
 
 from llamaserve.chat.parsing.patterns import GAP, steps
 from llamaserve.chat.schemas.branches import Budget
-from llamaserve.chat.schemas.compiler import styled
+from llamaserve.chat.schemas.compiler import digest, styled
 from llamaserve.core.requests import JsonSchema
 
 NOTHING = '""'
@@ -90,4 +89,4 @@ class Lark:
 
 
 def _name(prefix: str, content: object) -> str:
-    return prefix + hashlib.blake2b(json.dumps(content).encode(), digest_size=6).hexdigest()
+    return prefix + digest(json.dumps(content))[:12]

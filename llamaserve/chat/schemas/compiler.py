@@ -1,9 +1,11 @@
 """Asks llguidance what it can compile. This needs no model."""
 
+import hashlib
 import json
-from functools import lru_cache
+from threading import Lock
 
 import llguidance
+from cachetools import LRUCache, cached
 
 from llamaserve.core.requests import JsonSchema
 
@@ -32,6 +34,10 @@ def matches_nothing(terminal: str) -> bool:
     return not any(matcher.compute_logit_bias()[:255]) and not matcher.is_accepting()
 
 
-@lru_cache(256)
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
+
+
+@cached(LRUCache(4096), key=digest, lock=Lock())
 def _is_valid(grammar: str) -> bool:
     return not llguidance.LLMatcher.validate_grammar(grammar)

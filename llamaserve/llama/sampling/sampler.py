@@ -42,7 +42,10 @@ class Samplers:
             return Mask()
         alphabet = self._grammars.alphabet(job)
         if grammar.triggers:
-            return CallMask(self._grammars.matcher(grammar, job), alphabet, grammar.triggers, job.thinking)
+            try:
+                return CallMask(self._grammars.matcher(grammar, job), alphabet, grammar.triggers, job.thinking)
+            except InvalidRequest:  # too large as a whole. The front still checks each call, and says if one fails.
+                return Mask()
         courses = [
             Course(self._grammars.matcher(each, job), each.is_calls) for each in (grammar, grammar.answer) if each
         ]

@@ -14,7 +14,7 @@ from llamaserve.core import wire
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable, ShuttingDown
 from llamaserve.core.jobs import EncodeJob, Job, Output
 from llamaserve.registry.child import child_command
-from llamaserve.registry.exits import explain_exit, last_lines
+from llamaserve.registry.exits import explain_exit, last_lines, starting
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +42,10 @@ class WorkerProcess(asyncio.SubprocessProtocol):
 
     @classmethod
     async def start(cls, name: str, load: wire.Load, on_progress: Callable[[float], None]) -> Self:
-        _, worker = await asyncio.get_running_loop().subprocess_exec(
-            lambda: cls(name, on_progress), *child_command("llamaserve.worker"), env=_environment(), **_OWN_GROUP
-        )
+        with starting(f"The worker of '{name}'"):
+            _, worker = await asyncio.get_running_loop().subprocess_exec(
+                lambda: cls(name, on_progress), *child_command("llamaserve.worker"), env=_environment(), **_OWN_GROUP
+            )
         try:
             worker.loaded = await worker.ask(load)
         except BaseException:
