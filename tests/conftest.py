@@ -5,14 +5,19 @@ import pytest
 
 from llamaserve.registry.probe import find_devices
 
+WRITTEN_ON_LINUX = {
+    "release/test_downloads.py": "its sample is a cache of links, which few Windows users may make",
+    "release/test_catalogs.py": "what the release read from its samples is recorded with Linux's paths",
+}
+
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     for item in items:
         if "browser" in item.fixturenames:
             item.add_marker("browser")
-        if os.name == "nt" and item.path.match("release/test_downloads.py"):
-            item.add_marker(pytest.mark.skip(reason="its sample is a cache of links, which few Windows users may make"))
+        if os.name == "nt" and (reason := WRITTEN_ON_LINUX.get(f"{item.path.parent.name}/{item.path.name}")):
+            item.add_marker(pytest.mark.skip(reason=reason))
 
 
 def pytest_configure():

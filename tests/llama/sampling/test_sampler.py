@@ -7,7 +7,7 @@ import pytest
 
 from llamaserve.chat.schemas.compiler import styled
 from llamaserve.core.errors import ContextOverflow, InvalidRequest
-from llamaserve.core.jobs import Ending, Grammar, ThinkingBlock
+from llamaserve.core.jobs import Ending, Grammar, ThinkingBlock, Triggers
 from llamaserve.core.sampling import Sampling
 from tests.support.random_models import CLOSER, write_random_model
 from tests.support.running import job_of, running
@@ -70,6 +70,12 @@ def test_a_seed_repeats_a_reply(engine):
 )
 def test_each_setting_changes_the_reply(engine, settings):
     assert engine.reply(job(sampling=Sampling(**settings))).text != engine.reply(job()).text
+
+
+def test_a_reply_without_a_call_is_the_one_that_it_would_be_without_tools(engine):
+    grammar = Grammar('start: "never"', is_calls=True, triggers=Triggers("(?=never)", "(?=never)"))
+    sampling = Sampling(repeat_penalty=1.3)
+    assert engine.reply(job(grammar=grammar, sampling=sampling)).text == engine.reply(job(sampling=sampling)).text
 
 
 def test_logprobs_come_from_the_raw_logits(engine):
