@@ -14,7 +14,7 @@ from llamaserve.chat.schemas.compiler import digest, styled
 from llamaserve.core.requests import JsonSchema
 
 NOTHING = '""'
-SPACE = "SPACE?"
+SPACE = "space"
 BLANK = r"[ \t\r\n]{0,48}"  # bounded, so that a reply can't pad itself for ever
 ANY_TEXT = "(?s:.*)"
 
@@ -52,7 +52,7 @@ class Lark:
 
     def __init__(self, steps: int = 2**62) -> None:
         self.budget = Budget(steps)
-        self.rules: dict[str, str] = {"SPACE": r"SPACE: /[ \t\r\n]{1,48}/"}
+        self.rules: dict[str, str] = {SPACE: rf"{SPACE}: /[ \t\r\n]{{1,48}}/?"}
         self.schemas: dict[str, JsonSchema] = {}
         self.unenforced: set[str] = set()
 

@@ -34,6 +34,8 @@ class NoValue(Exception):
 
 def spellings(value: Any, notation: Keywords = JSON) -> str:
     """The regular expression of one constant."""
+    if isinstance(value, str) and not notation.quote and value.isascii() and value.isidentifier():
+        return f"(?:\"{value}\"|'{value}')"  # most keys, for which the rest takes too long
     texts = [write_value(notation, value), json.dumps(value)]
     if isinstance(value, list | dict):
         texts.append(json.dumps(value, separators=(",", ":")))

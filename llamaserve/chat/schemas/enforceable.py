@@ -13,6 +13,8 @@ from llamaserve.chat.schemas.rewrites import also, rewrite
 from llamaserve.chat.schemas.validation import check_schema
 from llamaserve.core.requests import JsonSchema
 
+_PLAIN = {"type", "properties", "required", "additionalProperties", "items", "enum", "anyOf"}
+_TYPES = (*BY_TYPE, "boolean", "null")
 _NEVER = {"uniqueItems", "contains", "minContains", "maxContains", "not", "if", "then", "else", "propertyNames"}
 _NEVER |= {"dependentRequired", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties"}
 # When keywords compile alone but not together, these are given up, in this order.
@@ -34,7 +36,7 @@ def enforceable(schema: JsonSchema) -> Enforceable:
     normal, unenforced = normal_form(schema)
     result = _changed(Enforceable(normal, unenforced), lambda node: rewrite(node, normal))
     result = _changed(result, _implemented)
-    if compiles(result.schema):
+    if _is_plain(result.schema) or compiles(result.schema):
         return result
     check_schema(normal)
     result = _changed(result, _that_compiles_alone)
@@ -47,6 +49,21 @@ def enforceable(schema: JsonSchema) -> Enforceable:
         if compiles(_without(result, others := [each for each in given_up if each != keyword]).schema):
             given_up = others
     return _without(result, given_up)
+
+
+def _is_plain(node: object) -> bool:
+    """Valid, and with nothing in it that could fail to compile. Most tools are, and asking takes a millisecond each."""
+    if not isinstance(node, dict) or not node.keys() <= _PLAIN or node.get("type", "null") not in _TYPES:
+        return node is True
+    properties, required, options = node.get("properties", {}), node.get("required", []), node.get("anyOf", [True])
+    names, others = node.get("enum", [""]), node.get("additionalProperties", True)
+    if not (isinstance(properties, dict) and all(isinstance(each, list) for each in (required, options, names))):
+        return False
+    if ("anyOf" in node and len(node) > 1) or ("enum" in node and node.get("type") != "string"):
+        return False
+    inside = *properties.values(), *options, node.get("items", True), True if others is False else others
+    are_texts = all(isinstance(each, str) for each in (*required, *names))
+    return bool(options and names and are_texts) and set(required) <= properties.keys() and all(map(_is_plain, inside))
 
 
 def _changed(whole: Enforceable, change: Callable[[Node], Collection[str]]) -> Enforceable:
