@@ -10,6 +10,7 @@ from llamaserve.core.requests import JsonSchema
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _EVERY_TYPE = ("string", "number", "boolean", "null", "array", "object")
+_COMBINING = ("$ref", "$defs", "allOf", "anyOf", "oneOf", "const")
 _STEPS_AN_ARGUMENT = 20_000
 
 
@@ -51,6 +52,10 @@ def target(reference: object, root: JsonSchema) -> object | None:
 
 def branches(schema: object, root: JsonSchema, budget: Budget) -> Iterator[JsonSchema]:
     """The schema as a union of plain ones, each with a single `type`. A `$ref` that leads nowhere stays in them."""
+    if isinstance(schema, dict) and schema.keys().isdisjoint(_COMBINING):  # the usual case, and far quicker
+        budget.spend(1 + len(field(schema, "properties", dict)) + len(field(schema, "enum", list)))
+        yield from _by_type(schema)
+        return
     pending: list[tuple[JsonSchema, tuple[object, ...]]] = [({}, (schema,))]  # merged so far, and still to merge
     while pending:
         merged, parts = pending.pop()
