@@ -7,7 +7,7 @@ from llamaserve.chat.grammars.lark import BLANK, SPACE, Lark, either, exactly, e
 from llamaserve.chat.grammars.values import spellings
 from llamaserve.chat.parsing.calls import ARGUMENT_KEYS, IDLE_KEYS, NAME_KEYS
 from llamaserve.chat.parsing.formats import JSON, CallFormat, Tags
-from llamaserve.chat.parsing.patterns import GAP, first_step, is_tag
+from llamaserve.chat.parsing.patterns import GAP, first_step, is_tag, tail_of
 from llamaserve.core.jobs import Grammar, Triggers
 
 _COMMA = f'{SPACE} "," {SPACE}'
@@ -99,9 +99,7 @@ def _triggers(format: CallFormat, tools: Iterable[str], most: int | None) -> Tri
     bare = [rf"\A\s*(?={slots['object']})"] * (not format.before and "$object" in patterns)
     first = [f"(?={one_of(anywhere)})"] * bool(anywhere)
     # A call's grammar ends with its arguments, so the closing tags come before the next call of a run.
-    tails = one_of(
-        expression(each.rpartition("$object" if "$object" in each else "$arguments")[2]) for each in patterns
-    )
+    tails = one_of(expression(tail_of(each)) for each in patterns)
     closing = rf"[^<\[{{]{{0,60}}?(?:{tails}|<[^<>]{{1,40}}>)?\s*(?:{expression(format.between)})?\s*"
     another = one_of(r"\{" if each == "$object" and format.before else beginning(each) for each in patterns)
     return Triggers(first="|".join(first + bare), later="|".join([rf"\A{closing}(?={another})", *first]), most=most)

@@ -8,9 +8,8 @@ class Channels:
     opener: str  # of the reasoning
     closer: str
     lead: str = ""  # of the answer
-    framing: tuple[
-        str, ...
-    ] = ()  # patterns of other markers around the answer; with no lead, they come only after reasoning
+    # Patterns of other markers around the answer. With no lead, they come only after reasoning.
+    framing: tuple[str, ...] = ()
     sign: str = ""  # text of the template that tells this entry from a later one
     reopens: bool = False  # reasoning may follow text, since no text quotes this opener
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from llamaserve.chat.parsing.patterns import first_step, is_tag, words
+from llamaserve.chat.parsing.patterns import first_step, is_tag, tail_of, words
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,7 @@ class CallFormat:
 
     @property
     def tail(self) -> str:
-        """What follows a call's arguments."""
-        return self.calls[0].rpartition("$object" if "$object" in self.calls[0] else "$arguments")[2]
+        return tail_of(self.calls[0])
 
     @property
     def closers(self) -> set[str]:

@@ -44,7 +44,7 @@ class ReplyParser:
         if shape.thinking and is_tag(shape.thinking.closer):
             closers[shape.thinking.closer] = {shape.thinking.opener}
         self._strays = StrayClosers(closers)
-        self._said: list[str] = []  # the answer's text
+        self._said: list[str] = []  # the answer's text, if it has a schema to fit
         self._reading = self._reply()
 
     @property
@@ -63,7 +63,8 @@ class ReplyParser:
         self._cursor.feed(text)
         next(self._reading, None)
         deltas = self._deltas.drain()
-        self._said += [delta.text for delta in deltas if isinstance(delta, TextDelta)]
+        if self._shape.checked_schema is not None:
+            self._said += [delta.text for delta in deltas if isinstance(delta, TextDelta)]
         return deltas
 
     def close(self, cut_short: bool = False) -> list[Delta]:

@@ -30,6 +30,11 @@ def words(pattern: str) -> list[str]:
     return [word for word in _STEP.split(pattern)[::2] if word]
 
 
+def tail_of(pattern: str) -> str:
+    """What follows a call's arguments."""
+    return pattern.rpartition("$object" if "$object" in pattern else "$arguments")[2]
+
+
 def first_step(pattern: str) -> str:
     return steps(pattern.lstrip(GAP))[0]
 

@@ -105,22 +105,18 @@ def one_call_a_turn(messages: Sequence[Message]) -> Iterator[Message]:
         yield from (result for unasked in answers.values() for result in unasked)
 
 
-def text_before_calls(messages: Sequence[Message]) -> Iterator[Message]:
+def text_before_calls(messages: Sequence[Message], end: str = "") -> Iterator[Message]:
     """For templates that show a turn's calls or its text, but not both."""
     for m in messages:
         if m.calls and m.content.strip():
-            yield Message("assistant", m.content)
+            yield Message("assistant", m.content + end)
             m = replace(m, content="")
         yield m
 
 
 def text_joined_to_calls(messages: Sequence[Message]) -> Iterator[Message]:
     """For templates that put a turn's text after its results. The renderer takes out the end of the turn between."""
-    for m in messages:
-        if m.calls and m.content.strip():
-            yield Message("assistant", m.content + JOINT)
-            m = replace(m, content="")
-        yield m
+    return text_before_calls(messages, end=JOINT)
 
 
 def answer_results(messages: Sequence[Message]) -> Iterator[Message]:
