@@ -8,6 +8,10 @@ models:
   smollm2-360m:
     hf: HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0
 
+  # A small one that sees pictures. qwen3.5-4b and gemma-4-e2b see too.
+  smolvlm-256m:
+    hf: HuggingFaceTB/SmolVLM-256M-Instruct
+
   # For a small GPU. Start with the first.
   qwen3.5-4b:
     hf: unsloth/Qwen3.5-4B-GGUF:Q4_K_M

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.chart import draw
 from benchmarks.peer import build_peer
-from benchmarks.race import Result, race, restart
+from benchmarks.race import print_head, print_row, race, restart
 from benchmarks.servers import llama_server, llamaserve
 from benchmarks.workloads import WORKLOADS
 from scripts.published_models import real_model
@@ -25,8 +25,7 @@ def main() -> None:
     options = _options()
     model, program = real_model(f"{REPO}:{options.quant}"), options.peer or build_peer()
     names = sorted((name for name in options.only if name in WORKLOADS), key=lambda name: name not in QUICK)
-    print("| Workload | llamaserve | llama-server | Speed-up | Middle half | Tuned llama-server | Speed-up |")
-    print("|---" * 7 + "|")
+    print_head()
     results = []
     with ExitStack() as stack:
         cache = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -36,10 +35,10 @@ def main() -> None:
         for name in names:
             field, rounds = (servers, 3 * options.rounds) if name in QUICK else (servers[:2], options.rounds)
             results.append(race(WORKLOADS[name], field, rounds, options.seed))
-            _print_row(results[-1])
+            print_row(results[-1])
         (front, *workers), peer = racers[0].peak_megabytes(), sum(racers[1].peak_megabytes())
     if "restart" in options.only:
-        _print_row(restart(model, min(options.rounds, 3), options.seed))
+        print_row(restart(model, min(options.rounds, 3), options.seed))
         print("\nrestart compares llamaserve with its own cold time.")
     print(f"\nPeak memory: front {front:.0f} MB, worker {sum(workers):.0f} MB; llama-server {peer:.0f} MB.")
     if options.quant == CHART_QUANT and len(results) == len(WORKLOADS):
@@ -55,13 +54,6 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--peer", type=Path, help="a llama-server that is already built")
     parser.add_argument("--seed", type=int, default=time.time_ns(), help="new by default, so no cache has the texts")
     return parser.parse_args()
-
-
-def _print_row(result: Result) -> None:
-    cells = [result.workload, f"{result.median(0):.1f}", f"{result.median(1):.1f}", f"{result.speedup():.2f}x"]
-    cells.append("{:.2f} to {:.2f}".format(*result.middle_half()))
-    cells += [f"{result.median(2):.1f}", f"{result.speedup(2):.2f}x"] if len(result.times) > 2 else ["", ""]
-    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

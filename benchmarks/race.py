@@ -52,3 +52,15 @@ def restart(model: Path, rounds: int, seed: int) -> Result:
                 with llamaserve(model, Path(cache), "--disk-cache", "1GiB") as racer:
                     times.append(1000 * racer.server.chat("Summarise.", 1, text).seconds)
     return Result("restart", [warm, cold])
+
+
+def print_head() -> None:
+    print("| Workload | llamaserve | llama-server | Speed-up | Middle half | Tuned llama-server | Speed-up |")
+    print("|---" * 7 + "|")
+
+
+def print_row(result: Result) -> None:
+    cells = [result.workload, f"{result.median(0):.1f}", f"{result.median(1):.1f}", f"{result.speedup():.2f}x"]
+    cells.append("{:.2f} to {:.2f}".format(*result.middle_half()))
+    cells += [f"{result.median(2):.1f}", f"{result.speedup(2):.2f}x"] if len(result.times) > 2 else ["", ""]
+    print(f"| {' | '.join(cells)} |", flush=True)

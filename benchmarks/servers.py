@@ -1,5 +1,6 @@
 """Starts the racers on loopback, each at its defaults unless flags are given."""
 
+import json
 import os
 import re
 import socket
@@ -28,8 +29,11 @@ class Racer:
         return [_peak_bytes(process) / 1e6 for process in (self.process, *self.process.children(recursive=True))]
 
 
-def llamaserve(model: Path, cache: Path, *flags: str) -> AbstractContextManager[Racer]:
-    command = [sys.executable, "-m", "llamaserve", "serve", str(model), *flags]
+def llamaserve(model: Path, cache: Path, *flags: str, **keys: object) -> AbstractContextManager[Racer]:
+    """`keys` go in the model's catalog entry."""
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml", dir=cache, delete=False) as catalog:
+        json.dump({"models": {model.stem: {"path": model, **keys}}}, catalog, default=str)
+    command = [sys.executable, "-m", "llamaserve", "serve", "--catalog", catalog.name, *flags]
     return _started(command, model.stem, {"LLAMASERVE_CACHE_DIR": str(cache)})
 
 

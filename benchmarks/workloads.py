@@ -46,8 +46,8 @@ class Server:
     client: openai.OpenAI
     model: str
 
-    def chat(self, text: str, max_tokens: int, system: str = "Be helpful.", **options) -> Timing:
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": text}]
+    def chat(self, text: str | list, max_tokens: int, system: str = "Be helpful.", history=(), **options) -> Timing:
+        messages = [{"role": "system", "content": system}, *history, {"role": "user", "content": text}]
         options.setdefault("temperature", 0)
         start, arrivals, tokens = time.perf_counter(), [], 0
         for chunk in self.client.chat.completions.create(

@@ -17,6 +17,8 @@ ALSO: dict[str, list[Schema]] = {
     "gpu_layers": [{"const": -1}],
     "gpu_memory": [{"const": "auto"}],
     "idle_unload": [{"enum": ["never", "off", -1]}],
+    "image_tokens": [{"const": "auto"}],
+    "projector": [SWITCH],
     "max_tokens": [{"const": -1}],
     "speculation": [SWITCH],
 }
@@ -24,7 +26,7 @@ ALSO: dict[str, list[Schema]] = {
 
 def catalog_schema() -> Schema:
     entry = _keys(Entry) | {
-        synonym: {"description": f"llama-cpp-python's name, which sets `{key}`.", "type": ["number", "string"]}
+        synonym: {"description": f"Another program's name, which sets `{key}`.", "type": ["number", "string"]}
         for synonym, key in SYNONYMS.items()
     }
     top: Schema = {

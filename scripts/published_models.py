@@ -4,6 +4,7 @@ from pathlib import Path
 
 import platformdirs
 
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.downloads.store import ModelStore
 
@@ -11,6 +12,10 @@ from llamaserve.registry.downloads.store import ModelStore
 CACHE = platformdirs.user_cache_path("llamaserve-dev")
 
 
+def real_files(reference: str) -> ModelFiles:
+    """Those of "owner/repo[:QUANT]"."""
+    return ModelStore(CACHE).fetch(ModelSpec(name="real", hf=reference), lambda _stage, _done: None)
+
+
 def real_model(reference: str) -> Path:
-    """The GGUF of "owner/repo[:QUANT]"."""
-    return ModelStore(CACHE).fetch(ModelSpec(name="real", hf=reference), lambda _stage, _done: None).path
+    return real_files(reference).path

@@ -15,7 +15,12 @@ from scripts.wheels import files_of, publish
 
 PACKAGES = "cmake", "ninja-build", "wine", "wine64", "g++-mingw-w64-x86-64-posix"
 GCC, GXX = "x86_64-w64-mingw32-gcc-posix", "x86_64-w64-mingw32-g++-posix"
-FLAGS = ["-DCMAKE_SYSTEM_NAME=Windows", "-DCMAKE_SYSTEM_PROCESSOR=AMD64", "-DCMAKE_C_FLAGS=-D_WIN32_WINNT=0x0601"]
+FLAGS = [
+    "-DLLAMA_BUILD_MTMD=ON",
+    "-DCMAKE_SYSTEM_NAME=Windows",
+    "-DCMAKE_SYSTEM_PROCESSOR=AMD64",
+    "-DCMAKE_C_FLAGS=-D_WIN32_WINNT=0x0601",
+]
 FLAGS += [f"-DCMAKE_C_COMPILER={GCC}", f"-DCMAKE_CXX_COMPILER={GXX}", "-DCMAKE_CXX_FLAGS_RELEASE=-O1 -DNDEBUG"]
 RUNTIME = "libstdc++-6.dll", "libgcc_s_seh-1.dll", "libwinpthread-1.dll"
 # pip judges markers for the host, so it misses what only Windows needs. The rest builds llamaserve itself.
@@ -37,7 +42,7 @@ def windows_path(path: Path) -> str:
 def engine_index() -> Path:
     index = cached("windows-index", FLAGS)
     if not any(index.rglob("index.html")):
-        with built("llama", FLAGS) as (package, libraries):
+        with built("mtmd", FLAGS) as (package, libraries):
             dlls = [*libraries.glob("*.dll"), *(Path(output(GXX, f"-print-file-name={name}")) for name in RUNTIME)]
             publish(index / "cpu", files_of(package) | {f"llama_cpp/lib/{dll.name}": dll.read_bytes() for dll in dlls})
     return index

@@ -9,6 +9,7 @@ from llamaserve.chat.markers.end_markers import ending, find_end_markers
 from llamaserve.chat.markers.guard import MarkerGuard
 from llamaserve.chat.markers.turn_markers import find_turn_markers
 from llamaserve.chat.parsing.parser import ReplyShape
+from llamaserve.chat.pictures import with_pictures
 from llamaserve.chat.rendering.probing import USER
 from llamaserve.chat.rendering.renderer import Renderer
 from llamaserve.chat.rendering.sources import BUILT_INS, builtin_template, choose_template
@@ -19,6 +20,7 @@ from llamaserve.core.events import Notice
 from llamaserve.core.jobs import Ending, Prompt
 from llamaserve.core.model.info import ModelInfo, VocabularyInfo
 from llamaserve.core.model.spec import ModelSpec
+from llamaserve.core.pictures import MEDIA_MARKER, Picture
 from llamaserve.core.requests import ChatRequest, CompletionRequest, TextRequest
 
 PROBING_SECONDS = 5
@@ -85,7 +87,8 @@ class ChatFormat:
         parts = (names[part] if isinstance(part, int) else part for part in rendered.prompts[0].parts)
         thinking = rendered.shape.thinking
         closer = thinking.closer if thinking and thinking.starts_inside and thinking.budget == 0 else ""
-        return "".join(part if isinstance(part, str) else part.text for part in parts) + closer
+        texts = (MEDIA_MARKER if isinstance(part, Picture) else part for part in parts)
+        return "".join(text if isinstance(text, str) else text.text for text in texts) + closer
 
     def empty_reply(self) -> Notice:
         """The likely cause of a reply that ended at once."""
@@ -137,8 +140,9 @@ class Prompter:
         shape, gaps = self.syntax.expect(request, text.replace(number, ""))
         if self.turns.pads_answer and not request.continue_last and not (request.gbnf or request.regex):
             shape = replace(shape, is_padded=True)
-        prompt = Prompt(self.guard.split(text, number))
-        notices = (*adapted.notices, *gaps, *self._unread_variables(request))
+        parts, lost = with_pictures(self.guard.split(text, number), request.messages)
+        prompt = Prompt(tuple(parts))
+        notices = (*adapted.notices, *gaps, *lost, *self._unread_variables(request))
         return RenderedRequest((prompt,), ending, shape, self.visible_tokens - ending.tokens, notices)
 
     def _render(self, request: ChatRequest) -> str:

@@ -54,11 +54,13 @@ def look_at(model: str, settings: Settings, vram: int | None = None) -> Overview
 
 
 def as_data(overview: Overview) -> dict[str, Any]:
+    projector = overview.plan.projector
     markers = overview.format.end_markers if overview.format else ()
     return {
         "settings": {name: {"value": value, "source": source} for name, value, source in settings_in_force(overview)},
         "end_markers": [{"text": marker.text, "source": marker.source} for marker in markers],
-        "memory": {"device_bytes": overview.plan.device_bytes, "host_bytes": overview.plan.host_bytes},
+        "memory": {"device_bytes": overview.plan.device_bytes, "host_bytes": overview.plan.host_bytes}
+        | ({"projector_bytes": projector.bytes, "projector_device": projector.device} if projector else {}),
         "warnings": [asdict(notice) for notice in overview.notices],
     }
 
@@ -77,6 +79,9 @@ def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
                 yield _template(overview)
             case "path":
                 yield ShownSetting(name, str(options.files.path), spec.origins.get("hf", source) if spec.hf else source)
+            case "projector":
+                found = str(options.files.projector.path) if options.files.projector else None
+                yield ShownSetting(name, found, f"{source} ({written})" if isinstance(written, str) else source)
             case "context" | "gpu_layers" | "kv_cache":
                 value = getattr(options, name)
                 yield ShownSetting(name, value, source if value == written else f"{source} ({written})")

@@ -48,6 +48,10 @@ def _print_plan(plan: Plan) -> None:
     layers_left = plan.layers - options.gpu_layers
     heading = f"RAM: {layers_left} of {plan.layers} layers{experts}, {format_size(plan.host_bytes)}"
     _print_memory(heading, plan.host, plan.host_bytes)
+    if projector := plan.projector:
+        place = f"on {projector.device}" if projector.device else "in RAM"
+        line = f"Projector: up to {format_size(projector.bytes)} more {place}, from the first picture on"
+        console.print(Text(one_line(line), "bold"))
 
 
 def _print_memory(heading: str, footprint: Footprint, whole: int) -> None:

@@ -37,11 +37,12 @@ class ModelFiles:
 
     weights: tuple[Path, ...]  # every part of a split GGUF
     versions: tuple[FileVersion | None, ...]  # None for a file that is missing
+    projector: "ModelFiles | None" = None  # the half of the model that sees
 
     @classmethod
-    def of(cls, path: Path) -> Self:
+    def of(cls, path: Path, projector: Path | None = None) -> Self:
         parts = tuple(parts_of(path))
-        return cls(parts, tuple(map(file_version, parts)))
+        return cls(parts, tuple(map(file_version, parts)), cls.of(projector) if projector else None)
 
     @property
     def path(self) -> Path:
@@ -50,14 +51,16 @@ class ModelFiles:
 
     @property
     def size(self) -> int:
-        return sum(version.size for version in self.versions if version)
+        return sum(version.size for version in self.versions if version) + (
+            self.projector.size if self.projector else 0
+        )
 
     @property
     def modified(self) -> float:
         return max((version.modified_ns / 1e9 for version in self.versions if version), default=0)
 
     def have_changed(self) -> bool:
-        return self != self.of(self.path)
+        return self != self.of(self.path, self.projector.path if self.projector else None)
 
 
 def parts_of(path: Path) -> list[Path]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.events import Encoded, StopCause, TokenLogprob, TokenProgress, Usage
+from llamaserve.core.events import Encoded, Notice, StopCause, TokenLogprob, TokenProgress, Usage
+from llamaserve.core.pictures import Picture
 from llamaserve.core.requests import EncodeRequest, JsonSchema
 from llamaserve.core.sampling import Sampling
 
@@ -24,7 +25,7 @@ class Verbatim:
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    parts: tuple[str | int | Verbatim, ...]  # a str may hold control tokens; an int is a token id
+    parts: tuple[str | int | Verbatim | Picture, ...]  # a str may hold control tokens; an int is a token id
     add_bos: bool = True  # start with one BOS where the vocabulary asks for it, unless the parts already do
     add_eos: bool = False  # end with EOS or SEP where the vocabulary asks for it
 
@@ -121,6 +122,7 @@ class Finish:
     stop_string: str | None = None
     still_thinking: bool = False
     tokens: tuple[int, ...] = ()  # of the reply
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from llamaserve.core.events import Notice
+from llamaserve.core.pictures import Picture
 from llamaserve.core.sampling import Sampling
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 ToolMode = Literal["none", "auto", "required"]
 JsonSchema = Mapping[str, Any]
+RawPrompt = tuple[str | int | Picture, ...]  # an int is a token id
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,7 @@ class Message:
     calls: tuple[ToolCall, ...] = ()
     call_id: str | None = None  # of the call that a tool message answers
     name: str | None = None
+    pictures: tuple[Picture, ...] = ()  # each stands where `content` has its mark
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +65,7 @@ class Generation:
     def chat(self, messages: Iterable[Message]) -> "ChatRequest":
         return ChatRequest(**vars(self), messages=tuple(messages))
 
-    def completion(self, prompts: tuple[tuple[str | int, ...], ...]) -> "CompletionRequest":
+    def completion(self, prompts: tuple[RawPrompt, ...]) -> "CompletionRequest":
         return CompletionRequest(**vars(self), prompts=prompts)
 
     def infill(self, prefix: str, suffix: str, files: Iterable[tuple[str, str]] = ()) -> "InfillRequest":
@@ -88,7 +91,7 @@ class ChatRequest(Generation):
 
 @dataclass(frozen=True, kw_only=True)
 class CompletionRequest(Generation):
-    prompts: tuple[tuple[str | int, ...], ...]  # raw text and token ids; each prompt gets `choices` replies
+    prompts: tuple[RawPrompt, ...]  # each gets `choices` replies
 
 
 @dataclass(frozen=True, kw_only=True)

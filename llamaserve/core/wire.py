@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 
 from llamaserve.core.events import Notice
 from llamaserve.core.jobs import EncodeJob, Job, Prompt, new_id
-from llamaserve.core.model.plan import CHECKPOINTS, LoadOptions
+from llamaserve.core.model.plan import CHECKPOINTS, LoadOptions, ProjectorPlan
 
 _HEADER = struct.Struct("<Q")  # the length of the pickle that follows
 Result = TypeVar("Result")
@@ -78,6 +78,7 @@ class Load(Question[Loaded]):
     speculation: bool
     resources: Resources
     checkpoints: int = CHECKPOINTS
+    projector: ProjectorPlan | None = None
 
 
 @dataclass(frozen=True)

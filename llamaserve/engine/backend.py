@@ -1,11 +1,22 @@
 """What the scheduler needs from a model. `llama/` provides it."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
+from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import TokenLogprob
+from llamaserve.engine.tokens import Media
 
 State = bytes | memoryview  # opaque, as the backend saved it
+
+
+@dataclass(frozen=True, slots=True)
+class MediaRows:
+    """What a span has in place of tokens: the rows of `media` from `first` on."""
+
+    media: Media
+    encoded: Any  # opaque, as the projector made it
+    first: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,9 +24,10 @@ class Span:
     """Tokens to append to one slot. The last `rows` of them get logits."""
 
     slot: int
-    start: int  # the first token's position
+    start: int  # the position of the first token, or of the picture
     tokens: list[int]
     rows: int
+    picture: MediaRows | None = None  # such a span is alone in its step
 
 
 class Backend(Protocol):
@@ -78,3 +90,20 @@ class Spelling(Protocol):
 
     def spell(self, text: str) -> list[int]:
         """Tokens for text that continues a reply."""
+
+
+class Pictures(Protocol):
+    """One prompt's pictures, which are encoded beside the steps."""
+
+    def encode_from(self, length: int) -> None:
+        """Asks for those that lie past the first `length` tokens."""
+
+    @property
+    def is_encoding(self) -> bool: ...
+
+    @property
+    def error(self) -> LlamaserveError | None: ...
+
+    def encoded(self, media: Media) -> Any: ...
+
+    def cancel(self) -> None: ...

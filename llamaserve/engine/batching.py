@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from llamaserve.engine.backend import Backend, Span
+from llamaserve.engine.backend import Backend, MediaRows, Span
 from llamaserve.engine.costs import StepCosts
 from llamaserve.engine.drafts import Drafter
 from llamaserve.engine.sequence import Draft, Sequence
@@ -32,10 +32,31 @@ class Chunk:
     def span(self) -> Span:
         tokens, start = self.sequence.tokens, self.sequence.depth
         ids = tokens.ids[start : start + self.count] + self.draft
-        return Span(self.sequence.slot.index, tokens.position(start), ids, 1 + len(self.draft) if self.reads_all else 0)
+        slot, rows = self.sequence.slot.index, 1 + len(self.draft) if self.reads_all else 0
+        if (pictures := self.sequence.pictures) and (media := self.sequence.media_at_hand):
+            picture = MediaRows(media, pictures.encoded(media), start - media.start)
+            return Span(slot, tokens.position(media.start), ids, rows, picture)
+        return Span(slot, tokens.position(start), ids, rows)
 
 
 def pick(running: list[Sequence], backend: Backend, costs: StepCosts, drafter: Drafter | None) -> list[Chunk]:
+    """A picture's rows can't share a step with tokens, so the two take turns."""
+    at_pictures = [sequence for sequence in running if sequence.pictures and sequence.media_at_hand]
+    at_text = [sequence for sequence in running if sequence not in at_pictures] if at_pictures else running
+    if at_pictures and (first := min((*at_pictures, *at_text), key=lambda each: each.last_step)) in at_pictures:
+        return [_picture_chunk(first, at_text, backend, costs)]
+    return _pick_text(at_text, backend, costs, drafter)
+
+
+def _picture_chunk(sequence: Sequence, others: list[Sequence], backend: Backend, costs: StepCosts) -> Chunk:
+    media, room = sequence.media_at_hand, backend.max_batch
+    assert media
+    if media.is_causal and (streaming := sum(not other.is_reading for other in others)):
+        room = min(room, _chunk_size(streaming, costs.curve(sequence.depth), room) + streaming)
+    return Chunk(sequence, min(room, media.end - sequence.depth))
+
+
+def _pick_text(running: list[Sequence], backend: Backend, costs: StepCosts, drafter: Drafter | None) -> list[Chunk]:
     def has_guess(sequence: Sequence) -> bool:
         return drafter is not None and (sequence.job.grammar is not None or drafter.has_guess(sequence))
 
@@ -76,7 +97,7 @@ def _fill(running: list[Sequence], room: int) -> list[Chunk]:
     batch = []
     for sequence in running:
         to_checkpoint = (length - sequence.depth for length in sequence.slot.wanted_checkpoints)
-        if count := min(room, sequence.unread, *to_checkpoint):
+        if count := min(room, sequence.unread_text, *to_checkpoint):
             batch.append(Chunk(sequence, count))
             room -= count
     return batch

@@ -41,7 +41,7 @@ class LookupDrafter:
         """Brought up to date with the reply."""
         if (lookup := self._lookups.get(sequence)) is None:
             lookup = self._lookups[sequence] = Lookup(sequence.prompt.text_ids, sequence.prediction)
-        for token in sequence.tokens.text_ids[lookup.length :]:
+        for token in sequence.reply_ids(lookup.added):
             lookup.add(token)
         return lookup
 
@@ -53,6 +53,7 @@ class Lookup:
         self._history = _searchable(prompt)
         # The prompt's tail leads into the prediction, so that it matches from the first token.
         self._prediction = self._history[-_MATCH_LENGTHS[-1] :] + _searchable(prediction) if prediction else ""
+        self.added = 0
         self._odds = list(_FIRST_ODDS)
         self._guesses = [_FIRST_WEIGHT] * len(_FIRST_ODDS)
         self._matched, self._position, self._in_prediction = 0, 0, False
@@ -63,6 +64,7 @@ class Lookup:
         """Scores the standing guess whether or not it was drafted, so learning costs no steps."""
         guess = self._continuation(1)
         self._history += chr(token)
+        self.added += 1
         if guess:
             level = _level(self._matched)
             self._guesses[level] = min(self._guesses[level] + 1, _MEMORY)
@@ -72,10 +74,6 @@ class Lookup:
             self._position += 1
         else:
             self._find_match()
-
-    @property
-    def length(self) -> int:
-        return len(self._history)
 
     @property
     def has_guess(self) -> bool:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.jobs import Output
-from llamaserve.engine.backend import Backend, Span
+from llamaserve.engine.backend import Backend, Pictures, Span
 from llamaserve.engine.batching import Chunk, pick
 from llamaserve.engine.costs import StepCosts
 from llamaserve.engine.drafts import Drafter
 from llamaserve.engine.prefix_cache import WORTH_KEEPING, PrefixCache
 from llamaserve.engine.sequence import Sequence
+from llamaserve.engine.slots import Slot
 from llamaserve.engine.tokens import Tokens
 
 
@@ -28,19 +29,22 @@ class Scheduler:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._running or self._waiting)
+        return bool(self._running) or not all(sequence.awaits_pictures for sequence in self._waiting)
 
     def add(self, sequences: list[Sequence]) -> None:
         self._waiting += sequences
 
     def cancel(self, job: int) -> None:
-        self._waiting = [sequence for sequence in self._waiting if sequence.job.id != job]
+        for sequence in [sequence for sequence in self._waiting if sequence.job.id == job]:
+            self._waiting.remove(sequence)
+            if sequence.pictures:
+                sequence.pictures.cancel()
         for sequence in [sequence for sequence in self._running if sequence.job.id == job]:
             self._leave(sequence)
 
     def step(self) -> list[Output]:
-        if progress := [output for sequence in self._admit() for output in sequence.progress()]:
-            return progress  # at once, since the first step may be long
+        if (outputs := list(self._admit())) or not self._running:
+            return outputs  # at once, since the first step may be long
         batch = pick(self._running, self._backend, self._costs, self._drafter)
         spans = [chunk.span() for chunk in batch]
         if not self._run(spans):
@@ -48,26 +52,43 @@ class Scheduler:
             return []
         return self._record(batch, spans)
 
-    def _admit(self) -> Iterator[Sequence]:
+    def _admit(self) -> Iterator[Output]:
         for sequence in list(self._waiting):
             if self._is_crowded or not self._cache.has_free_slot:
                 return
-            known = sequence.tokens.prefix(len(sequence.tokens) - 1)  # the last is always read again, for its logits
-            if self._should_follow(known):
+            if sequence.awaits_pictures:
                 continue
-            slot = self._cache.acquire(known)
-            if slot is None:
-                self._is_crowded = True
-                return
-            prompt = sequence.prompt
-            slot.prompt_length = len(prompt)
-            slot.want_turn_checkpoints(prompt, sequence.job.ending.tokens)
-            if sequence.cached_tokens is None:
-                sequence.cached_tokens = min(len(slot.tokens), len(prompt))
-            self._waiting.remove(sequence)
-            sequence.slot, sequence.last_step = slot, self._steps
-            self._running.append(sequence)
-            yield sequence
+            if sequence.pictures and (error := sequence.pictures.error):
+                self._waiting.remove(sequence)
+                yield Output(sequence.job.id, error=error)
+            elif slot := self._slot_for(sequence):
+                self._join(sequence, slot)
+                yield from sequence.progress()
+
+    def _slot_for(self, sequence: Sequence) -> Slot | None:
+        """None while it has to wait. It waits for its pictures without a slot, which others can use meanwhile."""
+        known = sequence.tokens.prefix(len(sequence.tokens) - 1)  # the last is always read again, for its logits
+        if self._should_follow(known):
+            return None
+        if sequence.pictures and not _has_pictures_past(sequence.pictures, self._cache.reusable(known)):
+            return None
+        slot = self._cache.acquire(known)
+        if slot is None:
+            self._is_crowded = True
+        elif sequence.pictures and not _has_pictures_past(sequence.pictures, len(slot.tokens)):
+            self._cache.release(slot)  # the cache gave less than it promised
+            return None
+        return slot
+
+    def _join(self, sequence: Sequence, slot: Slot) -> None:
+        prompt = sequence.prompt
+        slot.prompt_length = len(prompt)
+        slot.want_turn_checkpoints(prompt, sequence.job.ending.tokens)
+        if sequence.cached_tokens is None:
+            sequence.cached_tokens = min(len(slot.tokens), len(prompt))
+        self._waiting.remove(sequence)
+        sequence.slot, sequence.last_step = slot, self._steps
+        self._running.append(sequence)
 
     def _should_follow(self, tokens: Tokens) -> bool:
         """Whether a running sequence is about to compute a prefix that this one needs too."""
@@ -99,7 +120,7 @@ class Scheduler:
         self._steps += 1
         outputs, row = [], 0
         for chunk, span in zip(batch, spans, strict=True):
-            chunk.sequence.slot.extend(span.tokens)
+            chunk.sequence.slot.extend(span.tokens, span.picture.media if span.picture else None)
             chunk.sequence.last_step = self._steps
             if not span.rows:
                 outputs += chunk.sequence.progress()
@@ -124,3 +145,8 @@ class Scheduler:
         self._running.remove(sequence)
         self._cache.release(sequence.slot)
         self._is_crowded = False
+
+
+def _has_pictures_past(pictures: Pictures, length: int) -> bool:
+    pictures.encode_from(length)
+    return not pictures.is_encoding and not pictures.error

@@ -3,13 +3,13 @@
 from collections import deque
 from dataclasses import dataclass
 
-from llamaserve.core.events import StopCause, TokenLogprob, TokenProgress, Usage
+from llamaserve.core.events import Notice, StopCause, TokenLogprob, TokenProgress, Usage
 from llamaserve.core.jobs import Finish, Job, Output
-from llamaserve.engine.backend import Sampler, Spelling
+from llamaserve.engine.backend import Pictures, Sampler, Spelling
 from llamaserve.engine.loops import LoopGuard
 from llamaserve.engine.reply_text import Phase, ReplyText
 from llamaserve.engine.slots import Slot
-from llamaserve.engine.tokens import Tokens
+from llamaserve.engine.tokens import MEDIA_ID, Media, Tokens
 
 _FEW_TOKENS = 32
 _PADDING = 3
@@ -36,20 +36,25 @@ class Sequence:
         context: int,
         prediction: list[int],
         skips_forced: bool,
+        pictures: Pictures | None = None,
+        notices: tuple[Notice, ...] = (),
     ) -> None:
         self.job = job
         self.prompt = prompt
         self.prediction = prediction
+        self.pictures = pictures
         self.tokens = prompt.copy()
         self.cached_tokens: int | None = None  # set when it first gets a slot
         self.is_streaming = False
         self.cause: StopCause | None = None
         self._choice = choice
+        self._notices = notices
         self._sampler = sampler
         self._spelling = spelling
         self._context = context
         self._skips_forced = skips_forced and job.top_logprobs is None
-        self._text = ReplyText(job, at_line_start=spelling.piece(prompt.text_ids[-1]).endswith(b"\n"))
+        last = prompt.ids[-1]
+        self._text = ReplyText(job, at_line_start=last != MEDIA_ID and spelling.piece(last).endswith(b"\n"))
         self._loop_guard = LoopGuard() if job.loop_guard else None
         self._closer: deque[int] | None = None  # what is left to write, once the thinking budget is spent
         self._logprobs: deque[tuple[int, int, TokenLogprob]] = deque()  # with where its text starts and ends
@@ -73,6 +78,21 @@ class Sequence:
         return len(self.tokens) - self.depth
 
     @property
+    def unread_text(self) -> int:
+        """Up to the next picture."""
+        media = self.tokens.next_media(self.depth)
+        return max(0, media.start - self.depth) if media else self.unread
+
+    @property
+    def media_at_hand(self) -> Media | None:
+        """The picture that it reads next, if no text comes first."""
+        return None if self.unread_text else self.tokens.next_media(self.depth)
+
+    @property
+    def awaits_pictures(self) -> bool:
+        return self.pictures is not None and self.pictures.is_encoding
+
+    @property
     def is_reading(self) -> bool:
         return not self.is_streaming or self.unread > _FEW_TOKENS
 
@@ -85,7 +105,7 @@ class Sequence:
             tokens = self._spelling.spell(text)
             guess = Draft(tokens, [_FORCED_TEXT_ODDS**count for count in range(1, len(tokens) + 1)])
         useful = min(self._sampler.allows(guess.tokens), max(self.room - 1, 0))
-        tokens = guess.tokens[:useful] + self.tokens.text_ids[-1:] * _PADDING
+        tokens = guess.tokens[:useful] + self.tokens.ids[-1:] * _PADDING
         chances = guess.chances[:useful] + [0.0] * _PADDING
         limit = min(limit, self._context - len(self.tokens))
         return Draft(tokens[:limit], chances[:limit])
@@ -121,6 +141,9 @@ class Sequence:
     def _progress(self) -> TokenProgress | None:
         read = min(self.depth, len(self.prompt))
         return TokenProgress(self._choice, self._usage(), read) if self.job.reports_progress else None
+
+    def reply_ids(self, start: int = 0) -> list[int]:
+        return self.tokens.ids[len(self.prompt) + start :]
 
     @property
     def _generated(self) -> int:
@@ -200,8 +223,8 @@ class Sequence:
     def _finish(self, cause: StopCause) -> Finish:
         self._text.close()
         self._note_ending()
-        is_thinking, reply = self._text.phase is Phase.THINKING, tuple(self.tokens.ids[len(self.prompt) :])
-        return Finish(self.cause or cause, self._usage(), self._stop_string, is_thinking, reply)
+        is_thinking, reply = self._text.phase is Phase.THINKING, tuple(self.reply_ids())
+        return Finish(self.cause or cause, self._usage(), self._stop_string, is_thinking, reply, self._notices)
 
     def _usage(self) -> Usage:
         return Usage(

@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from llamaserve.engine.backend import Backend, State
 from llamaserve.engine.snapshots import Snapshot
-from llamaserve.engine.tokens import Tokens
+from llamaserve.engine.tokens import Media, Tokens
 
 _SAME_BOUNDARY = 4  # a turn's closer and the next one's opener lie this close
 _SHORT_RUN = 32
@@ -31,10 +31,12 @@ class Slot:
         if not self._backend.keeps_all:
             for length in _turn_boundaries(prompt.ids, markers):
                 self.want_checkpoint(prompt.boundary(length))
+            if prompt.media and prompt.media[-1].end < len(prompt):  # for another question on the same picture
+                self.want_checkpoint(prompt.media[-1].end)
 
-    def extend(self, tokens: list[int]) -> None:
+    def extend(self, tokens: list[int], media: Media | None = None) -> None:
         """Notes tokens that the backend has just read."""
-        self.tokens.ids += tokens
+        self.tokens.extend(tokens, media)
         if (length := len(self.tokens)) in self.wanted_checkpoints:
             self.wanted_checkpoints.remove(length)
             if length not in self.checkpoints:

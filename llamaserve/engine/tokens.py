@@ -1,13 +1,33 @@
 """What a model has read or is to read. Caches, drafts and penalties compare and cut it only through these methods."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile, zip_longest
 
+MEDIA_ID = -1  # stands for one row of a picture
 _STRIDE = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """A picture, or one tile of it: a run of rows that the model reads in place of tokens."""
+
+    start: int
+    length: int
+    positions: int  # fewer than its rows, under M-RoPE
+    key: bytes  # names the pixels, the tile and the projector
+    is_causal: bool = field(default=True, compare=False)  # or else it must be read in one step
+
+    @property
+    def end(self) -> int:
+        return self.start + self.length
 
 
 @dataclass(slots=True)
 class Tokens:
+    """A slot's may end inside a picture while that is being read. No prefix that is taken from them does."""
+
     ids: list[int] = field(default_factory=list)
+    media: tuple[Media, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -15,30 +35,49 @@ class Tokens:
     @property
     def text_ids(self) -> list[int]:
         """The ids that stand for text, which drafts and penalties read."""
-        return self.ids
+        return [id for id in self.ids if id != MEDIA_ID] if self.media else self.ids
+
+    def next_media(self, length: int) -> Media | None:
+        """The first that does not lie wholly within the first `length` tokens."""
+        return next((media for media in self.media if media.end > length), None) if self.media else None
 
     def position(self, length: int) -> int:
-        """The engine's position for the token that follows the first `length`. Text takes one position a token."""
-        return length
+        """The engine's position for the token that follows the first `length`."""
+        return length - sum(media.length - media.positions for media in self.media if media.end <= length)
 
     def boundary(self, length: int) -> int:
-        """The longest prefix within `length` at which these may be cut. Text may be cut anywhere."""
-        return min(length, len(self.ids))
+        """The longest prefix within `length` at which these may be cut: anywhere but inside a picture."""
+        length = min(length, len(self.ids))
+        return min(length, media.start) if (media := self.next_media(length)) else length
 
     def prefix(self, length: int) -> "Tokens":
-        return Tokens(self.ids[: self.boundary(length)])
+        length = self.boundary(length)
+        return Tokens(self.ids[:length], tuple(takewhile(lambda media: media.end <= length, self.media)))
 
     def copy(self) -> "Tokens":
-        return self.prefix(len(self))
+        return Tokens(self.ids.copy(), self.media)
+
+    def after(self, ids: list[int]) -> "Tokens":
+        return Tokens(ids + self.ids, tuple(replace(media, start=media.start + len(ids)) for media in self.media))
+
+    def extend(self, ids: list[int], media: Media | None = None) -> None:
+        """`media` is what the ids stand for, or are a part of."""
+        if media and media.start == len(self.ids):
+            self.media += (media,)
+        self.ids += ids
 
     def common_prefix(self, other: "Tokens") -> int:
         first, second = self.ids, other.ids
         limit, length = min(len(first), len(second)), 0
+        for pair in zip_longest(self.media, other.media):
+            if pair[0] != pair[1]:
+                limit = min(limit, *(media.start for media in pair if media))
+                break
         while length + _STRIDE <= limit and first[length : length + _STRIDE] == second[length : length + _STRIDE]:
             length += _STRIDE
         while length < limit and first[length] == second[length]:
             length += 1
-        return length
+        return self.boundary(length)
 
     def starts_with(self, other: "Tokens") -> bool:
         return self.common_prefix(other) == len(other)

@@ -8,7 +8,7 @@ import llama_cpp
 import numpy as np
 
 from llamaserve.core.errors import DoesNotFit
-from llamaserve.engine.backend import Span, State
+from llamaserve.engine.backend import MediaRows, Span, State
 from llamaserve.llama.loading.model import LoadedModel, max_outputs
 
 _NO_FREE_CELLS = 1
@@ -34,7 +34,10 @@ class LlamaBackend:
     def decode(self, spans: list[Span]) -> float | None:
         self._positions = self._batch.fill(spans)
         start = time.perf_counter()
-        status = llama_cpp.llama_decode(self._context, self._batch.struct)
+        if picture := spans[0].picture:
+            status = self._decode_picture(picture, spans[0])
+        else:
+            status = llama_cpp.llama_decode(self._context, self._batch.struct)
         if status == _NO_FREE_CELLS:
             return None
         if status:
@@ -83,6 +86,17 @@ class LlamaBackend:
         if not restored:
             self.truncate(slot, 0)
         return restored
+
+    def _decode_picture(self, picture: MediaRows, span: Span) -> int:
+        rows = slice(picture.first, picture.first + len(span.tokens))
+        embeddings, positions = picture.encoded.embeddings[rows], picture.encoded.positions(span.start, rows)
+        batch: Any = llama_cpp.llama_batch.from_buffer_copy(self._batch.struct)
+        batch.token, batch.embd = None, embeddings.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+        batch.pos = positions.ctypes.data_as(ctypes.POINTER(ctypes.c_int32))
+        llama_cpp.llama_set_causal_attn(self._context, picture.media.is_causal)
+        status: int = llama_cpp.llama_decode(self._context, batch)
+        llama_cpp.llama_set_causal_attn(self._context, True)
+        return status
 
     def _tries_to_roll_back(self) -> bool:
         self.decode([Span(0, 0, [0, 0], 0)])

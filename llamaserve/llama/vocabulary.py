@@ -1,7 +1,7 @@
 """Text to tokens and back."""
 
 import ctypes
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
@@ -9,10 +9,14 @@ import llama_cpp
 
 from llamaserve.core.errors import ContextOverflow, InvalidRequest
 from llamaserve.core.jobs import Prompt, Verbatim
+from llamaserve.core.pictures import Picture
+from llamaserve.engine.tokens import MEDIA_ID, Tokens
 
 _HIDDEN = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 _MARKER = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
 _SLICE, _SEAM = 32768, 512  # characters
+
+AddPicture = Callable[[Tokens, Picture], None]
 
 
 class Vocabulary:
@@ -50,24 +54,30 @@ class Vocabulary:
         return [token for token in tokens[: count.value] if 0 <= token < self.size] if count.value else []
 
     def tokenize(self, prompt: Prompt, context: int | None = None) -> list[int]:
+        """For a prompt of text alone."""
+        return self.read(prompt, context).ids
+
+    def read(self, prompt: Prompt, context: int | None = None, add_picture: AddPicture | None = None) -> Tokens:
         if context is not None:
             self._refuse_if_far_past(prompt, context)
-        tokens: list[int] = []
-        follows_text = False
+        tokens, follows_text = Tokens(), False
         for part in prompt.parts:
             match part:
                 case int():
                     self.check([part], "prompt")
-                    tokens.append(part)
+                    tokens.ids.append(part)
                 case Verbatim(text):
-                    tokens += self._verbatim(text, follows_text)
+                    tokens.ids += self._verbatim(text, follows_text)
                 case str():
-                    tokens += self.spell(part) if follows_text else self.encode(part)
-            follows_text = bool(tokens) and not isinstance(part, int) and not self._is_marker(tokens[-1])
+                    tokens.ids += self.spell(part) if follows_text else self.encode(part)
+                case Picture():
+                    assert add_picture
+                    add_picture(tokens, part)
+            follows_text = isinstance(part, str | Verbatim) and bool(tokens) and not self._is_marker(tokens.ids[-1])
         opening, _, closing = self.surrounding
         if prompt.add_eos:
-            tokens += closing
-        return tokens if not prompt.add_bos or tokens[:1] == opening else opening + tokens
+            tokens.ids += closing
+        return tokens if not prompt.add_bos or tokens.ids[:1] == opening else tokens.after(opening)
 
     def spell(self, text: str, controls: bool = True) -> list[int]:
         """Tokens for text that continues other text, without the space that SentencePiece puts first."""
@@ -89,11 +99,12 @@ class Vocabulary:
         return self._verbatim(text[:half], follows_text, False) + self._verbatim(text[half:], True, False)
 
     def _is_marker(self, token: int) -> bool:
-        return bool(llama_cpp.llama_vocab_get_attr(self.pointer, token) & _MARKER)
+        return token == MEDIA_ID or bool(llama_cpp.llama_vocab_get_attr(self.pointer, token) & _MARKER)
 
     def _refuse_if_far_past(self, prompt: Prompt, context: int) -> None:
         """Reads a huge prompt in slices, and stops with an estimate once it can't fit."""
-        texts = [part if isinstance(part, str) else part.text for part in prompt.parts if not isinstance(part, int)]
+        parts = (part.text if isinstance(part, Verbatim) else part for part in prompt.parts)
+        texts = [part for part in parts if isinstance(part, str)]
         length = sum(map(len, texts))
         if length <= max(2 * _SLICE, 8 * context):
             return

@@ -1,14 +1,21 @@
 """What a GGUF's name and first bytes tell, without the engine."""
 
+import functools
+import io
 import re
 import struct
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
-from llamaserve.core.files import PART_SUFFIX, parts_of
+from llamaserve.core.files import PART_SUFFIX, FileVersion, file_version, parts_of
 
 _PROJECTOR = b"general.architecture" + struct.pack("<IQ", 8, 4) + b"clip"
-_HEAD = 4096
+_HEAD, _LEADING_BYTES = 4096, 2**14
+_STRING, _ARRAY = 8, 9
+_NUMBERS = "BbHhIif?  Qqd"  # GGUF's types, as `struct` spells them
 
 
 def first_part(name: str) -> str:
@@ -41,9 +48,9 @@ def check_gguf(path: Path) -> None:
             raise BadModelFile(f"{part} {_what_else(head)}")
 
 
-def _head(path: Path) -> bytes:
+def _head(path: Path, size: int = _HEAD) -> bytes:
     with path.open("rb") as file:
-        return file.read(_HEAD)
+        return file.read(size)
 
 
 def _why_absent(path: Path) -> str:
@@ -66,3 +73,30 @@ def _what_else(head: bytes) -> str:
     if head[8:10] == b'{"':
         return "holds safetensors, not a GGUF. Name its repo with `hf:`, or download a GGUF of the model."
     return "is not a GGUF file. Download it again."
+
+
+def leading_metadata(path: Path) -> Mapping[str, object]:
+    """The names and numbers that come before the vocabulary. A damaged file gives what it has."""
+    return _leading_metadata(path, file_version(path))
+
+
+@functools.lru_cache(1024)
+def _leading_metadata(path: Path, _: FileVersion | None) -> Mapping[str, object]:
+    # The gguf package's reader takes seconds over the vocabulary, and can't be told to stop before it.
+    def number(form: str) -> Any:
+        return struct.unpack(f"<{form}", head.read(struct.calcsize(form)))[0]
+
+    def value(kind: int) -> object:
+        if kind == _ARRAY:
+            kind, length = number("I"), number("Q")
+            return [value(kind) for _ in range(length)]
+        return head.read(number("Q")).decode(errors="replace") if kind == _STRING else number(_NUMBERS[kind])
+
+    found = {}
+    with suppress(OSError, struct.error, LookupError, OverflowError, RecursionError):
+        head = io.BytesIO(_head(path, _LEADING_BYTES)[16:])
+        for _key in range(number("Q")):
+            if (key := str(value(_STRING))).startswith("tokenizer."):
+                break
+            found[key] = value(number("I"))
+    return found

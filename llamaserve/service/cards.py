@@ -75,6 +75,7 @@ def _card_at_rest(spec: ModelSpec, files: ModelFiles | None, facts: _Facts, is_d
         state="on_disk" if files else "not_downloaded",
         context=facts.context if spec.context == "auto" else spec.context,
         info=facts.info,
+        sees=bool(files and files.projector),
         is_default=is_default,
         modified=files.modified if files else 0,
     )

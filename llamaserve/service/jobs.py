@@ -4,8 +4,9 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from llamaserve.chat.format import ChatFormat, RenderedRequest
+from llamaserve.chat.format import RenderedRequest
 from llamaserve.chat.parsing.parser import ReplyParser
 from llamaserve.core.events import (
     Accepted,
@@ -23,12 +24,24 @@ from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, TextRequest
 from llamaserve.core.sampling import Sampling
 from llamaserve.registry.pool.pooled_model import RunningModel
+from llamaserve.service.formats import ThreadedFormat
 
 _BYTES_A_TOKEN = 8  # generous; bounds how much of a prediction is read
 _CUT_SHORT = "max_tokens", "context_full", "loop"
 
 
-def make_job(request: TextRequest, rendered: RenderedRequest, spec: ModelSpec, model: RunningModel) -> Job:
+class Prompted(NamedTuple):
+    """A request as it will be served, with its prompt and its model."""
+
+    request: TextRequest
+    rendered: RenderedRequest
+    spec: ModelSpec
+    model: RunningModel
+    format: ThreadedFormat
+
+
+def make_job(prompted: Prompted) -> Job:
+    request, rendered, spec, model, _ = prompted
     prediction = request.prediction[: model.context * _BYTES_A_TOKEN]
     job = Job(
         prompts=rendered.prompts,
@@ -48,9 +61,8 @@ def make_job(request: TextRequest, rendered: RenderedRequest, spec: ModelSpec, m
         top_logprobs=request.top_logprobs,
         prediction=Prompt((prediction,), add_bos=False) if prediction else None,
     )
-    if not request.ignore_eos or (
-        job.grammar and not job.grammar.triggers
-    ):  # a grammar that is complete allows nothing but the end
+    # A grammar that is complete allows nothing but the end.
+    if not request.ignore_eos or (job.grammar and not job.grammar.triggers):
         return job
     # As in llama.cpp, the end tokens are banned. The ending also held the catalog's stop strings, which still apply.
     bias = {key: amount for key, amount in job.logit_bias.items() if key not in job.ending.tokens}
@@ -66,16 +78,9 @@ def _sampling(request: TextRequest, spec: ModelSpec, model: RunningModel) -> Sam
 class EventMaker:
     """Parses each choice's text, and says why a reply ended early."""
 
-    def __init__(
-        self,
-        request: TextRequest,
-        rendered: RenderedRequest,
-        spec: ModelSpec,
-        model: RunningModel,
-        format: ChatFormat,
-        emit: Callable[[Event], None],
-    ) -> None:
-        self._request, self._spec, self._format, self._emit = request, spec, format, emit
+    def __init__(self, prompted: Prompted, emit: Callable[[Event], None]) -> None:
+        request, rendered, spec, model, format = prompted
+        self._request, self._spec, self._format, self._emit = request, spec, format.format, emit
         self._context, self._sampling = model.context, _sampling(request, spec, model)
         self._hides_reasoning = isinstance(request, ChatRequest) and not request.shows_reasoning
         self._notices = (*request.notices, *model.notices, *rendered.notices)
@@ -120,7 +125,12 @@ class EventMaker:
         if choice % self._request.choices:
             usage = replace(usage, prompt_tokens=0, cached_tokens=0)
         reason: FinishReason = "length" if cut_short else "tool_calls" if parser.has_calls_to_run else "stop"
-        notices = (*self._notices, *parser.notices, *self._explain(finish, blank=choice not in self._with_text))
+        notices = (
+            *self._notices,
+            *finish.notices,
+            *parser.notices,
+            *self._explain(finish, blank=choice not in self._with_text),
+        )
         notices = tuple(dict.fromkeys([*notices, *(() if cut_short else parser.mismatches())]))
         self._emit(Finished(choice, reason, finish.cause, finish.stop_string, usage, timings, notices, finish.tokens))
 

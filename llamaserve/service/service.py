@@ -12,6 +12,7 @@ from llamaserve.chat.format import ChatFormat
 from llamaserve.core import wire
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull
 from llamaserve.core.events import Encoded, Event, Finished, Notice
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.jobs import EncodeJob, Output, Prompt
 from llamaserve.core.model.card import ModelCard
 from llamaserve.core.model.info import ModelKind
@@ -29,10 +30,12 @@ from llamaserve.service.admission import Request, admit, find_model, without_sur
 from llamaserve.service.cards import Cards
 from llamaserve.service.event_queue import EventQueue
 from llamaserve.service.formats import Formats
-from llamaserve.service.jobs import EventMaker, make_job
+from llamaserve.service.jobs import EventMaker, Prompted, make_job
 from llamaserve.service.metrics import Metrics
+from llamaserve.service.pictures import PictureReader, pictures_in, without_pictures
 from llamaserve.service.request_log import RequestRecord, log_request
 from llamaserve.service.response_store import ResponseStore
+from llamaserve.service.sight import Sight
 from llamaserve.service.trim import is_to_be_trimmed, trimmed
 from llamaserve.settings import Settings
 
@@ -54,6 +57,7 @@ class Service:
                 check_gguf(spec.path)  # a slip on the command line ends the command
         self.metrics = Metrics()
         self.responses = ResponseStore(settings.response_store, settings.response_seconds)
+        self._sight, self._pictures = Sight(self._store, self._source), PictureReader(settings)
         self._observers = log_request, self.metrics.observe
         self._requests = 0
         self._background: list[asyncio.Task[None]] = []
@@ -100,21 +104,13 @@ class Service:
 
     async def count_tokens(self, request: ChatRequest) -> int:
         with self._recording(runs_model=False) as record:
-            request, spec = await self._admit(request)
-            async with self._lease(spec, record, "chat") as model:
-                format = await self._formats.of(spec, model.plan.options.files, model.info)
-                (prompt,) = (await format.render(request)).prompts
-                return await model.worker.ask(wire.Count(prompt))
+            async with self._prompted(replace(request, trims=False), record) as prompted:
+                return await prompted.model.worker.ask(wire.Count(prompted.rendered.prompts[0]))
 
     async def prompt_text(self, request: ChatRequest) -> tuple[str, tuple[Notice, ...]]:
         with self._recording(runs_model=False) as record:
-            request, spec = await self._admit(request)
-            async with self._lease(spec, record, "chat") as model:
-                format = await self._formats.of(spec, model.plan.options.files, model.info)
-                if is_to_be_trimmed(request, spec):
-                    request = await trimmed(request, spec, model, format)
-                rendered = await format.render(request)
-                return format.format.spell(rendered), rendered.notices
+            async with self._prompted(request, record) as prompted:
+                return prompted.format.format.spell(prompted.rendered), prompted.rendered.notices
 
     async def tokenize(self, name: str | None, prompt: Prompt) -> list[int]:
         with self._recording(runs_model=False) as record:
@@ -170,14 +166,30 @@ class Service:
                 record.ends.append(event)
 
         with self._recording(runs_model=True) as record:
-            request, spec = await self._admit(request)
-            async with self._lease(spec, record, "chat") as model:
-                format = await self._formats.of(spec, model.plan.options.files, model.info)
-                if isinstance(request, ChatRequest) and is_to_be_trimmed(request, spec):
-                    request = await trimmed(request, spec, model, format)
-                rendered = await format.render(request)
-                events = EventMaker(request, rendered, spec, model, format.format, emit)
-                await model.worker.run(make_job(request, rendered, spec, model), events.on_output, events.on_start)
+            async with self._prompted(request, record) as prompted:
+                events = EventMaker(prompted, emit)
+                await prompted.model.worker.run(make_job(prompted), events.on_output, events.on_start)
+
+    @contextlib.asynccontextmanager
+    async def _prompted(self, request: TextRequest, record: RequestRecord) -> AsyncIterator[Prompted]:
+        """Takes a request as far as its prompt, and holds its model."""
+        request, spec = await self._admit(request)
+        record.model, files = spec.name, None
+        if any(pictures_in(request)):
+            files = await self._sight.files_of(spec)
+            request = await self._seen(request, spec, files)
+        async with self._lease(spec, record, "chat", files) as model:
+            if not files and any(pictures_in(request)):  # it has only now been downloaded
+                request = await self._seen(request, spec, model.plan.options.files)
+            format = await self._formats.of(spec, model.plan.options.files, model.info)
+            if isinstance(request, ChatRequest) and is_to_be_trimmed(request, spec):
+                request = await trimmed(request, spec, model, format)
+            yield Prompted(request, await format.render(request), spec, model, format)
+
+    async def _seen(self, request: TextRequest, spec: ModelSpec, files: ModelFiles | None) -> TextRequest:
+        if files and not files.projector:
+            return without_pictures(request, await self._sight.why_not(spec))
+        return await self._pictures.read(request)
 
     @contextlib.contextmanager
     def _recording(self, *, runs_model: bool) -> Iterator[RequestRecord]:
@@ -202,10 +214,10 @@ class Service:
 
     @contextlib.asynccontextmanager
     async def _lease(
-        self, spec: ModelSpec, record: RequestRecord, kind: ModelKind | None = None
+        self, spec: ModelSpec, record: RequestRecord, kind: ModelKind | None = None, files: ModelFiles | None = None
     ) -> AsyncIterator[RunningModel]:
         record.model = spec.name
-        async with self._pool.lease(spec) as model:
+        async with self._pool.lease(spec, files) as model:
             if kind and (actual := model.info.kind) != kind:
                 raise InvalidRequest(
                     f"'{spec.name}' is {_KINDS[actual]}, and this route needs {_KINDS[kind]}.", "model"

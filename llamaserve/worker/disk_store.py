@@ -1,6 +1,7 @@
 """Snapshots that outlive the process, in files that only their owner can read.
 
 A file is: magic, version, the three counts, tokens, checkpoint lengths and sizes, states, then a CRC-32 of it all.
+Version 2, which only a conversation with pictures needs, has their count and their spans after the tokens.
 Its name starts with a digest of everything that a state depends on, so another model's files are never opened.
 """
 
@@ -22,12 +23,14 @@ from typing import BinaryIO
 from llamaserve.core.files import atomic_write
 from llamaserve.engine.backend import State
 from llamaserve.engine.snapshots import Snapshot, Stored
-from llamaserve.engine.tokens import Tokens
+from llamaserve.engine.tokens import Media, Tokens
 
-VERSION = 1
+VERSION, _TEXT_VERSION = 2, 1
 _MAGIC = b"LSKV"
 _HEADER = struct.Struct("<4sIQQQ")  # magic, version, tokens, checkpoints, state bytes
 _CHECKPOINT = struct.Struct("<QQ")  # length, bytes
+_COUNT = struct.Struct("<Q")
+_MEDIA = struct.Struct("<QQQ32s")  # start, length, positions, key
 _CRC = struct.Struct("<I")
 _BACKLOG = 1  # snapshots that wait behind the one being written; more would hold memory without bound
 _ABANDONED_SECONDS = 3600
@@ -80,7 +83,7 @@ class DiskStore:
             del snapshot  # it is large, and the next may be long in coming
 
     def _write(self, snapshot: Snapshot) -> None:
-        name = hashlib.sha256(array("i", snapshot.tokens.ids)).hexdigest()[:24]
+        name = hashlib.sha256(_packed(snapshot.tokens)).hexdigest()[:24]
         path = self._folder / f"{self._prefix}-{name}.kv"
         with suppress(OSError):  # a full disk costs this snapshot and nothing else
             with atomic_write(path, 0o600) as file:
@@ -118,15 +121,21 @@ def rekey(folder: Path, old_key: str, new_key: str, since: float) -> None:
 
 
 def _prefix(key: str) -> str:
-    return hashlib.sha256(f"{VERSION} {key}".encode(errors="replace")).hexdigest()[:24]
+    return hashlib.sha256(f"{_TEXT_VERSION} {key}".encode(errors="replace")).hexdigest()[:24]
 
 
 def _pieces(snapshot: Snapshot) -> Iterator[State]:
-    yield _HEADER.pack(_MAGIC, VERSION, len(snapshot.tokens), len(snapshot.checkpoints), len(snapshot.state))
-    yield array("i", snapshot.tokens.ids).tobytes()
+    version = VERSION if snapshot.tokens.media else _TEXT_VERSION
+    yield _HEADER.pack(_MAGIC, version, len(snapshot.tokens), len(snapshot.checkpoints), len(snapshot.state))
+    yield _packed(snapshot.tokens)
     yield from (_CHECKPOINT.pack(length, len(state)) for length, state in snapshot.checkpoints.items())
     yield snapshot.state
     yield from snapshot.checkpoints.values()
+
+
+def _packed(tokens: Tokens) -> bytes:
+    spans = [_MEDIA.pack(media.start, media.length, media.positions, media.key) for media in tokens.media]
+    return b"".join([array("i", tokens.ids).tobytes(), _COUNT.pack(len(spans)) if spans else b"", *spans])
 
 
 def _checksum(snapshot: Snapshot) -> bytes:
@@ -144,9 +153,13 @@ def _read_entry(path: Path) -> _SnapshotFile | None:
 
 def _read_index(path: Path, file: BinaryIO) -> _SnapshotFile:
     magic, version, token_count, checkpoint_count, state_size = _HEADER.unpack(file.read(_HEADER.size))
-    if (magic, version) != (_MAGIC, VERSION) or max(token_count, checkpoint_count) > path.stat().st_size:
+    size = path.stat().st_size
+    if magic != _MAGIC or version not in (_TEXT_VERSION, VERSION) or max(token_count, checkpoint_count) > size:
         raise ValueError("not a snapshot of this version")
     tokens = Tokens(array("i", file.read(4 * token_count)).tolist())
+    if version == VERSION:
+        spans = file.read(min(size, _MEDIA.size * _COUNT.unpack(file.read(_COUNT.size))[0]))
+        tokens.media = tuple(Media(*span) for span in _MEDIA.iter_unpack(spans))
     checkpoints = dict(_CHECKPOINT.iter_unpack(file.read(_CHECKPOINT.size * checkpoint_count)))
     return _SnapshotFile(path, tokens, checkpoints, state_size)
 

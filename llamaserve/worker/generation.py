@@ -1,13 +1,18 @@
 """Runs a chat model."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from llamaserve.core.errors import ContextOverflow, InvalidRequest
+from llamaserve.core.events import Notice
 from llamaserve.core.jobs import Job, Prompt
 from llamaserve.core.machine.ram import free_ram
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.core.wire import Load
+from llamaserve.engine.backend import Pictures
 from llamaserve.engine.drafts import LookupDrafter
 from llamaserve.engine.prefix_cache import PrefixCache
 from llamaserve.engine.scheduler import Scheduler
@@ -20,15 +25,26 @@ from llamaserve.llama.sampling.sampler import LlamaSampler, Samplers
 from llamaserve.llama.state_key import state_key
 from llamaserve.llama.vocabulary import Vocabulary
 from llamaserve.worker.disk_store import DiskStore, rekey
+from llamaserve.worker.tile_encoder import TileOrder
+from llamaserve.worker.vision import Vision
 from llamaserve.worker.warm_up import warm_up
 
 _MOST_RAM_CACHE = 2 * 2**30
 
 
+class ReadPrompt(NamedTuple):
+    tokens: Tokens
+    pictures: Pictures | None
+    notices: list[Notice]
+
+
 class GenerationRunner(Scheduler):
     """The scheduler, put together around one loaded model."""
 
-    def __init__(self, loaded: LoadedModel, vocabulary: Vocabulary, order: Load) -> None:
+    def __init__(
+        self, loaded: LoadedModel, vocabulary: Vocabulary, order: Load, wake: Callable[[], None] = lambda: None
+    ) -> None:
+        """`wake` is called, on any thread, when there may be work again."""
         backend, resources = LlamaBackend(loaded), order.resources
         costs = warm_up(backend, full_batch=bool(loaded.options.gpu_layers))
         ram = RamStore(_ram_cache_bytes() if resources.ram_cache_bytes is None else resources.ram_cache_bytes)
@@ -39,33 +55,56 @@ class GenerationRunner(Scheduler):
         super().__init__(backend, cache, costs, LookupDrafter() if order.speculation else None)
         self._vocabulary = vocabulary
         self._samplers = Samplers(backend, vocabulary)
+        self._vision = Vision(order.projector, loaded, backend.max_batch, wake)
 
     def prepare(self, job: Job) -> tuple[list[Sequence], int]:
         vocabulary, context = self._vocabulary, self._backend.context
-        prompts = list(map(self._read, job.prompts))
+        prompts = list(map(self._checked, job.prompts))
         bias = self._bias_by_id(job)
         prediction = vocabulary.tokenize(job.prediction)[:context] if job.prediction else []
         sequences = []
-        for index, (prompt, choice) in enumerate(product(prompts, range(job.choices))):
+        for index, ((prompt, pictures, notices), choice) in enumerate(product(prompts, range(job.choices))):
             # Choices differ from each other, and the first is the reply that `n: 1` gives.
             sampler = LlamaSampler(self._samplers, job, prompt, bias, None if job.seed is None else job.seed + choice)
             sequences.append(
-                Sequence(job, index, prompt, sampler, vocabulary, context, prediction, bool(self._drafter))
+                Sequence(
+                    job,
+                    index,
+                    prompt,
+                    sampler,
+                    vocabulary,
+                    context,
+                    prediction,
+                    bool(self._drafter),
+                    pictures,
+                    (*notices, *sampler.notices),
+                )
             )
-        return sequences, sum(map(len, prompts))
+        return sequences, sum(len(prompt.tokens) for prompt in prompts)
+
+    def count(self, prompt: Prompt, context: int | None) -> int:
+        return len(self._read(prompt, context).tokens)
 
     def close(self) -> None:
+        self._vision.close()
         if self._disk:
             self._cache.keep_all()
             self._disk.close()
 
-    def _read(self, prompt: Prompt) -> Tokens:
+    def _read(self, prompt: Prompt, context: int | None) -> ReadPrompt:
+        tiles: dict[bytes, TileOrder] = {}
+        notices: list[Notice] = []
+        tokens = self._vocabulary.read(prompt, context, partial(self._vision.lay_out, tiles=tiles, notices=notices))
+        return ReadPrompt(tokens, self._vision.pictures(tokens, tiles), notices)
+
+    def _checked(self, prompt: Prompt) -> ReadPrompt:
         context = self._backend.context
-        if not (ids := self._vocabulary.tokenize(prompt, context)):
+        read = self._read(prompt, context)
+        if not read.tokens:
             raise InvalidRequest("The prompt is empty, and this model has no token to start from. Send some text.")
-        if len(ids) >= context:  # a reply needs room for one token
-            raise ContextOverflow(len(ids), context)
-        return Tokens(ids)
+        if len(read.tokens) >= context:  # a reply needs room for one token
+            raise ContextOverflow(len(read.tokens), context)
+        return read
 
     def _bias_by_id(self, job: Job) -> dict[int, float]:
         by_id: dict[int, float] = {}

@@ -60,7 +60,7 @@ class Worker:
         self._runner: Runner[Any, Any]
         if order.options.kind == "chat":
             with time_limit(order.options.files.size, partial(self._give_up, order)):
-                self._runner = GenerationRunner(loaded, self._vocabulary, order)
+                self._runner = GenerationRunner(loaded, self._vocabulary, order, self._wake)
         else:
             self._runner = EncodingRunner(Encoder(loaded))
         pipe.send(wire.Answer(order.id, loaded.report))
@@ -72,6 +72,9 @@ class Worker:
                 batcher.add(self._runner.step())
             else:
                 self._commands.get()()
+
+    def _wake(self) -> None:
+        self._commands.put(lambda: None)
 
     def _report_progress(self, fraction: float) -> None:
         if fraction >= self._reported + _PROGRESS_STEP:
@@ -118,7 +121,8 @@ class Worker:
                 send(tokens)  # first, so that no output overtakes it
                 self._commands.put(partial(self._runner.add, prepared))
             case wire.Count(prompt, context):
-                send(len(self._vocabulary.tokenize(prompt, context)))
+                assert isinstance(self._runner, GenerationRunner)
+                send(self._runner.count(prompt, context))
             case wire.Tokenize(prompt):
                 send(self._vocabulary.tokenize(prompt))
             case wire.Detokenize(ids):

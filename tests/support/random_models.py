@@ -38,13 +38,15 @@ BLOCKS = {
 }
 
 
-def write_random_model(path, architecture, context=4096, seed=0):
+def write_random_model(path, architecture, context=4096, seed=0, repeats=1, markers=()):
     """`architecture` is "llama", "gemma3" (sliding window) or "qwen35" (hybrid). Returns `path`."""
     out = gguf.GGUFWriter(path, architecture)
-    _add_shape(out, architecture, context)
-    _add_vocabulary(out)
-    shapes = {"token_embd.weight": (len(TOKENS), WIDTH), "output.weight": (len(TOKENS), WIDTH)} | norms("output")
-    for index, block in enumerate(BLOCKS[architecture]):
+    blocks = BLOCKS[architecture] * repeats
+    _add_shape(out, architecture, context, len(blocks))
+    _add_vocabulary(out, markers)
+    table = (len(TOKENS) + len(markers), WIDTH)
+    shapes = {"token_embd.weight": table, "output.weight": table} | norms("output")
+    for index, block in enumerate(blocks):
         shapes |= {f"blk.{index}.{name}": shape for name, shape in (block | FEED_FORWARD).items()}
     rng = np.random.default_rng(seed)
     for name, shape in shapes.items():
@@ -65,10 +67,10 @@ def _weights(name, shape, rng):
     return rng.normal(size=shape) * scale * (4 if name.endswith("attn_output.weight") else 1)
 
 
-def _add_shape(out, architecture, context):
+def _add_shape(out, architecture, context, blocks):
     out.add_context_length(context)
     out.add_embedding_length(WIDTH)
-    out.add_block_count(len(BLOCKS[architecture]))
+    out.add_block_count(blocks)
     out.add_feed_forward_length(WIDTH)
     out.add_head_count(1)
     out.add_head_count_kv(1)
@@ -84,11 +86,11 @@ def _add_shape(out, architecture, context):
         out.add_ssm_group_count(1)
 
 
-def _add_vocabulary(out):
+def _add_vocabulary(out, markers):
     out.add_tokenizer_model("gpt2")
     out.add_tokenizer_pre("gpt-2")
-    out.add_token_list(TOKENS)
-    out.add_token_types([gguf.TokenType.NORMAL] * OPENER + [gguf.TokenType.CONTROL] * 2)
+    out.add_token_list([*TOKENS, *markers])
+    out.add_token_types([gguf.TokenType.NORMAL] * OPENER + [gguf.TokenType.CONTROL] * (2 + len(markers)))
     out.add_token_merges([f"{BYTE_CHARS[0]} {BYTE_CHARS[1]}"])
     out.add_bos_token_id(OPENER)
     out.add_eos_token_id(CLOSER)

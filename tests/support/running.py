@@ -1,15 +1,17 @@
 """Runs jobs on a scheduler in this process, and gathers their outputs."""
 
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from threading import Semaphore
 
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.jobs import Job, Prompt
-from llamaserve.core.model.plan import LoadOptions
+from llamaserve.core.model.plan import LoadOptions, ProjectorPlan
 from llamaserve.core.wire import Load, Resources
 from llamaserve.llama.loading.model import load
 from llamaserve.llama.vocabulary import Vocabulary
+from llamaserve.registry.downloads.projectors import projector_beside
 from llamaserve.worker.generation import GenerationRunner
 
 
@@ -46,14 +48,28 @@ def drain(scheduler):
 class Running:
     runner: GenerationRunner
     vocabulary: Vocabulary
+    woken: Semaphore
 
     def tokens(self, text):
         return self.vocabulary.tokenize(Prompt((text,)))
 
+    def add(self, job):
+        self.runner.add(self.runner.prepare(job)[0])
+
+    def step(self):
+        """Waits, as a worker does, while there are only pictures to wait for."""
+        while not self.runner.has_work:
+            assert self.woken.acquire(timeout=60)
+        return self.runner.step()
+
     def together(self, jobs):
         for job in jobs:
-            self.runner.add(self.runner.prepare(job)[0])
-        replies = drain(self.runner)
+            self.add(job)
+        replies, left = defaultdict(Gathered), sum(job.replies for job in jobs)
+        while left:
+            for output in self.step():
+                replies[output.job].add(output)
+                left -= output.is_last
         return [replies[job.id] for job in jobs]
 
     def reply(self, job):
@@ -61,14 +77,16 @@ class Running:
 
 
 @contextmanager
-def running(path, context=2048, parallel=4, speculation=True, **resources):
+def running(path, context=2048, parallel=4, speculation=True, image_tokens=None, **resources):
     """The real engine, as a worker puts it together."""
-    options = LoadOptions(files=ModelFiles.of(path), context=context, parallel=parallel)
+    files = ModelFiles.of(path, projector_beside(path))
+    projector = ProjectorPlan(files.projector, image_tokens) if files.projector else None
+    options = LoadOptions(files=files, context=context, parallel=parallel)
     loaded = load(options, threads=1)
     try:
         vocabulary = Vocabulary(loaded.model)
-        runner = GenerationRunner(loaded, vocabulary, Load(options, speculation, Resources(**resources)))
-        yield Running(runner, vocabulary)
-        runner.close()
+        order, woken = Load(options, speculation, Resources(**resources), projector=projector), Semaphore(0)
+        with closing(GenerationRunner(loaded, vocabulary, order, woken.release)) as runner:
+            yield Running(runner, vocabulary, woken)
     finally:
         loaded.close()

@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 from llamaserve.api.anthropic.conversation import Turn
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
+from llamaserve.api.fields.content import Part, pieces_of, with_content
 from llamaserve.api.fields.generation import ResponseFormat, TextBody
-from llamaserve.api.fields.messages import Part, joined
 from llamaserve.api.fields.thinking import ThinkingFields
 from llamaserve.core.events import Notice
 from llamaserve.core.requests import ChatRequest, Message, Tool
@@ -88,7 +88,7 @@ class MessagesBody(TextBody, ThinkingFields):
         return False
 
     def _system(self) -> list[Message]:
-        text = joined(self.system)
-        if text.startswith(_ATTRIBUTION):
-            text = text.partition("\n")[2]
-        return [Message("system", text)] if text else []
+        message = with_content(Message("system"), pieces_of(self.system))
+        if message.content.startswith(_ATTRIBUTION):
+            message = replace(message, content=message.content.partition("\n")[2])
+        return [message] if message.content else []

@@ -2,18 +2,28 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items
-from llamaserve.api.fields.messages import TEXT_ONLY
-from llamaserve.api.fields.tool_results import LEFT_OUT, ToolResult, has_media, result_text
+from llamaserve.api.fields.content import (
+    LEFT_OUT,
+    NOT_READ,
+    PictureSource,
+    Piece,
+    ToolResult,
+    has_files,
+    pieces_of,
+    with_content,
+)
 from llamaserve.core.events import Notice
+from llamaserve.core.pictures import Picture
 from llamaserve.core.requests import Message, ToolCall
 
-_READ = ("text", "thinking", "tool_use", "tool_result")
+_READ = ("text", "image", "thinking", "tool_use", "tool_result")
 _UNREAD = Notice("ignored_content", f"A content block was left out: this server reads only {', '.join(_READ)}.")
 
 
@@ -28,6 +38,7 @@ class ContentBlock(Body):
     input: Json = Field({})
     content: ToolResult = ""
     is_error: bool = False
+    source: PictureSource = Field(default_factory=PictureSource)
 
     @model_validator(mode="before")
     @classmethod
@@ -37,11 +48,16 @@ class ContentBlock(Body):
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
-        if self.type in ("image", "document", "audio"):
-            raise ValueError(f"{TEXT_ONLY}. Remove this block")
+        if self.type in ("document", "audio"):
+            raise ValueError(f"{NOT_READ}. Remove this block")
+        if self.type == "image" and not self.source.url:
+            raise ValueError("This picture has no data. Give it a `source` of type base64: this server stores no files")
         if self.type == "tool_use" and not self.name:
             raise ValueError("A tool_use block needs a `name`")
         return self
+
+    def piece(self) -> Piece:
+        return Picture(self.source.url) if self.type == "image" else self.text
 
 
 class Turn(Body):
@@ -56,20 +72,19 @@ class Turn(Body):
     def to_messages(self) -> Iterator[Message]:
         results = self._blocks("tool_result")
         for block in results:
-            yield Message("tool", ("Error: " if block.is_error else "") + result_text(block.content), call_id=block.id)
-        if self._blocks("text") or not results:
+            result = with_content(Message("tool", call_id=block.id), pieces_of(block.content))
+            yield replace(result, content=f"Error: {result.content}") if block.is_error else result
+        if (said := self._blocks("text", "image")) or not results:
             calls = (
                 ToolCall(block.id, block.name, json.dumps(block.input, ensure_ascii=False))
                 for block in self._blocks("tool_use")
             )
-            yield Message(self.role, self._text("text"), self._text("thinking"), tuple(calls))
+            reasoning = "\n".join(block.text for block in self._blocks("thinking"))
+            yield with_content(Message(self.role, "", reasoning, tuple(calls)), (block.piece() for block in said))
 
     def omissions(self) -> Iterator[Notice]:
         yield from (_UNREAD for block in self.content if block.type not in _READ)
-        yield from (LEFT_OUT for block in self.content if has_media(block.content))
+        yield from (LEFT_OUT for block in self.content if has_files(block.content))
 
-    def _blocks(self, kind: str) -> list[ContentBlock]:
-        return [block for block in self.content if block.type == kind]
-
-    def _text(self, kind: str) -> str:
-        return "\n".join(block.text for block in self._blocks(kind))
+    def _blocks(self, *kinds: str) -> list[ContentBlock]:
+        return [block for block in self.content if block.type in kinds]

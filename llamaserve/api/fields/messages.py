@@ -8,28 +8,13 @@ from pydantic import Discriminator, Field, Tag, model_validator
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
+from llamaserve.api.fields.content import NOT_READ, Part, Piece, text_of, with_content
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
+from llamaserve.core.pictures import Picture
 from llamaserve.core.requests import Message, Tool, ToolCall
 
 ThinkingType = Literal["thinking", "reasoning", "redacted_thinking"]
-
-TEXT_ONLY = "This server reads text only: images, audio and files are not supported"
-
-
-class Part(Body):
-    synonyms: ClassVar[Mapping[str, str]] = {"refusal": "text", "name": "text"}  # a tool_reference has a name
-
-    type: str = "text"
-    text: str = ""
-
-    @model_validator(mode="after")
-    def _is_text(self) -> Self:
-        if self.type not in ("text", "input_text", "output_text", "refusal", "tool_reference"):
-            raise ValueError(f"{TEXT_ONLY}. Remove this part of type {self.type!r:.40}")
-        if not self.model_fields_set & {"type", "text"}:
-            raise ValueError(f"{TEXT_ONLY}. Remove this part, which has no `text`")
-        return self
 
 
 class ThinkingPart(Body):
@@ -82,6 +67,7 @@ class ChatMessage(Body):
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | Items[AnyPart] = ""
+    images: Items[str] = Field([], description="Ollama's form: files in base64, which go before the text.")
     prefix: bool = Field(False, description="On the last message: go on with it.")
     reasoning_content: str = ""
     tool_calls: Items[Call] = Field([])
@@ -90,31 +76,30 @@ class ChatMessage(Body):
     name: str | None = None
 
     @model_validator(mode="after")
-    def _has_no_media(self) -> Self:
-        if any(map((self.model_extra or {}).get, ("images", "audio"))):
-            raise ValueError(f"{TEXT_ONLY}. Remove them from this message")
+    def _has_no_audio(self) -> Self:
+        if (self.model_extra or {}).get("audio"):
+            raise ValueError(f"{NOT_READ}. Remove `audio` from this message")
         return self
 
     def to_message(self) -> Message:
         calls = self.tool_calls or ([Call(function=self.function_call)] if self.function_call else [])
-        content, reasoning = self.content, self.reasoning_content
-        if not isinstance(content, str):
-            is_own = self.role == "assistant"  # a system prompt's are an example, and stay in its text
-            thoughts = [joined(part.thinking) for part in content if is_own and isinstance(part, ThinkingPart)]
-            texts = [
-                p.text if isinstance(p, Part) else joined(p.thinking)
-                for p in content
-                if isinstance(p, Part) or not is_own
-            ]
-            content, reasoning = "\n".join(texts), reasoning or "\n".join(filter(None, thoughts))
-        return Message(
+        pieces: list[Piece] = [*map(Picture, self.images)]
+        thoughts = []
+        for part in [self.content] if isinstance(self.content, str) else self.content:
+            if not isinstance(part, ThinkingPart):
+                pieces.append(part if isinstance(part, str) else part.piece())
+            elif self.role == "assistant":
+                thoughts.append(text_of(part.thinking))
+            else:  # a system prompt's are an example, and stay in its text
+                pieces.append(text_of(part.thinking))
+        message = Message(
             role="tool" if self.role == "function" else self.role,
-            content=content,
-            reasoning=reasoning,
+            reasoning=self.reasoning_content or "\n".join(filter(None, thoughts)),
             calls=tuple(call.to_call() for call in calls),
             call_id=self.tool_call_id,
             name=self.name,
         )
+        return with_content(message, pieces)
 
 
 class Function(Body):
@@ -135,10 +120,6 @@ class FunctionTool(Body):
         if self.type == "function" and self.function is None:
             raise ValueError("A function tool needs `function`, with the `name` inside it")
         return self
-
-
-def joined(content: str | list[Part]) -> str:
-    return content if isinstance(content, str) else "\n".join(part.text for part in content)
 
 
 def function_tools(tools: list[FunctionTool]) -> tuple[Tool, ...]:

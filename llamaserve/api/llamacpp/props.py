@@ -2,6 +2,7 @@ from llamaserve.api.abilities import abilities_of
 from llamaserve.api.encoding import known
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.route import Result
+from llamaserve.core.pictures import MEDIA_MARKER
 from llamaserve.service.service import Service
 
 
@@ -22,7 +23,8 @@ async def props(service: Service, query: PropsQuery) -> Result:
         "total_slots": spec.parallel,
         "model_alias": spec.name,
         "model_path": spec.name,  # apps show it as the model's name; the real path is nobody's business
-        "modalities": {"vision": False, "audio": False},
+        "modalities": {"vision": card.sees, "audio": False},
+        "media_marker": MEDIA_MARKER,
         "chat_template": abilities.template,
         "chat_template_caps": {"supports_tools": tools, "supports_tool_calls": tools, "supports_system_role": True},
         "bos_token": bos.text if bos else "",

@@ -44,7 +44,7 @@ async def show(service: Service, body: ShowBody) -> Result:
         "parameters": f"num_ctx {card.context}" if card.context else "",
         "details": _details(card),
         "model_info": _model_info(card),
-        "capabilities": _capabilities(abilities),
+        "capabilities": [*_capabilities(abilities), *["vision"] * card.sees],
     }
 
 

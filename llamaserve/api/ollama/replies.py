@@ -8,13 +8,15 @@ from pydantic import Field
 
 from llamaserve.api.encoding import Json, warnings
 from llamaserve.api.fields.body import Items, ignored
-from llamaserve.api.fields.messages import TEXT_ONLY, ChatMessage, FunctionTool, function_tools, tool_notices
+from llamaserve.api.fields.content import Piece, with_content
+from llamaserve.api.fields.messages import ChatMessage, FunctionTool, function_tools, tool_notices
 from llamaserve.api.http.route import Result
 from llamaserve.api.ollama.body import ModelBody
 from llamaserve.api.ollama.writer import LineWriter
 from llamaserve.api.replies.writer import respond
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
+from llamaserve.core.pictures import Picture
 from llamaserve.core.requests import ChatRequest, Generation, Message, TextRequest
 from llamaserve.service.service import Service
 
@@ -61,6 +63,7 @@ class GenerateBody(ReplyBody):
     prompt: str = ""
     suffix: str = ""
     system: str = ""
+    images: Items[str] = Field([], description="Files in base64, which go before the prompt.")
     raw: bool = Field(False, description="Use the prompt as it is, with no chat template.")
 
     def notices(self) -> tuple[Notice, ...]:
@@ -85,21 +88,22 @@ async def chat(service: Service, body: OllamaChatBody) -> Result:
 
 async def generate(service: Service, body: GenerateBody) -> Result:
     """Reply to one prompt. With no prompt, load or unload the model."""
-    if (body.model_extra or {}).get("images"):
-        raise InvalidRequest(f"{TEXT_ONLY}. Remove `images`.", "images")
     writer = LineWriter(body.model, chat=False)
-    if not (body.prompt or body.suffix):
+    if not (body.prompt or body.suffix or body.images):
         return await _load_or_unload(service, body, writer)
     return await respond(service.generate(_request(body, await body.generation(service))), writer, body.stream)
 
 
 def _request(body: GenerateBody, generation: Generation) -> TextRequest:
+    pieces: tuple[Piece, ...] = (*map(Picture, body.images), body.prompt)
+    if body.suffix and body.images:
+        raise InvalidRequest("A request with `suffix` can't have pictures. Remove one of the two.", "images")
     if body.suffix:
         return generation.infill(body.prompt, body.suffix)
     if body.raw:
-        return generation.completion(((body.prompt,),))
+        return generation.completion((pieces,))
     system = [Message("system", body.system)] if body.system else []
-    return body.with_thinking(generation.chat([*system, Message("user", body.prompt)]))
+    return body.with_thinking(generation.chat([*system, with_content(Message("user"), pieces)]))
 
 
 async def _load_or_unload(service: Service, body: ReplyBody, writer: LineWriter) -> Json:

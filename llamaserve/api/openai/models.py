@@ -44,7 +44,10 @@ def _entry(card: ModelCard) -> Json:
         "context_length": card.context,
         "max_model_len": card.context,
         "meta": known(meta),
-        "architecture": {"input_modalities": ["text"], "output_modalities": ["text" if chats else "embeddings"]},
+        "architecture": {
+            "input_modalities": ["text", *["image"] * card.sees],
+            "output_modalities": ["text" if chats else "embeddings"],
+        },
         "supported_parameters": _CHAT_PARAMETERS if chats else (),
         "pricing": {"prompt": "0", "completion": "0"},  # LibreChat reads the context only beside a price
     }
@@ -56,7 +59,7 @@ def _lm_studio_entry(card: ModelCard) -> Json:
     entry = {
         "id": card.spec.name,
         "object": "model",
-        "type": "llm" if chats else "embeddings",
+        "type": "vlm" if card.sees else "llm" if chats else "embeddings",
         "publisher": "llamaserve",
         "arch": card.info.architecture if card.info else None,
         "compatibility_type": "gguf",

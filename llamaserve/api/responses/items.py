@@ -8,8 +8,7 @@ from pydantic import Discriminator, Tag
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items
-from llamaserve.api.fields.messages import Part, joined
-from llamaserve.api.fields.tool_results import LEFT_OUT, ToolResult, has_media, result_text
+from llamaserve.api.fields.content import LEFT_OUT, Part, ToolResult, has_files, pieces_of, text_of, with_content
 from llamaserve.api.responses.tools import ToolDefinition, joined_name, to_arguments
 from llamaserve.core.events import Notice
 from llamaserve.core.requests import Message, ToolCall
@@ -24,7 +23,7 @@ class MessageItem(Body):
     content: str | Items[Part] = ""
 
     def to_message(self) -> Message:
-        return Message(self.role, joined(self.content))
+        return with_content(Message(self.role), pieces_of(self.content))
 
 
 class ReasoningItem(Body):
@@ -32,7 +31,7 @@ class ReasoningItem(Body):
     summary: ToolResult = ""
 
     def to_message(self) -> Message:
-        return Message("assistant", reasoning=result_text(self.content or self.summary))
+        return Message("assistant", reasoning=text_of(self.content or self.summary))
 
 
 class CallItem(Body):
@@ -56,7 +55,7 @@ class OutputItem(Body):
     output: ToolResult = ""
 
     def to_message(self) -> Message:
-        return Message("tool", result_text(self.output), call_id=self.call_id)
+        return with_content(Message("tool", call_id=self.call_id), pieces_of(self.output))
 
 
 class ToolsItem(Body):
@@ -119,7 +118,7 @@ def to_messages(items: Sequence[Item]) -> Iterator[Message]:
 def omissions(items: Sequence[Item]) -> Iterator[Notice]:
     if any(isinstance(item, OtherItem) for item in items):
         yield _UNREAD
-    if any(isinstance(item, OutputItem) and has_media(item.output) for item in items):
+    if any(isinstance(item, OutputItem) and has_files(item.output) for item in items):
         yield LEFT_OUT
 
 
@@ -129,4 +128,5 @@ def _merged(parts: Sequence[Message]) -> Message:
         content="\n".join(part.content for part in parts if part.content),
         reasoning="\n".join(part.reasoning for part in parts if part.reasoning),
         calls=tuple(call for part in parts for call in part.calls),
+        pictures=tuple(picture for part in parts for picture in part.pictures),
     )

@@ -23,10 +23,8 @@ class PreviousResponseNotFound(InvalidRequest):
 
 
 async def with_stored_items(body: ResponsesBody, store: ResponseStore) -> ResponsesBody:
-    previous, references = (
-        body.previous_response_id,
-        [item.id for item in body.input if isinstance(item, ReferenceItem)],
-    )
+    previous = body.previous_response_id
+    references = [item.id for item in body.input if isinstance(item, ReferenceItem)]
     if not (previous or references):
         return body
     if previous and not store.get(previous):

@@ -19,9 +19,10 @@ from llamaserve.chat.rendering.quirks import as_object
 from llamaserve.core.errors import LimitExceeded
 from llamaserve.core.jobs import Verbatim
 from llamaserve.core.model.info import VocabularyInfo
-from llamaserve.core.requests import ChatRequest, Message, Tool, ToolCall
+from llamaserve.core.pictures import Picture
+from llamaserve.core.requests import ChatRequest, Message, RawPrompt, Tool, ToolCall
 
-Part = str | int | Verbatim
+Part = str | int | Verbatim | Picture
 
 MOST_STARTS = 500_000  # bounds the memory that numbering takes
 
@@ -65,7 +66,7 @@ class MarkerGuard:
         numbering = _Numbering(self._could_start)
         return self.split(numbering.of(text), numbering.number)
 
-    def as_written(self, parts: Iterable[str | int]) -> Iterator[Part]:
+    def as_written(self, parts: RawPrompt) -> Iterator[Part]:
         """The parts of a raw prompt, whose markers count even where the vocabulary mistypes them."""
         for part in parts:
             yield from self._parts(part, set()) if isinstance(part, str) and self._mistyped else [part]

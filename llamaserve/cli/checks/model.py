@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 
 from llamaserve.cli.checks.finding import Finding
+from llamaserve.cli.checks.projector import check_projector, judge_unused_projectors
 from llamaserve.cli.checks.replies import QUESTIONS, judge_replies, requests
 from llamaserve.cli.checks.template import judge_template
 from llamaserve.cli.overview import Overview, look_at
@@ -69,6 +70,10 @@ async def _run(overview: Overview, settings: Settings) -> tuple[list[Finding], M
         if info.kind == "chat":
             replies = await asyncio.gather(*(fold(service.generate(request)) for request in requests(spec)))
             findings = list(judge_replies([reply.choices[0] for reply in replies], spec, info))
+            files = overview.plan.options.files
+            findings += judge_unused_projectors(spec, files)
+            if files.projector:
+                findings.append(await check_projector(service, spec, files.projector))
         else:
             encoded = await service.encode(
                 EmbedRequest(model=spec.name, inputs=QUESTIONS)

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from llamaserve.cli.attachments import as_content, split_at_pictures
 from llamaserve.cli.client import Client
 from llamaserve.cli.options import CatalogOption, HostOption, OptionalModelArgument, PortOption, settings_from
 from llamaserve.cli.terminal import aside, print_error, print_warning, progress_bar
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from llamaserve.settings import Settings
 
 _HELP = '/clear starts afresh, /bye leaves, """ opens and closes a message of several lines, and Ctrl-C ends a reply.'
+_HELP += " To show a picture, write its path."
 _QUOTES = '"""'
 
 
@@ -40,7 +43,9 @@ def chat(
         conversation = Conversation(client, name, system)
         try:
             if prompt:
-                conversation.ask(" ".join(sys.stdin.read() if word == "-" else word for word in prompt))
+                # Piped text is data, and a path in it is not the user's wish to send that file.
+                text = " ".join(sys.stdin.read() if word == "-" else word for word in prompt)
+                conversation.ask(text, typed=" ".join(prompt))
             else:
                 _converse(conversation)
         except UnicodeDecodeError as error:
@@ -52,11 +57,11 @@ class Conversation:
     client: Client
     model: str
     system: str | None
-    history: list[dict[str, str]] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)
 
-    def ask(self, text: str) -> None:
+    def ask(self, text: str, typed: str | None = None) -> None:
         """Prints the reply as it comes. What was printed joins the history, even if it is then interrupted."""
-        question = {"role": "user", "content": text}
+        question = {"role": "user", "content": self._content(text, text if typed is None else typed)}
         instructions = [{"role": "system", "content": self.system}] if self.system else []
         body = {"model": self.model, "messages": [*instructions, *self.history, question], "stream": True}
         answer: list[str] = []
@@ -72,6 +77,16 @@ class Conversation:
                 self.history += [question, {"role": "assistant", "content": "".join(answer)}]
         for warning in warnings:
             print_warning(warning["message"])
+
+    def _content(self, text: str, typed: str) -> Any:
+        if not (paths := [piece for piece in split_at_pictures(typed) if isinstance(piece, Path)]):
+            return text
+        if "image" not in self.client.model(self.model)["architecture"]["input_modalities"]:
+            print_warning(f"{self.model} can't see pictures, so it gets only the name of {paths[0]}.")
+            return text
+        for path in paths:
+            aside.print(one_line(f"Added the picture {path}"), style="dim")
+        return as_content(split_at_pictures(text, only=paths))
 
 
 def _show(delta: Any, answer: list[str]) -> None:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from llamaserve.cli.options import CatalogOption, ModelArgument, settings_from
-from llamaserve.cli.terminal import aside, console, print_table, progress_bar
+from llamaserve.cli.terminal import aside, console, print_table, print_warning, progress_bar
 from llamaserve.core.errors import DoesNotFit, ModelUnavailable
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.text import one_line
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from llamaserve.core.model.spec import ModelSpec
-    from llamaserve.registry.downloads.store import ModelStore
+    from llamaserve.registry.downloads.store import ModelStore, OnProgress
     from llamaserve.registry.planning.planner import Planner
 
 
@@ -21,7 +21,7 @@ def pull(model: ModelArgument, catalog: CatalogOption = None) -> None:
     """Download a model, convert it if need be, and print its GGUF's path."""
     spec, store = _open(model, catalog)
     with progress_bar(spec.name) as report:
-        files = store.fetch(spec, report)
+        files = _pulled(store, spec, report)
     console.print(one_line(str(files.path)))
 
 
@@ -46,11 +46,25 @@ def list_models(catalog: CatalogOption = None) -> None:
     rows = []
     for name, spec in listed.models.items():
         if files := store.local_files(spec):
-            size, fits = format_size(files.size), _fits(planner, spec, files)
+            size, fits = (
+                format_size(files.size) + " with projector" * bool(files.projector),
+                _fits(planner, spec, files),
+            )
         else:
             size, fits = "not downloaded" if spec.hf else "missing", "-"
         rows.append([f"{name} (default)" if name == listed.default else name, size, fits, str(spec.hf or spec.path)])
     print_table(["NAME", "SIZE", "FITS", "SOURCE"], rows)
+
+
+def _pulled(store: "ModelStore", spec: "ModelSpec", report: "OnProgress") -> ModelFiles:
+    try:
+        return store.pull(spec, report)
+    except ModelUnavailable as error:
+        if not store.local_files(spec):
+            raise
+        files = store.fetch(spec, report)
+        print_warning(f"{spec.name} is on disk, but its repo could not be asked for a projector. {error.message}")
+        return files
 
 
 def _open(model: str, catalog: "Path | None") -> "tuple[ModelSpec, ModelStore]":

@@ -16,6 +16,7 @@ class ModelCard:
     progress: float | None = None  # of the download, conversion or load: 0 to 1
     context: int | None = None  # the real one when loaded, the planned one on disk, else the catalog's number
     info: ModelInfo | None = None  # once the file has been read
+    sees: bool = False  # it has a projector on disk
     is_default: bool = False
     modified: float = 0  # the file's time
     device_bytes: int = 0  # of a loaded model, from the engine's buffers

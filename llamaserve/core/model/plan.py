@@ -12,6 +12,7 @@ from llamaserve.core.model.spec import KvType, Rope
 CONTEXT_STEP = 256  # the engine rounds a context up to this
 BATCH = 512  # the most tokens in a step, unless a plan says otherwise
 CHECKPOINTS = 4  # for each slot, when memory allows
+_PROJECTOR_COMPUTE = 2**29  # an allowance, since the engine has no dry load of a projector
 _ALWAYS_IN_KEY = "context", "kind", "parallel", "kv_cache", "rope", "gpu_layers", "split", "cpu_experts", "rpc"
 
 
@@ -63,6 +64,19 @@ class Footprint:
 
 
 @dataclass(frozen=True)
+class ProjectorPlan:
+    """The first picture loads the projector, so nothing is set aside or given up for it."""
+
+    files: ModelFiles
+    image_tokens: int | None = None
+    device: str | None = None  # one that has room beside the model; None is the CPU
+
+    @property
+    def bytes(self) -> int:
+        return self.files.size + _PROJECTOR_COMPUTE
+
+
+@dataclass(frozen=True)
 class Plan:
     options: LoadOptions
     host: Footprint = Footprint()
@@ -74,6 +88,7 @@ class Plan:
     in_ram: frozenset[str] = frozenset()  # devices whose memory is the RAM
     checkpoints: int = CHECKPOINTS
     paged: int = 0  # bytes of weights that RAM has no room for, and that are read from the file as they are needed
+    projector: ProjectorPlan | None = None
 
     @property
     def device_bytes(self) -> int:

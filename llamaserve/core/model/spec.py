@@ -35,6 +35,12 @@ class Entry(BaseModel):
     path: Path | None = Field(None, description="A GGUF file, relative to the catalog. Give this or `hf`.")
     hf: str | None = Field(None, description="A Hugging Face repo: `owner/repo`, `owner/repo:QUANT` or its address.")
     aliases: tuple[Text, ...] = Field((), description="More names that requests may use.")
+    projector: Literal["auto", "none"] | Path = Field(
+        "auto", description="The GGUF that lets the model see. `auto` looks beside the model, or in its repo."
+    )
+    image_tokens: TokenCount | None = Field(
+        None, description="The most tokens that one picture may take, where the model lets us choose."
+    )
     context: TokenCount | Literal["auto"] = Field(
         "auto", description="Tokens of context. `auto` is the trained length, at most 32768, less if memory is short."
     )

@@ -37,6 +37,7 @@ class LoadedModel:
     model: Model
     context: Context
     options: LoadOptions
+    threads: int
     report: Loaded
     close: Callable[[], None]
 
@@ -59,7 +60,7 @@ def load(
         native.attach_thread_pool(context, pool, None)
         report = _report(options, log, devices)
         # Callers keep bare pointers, so the garbage collector must not be the one to close them.
-        return LoadedModel(model, context, options, report, atexit.register(stack.pop_all().close))
+        return LoadedModel(model, context, options, threads, report, atexit.register(stack.pop_all().close))
 
 
 @contextmanager
@@ -106,7 +107,7 @@ def open_model(
     with listen() as log:
         model = llama_cpp.llama_model_load_from_file(os.fsencode(options.files.path), params)
     if not model:
-        _raise_if_out_of_memory(log, "weights")
+        raise_if_out_of_memory(log, "weights")
         raise BadModelFile(
             f"The engine can't load {options.files.path} ({log.reason}). The file is corrupt, is not a language model, "
             "or is of a kind that this engine does not know: download it again, or choose another."
@@ -133,7 +134,7 @@ def open_context(model: Model, options: LoadOptions, header: Header, threads: in
     with listen() as log:
         context = llama_cpp.llama_init_from_model(model, params)
     if not context:
-        _raise_if_out_of_memory(log, f"context of {options.context} tokens")
+        raise_if_out_of_memory(log, f"context of {options.context} tokens")
         raise ModelUnavailable(f"The engine can't make a context for {options.files.path} ({log.reason}).")
     try:
         yield context
@@ -175,7 +176,7 @@ def _thread_pool(threads: int) -> Iterator[int]:
         free(pool)
 
 
-def _raise_if_out_of_memory(log: Transcript, what: str) -> None:
+def raise_if_out_of_memory(log: Transcript, what: str) -> None:
     if any(map(_OUT_OF_MEMORY.search, log.errors)):
         raise DoesNotFit(
             f"There is not enough memory for the model's {what} ({log.reason}). "

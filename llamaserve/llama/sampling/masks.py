@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import llguidance
 import numpy as np
 
+from llamaserve.core.events import Notice
 from llamaserve.llama.sampling.grammars import Alphabet, refusal
 
 _TOWARDS_CLOSING = 1.0  # a logit
@@ -16,6 +17,7 @@ class Mask:
 
     complete = False  # the grammar allows nothing more
     in_call = False
+    notices: tuple[Notice, ...] = ()
 
     def forced(self) -> int | None:
         return None

@@ -8,7 +8,7 @@ import llama_cpp
 import numpy as np
 
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.events import TokenLogprob
+from llamaserve.core.events import Notice, TokenLogprob
 from llamaserve.core.jobs import Job
 from llamaserve.engine.tokens import Tokens
 from llamaserve.llama.backend import LlamaBackend
@@ -44,8 +44,8 @@ class Samplers:
         if grammar.triggers:
             try:
                 return CallMask(self._grammars.matcher(grammar, job), alphabet, grammar.triggers, job.thinking)
-            except InvalidRequest:  # too large as a whole. The front still checks each call, and says if one fails.
-                return Mask()
+            except InvalidRequest as error:  # too large as a whole, though each schema compiles
+                return _no_call_mask(error)
         courses = [
             Course(self._grammars.matcher(each, job), each.is_calls) for each in (grammar, grammar.answer) if each
         ]
@@ -72,6 +72,7 @@ class LlamaSampler:
         self._bias = np.array([-np.inf if value < -_MOST_BIAS else min(_MOST_BIAS, value) for value in bias.values()])
         self._propose = shared.propose
         self._mask = shared.mask(job)
+        self.notices = self._mask.notices
         self._bad_words = BadWords(job.bad_words) if job.bad_words else None
         self._takes_any = not (job.grammar or job.bad_words)
         self._chain = shared.chains.build(job.sampling, prompt.text_ids, seed)
@@ -138,6 +139,13 @@ class LlamaSampler:
         count = min(self._top_logprobs or 0, len(logprobs))
         best = np.argpartition(logprobs, -count)[-count:].tolist() if count else []
         return entry(token, tuple(sorted(map(entry, best), key=lambda entry: -entry.logprob)))
+
+
+def _no_call_mask(error: InvalidRequest) -> Mask:
+    mask = Mask()
+    message = f"Calls were checked only after they were written. Send fewer or simpler tools. {error.message}"
+    mask.notices = (Notice("tools_not_enforced", message),)
+    return mask
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -21,9 +21,10 @@ KEYS = (
     *(key for key in Entry.model_fields if key not in GROUPS),
     *(f"{group}.{key}" for group, model in GROUPS.items() for key in model.model_fields),
 )
-# llama-cpp-python's names.
+# Other programs' names.
 SYNONYMS = MappingProxyType(
     {"n_ctx": "context", "n_gpu_layers": "gpu_layers", "rope_freq_base": "rope.base", "rope_freq_scale": "rope.factor"}
+    | {"mmproj": "projector"}
 )
 
 

@@ -12,6 +12,9 @@ from llamaserve.registry.repo import RepoRef
 
 LISTS = ("aliases", "stop", "rpc", "sampling.dry_sequence_breakers")
 _UNLIMITED = ("-1", "never", "none", "off", "no", "false", "unlimited")
+_AUTO_OR_NONE = dict.fromkeys(("auto", "on", "yes", "true"), "auto") | dict.fromkeys(
+    ("none", "off", "no", "false"), "none"
+)
 _LONGEST_NAME = 200
 _LONGEST_VALUE = 4096
 
@@ -31,6 +34,8 @@ def read_value(key: str, text: str, folder: Path) -> object:
             return str(RepoRef.parse(text))
         case "template":
             return _template(text, folder)
+        case "projector":
+            return _AUTO_OR_NONE.get(text.strip().lower()) or read_path(text, folder)
         case "aliases":
             return read_name(text)
         case "rpc":
@@ -59,8 +64,10 @@ def read_name(text: str) -> str:
 
 def _setting(key: str, word: str) -> object:
     match key:
-        case "context" | "max_tokens" | "rope.original_context" if re.match(r"\d", word):
+        case "context" | "max_tokens" | "image_tokens" | "rope.original_context" if re.match(r"\d", word):
             return parse_count(word)
+        case "image_tokens" if word in ("auto", "-1"):
+            return None
         case "max_tokens" | "idle_unload" if word in _UNLIMITED:
             return None
         case "idle_unload":

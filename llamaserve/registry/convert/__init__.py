@@ -12,12 +12,13 @@ from filelock import FileLock
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.registry.child import run_in_child
-from llamaserve.registry.convert.config import BertConfig, parse_config
+from llamaserve.registry.convert.config import BertConfig, Idefics3Config, parse_config
 from llamaserve.registry.convert.refusals import reading
 from llamaserve.registry.convert.tokenizers import check_wordpiece, pretokenizer_name
 
 FORMAT_VERSION = 1  # raise it when the same source would give a different file
 QUANTS = ("F16", "Q8_0", "Q4_0", "Q4_K_M")
+PROJECTOR = "mmproj"  # in place of a quant: the half of the model that sees, always in F16
 SOURCE_FILES = (
     "model*.safetensors",
     "model.safetensors.index.json",
@@ -28,6 +29,7 @@ SOURCE_FILES = (
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/*.jinja",
+    "preprocessor_config.json",
     "modules.json",
     "*_Pooling/config.json",
 )
@@ -45,9 +47,14 @@ def default_quant(config: Mapping[str, Any]) -> str:
     return "F16" if isinstance(parse_config(config), BertConfig) else "Q8_0"
 
 
+def sees(source: Path) -> bool:
+    with reading("config.json"):
+        return isinstance(parse_config(json.loads((source / "config.json").read_bytes())), Idefics3Config)
+
+
 def convert(source: Path, target: Path, quant: str, on_progress: Callable[[float], None] = lambda _: None) -> None:
     """Makes `target` unless it exists. It appears whole or not at all, and of two callers only one does the work."""
-    if quant not in QUANTS:
+    if quant not in (*QUANTS, PROJECTOR):
         raise ModelUnavailable(f"Safetensors can't be converted to {quant}. Choose one of {', '.join(QUANTS)}.")
     workspace = target.with_name(f".{target.name}.converting")
     try:
@@ -72,6 +79,9 @@ def convert(source: Path, target: Path, quant: str, on_progress: Callable[[float
 def _build(source: Path, folder: Path, quant: str, on_progress: Callable[[float], None]) -> Path:
     # These names don't end in .gguf, so nothing that looks for models finds half of one.
     f16, quantized = folder / "f16.part", folder / "quantized.part"
+    if quant == PROJECTOR:
+        run_in_child("llamaserve.registry.convert.writer:write_projector", source, f16, on_progress=on_progress)
+        return f16
     share = 1 if quant == "F16" else 0.5
     run_in_child(
         "llamaserve.registry.convert.writer:write_f16", source, f16, on_progress=lambda done: on_progress(done * share)

@@ -1,7 +1,7 @@
 """What a repo's config.json says, for the architectures that can be converted."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
@@ -41,6 +41,8 @@ class TransformerConfig(_Section):
 
 
 class LlamaConfig(TransformerConfig):
+    text_root: ClassVar[str] = "model"  # of its tensors' names
+
     hidden_act: Literal["silu"] = "silu"
     num_key_value_heads: Size | None = None
     head_dim: Size | None = None
@@ -64,6 +66,30 @@ class LlamaConfig(TransformerConfig):
         return (self.rope and self.rope.rope_theta) or self.rope_theta
 
 
+class VisionConfig(_Section):
+    """SigLIP. The defaults are those of Transformers, which leaves them out of the file."""
+
+    hidden_act: Literal["gelu_pytorch_tanh"] = "gelu_pytorch_tanh"
+    hidden_size: Size = 1152
+    intermediate_size: Size = 3072
+    num_hidden_layers: Annotated[int, Field(gt=0, le=512)] = 12
+    num_attention_heads: Size = 16
+    image_size: Size = 224
+    patch_size: Size = 32
+    layer_norm_eps: Positive = 1e-6
+
+
+class Idefics3Config(LlamaConfig):
+    """SmolVLM: a Llama, whose keys the file has under `text_config`, and a vision encoder."""
+
+    text_root: ClassVar[str] = "model.text_model"
+
+    model_type: Literal["llama"] = "llama"
+    vision_config: VisionConfig
+    scale_factor: Size = 2
+    num_attention_heads: Size = 32
+
+
 class BertConfig(TransformerConfig):
     hidden_act: Literal["gelu", "gelu_new", "gelu_pytorch_tanh"] = "gelu"
     position_embedding_type: Literal["absolute"] = "absolute"
@@ -83,16 +109,19 @@ _ARCHITECTURES: Mapping[str, type[LlamaConfig | BertConfig]] = {
     "BertForMaskedLM": BertConfig,
     "BertForSequenceClassification": BertConfig,
 }
+_VISION_ARCHITECTURES = "Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration"
 
 
 def parse_config(raw: object) -> LlamaConfig | BertConfig:
     match raw:
         case {"quantization_config": dict()}:
             raise unsupported("its weights are already quantised for another engine")
+        case {"architectures": [str(name), *_], "text_config": dict(text), **rest} if name in _VISION_ARCHITECTURES:
+            config = _validate(Idefics3Config, rest | text | {"architectures": [name], "eos_token_id": None})
         case {"architectures": [str(name), *_]} if name in _ARCHITECTURES:
             config = _validate(_ARCHITECTURES[name], raw)
         case {"architectures": [str(name), *_]}:
-            raise unsupported(f"its architecture is {name!r:.80}, and only Llama and BERT are converted")
+            raise unsupported(f"its architecture is {name!r:.80}, and only Llama, SmolVLM and BERT are converted")
         case _:
             raise unsupported("its config.json names no architecture")
     if isinstance(config, BertConfig) and config.reranks and len(config.id2label) != 1:

@@ -25,13 +25,13 @@ def add_metadata(out: gguf.GGUFWriter, checkpoint: Checkpoint, config: LlamaConf
 
 def tensors(checkpoint: Checkpoint, config: LlamaConfig) -> Iterator[Tensor]:
     table = (config.vocab_size, config.hidden_size)
-    yield checkpoint.tensor("token_embd.weight", "model.embed_tokens.weight", table)
+    yield checkpoint.tensor("token_embd.weight", f"{config.text_root}.embed_tokens.weight", table)
     if config.rope and config.rope.type == "llama3":
         factors = _llama3_factors(config, config.rope)
         yield Tensor("rope_freqs.weight", factors.shape, np.float32, lambda: factors)
     for layer in range(config.num_hidden_layers):
-        yield from _layer(checkpoint, config, f"blk.{layer}", f"model.layers.{layer}")
-    yield checkpoint.tensor("output_norm.weight", "model.norm.weight", (config.hidden_size,))
+        yield from _layer(checkpoint, config, f"blk.{layer}", f"{config.text_root}.layers.{layer}")
+    yield checkpoint.tensor("output_norm.weight", f"{config.text_root}.norm.weight", (config.hidden_size,))
     if checkpoint.find("lm_head.weight") or not config.tie_word_embeddings:
         yield checkpoint.tensor("output.weight", "lm_head.weight", table)
 

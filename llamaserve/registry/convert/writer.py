@@ -10,9 +10,9 @@ import gguf
 import numpy as np
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.registry.convert import FORMAT_VERSION, bert, llama
+from llamaserve.registry.convert import FORMAT_VERSION, bert, idefics3, llama
 from llamaserve.registry.convert.checkpoint import Checkpoint, Tensor
-from llamaserve.registry.convert.config import BertConfig, TransformerConfig, parse_config
+from llamaserve.registry.convert.config import BertConfig, Idefics3Config, TransformerConfig, parse_config
 from llamaserve.registry.convert.refusals import unsupported
 
 # Buffers that the engine computes for itself, and BERT's heads for tasks other than ours.
@@ -31,8 +31,23 @@ def write_f16(source: Path, target: Path, on_progress: Callable[[float], None]) 
         tensors = list(llama.tensors(checkpoint, config))
         out = _start(target, "llama", config)
         llama.add_metadata(out, checkpoint, config)
+    if isinstance(config, Idefics3Config):
+        list(idefics3.tensors(checkpoint, config))  # they go in a file of their own, but are checked now
     if unknown := sorted(name for name in checkpoint.unused if not _NOT_NEEDED.search(name)):
         raise unsupported(f"it has weights that its architecture doesn't use, such as {unknown[0]!r:.80}")
+    _save(out, tensors, target, on_progress)
+
+
+def write_projector(source: Path, target: Path, on_progress: Callable[[float], None]) -> None:
+    checkpoint = Checkpoint(source)
+    config = parse_config(checkpoint.json("config.json"))
+    assert isinstance(config, Idefics3Config)
+    tensors, out = list(idefics3.tensors(checkpoint, config)), _open(target, "clip")
+    idefics3.add_metadata(out, checkpoint, config)
+    _save(out, tensors, target, on_progress)
+
+
+def _save(out: gguf.GGUFWriter, tensors: Sequence[Tensor], target: Path, on_progress: Callable[[float], None]) -> None:
     try:
         _write(out, tensors, on_progress)
     except OSError as error:
@@ -43,10 +58,15 @@ def write_f16(source: Path, target: Path, on_progress: Callable[[float], None]) 
         ) from error
 
 
-def _start(target: Path, architecture: str, config: TransformerConfig) -> gguf.GGUFWriter:
+def _open(target: Path, architecture: str) -> gguf.GGUFWriter:
     out = gguf.GGUFWriter(target, architecture)
     out.add_uint32("llamaserve.converter_version", FORMAT_VERSION)
     out.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    return out
+
+
+def _start(target: Path, architecture: str, config: TransformerConfig) -> gguf.GGUFWriter:
+    out = _open(target, architecture)
     out.add_block_count(config.num_hidden_layers)
     out.add_context_length(config.max_position_embeddings)
     out.add_embedding_length(config.hidden_size)

@@ -12,6 +12,7 @@ from huggingface_hub import constants, errors, model_info
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable
 from llamaserve.registry.convert import QUANTS, SOURCE_FILES, check_tokenizer, default_quant
 from llamaserve.registry.downloads.hub_cache import TIMEOUT, RepoSnapshot, cached_snapshot
+from llamaserve.registry.downloads.projectors import projector_in_repo
 from llamaserve.registry.downloads.pulled_list import PulledList
 from llamaserve.registry.downloads.quants import choose_gguf, models_among
 from llamaserve.registry.repo import RepoRef
@@ -29,6 +30,26 @@ def download(hf: str, cache_dir: Path, on_progress: Callable[[float], None]) -> 
     try:
         files = [sibling.rfilename for sibling in info.siblings or ()]
         return _fetch(RepoSnapshot(ref, info.sha or "", pulled_list), files, on_progress)
+    except LlamaserveError:
+        raise
+    except Exception as error:
+        raise ModelUnavailable(_explain(ref, error)) from error
+
+
+def download_projector(hf: str, cache_dir: Path, model: Path, on_progress: Callable[[float], None]) -> Path | None:
+    """The one that belongs to a GGUF that was downloaded, from the same commit. None if the repo has none."""
+    ref = RepoRef.parse(hf)
+    folder = next(folder for folder in model.parents if folder.parent.name == "snapshots")
+    snapshot, name = RepoSnapshot(ref, folder.name, PulledList(cache_dir), is_pinned=True), model.relative_to(folder)
+    try:
+        try:
+            info = model_info(ref.repo, revision=folder.name, timeout=TIMEOUT)
+            files = [sibling.rfilename for sibling in info.siblings or ()]
+        except Exception:
+            if not projector_in_repo(name.as_posix(), files := snapshot.cached_files()):
+                raise
+        chosen = projector_in_repo(name.as_posix(), files)
+        return snapshot.fetch([chosen], on_progress)[0] if chosen else None
     except LlamaserveError:
         raise
     except Exception as error:

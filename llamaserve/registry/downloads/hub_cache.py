@@ -50,8 +50,10 @@ class _Wanted:
 class RepoSnapshot:
     """One commit of a repo."""
 
-    def __init__(self, ref: RepoRef, commit: str, pulled_list: PulledList) -> None:
+    def __init__(self, ref: RepoRef, commit: str, pulled_list: PulledList, *, is_pinned: bool = False) -> None:
+        """A pinned snapshot is fetched by its commit, wherever the branch has gone since."""
         self.ref = ref
+        self._revision = commit if is_pinned else ref.revision
         self.folder = _inside(_repo_folder(ref) / "snapshots", commit)
         self._pulled_list = pulled_list
 
@@ -100,7 +102,7 @@ class RepoSnapshot:
                 self._claim(home, file.partial)
                 file.partial.replace(home)
             had_blob = file.blob.exists()
-        if Path(hf_hub_download(self.ref.repo, file.name, revision=self.ref.revision)) != link:
+        if Path(hf_hub_download(self.ref.repo, file.name, revision=self._revision)) != link:
             raise ModelUnavailable(f"{self.ref.repo} changed during the download. Try again.")
         if is_new:
             self._claim(link, link)

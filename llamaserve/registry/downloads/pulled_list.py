@@ -17,10 +17,12 @@ class Record(BaseModel):
     gguf: Path | None = None  # set last, once the model is whole
     converter: int | None = None  # the version of the converter that made it
     files: set[Path] = set()  # all that it uses, ours or not
+    # By role, such as "projector": the file, or None if the repo has none. A role that is absent was not looked for.
+    companions: dict[str, Path | None] = {}
 
 
 class Contents(BaseModel):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2  # 1 had no companions
     models: dict[str, Record] = {}  # by `hf` value
     # The files that we created, with the size and time that tell them from a later file of the same name.
     # None stands for a name that only we use.
@@ -61,6 +63,7 @@ class PulledList:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path.with_suffix(".lock")):
             contents = self._load()
+            contents.version = 2
             yield contents
             with atomic_write(self.path) as file:
                 file.write(contents.model_dump_json(indent=1).encode())

@@ -16,6 +16,7 @@ _QUANT = re.compile(
 _COMPANION = re.compile(
     r"mmproj|(^|/)(mtp|drafts?|eagle\d?|dflash|dspark|imatrix)(/|[-_.][^/]*$)|\.imatrix\.gguf$", re.IGNORECASE
 )
+_FILLERS = "MMPROJ", "MTP", "MODEL", "GGML", "GGUF", "I1", "IMAT", "IMATRIX"
 
 
 def models_among(files: Iterable[str]) -> list[str]:
@@ -49,6 +50,12 @@ def choose_gguf(ref: RepoRef, files: list[str]) -> list[str]:
 def quant_of(file: str) -> str:
     found = _QUANT.findall(f"{Path(file).parent.as_posix()}/{model_stem(file)}".upper())
     return str(found[-1]).replace("FP16", "F16").replace("FP32", "F32") if found else ""
+
+
+def family_of(file: str) -> str:
+    """What all the files of one model have in common: a name without its quant, its role and its punctuation."""
+    words = re.findall(r"[^\W_]+", _QUANT.sub(" ", model_stem(file).upper()))
+    return "".join(word for word in words if word not in _FILLERS)
 
 
 def _distance_from_q4_k_m(file: str) -> tuple[float, bool, bool, int]:

@@ -1,6 +1,7 @@
 """Where each model's GGUF is, and how it gets there."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,11 +14,14 @@ from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.child import run_in_child
-from llamaserve.registry.convert import FORMAT_VERSION, convert
+from llamaserve.registry.convert import FORMAT_VERSION, PROJECTOR, convert, sees
+from llamaserve.registry.downloads.projectors import check_projector, projector_beside
 from llamaserve.registry.downloads.pulled_list import PulledList, Record
 from llamaserve.registry.downloads.removal import Removal, remove_model
 from llamaserve.registry.gguf_file import check_gguf
 from llamaserve.registry.repo import RepoRef
+
+log = logging.getLogger(__name__)
 
 OnProgress = Callable[[Literal["downloading", "converting"], float], None]
 
@@ -28,24 +32,34 @@ class ModelStore:
         self.pulled_list = PulledList(self.cache_dir)
 
     def local_files(self, spec: ModelSpec) -> ModelFiles | None:
-        """The model's files, if all are on disk. Quick, and never uses the network."""
-        if spec.path:
-            return _if_present(spec.path)
-        record = self.pulled_list.read().models.get(_repo(spec), Record())
-        return _if_present(record.gguf) if record.converter in (None, FORMAT_VERSION) else None
+        """The model's files, if its weights are on disk. Quick, and never uses the network."""
+        path = spec.path or self._weights(_repo(spec))
+        return ModelFiles.of(path, self._projector(spec, path)) if path and _is_present(path) else None
 
     def pulled(self) -> list[str]:
         """The repos that were fetched whole and are still there."""
-        return [repo for repo, record in self.pulled_list.read().models.items() if _if_present(record.gguf)]
+        return [repo for repo, record in self.pulled_list.read().models.items() if _is_present(record.gguf)]
 
     def fetch(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
-        """The model's files, downloaded and converted first if need be."""
-        files = ModelFiles.of(spec.path) if spec.path else self.local_files(spec)
-        if not files:
-            with self._changing(_repo(spec), wait=True):
-                files = self.local_files(spec) or ModelFiles.of(self._pull(_repo(spec), on_progress))
-        check_gguf(files.path)
-        return files
+        """The model's files, downloaded and converted first if need be. A model that is on disk needs no network."""
+        if spec.hf and not self.local_files(spec):
+            try:
+                self.pull(spec, on_progress)
+            except ModelUnavailable as error:
+                if not self.local_files(spec):
+                    raise
+                log.warning("%s has no projector for now, so it reads text only: %s", spec.name, error.message)
+        return self._checked_files(spec)
+
+    def pull(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
+        """Fetches all that the model lacks, such as the projector of one that was downloaded without it."""
+        if spec.hf and (not self._weights(repo := _repo(spec)) or self._lacks_projector(spec)):
+            with self._changing(repo, wait=True):
+                if not self._weights(repo):
+                    self._pull_weights(repo, on_progress)
+                if self._lacks_projector(spec):
+                    self._pull_projector(repo, on_progress)
+        return self._checked_files(spec)
 
     def remove(self, spec: ModelSpec) -> Removal:
         if spec.path:
@@ -79,18 +93,63 @@ class ModelStore:
                 "Check its room and permissions, or set LLAMASERVE_CACHE_DIR to another folder."
             ) from error
 
-    def _pull(self, repo: str, on_progress: OnProgress) -> Path:
+    def _record(self, repo: str) -> Record:
+        return self.pulled_list.read().models.get(repo, Record())
+
+    def _weights(self, repo: str) -> Path | None:
+        record = self._record(repo)
+        return record.gguf if record.converter in (None, FORMAT_VERSION) and _is_present(record.gguf) else None
+
+    def _projector(self, spec: ModelSpec, weights: Path) -> Path | None:
+        if spec.projector != "auto":
+            return spec.projector if isinstance(spec.projector, Path) else None
+        if spec.path:
+            return projector_beside(weights)
+        return path if _is_present(path := self._record(_repo(spec)).companions.get("projector")) else None
+
+    def _lacks_projector(self, spec: ModelSpec) -> bool:
+        record = self._record(_repo(spec))
+        if "projector" not in record.companions:
+            return spec.projector == "auto" and not record.converter  # the first release converted no vision models
+        return spec.projector == "auto" and (path := record.companions["projector"]) is not None and not path.exists()
+
+    def _checked_files(self, spec: ModelSpec) -> ModelFiles:
+        path = spec.path or self._record(_repo(spec)).gguf
+        assert path
+        check_gguf(path)
+        if isinstance(spec.projector, Path):
+            check_projector(spec.projector)
+        return ModelFiles.of(path, self._projector(spec, path))
+
+    def _pull_weights(self, repo: str, on_progress: OnProgress) -> None:
         on_progress("downloading", 0)
         report = partial(on_progress, "downloading")
         source, quant = run_in_child(
             "llamaserve.registry.downloads.hub:download", repo, self.cache_dir, on_progress=report
         )
-        path: Path = self._convert(repo, source, quant, on_progress) if quant else source
+        companions: dict[str, Path | None] = {}
+        path = self._convert(repo, source, quant, on_progress) if quant else source
+        if quant:
+            companions["projector"] = self._convert(repo, source, PROJECTOR, on_progress) if sees(source) else None
         check_gguf(path)
         with self.pulled_list.edit() as contents:
             record = contents.models[repo]
-            record.gguf, record.converter = path, FORMAT_VERSION if quant else None
-        return path
+            record.gguf, record.converter, record.companions = path, FORMAT_VERSION if quant else None, companions
+
+    def _pull_projector(self, repo: str, on_progress: OnProgress) -> None:
+        record, report = self._record(repo), partial(on_progress, "downloading")
+        if record.converter:  # it was made with the weights, and has been deleted since
+            self._pull_weights(repo, on_progress)
+            return
+        path = run_in_child(
+            "llamaserve.registry.downloads.hub:download_projector",
+            repo,
+            self.cache_dir,
+            record.gguf,
+            on_progress=report,
+        )
+        with self.pulled_list.edit() as contents:
+            contents.models[repo].companions["projector"] = path
 
     def _convert(self, repo: str, snapshot: Path, quant: str, on_progress: OnProgress) -> Path:
         owner, name = RepoRef.parse(repo).repo.split("/")
@@ -110,6 +169,5 @@ def _repo(spec: ModelSpec) -> str:
     return str(RepoRef.parse(spec.hf or ""))
 
 
-def _if_present(path: Path | None) -> ModelFiles | None:
-    files = ModelFiles.of(path) if path else None
-    return files if files and all(files.versions) else None
+def _is_present(path: Path | None) -> bool:
+    return path is not None and all(ModelFiles.of(path).versions)

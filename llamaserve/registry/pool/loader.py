@@ -44,7 +44,9 @@ class Loader:
         info = await asyncio.wrap_future(self._planning.submit(self._planner.describe, plan.options.files))
         attempt = plan
         while True:
-            load = wire.Load(attempt.options, spec.speculation == "auto", self._resources, attempt.checkpoints)
+            load = wire.Load(
+                attempt.options, spec.speculation == "auto", self._resources, attempt.checkpoints, attempt.projector
+            )
             try:
                 worker = await WorkerProcess.start(spec.name, load, lambda fraction: report("loading", fraction))
                 break

@@ -36,8 +36,11 @@ class Pool:
         return [pooled.model.plan for pooled in self._tasks if pooled.model]
 
     @contextlib.asynccontextmanager
-    async def lease(self, spec: ModelSpec) -> AsyncIterator[RunningModel]:
-        """Loads the model if need be, and keeps it loaded until the block ends."""
+    async def lease(self, spec: ModelSpec, files: ModelFiles | None = None) -> AsyncIterator[RunningModel]:
+        """Loads the model if need be, or again if `files` are not its own, and keeps it until the block ends."""
+        for loaded in self._loaded() if files else ():
+            if loaded.name == spec.name and loaded.model and loaded.model.plan.options.files != files:
+                self._drain(loaded, "since its files have changed")
         pooled, model = await self._acquire(spec)
         try:
             yield model

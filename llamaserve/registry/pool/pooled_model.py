@@ -15,7 +15,10 @@ from llamaserve.registry.pool.worker_process import WorkerProcess
 log = logging.getLogger(__name__)
 
 # An edit to any other key takes effect with the next request, with no reload.
-_LOAD_KEYS = "path", "hf", "context", "parallel", "rope", "gpu_layers", "gpu_memory", "kv_cache", "speculation", "rpc"
+_LOAD_KEYS = (
+    *("path", "hf", "projector", "image_tokens", "context", "parallel", "rope"),
+    *("gpu_layers", "gpu_memory", "kv_cache", "speculation", "rpc"),
+)
 
 
 class PoolState(Enum):

@@ -4,7 +4,7 @@ from llamaserve.api.anthropic.body import MessagesBody
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.requests import Message, ToolCall
 
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
+DOCUMENT = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": ""}}
 
 
 def request(*turns, **fields):
@@ -67,16 +67,16 @@ def test_a_last_assistant_turn_is_continued():
     assert not request(("user", "Count")).continue_last
 
 
-def test_a_users_image_is_refused():
-    with pytest.raises(InvalidRequest, match="text only") as raised:
-        request(("user", [text("See"), IMAGE]))
+def test_a_users_document_is_refused():
+    with pytest.raises(InvalidRequest, match="text and pictures") as raised:
+        request(("user", [text("See"), DOCUMENT]))
     assert raised.value.param == "messages[0].content[1]"
 
 
 @pytest.mark.parametrize(
     "block",
     [
-        {"type": "tool_result", "tool_use_id": "a", "content": [IMAGE]},
+        {"type": "tool_result", "tool_use_id": "a", "content": [DOCUMENT]},
         {"type": "web_search_tool_result", "tool_use_id": "a", "content": {"error_code": "unavailable"}},
     ],
 )

@@ -105,7 +105,7 @@ def test_options_that_are_not_applied_are_reported(http, fields, named):
     assert ignored_fields(http.post("/api/generate", json={"prompt": "Hi", "stream": False, **fields}).json()) == named
 
 
-def test_images_are_refused(client):
+def test_a_model_that_cannot_see_refuses_images(client):
     with pytest.raises(ollama.ResponseError, match="text only"):
         client.chat("hello", [{"role": "user", "content": "See", "images": [b"png"]}])
     with pytest.raises(ollama.ResponseError, match="text only"):

@@ -4,7 +4,7 @@ from llamaserve.api.responses.body import ResponsesBody
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.requests import Message, ToolCall
 
-IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,"}
+FILE = {"type": "input_file", "file_data": "data:application/pdf;base64,"}
 A, B = {"type": "function", "name": "a"}, {"type": "function", "name": "b"}
 
 
@@ -70,7 +70,7 @@ def test_a_text_format_is_the_schema():
 
 
 @pytest.mark.parametrize(
-    "item", [{"type": "function_call_output", "call_id": "1", "output": [IMAGE]}, {"type": "web_search_call"}]
+    "item", [{"type": "function_call_output", "call_id": "1", "output": [FILE]}, {"type": "web_search_call"}]
 )
 def test_history_that_cant_be_read_is_left_out_with_a_warning(item):
     made = request(input=[{"role": "user", "content": "Hi"}, item])
@@ -80,7 +80,12 @@ def test_history_that_cant_be_read_is_left_out_with_a_warning(item):
 @pytest.mark.parametrize(
     ("fields", "param", "words"),
     [
-        ({"input": [{"role": "user", "content": [IMAGE]}]}, "input[0].content[0]", "text only"),
+        ({"input": [{"role": "user", "content": [FILE]}]}, "input[0].content[0]", "text and pictures"),
+        (
+            {"input": [{"role": "user", "content": [{"type": "input_image", "file_id": "f"}]}]},
+            "input[0].content[0]",
+            "no files",
+        ),
         ({"input": [{"type": "function_call", "name": "a"}]}, "input[0].call_id", "required"),
         ({"tools": [{"type": "function", "function": A}]}, "tools[0]", "beside its `type`"),
         ({"tools": [A, A | {"type": "custom"}]}, "tools", "Two tools"),

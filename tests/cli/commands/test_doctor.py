@@ -17,6 +17,7 @@ from llamaserve.core.machine.gpus import Gpu
 from llamaserve.core.model.costs import Device
 from scripts.published_models import real_model
 from tests.support.nodes import node
+from tests.support.projectors import write_projector
 from tests.support.puppet import Puppet
 from tests.support.scripts import CHATML, chatml, llama3
 from tests.support.server import write_catalog
@@ -96,3 +97,16 @@ def test_a_build_without_rpc_or_the_cpus_instructions_gets_notes():
 @pytest.mark.real_model
 def test_a_sound_model_has_no_fault(tmp_path):
     assert doctor(tmp_path, real_model("HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0")) == ([], {})
+
+
+def test_a_projector_that_the_engine_cannot_use(tmp_path):
+    write_projector(tmp_path / "wide.gguf", width=128)
+    faults, _ = doctor(tmp_path, {"path": chatml("Red"), "mmproj": "wide.gguf"})
+    assert faults == ["projector"]
+
+
+def test_a_projector_that_may_be_another_s_is_pointed_out_and_the_line_makes_it_see(tmp_path):
+    write_projector(tmp_path / "mmproj-other.gguf")
+    faults, lines = doctor(tmp_path, {"path": chatml("Red")})
+    assert (faults, lines) == ([], {"projector": str(tmp_path / "mmproj-other.gguf")})
+    assert doctor(tmp_path, {"path": chatml("Red"), **lines}) == ([], {})

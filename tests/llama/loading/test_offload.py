@@ -8,7 +8,9 @@ from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.llama.loading.devices import Listing, once_each
 from llamaserve.llama.loading.model import load
+from llamaserve.registry.downloads.projectors import projector_beside
 from llamaserve.registry.planning.planner import Planner
+from tests.support.projectors import data_url, noise, write_seeing_model
 from tests.support.random_models import write_random_model
 from tests.support.server import serve
 from tests.support.shapes import Shape
@@ -65,3 +67,17 @@ def test_experts_on_the_cpu_are_planned_with_their_large_batch(tmp_path):
     assert plan.options.cpu_experts
     assert plan.options.batch == (512 if plan.in_ram else 2048)
     assert_device_bytes_as_planned(plan)
+
+
+@pytest.mark.gpu
+@ARCHITECTURES
+def test_a_picture_gives_the_cpu_s_logprobs_with_the_projector_offloaded(tmp_path, architecture):
+    path = write_seeing_model(tmp_path, architecture)
+    plan = Planner(tmp_path).plan(ModelSpec(name="m"), ModelFiles.of(path, projector_beside(path)))
+    assert plan.projector.device in plan.devices
+    messages = [{"role": "user", "content": [{"type": "image_url", "image_url": data_url(noise(1))}]}]
+    with serve(tmp_path, {"cpu": {"path": path, "gpu_layers": 0}, "gpu": path}) as server:
+        options = {"messages": messages, "max_tokens": 1, "top_logprobs": 5, "logit_bias": {"97": 100}}
+        replies = [server.openai.chat.completions.create(model=name, **options) for name in ("cpu", "gpu")]
+    cpu, gpu = ([top.logprob for top in reply.choices[0].logprobs.content[0].top_logprobs] for reply in replies)
+    assert gpu == pytest.approx(cpu, abs=0.03)

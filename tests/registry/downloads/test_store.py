@@ -271,7 +271,7 @@ def test_an_unreachable_hub_is_named(hub, store):
         fetch(store, "o/m")
 
 
-@pytest.mark.parametrize(("text", "message"), [('{"version": 2}', "newer llamaserve"), ('{"vers', "is damaged")])
+@pytest.mark.parametrize(("text", "message"), [('{"version": 3}', "newer llamaserve"), ('{"vers', "is damaged")])
 def test_a_list_that_cannot_be_read_is_never_overwritten(store, text, message):
     store.cache_dir.mkdir()
     store.pulled_list.path.write_text(text)

@@ -17,6 +17,7 @@ from llamaserve.llama.loading.dry_load import survey
 from llamaserve.registry.planning.hardware import room_on
 from llamaserve.registry.planning.layout import MemoryLimits
 from llamaserve.registry.planning.plans import plan_within
+from tests.support.projectors import write_projector
 from tests.support.shapes import PUBLISHED
 
 MIB, GIB = 2**20, 2**30
@@ -146,3 +147,12 @@ def test_no_device_of_several_is_overfilled(plan, name, sizes):
     assert sum(made.options.split) == made.options.gpu_layers
     assert all(footprint.total <= budgets[device] for device, footprint in made.devices.items())
     assert merit(made) >= merit(plan(name, MemoryLimits(None, {"GPU": max(budgets.values())})))
+
+
+@pytest.mark.parametrize(("size", "device"), [(24 * GIB, "GPU"), (6 * GIB, None)])
+def test_a_projector_takes_only_the_room_that_text_leaves(tmp_path, size, device):
+    path = PUBLISHED[LARGE].write(tmp_path / "model.gguf")
+    text, both = ModelFiles.of(path), ModelFiles.of(path, write_projector(tmp_path / "mmproj.gguf"))
+    plain, seeing = (plan_within(ModelSpec(name="m"), files, survey(text, 4), card(size)) for files in (text, both))
+    assert (seeing.devices, seeing.host, seeing.projector.device) == (plain.devices, plain.host, device)
+    assert seeing.options.cache_key(path) == plain.options.cache_key(path)

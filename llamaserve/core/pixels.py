@@ -1,0 +1,102 @@
+"""Turns a picture's file into upright, opaque RGB. Its errors are sentences without their subject."""
+
+import base64
+import functools
+import importlib
+import io
+import math
+import re
+from contextlib import suppress
+
+from PIL import Image, ImageOps, ImageStat
+
+from llamaserve.core.errors import InvalidRequest, LimitExceeded
+
+MOST_PIXELS = 2**23  # a 4K screen. A larger picture is scaled down, since no model reads more.
+_LONGEST_SIDE = 2**14
+_NARROWEST = 64  # the ratio of the sides, past which some projectors round the short one to nothing
+_NEARLY_WHITE = 230
+_FORMATS = "PNG", "JPEG", "WEBP", "GIF", "BMP", "AVIF", "HEIF"
+_HEIF = re.compile(rb"(?s)....ftyp(?:he[iv][cxms]|m[is]f1)")
+_ADDRESS = re.compile(r"(?i)[a-z][a-z0-9+.-]*:|[~.\\]|.{1,500}\.[a-z]{3,4}$")
+_SEND_DATA = "Send the file's bytes in base64, or as a data URL such as data:image/png;base64,iVBOR..."
+
+
+def open_picture(source: str, most_pixels: float = math.inf) -> Image.Image:
+    """Reads no more than the file's header."""
+    data = _file_bytes(source)
+    try:
+        image = Image.open(io.BytesIO(data), formats=_known_formats())
+    except Image.DecompressionBombError:
+        raise _too_large("far more pixels than that", most_pixels) from None
+    except Exception:  # each format's reader has errors of its own
+        if _HEIF.match(data) and "HEIF" not in _known_formats():
+            fix = "Send it as JPEG, or install pillow-heif with the pip of the server's Python and restart it"
+            raise InvalidRequest(f"is a HEIC file, which needs one more library. {fix}.") from None
+        raise InvalidRequest("is damaged, or is not a PNG, JPEG, WebP, GIF or BMP file. Send one of those.") from None
+    if image.width * image.height > most_pixels:
+        raise _too_large(f"{image.width} x {image.height}", most_pixels)
+    return image
+
+
+def as_rgb(image: Image.Image) -> Image.Image:
+    """Of an animation, the first frame."""
+    try:
+        image.draft("RGB", _scaled_size(image))  # JPEG can skip the detail that would be lost
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
+            image = image.convert("I").point(lambda value: value / 257).convert("L")
+        if image.mode != (mode := "RGBA" if image.has_transparency_data else "RGB"):
+            image = image.convert(mode)
+        image.thumbnail(_scaled_size(image))
+    except Exception as error:
+        raise InvalidRequest(f"is damaged or cut short ({error!s:.100}). Send the whole file.") from None
+    return _padded(_opaque(image) if image.mode == "RGBA" else image)
+
+
+def _file_bytes(source: str) -> bytes:
+    source = source.strip()
+    if source[:5].lower() == "data:":
+        source = source.partition(",")[2]  # its media type is often wrong, and the file tells its own
+    elif _ADDRESS.match(source):
+        raise InvalidRequest(f"is a URL or a path, and this server fetches no URL and reads no file. {_SEND_DATA}")
+    try:
+        return base64.urlsafe_b64decode(source + "==")  # this takes both alphabets, and skips line breaks
+    except ValueError:
+        raise InvalidRequest(f"is not valid base64, or is cut short. {_SEND_DATA}") from None
+
+
+@functools.cache
+def _known_formats() -> list[str]:
+    with suppress(ImportError):
+        importlib.import_module("pillow_heif").register_heif_opener()
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _too_large(size: str, most_pixels: float) -> LimitExceeded:
+    return LimitExceeded(
+        f"is too large: the limit (max_picture_pixels) is {most_pixels} pixels, and it has {size}. "
+        "Scale it down, or start the server with a higher LLAMASERVE_MAX_PICTURE_PIXELS."
+    )
+
+
+def _scaled_size(image: Image.Image) -> tuple[int, int]:
+    scale = min(1, math.sqrt(MOST_PIXELS / (image.width * image.height)), _LONGEST_SIDE / max(image.size))
+    return max(1, int(image.width * scale)), max(1, int(image.height * scale))
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    """On white, unless what is drawn is white itself."""
+    drawn = ImageStat.Stat(image.convert("L"), mask=image.getchannel("A"))
+    is_white = drawn.count[0] and drawn.mean[0] > _NEARLY_WHITE and drawn.extrema[0][0] > _NEARLY_WHITE / 2
+    background = Image.new("RGB", image.size, "black" if is_white else "white")
+    background.paste(image, mask=image)
+    return background
+
+
+def _padded(image: Image.Image) -> Image.Image:
+    least = math.ceil(max(image.size) / _NARROWEST)
+    if min(image.size) >= least:
+        return image
+    return ImageOps.expand(image, (0, 0, max(0, least - image.width), max(0, least - image.height)), "white")

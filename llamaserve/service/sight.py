@@ -1,0 +1,51 @@
+"""Whether a model can see, and what to tell a user whose model can't."""
+
+import asyncio
+
+from cachetools import TTLCache
+
+from llamaserve.core.errors import ModelUnavailable
+from llamaserve.core.files import ModelFiles
+from llamaserve.core.model.spec import ModelSpec
+from llamaserve.core.threads import in_daemon_thread
+from llamaserve.registry.catalog.source import CatalogSource
+from llamaserve.registry.downloads.store import ModelStore
+
+_RETRY_SECONDS = 60  # an agent's every request has its screenshots, and must not wait for the network each time
+_MOST_NAMED = 10
+
+
+class Sight:
+    def __init__(self, store: ModelStore, source: CatalogSource) -> None:
+        self._store = store
+        self._source = source
+        self._failures: TTLCache[str, str] = TTLCache(1024, _RETRY_SECONDS)
+
+    async def files_of(self, spec: ModelSpec) -> ModelFiles | None:
+        """None until the model is on disk. One that was downloaded without its projector gets it now."""
+        files = await asyncio.to_thread(self._store.local_files, spec)
+        if files and not files.projector and spec.hf and spec.name not in self._failures:
+            try:
+                return await asyncio.wrap_future(in_daemon_thread(lambda: self._store.pull(spec, lambda *_: None)))
+            except ModelUnavailable as error:
+                self._failures[spec.name] = error.message
+        return files
+
+    async def why_not(self, spec: ModelSpec) -> str:
+        if spec.projector == "none":
+            cause = "its catalog entry says `projector: none`."
+        elif failure := self._failures.get(spec.name):
+            cause = f"it has no projector on disk, and its repo could not be asked for one. {failure}"
+        else:
+            cause = "it has no projector. If it is a vision model, name its own with `projector:` in the catalog."
+        names = await asyncio.to_thread(self._names_that_see)
+        others = (
+            f"These models can see: {', '.join(names[:_MOST_NAMED])}."
+            if names
+            else "No model on this server's disk can. Of the shipped ones, qwen3.5-4b, gemma-4-e2b and smolvlm-256m do."
+        )
+        return f"'{spec.name}' can't see pictures, and reads text only: {cause} {others}"
+
+    def _names_that_see(self) -> list[str]:
+        models = self._source.current().models
+        return [name for name, spec in models.items() if (files := self._store.local_files(spec)) and files.projector]

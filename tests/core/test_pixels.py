@@ -1,0 +1,118 @@
+import base64
+import textwrap
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from llamaserve.core import pixels
+from llamaserve.core.errors import InvalidRequest, LimitExceeded
+from llamaserve.core.pixels import MOST_PIXELS, as_rgb, open_picture
+from tests.support.projectors import base64_of, empty_png, file_of, noise
+
+PICTURE = noise(1)
+DATA = base64_of(PICTURE)
+
+
+def read(source):
+    return as_rgb(open_picture(source))
+
+
+def distance(first, second):
+    assert (first.size, first.mode) == (second.size, "RGB")
+    return np.abs(np.asarray(first, float) - np.asarray(second.convert("RGB"), float)).mean()
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "WEBP", "GIF", "BMP", "AVIF", "HEIF"])
+def test_every_format(kind):
+    pixels._known_formats()  # so that HEIF can be written
+    assert distance(read(base64_of(PICTURE, kind)), PICTURE) < 10
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"data:image/png;base64,{DATA}",
+        f" DATA:image/jpeg;charset=utf-8;base64,{DATA}\n",
+        "\r\n".join(textwrap.wrap(DATA, 76)),
+        DATA.rstrip("="),
+        DATA.replace("+", "-").replace("/", "_"),
+    ],
+    ids=["data URL", "wrong media type", "line breaks", "no padding", "URL alphabet"],
+)
+def test_base64_as_people_write_it(source):
+    assert distance(read(source), PICTURE) == 0
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_a_photo_is_turned_upright(kind):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    assert distance(read(base64_of(PICTURE.rotate(90, expand=True), kind, exif=exif)), PICTURE) < 10
+
+
+def test_grey_16_bits_and_cmyk():
+    grey = PICTURE.convert("L")
+    deep = Image.fromarray(np.asarray(grey, np.uint16) * 257)
+    assert distance(read(base64_of(grey)), grey) == 0
+    assert distance(read(base64_of(deep)), grey) < 1
+    assert distance(read(base64_of(PICTURE.convert("CMYK"), "JPEG")), PICTURE) < 10
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize(("ink", "background"), [(0, 255), (255, 0)])
+def test_what_is_drawn_on_nothing_stays_visible(mode, ink, background):
+    image = Image.new("RGBA", (8, 8), (ink, ink, ink, 0))
+    image.putpixel((1, 1), (ink, ink, ink, 255))
+    seen = read(base64_of(image.quantize() if mode == "P" else image.convert(mode)))
+    assert (seen.getpixel((1, 1)), seen.getpixel((5, 5))) == ((ink,) * 3, (background,) * 3)
+
+
+def test_an_animation_gives_its_first_frame():
+    assert distance(read(base64_of(PICTURE, "GIF", save_all=True, append_images=[noise(2)])), PICTURE) < 10
+
+
+def test_a_48_megapixel_photo_is_scaled_down():
+    image = read(base64_of(Image.new("RGB", (8000, 6000), "red"), "JPEG"))
+    assert 0.99 * MOST_PIXELS < image.width * image.height <= MOST_PIXELS
+    assert image.width / image.height == pytest.approx(4 / 3, 0.001)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (100_000, 1), (1, 5000)])
+def test_no_side_is_too_short_for_a_projector(size):
+    image = read(base64_of(Image.new("RGB", size)))
+    assert max(image.size) <= 64 * min(image.size) and image.width * image.height <= MOST_PIXELS
+
+
+@pytest.mark.parametrize("side", [9000, 30_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    with pytest.raises(LimitExceeded, match=f"max_picture_pixels.* is {2**26} pixels"):
+        open_picture(empty_png(side), 2**26)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("https://example.invalid/cat.png", "fetches no URL"),
+        ("file:///cat.png", "reads no file"),
+        ("/home/me/my cat.jpeg", "reads no file"),
+        ("C:\\Users\\me\\cat", "reads no file"),
+        ("~/cat", "reads no file"),
+        ("é", "not valid base64"),
+        ("", "is damaged, or is not"),
+        (base64.b64encode(b"<svg></svg>").decode(), "is not a PNG"),
+        (base64_of(PICTURE, "TIFF"), "is not a PNG"),
+        (base64.b64encode(file_of(PICTURE)[:900]).decode(), "cut short"),
+        (base64.b64encode(file_of(PICTURE, "JPEG")[:900]).decode(), "cut short"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_what_is_no_picture_says_so(source, message):
+    with pytest.raises(InvalidRequest, match=message):
+        read(source)
+
+
+def test_heic_without_its_library_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(pixels, "_known_formats", lambda: ["PNG"])
+    with pytest.raises(InvalidRequest, match="install pillow-heif"):
+        read(base64.b64encode(b"\0\0\0\x18ftypheic" + bytes(40)).decode())
