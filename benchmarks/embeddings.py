@@ -1,15 +1,11 @@
 """Races /v1/embeddings against llama-server on all-MiniLM-L6-v2, and compares the vectors."""
 
-import argparse
 import math
 import random
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-from benchmarks.peer import build_peer
-from benchmarks.race import race
+from benchmarks.race import Bench, print_row, race
 from benchmarks.servers import llama_server, llamaserve
 from benchmarks.workloads import Server, document
 from scripts.published_models import real_model
@@ -42,26 +38,12 @@ def four_clients(server: Server, rng: random.Random) -> float:
     return _time(server, rng, 64, 1, SENTENCE, clients=4)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--peer", type=Path, help="a llama-server that is already built")
-    options = parser.parse_args()
-    model, program = real_model("sentence-transformers/all-MiniLM-L6-v2"), options.peer or build_peer()
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        llamaserve(model, Path(cache)) as ours,
-        llama_server(program, model, "--embeddings") as peer,
-    ):
-        print("| Workload | llamaserve | llama-server | Speed-up |\n|---|---|---|---|")
+def embeddings(bench: Bench) -> None:
+    model = real_model("sentence-transformers/all-MiniLM-L6-v2")
+    with llamaserve(model, bench.cache) as ours, llama_server(bench.peer, model, "--embeddings") as peer:
         for workload in (batched_sentences, batched_passages, single_sentences, four_clients):
-            result = race(workload, [ours.server, peer.server], options.rounds, time.time_ns())
-            print(f"| {result.workload} | {result.median(0):.2f} | {result.median(1):.2f} | {result.speedup():.2f}x |")
+            print_row(race(workload, [ours.server, peer.server], 3 * bench.rounds, bench.seed))
         rng = random.Random(0)
         texts = [document(rng, rng.randrange(10, PASSAGE)) for _ in range(100)]
         pairs = zip(ours.server.embed(texts), peer.server.embed(texts), strict=True)
-        print(f"\nLowest cosine of 100: {min(1 - math.dist(*pair) ** 2 / 2 for pair in pairs):.6f}")  # of unit vectors
-
-
-if __name__ == "__main__":
-    main()
+        print(f"Lowest cosine of 100: {min(1 - math.dist(*pair) ** 2 / 2 for pair in pairs):.6f}")  # of unit vectors

@@ -1,20 +1,16 @@
 """Races llama-server on pictures, with SmolVLM-256M. A new picture takes seconds, so each serves three workloads."""
 
-import argparse
 import base64
 import io
 import itertools
 import random
-import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from benchmarks.peer import build_peer
-from benchmarks.race import Result, print_head, print_row, race
+from benchmarks.race import Bench, Result, print_row, race
 from benchmarks.servers import llama_server, llamaserve
 from benchmarks.workloads import SUBJECTS, Server, essay
 from scripts.published_models import real_files
@@ -65,24 +61,14 @@ def picture_stall(server: Server, rng: random.Random) -> float:
     return 1000 * max(b - a for a, b in itertools.pairwise(stream.result()))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--peer", type=Path, help="a llama-server that is already built")
-    options = parser.parse_args()
-    files, program = real_files("HuggingFaceTB/SmolVLM-256M-Instruct"), options.peer or build_peer()
+def pictures(bench: Bench) -> None:
+    files = real_files("HuggingFaceTB/SmolVLM-256M-Instruct")
     with (
-        tempfile.TemporaryDirectory() as cache,
-        llamaserve(files.path, Path(cache), projector=files.projector.path) as ours,
-        llama_server(program, files.path, "--mmproj", str(files.projector.path)) as peer,
+        llamaserve(files.path, bench.cache, projector=files.projector.path) as ours,
+        llama_server(bench.peer, files.path, "--mmproj", str(files.projector.path)) as peer,
     ):
-        print_head()
-        servers, seed = [ours.server, peer.server], time.time_ns()
-        rounds = race(one_picture, servers, options.rounds, seed).times
+        servers = [ours.server, peer.server]
+        rounds = race(one_picture, servers, bench.rounds, bench.seed).times
         for index, name in enumerate(("new_picture", "second_question", "new_system_prompt")):
             print_row(Result(name, [[each[index] for each in times] for times in rounds]))
-        print_row(race(picture_stall, servers, min(options.rounds, 3), seed))
-
-
-if __name__ == "__main__":
-    main()
+        print_row(race(picture_stall, servers, min(bench.rounds, 3), bench.seed))

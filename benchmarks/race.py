@@ -2,15 +2,20 @@
 
 import random
 import statistics
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.servers import llamaserve
-from benchmarks.workloads import Server, document
+from benchmarks.workloads import Server
 
-RESTART_CHARACTERS = 8500  # about 2,000 tokens
+
+@dataclass(frozen=True)
+class Bench:
+    model: Path
+    peer: Path  # llama-server
+    cache: Path
+    rounds: int
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -40,18 +45,6 @@ def race(workload: Callable[[Server, random.Random], float], servers: list[Serve
         for index in range(len(servers))[:: -1 if turn % 2 else 1]:
             times[index].append(workload(servers[index], random.Random(f"{seed} {workload.__name__} {turn}")))
     return Result(workload.__name__, times)
-
-
-def restart(model: Path, rounds: int, seed: int) -> Result:
-    """ms to the first token of a long prompt: from the disk cache after a restart, against our own cold time."""
-    rng, warm, cold = random.Random(seed), [], []
-    with tempfile.TemporaryDirectory() as cache:
-        for _ in range(rounds):
-            text = document(rng, RESTART_CHARACTERS)
-            for times in (cold, warm):
-                with llamaserve(model, Path(cache), "--disk-cache", "1GiB") as racer:
-                    times.append(1000 * racer.server.chat("Summarise.", 1, text).seconds)
-    return Result("restart", [warm, cold])
 
 
 def print_head() -> None:

@@ -18,6 +18,8 @@ import psutil
 
 from benchmarks.workloads import Server
 
+TUNED = ("--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", "4", "--spec-ngram-simple-size-m", "15")
+
 
 @dataclass(frozen=True)
 class Racer:

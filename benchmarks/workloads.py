@@ -1,9 +1,11 @@
-"""Nine kinds of work for an OpenAI-compatible server. Texts come from Python's own library."""
+"""Kinds of work for an OpenAI-compatible server. Texts come from Python's own library."""
 
 import importlib
 import inspect
 import itertools
 import random
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -39,6 +41,10 @@ class Timing:
     arrivals: list[float]  # seconds from the request to each piece of text
     seconds: float
     tokens: int
+    text: str = ""
+    cached: float = 0  # the share of the prompt
+    kept_drafts: int = 0
+    lost_drafts: int = 0
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Server:
     def chat(self, text: str | list, max_tokens: int, system: str = "Be helpful.", history=(), **options) -> Timing:
         messages = [{"role": "system", "content": system}, *history, {"role": "user", "content": text}]
         options.setdefault("temperature", 0)
-        start, arrivals, tokens = time.perf_counter(), [], 0
+        start, arrivals, pieces, usage = time.perf_counter(), [], [], None
         for chunk in self.client.chat.completions.create(
             model=self.model,
             messages=messages,
@@ -60,9 +66,19 @@ class Server:
         ):
             if chunk.choices and chunk.choices[0].delta.content:
                 arrivals.append(time.perf_counter() - start)
-            tokens = chunk.usage.completion_tokens if chunk.usage else tokens
+                pieces.append(chunk.choices[0].delta.content)
+            usage = chunk.usage or usage
         seconds = time.perf_counter() - start
-        return Timing(arrivals or [seconds], seconds, tokens or len(arrivals))
+        cached, details = usage.prompt_tokens_details.cached_tokens, usage.completion_tokens_details
+        drafts = (details.accepted_prediction_tokens, details.rejected_prediction_tokens) if details else (0, 0)
+        return Timing(
+            arrivals or [seconds],
+            seconds,
+            usage.completion_tokens,
+            "".join(pieces),
+            cached / usage.prompt_tokens,
+            *drafts,
+        )
 
     def embed(self, texts: list[str]) -> list[list[float]]:
         return [row.embedding for row in self.client.embeddings.create(model=self.model, input=texts).data]
@@ -156,6 +172,15 @@ def stall(server: Server, rng: random.Random) -> float:
     return 1000 * max(b - a for a, b in itertools.pairwise(times))
 
 
+def busy(server: Server, rng: random.Random) -> float:
+    """ms a token: free text while another program keeps one core busy"""
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+        try:
+            return prose(server, rng)
+        finally:
+            other.kill()
+
+
 WORKLOADS: dict[str, Callable[[Server, random.Random], float]] = {
-    w.__name__: w for w in (prose, long_prompt, deep, four_users, edit, extract, come_back, fan_out, stall)
+    w.__name__: w for w in (prose, long_prompt, deep, four_users, edit, extract, come_back, fan_out, stall, busy)
 }

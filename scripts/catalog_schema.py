@@ -19,6 +19,7 @@ ALSO: dict[str, list[Schema]] = {
     "idle_unload": [{"enum": ["never", "off", -1]}],
     "image_tokens": [{"const": "auto"}],
     "projector": [SWITCH],
+    "draft": [SWITCH],
     "max_tokens": [{"const": -1}],
     "speculation": [SWITCH],
 }

@@ -10,7 +10,7 @@ from llamaserve.chat.markers.guard import MarkerGuard
 from llamaserve.chat.markers.turn_markers import find_turn_markers
 from llamaserve.chat.parsing.parser import ReplyShape
 from llamaserve.chat.pictures import with_pictures
-from llamaserve.chat.rendering.probing import USER
+from llamaserve.chat.rendering.probing import SYSTEM, USER
 from llamaserve.chat.rendering.renderer import Renderer
 from llamaserve.chat.rendering.sources import BUILT_INS, builtin_template, choose_template
 from llamaserve.chat.rendering.template import Template, TemplateFailed
@@ -24,6 +24,7 @@ from llamaserve.core.pictures import MEDIA_MARKER, Picture
 from llamaserve.core.requests import ChatRequest, CompletionRequest, TextRequest
 
 PROBING_SECONDS = 5
+_SOUGHT = 24  # characters
 _FIX = f"Set `template:` in the model's catalog entry to a Jinja file, or to one of {BUILT_INS}."
 _BASE_MODEL = Notice(
     "base_model",
@@ -126,6 +127,7 @@ class Prompter:
             self._check_that_it_shows_messages()
             self.turns = find_turn_markers(self._renderer, vocabulary)
             self.syntax = ReplySyntax(self._renderer, vocabulary)
+            self._user_lead = self._find_user_lead()
         channels = self.syntax.channels
         tags = (channels.opener, channels.closer) if channels and not channels.lead else ()
         self.guard = MarkerGuard(vocabulary, self.turns, tags)
@@ -141,7 +143,7 @@ class Prompter:
         if self.turns.pads_answer and not request.continue_last and not (request.gbnf or request.regex):
             shape = replace(shape, is_padded=True)
         parts, lost = with_pictures(self.guard.split(text, number), request.messages)
-        prompt = Prompt(tuple(parts))
+        prompt = Prompt(tuple(parts), preamble=self._preamble(text.replace(number, ""), request))
         notices = (*adapted.notices, *gaps, *lost, *self._unread_variables(request))
         return RenderedRequest((prompt,), ending, shape, self.visible_tokens - ending.tokens, notices)
 
@@ -154,6 +156,21 @@ class Prompter:
         if not last.content and not text.rstrip().endswith(last.reasoning.strip()):
             return self.syntax.with_open_reasoning(text, last.reasoning)
         return text
+
+    def _find_user_lead(self) -> str:
+        """The last of what the template writes before the first user's text."""
+        try:
+            before, _, _ = self._renderer.render([SYSTEM, USER]).partition(USER.content)
+        except TemplateFailed:
+            return ""
+        return before.rpartition(SYSTEM.content)[2][-_SOUGHT:]
+
+    def _preamble(self, text: str, request: ChatRequest) -> int:
+        """A hint for the worker's checkpoints, so a wrong one costs only time."""
+        asked = next((message.content for message in request.messages if message.role == "user"), "")
+        found = (text.find(self._user_lead + start[:_SOUGHT]) for start in (asked, asked.strip()))
+        start = next((start + len(self._user_lead) for start in found if start >= 0), 0)
+        return len(text[:start].encode(errors="replace"))
 
     def _unread_variables(self, request: ChatRequest) -> list[Notice]:
         # The thinking switch works whatever the template reads, and has a notice of its own.

@@ -82,11 +82,20 @@ def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
             case "projector":
                 found = str(options.files.projector.path) if options.files.projector else None
                 yield ShownSetting(name, found, f"{source} ({written})" if isinstance(written, str) else source)
+            case "draft":
+                found = _drafter(overview.plan)
+                yield ShownSetting(name, found, source if found == str(written) else f"{source} ({written})")
             case "context" | "gpu_layers" | "kv_cache":
                 value = getattr(options, name)
                 yield ShownSetting(name, value, source if value == written else f"{source} ({written})")
             case _:
                 yield ShownSetting(name, list(written) if isinstance(written, tuple) else written, source)
+
+
+def _drafter(plan: Plan) -> str | None:
+    if plan.draft and plan.draft.files.weights == plan.options.files.weights:
+        return "its own MTP head"
+    return str(plan.draft.files.path) if plan.draft else None
 
 
 def _rope(overview: Overview) -> Iterator[ShownSetting]:

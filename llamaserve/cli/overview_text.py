@@ -13,7 +13,13 @@ from llamaserve.core.text import one_line
 from llamaserve.core.units import format_size
 
 _BAR_WIDTH = 48
-_PARTS = (("weights", "#", "blue"), ("KV", "=", "green"), ("compute", "+", "yellow"), ("checkpoints", "*", "cyan"))
+_PARTS = (
+    ("weights", "#", "blue"),
+    ("KV", "=", "green"),
+    ("compute", "+", "yellow"),
+    ("checkpoints", "*", "cyan"),
+    ("drafter", "~", "magenta"),
+)
 
 
 def print_overview(overview: Overview) -> None:
@@ -60,7 +66,7 @@ def _print_memory(heading: str, footprint: Footprint, whole: int) -> None:
     bar, legend = Text(), Text()
     for (label, mark, color), size, (start, end) in zip(_PARTS, sizes, pairwise(edges), strict=True):
         bar.append(mark * (end - start), color)
-        if size or label != "checkpoints":
+        if size or label not in ("checkpoints", "drafter"):
             legend.append(f"  {mark} {label} {format_size(size)}", color)
     console.print(Text(one_line(heading), "bold"))
     console.print(Text.assemble("  [", bar, "." * (_BAR_WIDTH - len(bar)), "]\n", legend))

@@ -38,11 +38,14 @@ class ModelFiles:
     weights: tuple[Path, ...]  # every part of a split GGUF
     versions: tuple[FileVersion | None, ...]  # None for a file that is missing
     projector: "ModelFiles | None" = None  # the half of the model that sees
+    draft: "ModelFiles | None" = None  # a draft model, or an MTP head in a file of its own
 
     @classmethod
-    def of(cls, path: Path, projector: Path | None = None) -> Self:
+    def of(cls, path: Path, projector: Path | None = None, draft: Path | None = None) -> Self:
         parts = tuple(parts_of(path))
-        return cls(parts, tuple(map(file_version, parts)), cls.of(projector) if projector else None)
+        return cls(
+            parts, tuple(map(file_version, parts)), *(cls.of(each) if each else None for each in (projector, draft))
+        )
 
     @property
     def path(self) -> Path:
@@ -51,16 +54,15 @@ class ModelFiles:
 
     @property
     def size(self) -> int:
-        return sum(version.size for version in self.versions if version) + (
-            self.projector.size if self.projector else 0
-        )
+        companions = (each.size for each in (self.projector, self.draft) if each)
+        return sum(version.size for version in self.versions if version) + sum(companions)
 
     @property
     def modified(self) -> float:
         return max((version.modified_ns / 1e9 for version in self.versions if version), default=0)
 
     def have_changed(self) -> bool:
-        return self != self.of(self.path, self.projector.path if self.projector else None)
+        return self != self.of(self.path, *(each.path if each else None for each in (self.projector, self.draft)))
 
 
 def parts_of(path: Path) -> list[Path]:

@@ -28,6 +28,7 @@ class Prompt:
     parts: tuple[str | int | Verbatim | Picture, ...]  # a str may hold control tokens; an int is a token id
     add_bos: bool = True  # start with one BOS where the vocabulary asks for it, unless the parts already do
     add_eos: bool = False  # end with EOS or SEP where the vocabulary asks for it
+    preamble: int = 0  # how many of its bytes come before the first user's text, and so serve other chats too
 
 
 @dataclass(frozen=True, slots=True)

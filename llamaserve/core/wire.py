@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 
 from llamaserve.core.events import Notice
 from llamaserve.core.jobs import EncodeJob, Job, Prompt, new_id
-from llamaserve.core.model.plan import CHECKPOINTS, LoadOptions, ProjectorPlan
+from llamaserve.core.model.plan import CHECKPOINTS, DraftPlan, LoadOptions, ProjectorPlan
 
 _HEADER = struct.Struct("<Q")  # the length of the pickle that follows
 Result = TypeVar("Result")
@@ -79,6 +79,9 @@ class Load(Question[Loaded]):
     resources: Resources
     checkpoints: int = CHECKPOINTS
     projector: ProjectorPlan | None = None
+    draft: DraftPlan | None = None
+    undo_on_device: bool = False
+    always_drafts: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,15 @@ class Start(Question[int]):
 class Count(Question[int]):
     prompt: Prompt
     context: int | None = None  # raise ContextOverflow, without reading it all, for a prompt far past this
+
+
+@dataclass(frozen=True)
+class Expect(Question[None]):
+    """How the prompt that follows a job's reply will begin, for the worker to read while it is idle."""
+
+    job: int
+    prompt: Prompt
+    keeps_reply: bool  # the client may instead send the reply back as it was generated
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What the scheduler needs from a model. `llama/` provides it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -47,7 +48,14 @@ class Backend(Protocol):
 
     def truncate(self, slot: int, length: int) -> None: ...
 
-    def share(self, source: int, target: int, length: int) -> None: ...
+    def share(self, source: int, target: int, length: int) -> None:
+        """Unless the model `keeps_all`, a partial state must be restored to the target next."""
+
+    def save_before_drafts(self, slot: int) -> float:
+        """For a model with no `max_rollback`. Returns the seconds taken."""
+
+    def undo_step(self, slot: int, length: int) -> None:
+        """Goes back to what `save_before_drafts` saved, which was `length` long."""
 
     def state_size(self, slot: int) -> int: ...
 
@@ -81,6 +89,9 @@ class Sampler(Protocol):
         """Takes `imposed`, or else samples from this row of the last step's logits."""
 
     def impose(self, token: int) -> None: ...
+
+    def guesser(self) -> Callable[[Any], int]:
+        """Picks a draft's tokens, one a call, from a draft model's logits, as this sampler would from the model's."""
 
 
 class Spelling(Protocol):

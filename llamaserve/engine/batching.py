@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from llamaserve.engine.backend import Backend, MediaRows, Span
-from llamaserve.engine.costs import StepCosts
+from llamaserve.engine.costs import CLEAR_GAIN, StepCosts
 from llamaserve.engine.drafts import Drafter
 from llamaserve.engine.sequence import Draft, Sequence
 
@@ -14,7 +14,6 @@ _PATIENCE = 4  # steps
 _PLAIN_EVERY = 16  # steps
 _MIN_CHUNK = 8
 _LARGEST_WITH_DRAFTS = 64  # the cost of a larger step is not known to the token
-_CLEAR_GAIN = 1.05  # estimates are noisy, so the plain step wins a near tie
 
 
 @dataclass(eq=False)
@@ -52,7 +51,7 @@ def _picture_chunk(sequence: Sequence, others: list[Sequence], backend: Backend,
     media, room = sequence.media_at_hand, backend.max_batch
     assert media
     if media.is_causal and (streaming := sum(not other.is_reading for other in others)):
-        room = min(room, _chunk_size(streaming, costs.curve(sequence.depth), room) + streaming)
+        room = min(room, chunk_size(streaming, costs.curve(sequence.depth), room) + streaming)
     return Chunk(sequence, min(room, media.end - sequence.depth))
 
 
@@ -70,7 +69,7 @@ def _pick_text(running: list[Sequence], backend: Backend, costs: StepCosts, draf
     batch = _fill(streams, backend.max_batch)
     room = backend.max_batch - _size(batch)
     if batch and readers:
-        room = min(room, _chunk_size(_size(batch), costs.curve(readers[0].depth), room))
+        room = min(room, chunk_size(_size(batch), costs.curve(readers[0].depth), room))
     batch += _fill(readers, room)
     if readers and _size(batch) > _LARGEST_WITH_DRAFTS:
         return batch
@@ -79,8 +78,13 @@ def _pick_text(running: list[Sequence], backend: Backend, costs: StepCosts, draf
     seconds = costs.curve(sum(chunk.sequence.depth for chunk in batch) // len(batch))
     spare = min(backend.max_rows - len(batch), backend.max_batch - _size(batch))
     batch = batch if readers else _cheapest_share(batch, seconds)
-    if drafter and (limit := min(spare, backend.max_rollback)) > 0:
-        _add_drafts(batch, _drafts(batch, drafter, limit), seconds, spare)
+    if drafter and (limit := min(spare, backend.max_rollback or spare)) > 0:
+        drafts = _drafts(batch, drafter, limit)
+        undo = {
+            chunk: [0.0] * limit if backend.max_rollback else costs.undo_cost(draft.chances, chunk.count, seconds)
+            for chunk, draft in drafts.items()
+        }
+        _add_drafts(batch, drafts, undo, seconds, spare)
     return batch
 
 
@@ -107,7 +111,7 @@ def _size(batch: list[Chunk]) -> int:
     return sum(chunk.count for chunk in batch)
 
 
-def _chunk_size(streaming: int, seconds: Callable[[int], float], room: int) -> int:
+def chunk_size(streaming: int, seconds: Callable[[int], float], room: int) -> int:
     allowed = max(_PAUSE_SECONDS, _PAUSE_STEPS * seconds(streaming))
     # Whole groups of tokens suit the kernels best.
     size = (streaming // _MIN_CHUNK + 2) * _MIN_CHUNK
@@ -120,7 +124,7 @@ def _cheapest_share(streams: list[Chunk], seconds: Callable[[int], float]) -> li
     """All the streams, or those that have waited longest, where kernels make it quicker to take turns."""
 
     def rate(count: int) -> float:
-        return count / seconds(_size(streams[:count])) * (_CLEAR_GAIN if count == len(streams) else 1)
+        return count / seconds(_size(streams[:count])) * (CLEAR_GAIN if count == len(streams) else 1)
 
     return streams[: max(range(1, len(streams) + 1), key=rate)]
 
@@ -131,20 +135,29 @@ def _drafts(batch: list[Chunk], drafter: Drafter, limit: int) -> dict[Chunk, Dra
     return {chunk: chunk.sequence.draft_from(guess, limit) for chunk, guess in zip(ready, guesses, strict=True)}
 
 
-def _add_drafts(batch: list[Chunk], drafts: dict[Chunk, Draft], seconds: Callable[[int], float], spare: int) -> None:
+def _add_drafts(
+    batch: list[Chunk],
+    drafts: dict[Chunk, Draft],
+    undo: dict[Chunk, list[float]],
+    seconds: Callable[[int], float],
+    spare: int,
+) -> None:
     """Adds the likeliest guesses, as many as make each token cheapest."""
-    guesses = [(chance, chunk) for chunk, draft in drafts.items() for chance in draft.chances]
+    guesses = [
+        (chance, extra, chunk)
+        for chunk, draft in drafts.items()
+        for chance, extra in zip(draft.chances, undo[chunk], strict=False)
+    ]
     guesses.sort(key=lambda guess: -guess[0])
-
     # Tokens that must be read anyway are no part of the bargain, so what they add to a plain step is left out.
     size, expected = _size(batch), float(len(batch))
-    sunk = max(0, seconds(size) - seconds(len(batch)))
-    best_cost, drafted = (seconds(size) - sunk) / expected / _CLEAR_GAIN, 0
-    for count, (chance, _) in enumerate(guesses[:spare], start=1):
-        expected += chance
-        doubt = 1 if chance else _CLEAR_GAIN  # padding gains nothing else, so its saving must be beyond the noise
-        if (cost := (doubt * seconds(size + count) - sunk) / expected) < best_cost:
+    beside = -max(0, seconds(size) - seconds(len(batch)))
+    best_cost, drafted = (seconds(size) + beside) / expected / CLEAR_GAIN, 0
+    for count, (chance, extra, chunk) in enumerate(guesses[:spare], start=1):
+        expected, beside = expected + chance, beside + extra
+        doubt = 1 if chance else CLEAR_GAIN  # padding gains nothing else, so its saving must be beyond the noise
+        cost = (doubt * seconds(size + count) + beside) / expected
+        if cost < best_cost or (chance and drafts[chunk].is_wanted):
             best_cost, drafted = cost, count
-
-    for _, chunk in guesses[:drafted]:
+    for *_, chunk in guesses[:drafted]:
         chunk.draft.append(drafts[chunk].tokens[len(chunk.draft)])

@@ -7,10 +7,12 @@ measured one by one, for each band of depth. The curve's form is guessed only wh
 import math
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from statistics import median_low
 
+CLEAR_GAIN = 1.05  # estimates are noisy, so the plain step wins a near tie
 _EXACT_SIZES = 32  # larger steps are filed under the nearest power of two
 _GROUP = 4  # tokens; what one beyond a whole group costs is measured, and may be nothing
 _SHALLOW = 512  # up to this depth, attention hardly bends the curve
@@ -31,23 +33,37 @@ class StepCosts:
     def __init__(self) -> None:
         self._bands: dict[int, dict[int, _Measure]] = {}
         self._pace = 1.0  # a busy moment slows all sizes alike, so it is kept out of their measures
-        self._steps = self._last_size = 0
+        self.steps = self._last_size = 0
+        self._saves: deque[float] = deque(maxlen=15)
+
+    def record_save(self, seconds: float) -> None:
+        self._saves.append(seconds)
+
+    def undo_cost(self, chances: Sequence[float], read: int, seconds: Callable[[int], float]) -> list[float]:
+        """What each token of a draft adds for a model that can't go back, by its chance of being kept.
+
+        The state is saved first. If the draft fails, it is restored, and the next step reads again the `read` tokens
+        before the draft and those that were kept.
+        """
+        copy, token = median_low(self._saves or [0]), max(0, seconds(8) - seconds(1)) / 7
+        failures = (before - chance for before, chance in pairwise([1, *chances]))
+        return [(not kept) * copy + fails * (copy + token * (read + kept)) for kept, fails in enumerate(failures)]
 
     def record(self, size: int, depth: int, seconds: float) -> None:
-        self._steps += 1
+        self.steps += 1
         filed = size if size <= _EXACT_SIZES else 2 ** round(math.log2(size))
         seconds *= filed / size / _load(depth) / self._pace
         band = self._bands.setdefault(_band(depth), {})
         measure = band.get(filed)
         if measure is None or self._is_stale(measure):
-            measure = band[filed] = _Measure(seconds, self._steps)
+            measure = band[filed] = _Measure(seconds, self.steps)
         self._pace *= min(max(seconds / measure.seconds, 1 / _OUTLIER), _OUTLIER) ** _PACE_GAIN
         # Only a change of size shows how sizes compare, and size 1 is the unit. Were the measures to learn from
         # every step, they and the pace could drift apart together, and leave the sizes that rest behind.
         if len(measure.recent) < _FAIR_TRIAL or filed not in (1, self._last_size):
             measure.recent.append(seconds)
             measure.seconds = median_low(measure.recent)  # noise mostly adds time
-        measure.step, self._last_size = self._steps, filed
+        measure.step, self._last_size = self.steps, filed
 
     def curve(self, depth: int) -> Callable[[int], float]:
         """Seconds by step size. An unmeasured size is scaled from its nearest measured one."""
@@ -89,7 +105,7 @@ class StepCosts:
         return {}
 
     def _is_stale(self, measure: _Measure) -> bool:
-        return self._steps - measure.step > _STALE_STEPS
+        return self.steps - measure.step > _STALE_STEPS
 
 
 def _load(depth: int) -> float:

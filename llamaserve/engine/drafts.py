@@ -28,14 +28,16 @@ class Drafter(Protocol):
 class LookupDrafter:
     """Guesses from what followed the same tokens before, in the prompt, the prediction or the reply."""
 
-    def __init__(self) -> None:
+    def __init__(self, always: bool = False) -> None:
+        self._always = always
         self._lookups: WeakKeyDictionary[Sequence, Lookup] = WeakKeyDictionary()
 
     def has_guess(self, sequence: Sequence) -> bool:
         return self._lookup(sequence).has_guess
 
     def propose(self, sequences: list[Sequence], limit: int) -> list[Draft]:
-        return [self._lookup(sequence).propose(limit) for sequence in sequences]
+        drafts = (self._lookup(sequence).propose(limit) for sequence in sequences)
+        return [Draft(draft.tokens, draft.chances, self._always) for draft in drafts]
 
     def _lookup(self, sequence: Sequence) -> "Lookup":
         """Brought up to date with the reply."""

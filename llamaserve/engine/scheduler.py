@@ -6,9 +6,11 @@ from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.jobs import Output
 from llamaserve.engine.backend import Backend, Pictures, Span
 from llamaserve.engine.batching import Chunk, pick
+from llamaserve.engine.checkpoints import places
 from llamaserve.engine.costs import StepCosts
 from llamaserve.engine.drafts import Drafter
 from llamaserve.engine.prefix_cache import WORTH_KEEPING, PrefixCache
+from llamaserve.engine.read_ahead import NextPrompt, ReadAhead
 from llamaserve.engine.sequence import Sequence
 from llamaserve.engine.slots import Slot
 from llamaserve.engine.tokens import Tokens
@@ -26,13 +28,19 @@ class Scheduler:
         self._running: list[Sequence] = []  # oldest first
         self._is_crowded = False  # the pool ran out, so nobody joins until somebody leaves
         self._steps = 0
+        self._ahead = ReadAhead(backend, cache, costs)
 
     @property
     def has_work(self) -> bool:
-        return bool(self._running) or not all(sequence.awaits_pictures for sequence in self._waiting)
+        if self._running or not self._waiting:
+            return bool(self._running or self._ahead.waiting)
+        return not all(sequence.awaits_pictures for sequence in self._waiting)
 
     def add(self, sequences: list[Sequence]) -> None:
         self._waiting += sequences
+
+    def read_ahead(self, prompt: NextPrompt) -> None:
+        self._ahead.waiting.append(prompt)
 
     def cancel(self, job: int) -> None:
         for sequence in [sequence for sequence in self._waiting if sequence.job.id == job]:
@@ -43,10 +51,15 @@ class Scheduler:
             self._leave(sequence)
 
     def step(self) -> list[Output]:
+        if self._ahead.waiting and not (self._running or self._waiting):
+            self._ahead.step()
         if (outputs := list(self._admit())) or not self._running:
             return outputs  # at once, since the first step may be long
         batch = pick(self._running, self._backend, self._costs, self._drafter)
         spans = [chunk.span() for chunk in batch]
+        for chunk in batch if not self._backend.max_rollback else ():
+            if chunk.draft:
+                self._costs.record_save(self._backend.save_before_drafts(chunk.sequence.slot.index))
         if not self._run(spans):
             self._make_room()
             return []
@@ -72,18 +85,23 @@ class Scheduler:
             return None
         if sequence.pictures and not _has_pictures_past(sequence.pictures, self._cache.reusable(known)):
             return None
+        shared = 0 if self._backend.keeps_all else self._cache.longest_seen(known)
         slot = self._cache.acquire(known)
         if slot is None:
             self._is_crowded = True
         elif sequence.pictures and not _has_pictures_past(sequence.pictures, len(slot.tokens)):
             self._cache.release(slot)  # the cache gave less than it promised
             return None
+        elif not self._backend.keeps_all:
+            for place in places(
+                sequence.prompt, sequence.job.ending.tokens, sequence.preamble, shared, len(slot.tokens)
+            ):
+                slot.want_checkpoint(place)
         return slot
 
     def _join(self, sequence: Sequence, slot: Slot) -> None:
         prompt = sequence.prompt
         slot.prompt_length = len(prompt)
-        slot.want_turn_checkpoints(prompt, sequence.job.ending.tokens)
         if sequence.cached_tokens is None:
             sequence.cached_tokens = min(len(slot.tokens), len(prompt))
         self._waiting.remove(sequence)
@@ -136,13 +154,17 @@ class Scheduler:
             output = sequence.output()
         except InvalidRequest as error:
             confirmed, output = 0, Output(sequence.job.id, error=error)
-        sequence.slot.rewind(sequence.depth - len(chunk.draft) + confirmed)
+        if self._backend.max_rollback:
+            sequence.slot.rewind(sequence.depth - len(chunk.draft) + confirmed)
+        elif confirmed < len(chunk.draft):
+            sequence.slot.undo_step(chunk.count + len(chunk.draft))  # the next step reads again what was kept
         if output and output.is_last:
             self._leave(sequence)
         return output
 
     def _leave(self, sequence: Sequence) -> None:
         self._running.remove(sequence)
+        sequence.slot.last_job = sequence.job.id
         self._cache.release(sequence.slot)
         self._is_crowded = False
 

@@ -1,7 +1,9 @@
 """One reply in progress: takes tokens, and decides when it is over."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from llamaserve.core.events import Notice, StopCause, TokenLogprob, TokenProgress, Usage
 from llamaserve.core.jobs import Finish, Job, Output
@@ -20,6 +22,7 @@ _FORCED_TEXT_ODDS = 0.975  # the text is certain, but the model may join its end
 class Draft:
     tokens: list[int]
     chances: list[float]  # that the reply keeps this token and all before it
+    is_wanted: bool = False  # it is checked even where that does not pay
 
 
 class Sequence:
@@ -38,11 +41,13 @@ class Sequence:
         skips_forced: bool,
         pictures: Pictures | None = None,
         notices: tuple[Notice, ...] = (),
+        preamble: int = 0,
     ) -> None:
         self.job = job
         self.prompt = prompt
         self.prediction = prediction
         self.pictures = pictures
+        self.preamble = preamble  # tokens before the first user's text
         self.tokens = prompt.copy()
         self.cached_tokens: int | None = None  # set when it first gets a slot
         self.is_streaming = False
@@ -108,7 +113,7 @@ class Sequence:
         tokens = guess.tokens[:useful] + self.tokens.ids[-1:] * _PADDING
         chances = guess.chances[:useful] + [0.0] * _PADDING
         limit = min(limit, self._context - len(self.tokens))
-        return Draft(tokens[:limit], chances[:limit])
+        return Draft(tokens[:limit], chances[:limit], guess.is_wanted)
 
     def advance(self, first_row: int, draft: list[int]) -> int:
         """Samples one token, and one more for each drafted token that it confirms. Returns how many it confirmed."""
@@ -141,6 +146,9 @@ class Sequence:
     def _progress(self) -> TokenProgress | None:
         read = min(self.depth, len(self.prompt))
         return TokenProgress(self._choice, self._usage(), read) if self.job.reports_progress else None
+
+    def guesser(self) -> Callable[[Any], int]:
+        return self._sampler.guesser()
 
     def reply_ids(self, start: int = 0) -> list[int]:
         return self.tokens.ids[len(self.prompt) + start :]

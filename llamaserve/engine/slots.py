@@ -1,13 +1,9 @@
 """One conversation in the model's memory."""
 
-from collections.abc import Container
-
 from llamaserve.engine.backend import Backend, State
+from llamaserve.engine.checkpoints import least_useful
 from llamaserve.engine.snapshots import Snapshot
 from llamaserve.engine.tokens import Media, Tokens
-
-_SAME_BOUNDARY = 4  # a turn's closer and the next one's opener lie this close
-_SHORT_RUN = 32
 
 
 class Slot:
@@ -21,18 +17,12 @@ class Slot:
         self.checkpoints: dict[int, State] = {}
         self.wanted_checkpoints: set[int] = set()
         self.prompt_length = 0
+        self.last_job: int | None = None  # whose reply it ends with
 
     def want_checkpoint(self, length: int) -> None:
         if not self._backend.keeps_all and length >= len(self.tokens):
             self.wanted_checkpoints.add(length)
             self.extend([])
-
-    def want_turn_checkpoints(self, prompt: Tokens, markers: Container[int]) -> None:
-        if not self._backend.keeps_all:
-            for length in _turn_boundaries(prompt.ids, markers):
-                self.want_checkpoint(prompt.boundary(length))
-            if prompt.media and prompt.media[-1].end < len(prompt):  # for another question on the same picture
-                self.want_checkpoint(prompt.media[-1].end)
 
     def extend(self, tokens: list[int], media: Media | None = None) -> None:
         """Notes tokens that the backend has just read."""
@@ -57,9 +47,25 @@ class Slot:
         self.tokens = self.tokens.prefix(length)
         self.checkpoints = {point: state for point, state in self.checkpoints.items() if point <= length}
 
+    def undo_step(self, count: int) -> None:
+        """Takes back the last step, of `count` tokens, on a model that can't go back by itself."""
+        self.tokens = self.tokens.prefix(len(self.tokens) - count)
+        self._backend.undo_step(self.index, self.tokens.position(len(self.tokens)))
+
     def share(self, source: "Slot", length: int) -> None:
-        self._backend.share(source.index, self.index, source.tokens.position(length))
-        self.tokens = source.tokens.prefix(length)
+        """Takes the first `length` tokens of `source`, without a copy of their cells. This slot is empty."""
+        backend, state = self._backend, source.checkpoints.get(length)
+        held = length if state is not None or backend.keeps_all else len(source.tokens)
+        if source.tokens.boundary(held) < held:
+            return  # it is in the middle of a picture
+        backend.share(source.index, self.index, source.tokens.position(held))
+        if not backend.keeps_all:
+            state = backend.save(source.index, partial=True) if state is None else state
+            if not backend.restore(self.index, state, partial=True):
+                return
+        self.tokens = source.tokens.prefix(held)
+        self.checkpoints = {point: state for point, state in source.checkpoints.items() if point <= held}
+        self.rewind(length)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.tokens.copy(), self._backend.save(self.index), dict(self.checkpoints))
@@ -72,16 +78,4 @@ class Slot:
     def _checkpoint(self) -> None:
         self.checkpoints[len(self.tokens)] = self._backend.save(self.index, partial=True)
         while len(self.checkpoints) > self._most_checkpoints:
-            # The first, after the system prompt, serves new chats. The last serves this one, and matters more.
-            del self.checkpoints[sorted(self.checkpoints)[1 if self._most_checkpoints > 1 else 0]]
-
-
-def _turn_boundaries(prompt: list[int], markers: Container[int]) -> set[int]:
-    """Where later requests are likely to diverge: after the first turn, and around the last one."""
-    boundaries: list[int] = []
-    for length, token in enumerate(prompt[:-1], start=1):
-        if token in markers and length > (boundaries[-1] if boundaries else 0) + _SAME_BOUNDARY:
-            boundaries.append(length)
-    if len(prompt) - max(boundaries, default=0) > _SHORT_RUN:
-        boundaries.append(len(prompt) - _SAME_BOUNDARY)
-    return {*boundaries[:1], *boundaries[-2:]}
+            del self.checkpoints[least_useful(sorted(self.checkpoints))]

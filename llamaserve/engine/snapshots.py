@@ -47,6 +47,10 @@ class RamStore:
         self.capacity = capacity
         self._snapshots: list[Snapshot] = []
 
+    @property
+    def free(self) -> int:
+        return self.capacity - sum(kept.size for kept in self._snapshots)
+
     def entries(self) -> Iterable[Stored]:
         return self._snapshots
 
@@ -60,6 +64,6 @@ class RamStore:
             *(kept for kept in self._snapshots if not snapshot.tokens.starts_with(kept.tokens)),
             snapshot,
         ]
-        excess = sum(kept.size for kept in self._snapshots) - self.capacity
+        excess = -self.free
         while excess > 0:
             excess -= self._snapshots.pop(0).size

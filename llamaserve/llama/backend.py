@@ -2,6 +2,7 @@
 
 import ctypes
 import time
+from collections.abc import Callable
 from typing import Any
 
 import llama_cpp
@@ -9,31 +10,40 @@ import numpy as np
 
 from llamaserve.core.errors import DoesNotFit
 from llamaserve.engine.backend import MediaRows, Span, State
+from llamaserve.engine.thread_counts import ThreadCounts
+from llamaserve.llama.batch import Batch
 from llamaserve.llama.loading.model import LoadedModel, max_outputs
 
 _NO_FREE_CELLS = 1
-_PARTIAL_STATE = 1
+_PARTIAL_STATE, _ON_DEVICE = 1, 2
 
 
 class LlamaBackend:
-    def __init__(self, loaded: LoadedModel) -> None:
+    def __init__(self, loaded: LoadedModel, undo_on_device: bool = False) -> None:
         self._context = loaded.context
         self._memory: Any = llama_cpp.llama_get_memory(loaded.context)
         self._window: int = llama_cpp.llama_model_n_swa(loaded.model)
-        self._width: int = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(loaded.model))
+        self.width: int = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(loaded.model))
         self._positions: list[int] = []  # in the last batch, of each row of logits
+        self._undo_flags = _PARTIAL_STATE | _ON_DEVICE * undo_on_device
+        self._undo: dict[int, np.ndarray] = {}  # by slot. Each is used again, since new memory is slow to touch.
+        self.threads = loaded.threads
+        self.thread_counts: ThreadCounts | None = None  # None keeps `threads` as it is
+        self.on_step: Callable[[list[Span]], None] | None = None
         self.context = loaded.options.context
         self.slots = loaded.options.parallel
         # One graph run a step: a sliding window may overwrite between two runs what a rejected draft needs.
         self.max_batch: int = min(llama_cpp.llama_n_ubatch(loaded.context), self.context)
         self.max_rows = max_outputs(self.slots)
-        self._batch = _Batch(max(self.max_batch, 2))
+        self._batch = Batch(max(self.max_batch, 2))
         self.max_rollback = self.max_batch if self._tries_to_roll_back() else 0
         self.keeps_all = self.max_rollback > 0 and not self._window
 
     def decode(self, spans: list[Span]) -> float | None:
         self._positions = self._batch.fill(spans)
-        start = time.perf_counter()
+        start, size = time.perf_counter(), self._batch.struct.n_tokens
+        if self.thread_counts:
+            self.set_threads(self.thread_counts.choose(size, start))
         if picture := spans[0].picture:
             status = self._decode_picture(picture, spans[0])
         else:
@@ -46,12 +56,22 @@ class LlamaBackend:
                 "Lower `context` or `gpu_layers` in the catalog."
             )
         llama_cpp.llama_synchronize(self._context)  # a GPU returns before it has finished
-        return time.perf_counter() - start
+        end = time.perf_counter()
+        if self.thread_counts:
+            self.thread_counts.record(size, spans[0].start, self.threads, end - start, end)
+        if self.on_step:
+            self.on_step(spans)
+        return end - start
+
+    def set_threads(self, threads: int) -> None:
+        if threads != self.threads:
+            self.threads = threads
+            llama_cpp.llama_set_n_threads(self._context, threads, threads)
 
     def logits(self, row: int) -> np.ndarray:
         """A writable view, good until the next step."""
         pointer = llama_cpp.llama_get_logits_ith(self._context, self._positions[row])
-        return np.ctypeslib.as_array(pointer, (self._width,))
+        return np.ctypeslib.as_array(pointer, (self.width,))
 
     def sample(self, chain: Any, row: int) -> int:
         return int(llama_cpp.llama_sampler_sample(chain, self._context, self._positions[row]))
@@ -69,6 +89,22 @@ class LlamaBackend:
 
     def share(self, source: int, target: int, length: int) -> None:
         llama_cpp.llama_memory_seq_cp(self._memory, source, target, 0, length)
+
+    def save_before_drafts(self, slot: int) -> float:
+        start, size = time.perf_counter(), llama_cpp.llama_state_seq_get_size_ext(self._context, slot, self._undo_flags)
+        if len(self._undo.get(slot, ())) != size:
+            self._undo[slot] = np.empty(size, np.uint8)
+        if not llama_cpp.llama_state_seq_get_data_ext(
+            self._context, _bytes(self._undo[slot]), size, slot, self._undo_flags
+        ):
+            raise DoesNotFit("The engine has no room to save a state. Write `speculation: off`, or lower `context`.")
+        return time.perf_counter() - start
+
+    def undo_step(self, slot: int, length: int) -> None:
+        state, flags = self._undo[slot], self._undo_flags
+        if length and not llama_cpp.llama_state_seq_set_data_ext(self._context, _bytes(state), len(state), slot, flags):
+            raise RuntimeError(f"the engine refused the state that it had just saved for slot {slot}")
+        self.truncate(slot, length)
 
     def state_size(self, slot: int, *, partial: bool = False) -> int:
         return int(llama_cpp.llama_state_seq_get_size_ext(self._context, slot, _PARTIAL_STATE * partial))
@@ -103,41 +139,6 @@ class LlamaBackend:
         removed = llama_cpp.llama_memory_seq_rm(self._memory, 0, 1, -1)
         self.truncate(0, 0)
         return bool(removed)
-
-
-class _Batch:
-    """The engine's batch, filled by slices rather than with a foreign call a token."""
-
-    def __init__(self, capacity: int) -> None:
-        self._tokens: Any = (ctypes.c_int32 * capacity)()
-        self._positions: Any = (ctypes.c_int32 * capacity)()
-        self._slots: Any = (ctypes.c_int32 * capacity)()
-        self._has_logits: Any = (ctypes.c_int8 * capacity)()
-        slot_counts = (ctypes.c_int32 * capacity)(*[1] * capacity)
-        first_slot, width = ctypes.addressof(self._slots), ctypes.sizeof(ctypes.c_int32)
-        slot_addresses = (ctypes.c_void_p * capacity)(*range(first_slot, first_slot + width * capacity, width))
-        self.struct = llama_cpp.llama_batch(
-            token=self._tokens,
-            pos=self._positions,
-            n_seq_id=slot_counts,
-            seq_id=ctypes.cast(slot_addresses, ctypes.POINTER(ctypes.POINTER(ctypes.c_int32))),
-            logits=self._has_logits,
-        )
-
-    def fill(self, spans: list[Span]) -> list[int]:
-        """Returns the places of the tokens that get logits."""
-        rows: list[int] = []
-        end = 0
-        for span in spans:
-            count = len(span.tokens)
-            start, end = end, end + count
-            self._tokens[start:end] = span.tokens
-            self._positions[start:end] = range(span.start, span.start + count)
-            self._slots[start:end] = [span.slot] * count
-            self._has_logits[start:end] = [0] * (count - span.rows) + [1] * span.rows
-            rows += range(end - span.rows, end)
-        self.struct.n_tokens = end
-        return rows
 
 
 def _bytes(array: np.ndarray) -> Any:

@@ -11,7 +11,7 @@ from typing import Self
 from llamaserve.chat.format import ChatFormat
 from llamaserve.core import wire
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull
-from llamaserve.core.events import Encoded, Event, Finished, Notice
+from llamaserve.core.events import Encoded, Event, Finished, Logprobs, Notice
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.jobs import EncodeJob, Output, Prompt
 from llamaserve.core.model.card import ModelCard
@@ -32,7 +32,9 @@ from llamaserve.service.event_queue import EventQueue
 from llamaserve.service.formats import Formats
 from llamaserve.service.jobs import EventMaker, Prompted, make_job
 from llamaserve.service.metrics import Metrics
+from llamaserve.service.next_turns import NextTurns
 from llamaserve.service.pictures import PictureReader, pictures_in, without_pictures
+from llamaserve.service.reply import Choice
 from llamaserve.service.request_log import RequestRecord, log_request
 from llamaserve.service.response_store import ResponseStore
 from llamaserve.service.sight import Sight
@@ -60,6 +62,7 @@ class Service:
         self._sight, self._pictures = Sight(self._store, self._source), PictureReader(settings)
         self._observers = log_request, self.metrics.observe
         self._requests = 0
+        self._next_turns = NextTurns(is_busy=lambda: self._requests > 0)
         self._background: list[asyncio.Task[None]] = []
         self._open_pool()
 
@@ -88,6 +91,7 @@ class Service:
         """Unloads every model. A request that still runs or waits gets ShuttingDown."""
         for task in self._background:
             task.cancel()
+        self._next_turns.close()
         await self._pool.close()
 
     async def generate(self, request: TextRequest) -> AsyncGenerator[Event, None]:
@@ -164,11 +168,15 @@ class Service:
             put(event)
             if isinstance(event, Finished):
                 record.ends.append(event)
+            if not isinstance(event, Logprobs):
+                reply.add(event)
 
+        reply = Choice()
         with self._recording(runs_model=True) as record:
             async with self._prompted(request, record) as prompted:
-                events = EventMaker(prompted, emit)
-                await prompted.model.worker.run(make_job(prompted), events.on_output, events.on_start)
+                events, job = EventMaker(prompted, emit), make_job(prompted)
+                await prompted.model.worker.run(job, events.on_output, events.on_start)
+                self._next_turns.expect(job.id, prompted, reply)
 
     @contextlib.asynccontextmanager
     async def _prompted(self, request: TextRequest, record: RequestRecord) -> AsyncIterator[Prompted]:

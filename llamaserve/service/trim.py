@@ -1,7 +1,13 @@
-"""`overflow: trim` drops the oldest turns of a conversation until it fits."""
+"""`overflow: trim` drops the oldest turns of a conversation until it fits.
 
+It drops them in blocks, so that the following turns are cut at the same place and find their prompt in the cache.
+The blocks depend only on how the conversation began, so the same request is always cut alike.
+"""
+
+from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from llamaserve.core import wire
 from llamaserve.core.errors import ContextOverflow
@@ -14,6 +20,7 @@ from llamaserve.service.formats import ThreadedFormat
 Messages = tuple[Message, ...]
 
 _ROOM_TO_REPLY = 1024  # tokens that are left free when nothing limits the reply
+_PICTURE_BYTES = 1024  # about as many tokens
 
 
 def is_to_be_trimmed(request: ChatRequest, spec: ModelSpec) -> bool:
@@ -42,18 +49,45 @@ async def trimmed(request: ChatRequest, spec: ModelSpec, model: RunningModel, fo
 
 
 async def trim(messages: Messages, fits: Callable[[Messages], Awaitable[bool]]) -> Messages:
-    """The longest ending that fits, or else the shortest there is. The whole is known not to fit."""
-    cuts = _cuts(messages)
-    if not cuts:
+    """An ending that fits and starts at a block, or else the shortest there is. The whole is known not to fit."""
+    if not (cuts := _cuts(messages)):
         return messages
+
+    async def overflows(cut: int) -> bool:
+        return not await fits((*messages[:cut], Message("user", "?")))
+
+    least = await _first(cuts, lambda cut: fits(_from(messages, cut)))
+    filled = await _first(cuts, overflows)
+    offsets = list(accumulate((_size(each) for each in messages), initial=0))
+    block = offsets[cuts[max(0, filled - 1)]] // 2  # half of what first filled the context
+    ends = [offsets[cut] for cut in cuts]
+    while block:
+        edge = -(-(ends[least - 1] + 1 if least else 1) // block) * block
+        first = bisect_left(ends, edge)
+        # Where messages have since become denser, a whole block would drop too much.
+        if first < len(cuts) and 3 * (offsets[-1] - ends[first]) >= offsets[-1] - ends[least]:
+            return _from(messages, cuts[first])
+        block //= 2
+    return _from(messages, cuts[least])
+
+
+async def _first(cuts: Sequence[int], holds: Callable[[int], Awaitable[bool]]) -> int:
+    """The index of the first cut for which it holds, or else of the last."""
     low, high = 0, len(cuts) - 1
     while low < high:
         middle = (low + high) // 2
-        if await fits(_from(messages, cuts[middle])):
+        if await holds(cuts[middle]):
             high = middle
         else:
             low = middle + 1
-    return _from(messages, cuts[low])
+    return low
+
+
+def _size(message: Message) -> int:
+    if message.role in ("system", "developer"):
+        return 0
+    texts = message.content, *(call.arguments for call in message.calls)
+    return 1 + sum(len(text.encode()) for text in texts) + _PICTURE_BYTES * len(message.pictures)
 
 
 def _cuts(messages: Sequence[Message]) -> list[int]:

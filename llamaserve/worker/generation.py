@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import product
+from itertools import accumulate, product, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,20 +11,22 @@ from llamaserve.core.events import Notice
 from llamaserve.core.jobs import Job, Prompt
 from llamaserve.core.machine.ram import free_ram
 from llamaserve.core.model.plan import LoadOptions
-from llamaserve.core.wire import Load
+from llamaserve.core.wire import Expect, Load
 from llamaserve.engine.backend import Pictures
-from llamaserve.engine.drafts import LookupDrafter
 from llamaserve.engine.prefix_cache import PrefixCache
+from llamaserve.engine.read_ahead import NextPrompt
 from llamaserve.engine.scheduler import Scheduler
 from llamaserve.engine.sequence import Sequence
 from llamaserve.engine.snapshots import RamStore
-from llamaserve.engine.tokens import Tokens
+from llamaserve.engine.thread_counts import ThreadCounts
+from llamaserve.engine.tokens import MEDIA_ID, Tokens
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.loading.model import LoadedModel
 from llamaserve.llama.sampling.sampler import LlamaSampler, Samplers
 from llamaserve.llama.state_key import state_key
 from llamaserve.llama.vocabulary import Vocabulary
 from llamaserve.worker.disk_store import DiskStore, rekey
+from llamaserve.worker.drafters import make_drafter
 from llamaserve.worker.tile_encoder import TileOrder
 from llamaserve.worker.vision import Vision
 from llamaserve.worker.warm_up import warm_up
@@ -36,6 +38,7 @@ class ReadPrompt(NamedTuple):
     tokens: Tokens
     pictures: Pictures | None
     notices: list[Notice]
+    preamble: int
 
 
 class GenerationRunner(Scheduler):
@@ -45,16 +48,17 @@ class GenerationRunner(Scheduler):
         self, loaded: LoadedModel, vocabulary: Vocabulary, order: Load, wake: Callable[[], None] = lambda: None
     ) -> None:
         """`wake` is called, on any thread, when there may be work again."""
-        backend, resources = LlamaBackend(loaded), order.resources
+        backend, resources = LlamaBackend(loaded, order.undo_on_device), order.resources
         costs = warm_up(backend, full_batch=bool(loaded.options.gpu_layers))
         ram = RamStore(_ram_cache_bytes() if resources.ram_cache_bytes is None else resources.ram_cache_bytes)
         self._disk = None
         if resources.disk_cache and resources.disk_cache_bytes:
             self._disk = _open_disk_store(resources.disk_cache, resources.disk_cache_bytes, loaded.options)
         cache = PrefixCache(backend, [ram, self._disk] if self._disk else [ram], order.checkpoints)
-        super().__init__(backend, cache, costs, LookupDrafter() if order.speculation else None)
+        super().__init__(backend, cache, costs, make_drafter(loaded, backend, costs, order))
+        backend.thread_counts = None if resources.threads else ThreadCounts(loaded.threads)
         self._vocabulary = vocabulary
-        self._samplers = Samplers(backend, vocabulary)
+        self._samplers = Samplers(backend, vocabulary, shares_noise=bool(loaded.drafter))
         self._vision = Vision(order.projector, loaded, backend.max_batch, wake)
 
     def prepare(self, job: Job) -> tuple[list[Sequence], int]:
@@ -63,7 +67,7 @@ class GenerationRunner(Scheduler):
         bias = self._bias_by_id(job)
         prediction = vocabulary.tokenize(job.prediction)[:context] if job.prediction else []
         sequences = []
-        for index, ((prompt, pictures, notices), choice) in enumerate(product(prompts, range(job.choices))):
+        for index, ((prompt, pictures, notices, preamble), choice) in enumerate(product(prompts, range(job.choices))):
             # Choices differ from each other, and the first is the reply that `n: 1` gives.
             sampler = LlamaSampler(self._samplers, job, prompt, bias, None if job.seed is None else job.seed + choice)
             sequences.append(
@@ -78,12 +82,20 @@ class GenerationRunner(Scheduler):
                     bool(self._drafter),
                     pictures,
                     (*notices, *sampler.notices),
+                    preamble,
                 )
             )
         return sequences, sum(len(prompt.tokens) for prompt in prompts)
 
     def count(self, prompt: Prompt, context: int | None) -> int:
         return len(self._read(prompt, context).tokens)
+
+    def next_prompt(self, question: Expect) -> NextPrompt:
+        tokens = self._read(question.prompt, self._backend.context).tokens
+        # Its last token may merge with the first word of the user's message.
+        return NextPrompt(
+            question.job, tokens.prefix(min(len(tokens), self._backend.context) - 1), question.keeps_reply
+        )
 
     def close(self) -> None:
         self._vision.close()
@@ -95,7 +107,13 @@ class GenerationRunner(Scheduler):
         tiles: dict[bytes, TileOrder] = {}
         notices: list[Notice] = []
         tokens = self._vocabulary.read(prompt, context, partial(self._vision.lay_out, tiles=tiles, notices=notices))
-        return ReadPrompt(tokens, self._vision.pictures(tokens, tiles), notices)
+        preamble = 0 if self._backend.keeps_all else self._tokens_within(prompt.preamble, tokens)
+        return ReadPrompt(tokens, self._vision.pictures(tokens, tiles), notices, preamble)
+
+    def _tokens_within(self, size: int, tokens: Tokens) -> int:
+        """How many lie before the first `size` bytes end. The one that reaches there may merge with what follows."""
+        ends = accumulate(len(self._vocabulary.piece(id)) if id != MEDIA_ID else size for id in tokens.ids)
+        return sum(1 for _ in takewhile(lambda end: end < size, ends))
 
     def _checked(self, prompt: Prompt) -> ReadPrompt:
         context = self._backend.context

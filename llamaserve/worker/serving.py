@@ -55,7 +55,7 @@ class Worker:
         threading.Thread(target=self._answer_all, daemon=True).start()
         threading.stack_size(usual_stack)
 
-        loaded = load(order.options, order.resources.threads, self._report_progress)
+        loaded = load(order.options, order.resources.threads, self._report_progress, order.draft)
         self._vocabulary = Vocabulary(loaded.model)
         self._runner: Runner[Any, Any]
         if order.options.kind == "chat":
@@ -123,6 +123,10 @@ class Worker:
             case wire.Count(prompt, context):
                 assert isinstance(self._runner, GenerationRunner)
                 send(self._runner.count(prompt, context))
+            case wire.Expect():
+                assert isinstance(self._runner, GenerationRunner)
+                self._commands.put(partial(self._runner.read_ahead, self._runner.next_prompt(question)))
+                send(None)
             case wire.Tokenize(prompt):
                 send(self._vocabulary.tokenize(prompt))
             case wire.Detokenize(ids):

@@ -28,6 +28,10 @@ def warm_up(backend: Backend, full_batch: bool) -> StepCosts:
             seconds = _time_step(backend, size, rows=size)
             costs.record(size, 0, seconds)
             spent += seconds
+    if not backend.max_rollback:
+        backend.decode([Span(0, 0, [0], 1)])
+        costs.record_save(min(backend.save_before_drafts(0) for _ in range(2)))  # the first makes its buffer
+        backend.truncate(0, 0)
     return costs
 
 

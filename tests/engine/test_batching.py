@@ -24,7 +24,9 @@ def test_nothing_is_drafted_where_a_larger_step_never_pays():
     assert set(sizes[1:]) == {1} and usage.accepted_draft_tokens == 0
 
 
-def test_nothing_is_drafted_on_a_model_that_cannot_roll_back():
+def test_a_recurrent_model_is_drafted_for_unless_saving_its_state_costs_more(monkeypatch):
+    assert len(step_sizes(lambda size: 0.01, memory="recurrent")[0]) < 20
+    monkeypatch.setattr(FakeBackend, "save_seconds", 1)
     assert step_sizes(lambda size: 0.01, memory="recurrent")[1].accepted_draft_tokens == 0
 
 

@@ -1,6 +1,7 @@
 """A model for scheduler tests. It samples from what its memory really holds, and refuses what llama.cpp would."""
 
 import itertools
+import math
 import pickle
 import random
 import zlib
@@ -8,6 +9,7 @@ import zlib
 from llamaserve.core.model.plan import CHECKPOINTS
 from llamaserve.engine.costs import StepCosts
 from llamaserve.engine.drafts import LookupDrafter
+from llamaserve.engine.model_drafts import ModelDrafter
 from llamaserve.engine.prefix_cache import PrefixCache
 from llamaserve.engine.scheduler import Scheduler
 from llamaserve.engine.sequence import Sequence
@@ -22,6 +24,7 @@ class FakeBackend:
     """`memory` is "plain", "window" or "recurrent"."""
 
     max_rows = 64
+    save_seconds = 0.0005
 
     def __init__(self, memory="plain", context=4096, slots=4, max_batch=64, cost=lambda size: 0.01 + size / 2000):
         self.context, self.slots, self.max_batch, self.cost = context, slots, max_batch, cost
@@ -29,6 +32,8 @@ class FakeBackend:
         self.cells = [[] for _ in range(slots)]  # (identity, token)
         self.floor = [0] * slots  # the shortest length that a slot can be cut to
         self.steps = []
+        self.seconds = 0
+        self._undo = {}
         self._identities = itertools.count()
 
     def decode(self, spans):
@@ -39,13 +44,14 @@ class FakeBackend:
         self.rows = []
         for span in spans:
             cells = self.cells[span.slot]
-            assert span.start == len(cells)
+            assert span.start == len(cells) >= self.floor[span.slot]
             cells += self._new_cells(span.tokens)
             held = [token for _, token in cells]
             self.rows += [held[: len(held) - back] for back in reversed(range(span.rows))]
             if not self.keeps_all:
                 self.floor[span.slot] = max(span.start, len(cells) - self.max_rollback)
         self.steps.append(spans)
+        self.seconds += self.cost(size)
         return self.cost(size)
 
     @property
@@ -61,8 +67,19 @@ class FakeBackend:
         self.floor[slot] = min(self.floor[slot], length)
 
     def share(self, source, target, length):
-        assert self.keeps_all and not self.cells[target]
+        assert not self.cells[target]
         self.cells[target] = self.cells[source][:length]
+        self.floor[target] = 0 if self.keeps_all else math.inf  # until a partial state is restored
+
+    def save_before_drafts(self, slot):
+        self._undo[slot] = self.save(slot, partial=True)
+        self.seconds += self.save_seconds
+        return self.save_seconds
+
+    def undo_step(self, slot, length):
+        self.restore(slot, self._undo.pop(slot), partial=True)
+        self.truncate(slot, length)
+        self.seconds += self.save_seconds
 
     def state_size(self, slot):
         return len(self.save(slot))
@@ -121,11 +138,16 @@ class FakeSpelling:
 
 
 class FakeEngine:
-    def __init__(self, backend, store_bytes=10**6, speculate=True, surprise=0.15, drafter=None):
+    def __init__(
+        self, backend, store_bytes=10**6, speculate=True, surprise=0.15, drafter=None, source=None, always=False
+    ):
         self.backend, self.speculate, self.surprise = backend, speculate, surprise
         costs = StepCosts()
         for size in (1, 2, 3, 4, 8, 16, 32) * 4:
             costs.record(size, 0, backend.cost(size))
+        costs.record_save(backend.save_seconds)
+        if source:
+            drafter = ModelDrafter(source, costs, rolls_back=backend.max_rollback > 0, always=always)
         drafter = drafter or (LookupDrafter() if speculate else None)
         self.scheduler = Scheduler(backend, PrefixCache(backend, [RamStore(store_bytes)], CHECKPOINTS), costs, drafter)
 

@@ -43,11 +43,15 @@ def write_random_model(path, architecture, context=4096, seed=0, repeats=1, mark
     out = gguf.GGUFWriter(path, architecture)
     blocks = BLOCKS[architecture] * repeats
     _add_shape(out, architecture, context, len(blocks))
-    _add_vocabulary(out, markers)
+    add_vocabulary(out, markers)
     table = (len(TOKENS) + len(markers), WIDTH)
     shapes = {"token_embd.weight": table, "output.weight": table} | norms("output")
     for index, block in enumerate(blocks):
         shapes |= {f"blk.{index}.{name}": shape for name, shape in (block | FEED_FORWARD).items()}
+    return write_random_tensors(out, path, shapes, seed)
+
+
+def write_random_tensors(out, path, shapes, seed=0):
     rng = np.random.default_rng(seed)
     for name, shape in shapes.items():
         out.add_tensor(name, _weights(name, shape, rng).astype(np.float32))
@@ -59,7 +63,7 @@ def write_random_model(path, architecture, context=4096, seed=0, repeats=1, mark
 
 
 def _weights(name, shape, rng):
-    if name.endswith("norm.weight"):
+    if name.endswith(("norm.weight", "scale.weight", "rope_freqs.weight")):
         return np.ones(shape)
     if name.endswith("ssm_a"):
         return np.full(shape, -0.02)  # a slow decay, so that the recurrent state remembers
@@ -86,7 +90,7 @@ def _add_shape(out, architecture, context, blocks):
         out.add_ssm_group_count(1)
 
 
-def _add_vocabulary(out, markers):
+def add_vocabulary(out, markers=()):
     out.add_tokenizer_model("gpt2")
     out.add_tokenizer_pre("gpt-2")
     out.add_token_list([*TOKENS, *markers])
@@ -96,3 +100,4 @@ def _add_vocabulary(out, markers):
     out.add_eos_token_id(CLOSER)
     out.add_add_bos_token(False)
     out.add_chat_template(CHATML)
+    return len(TOKENS) + len(markers)

@@ -7,11 +7,12 @@ from threading import Semaphore
 
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.jobs import Job, Prompt
-from llamaserve.core.model.plan import LoadOptions, ProjectorPlan
+from llamaserve.core.model.plan import DraftPlan, LoadOptions, ProjectorPlan
 from llamaserve.core.wire import Load, Resources
+from llamaserve.llama.loading.draft_check import measure_draft
 from llamaserve.llama.loading.model import load
 from llamaserve.llama.vocabulary import Vocabulary
-from llamaserve.registry.downloads.projectors import projector_beside
+from llamaserve.registry.downloads.companions import beside
 from llamaserve.worker.generation import GenerationRunner
 
 
@@ -77,15 +78,22 @@ class Running:
 
 
 @contextmanager
-def running(path, context=2048, parallel=4, speculation=True, image_tokens=None, **resources):
+def running(
+    path, context=2048, parallel=4, speculation=True, image_tokens=None, draft=None, undo_on_device=False, **resources
+):
     """The real engine, as a worker puts it together."""
-    files = ModelFiles.of(path, projector_beside(path))
+    files = ModelFiles.of(path, beside("projector", path))
     projector = ProjectorPlan(files.projector, image_tokens) if files.projector else None
     options = LoadOptions(files=files, context=context, parallel=parallel)
-    loaded = load(options, threads=1)
+    if draft:  # which then drafts whether or not it pays
+        costs = measure_draft(options, ModelFiles.of(draft))
+        assert not costs.problem
+        draft = DraftPlan(ModelFiles.of(draft), costs.is_head)
+    loaded = load(options, threads=1, draft=draft)
     try:
         vocabulary = Vocabulary(loaded.model)
-        order, woken = Load(options, speculation, Resources(**resources), projector=projector), Semaphore(0)
+        more = {"projector": projector, "draft": draft, "undo_on_device": undo_on_device, "always_drafts": bool(draft)}
+        order, woken = Load(options, speculation, Resources(**resources), **more), Semaphore(0)
         with closing(GenerationRunner(loaded, vocabulary, order, woken.release)) as runner:
             yield Running(runner, vocabulary, woken)
     finally:

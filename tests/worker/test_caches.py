@@ -1,60 +1,25 @@
 """On the real engine, a reply from any cache has the logits of a cold run."""
 
-import random
 import time
+from dataclasses import replace
 
 import pytest
 
-from llamaserve.core.jobs import Ending
-from llamaserve.core.sampling import Sampling
+from llamaserve.core.jobs import Prompt
+from llamaserve.core.wire import Expect
+from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.state_key import state_key
 from llamaserve.worker import generation
 from tests.release.stored import write_cached_model
+from tests.support.conversations import assert_same, cold, ids, job, turn
 from tests.support.random_models import CLOSER, OPENER, write_random_model
-from tests.support.running import job_of, running
+from tests.support.running import drain, running
 from tests.support.server import wait_until
-
-TOLERANCE = 0.01  # kernels round differently by batch size; a wrong context moves logprobs far more
 
 
 @pytest.fixture(scope="module", params=["llama", "gemma3", "qwen35"])
 def model(request, tmp_path_factory):
     return write_random_model(tmp_path_factory.mktemp("random") / "model.gguf", request.param)
-
-
-def turn(seed, length=300):
-    return [OPENER, *random.Random(seed).choices(range(97, 123), k=length), CLOSER]
-
-
-def job(*turns, id=0, max_tokens=12, prediction=()):
-    return job_of(
-        id=id,
-        prompt=[*(token for turn in turns for token in turn), OPENER, 10],
-        max_tokens=max_tokens,
-        sampling=Sampling(temperature=0),
-        logit_bias=dict.fromkeys([*range(128, 256), OPENER, CLOSER], -100),
-        ending=Ending(frozenset([OPENER, CLOSER])),
-        top_logprobs=3,
-        loop_guard=False,
-        prediction=prediction,
-    )
-
-
-def ids(reply):
-    return [token.id for token in reply.logprobs]
-
-
-def cold(model, job):
-    with running(model, speculation=False) as engine:
-        return engine.reply(job)
-
-
-def assert_same(reply, expected):
-    assert len(reply.logprobs) == len(expected.logprobs) > 0
-    for got, wanted in zip(reply.logprobs, expected.logprobs, strict=True):
-        assert got.logprob == pytest.approx(wanted.logprob, abs=TOLERANCE)
-        if got.id != wanted.id:
-            return  # a near-tie, after which the replies may differ
 
 
 def test_the_comparison_notices_another_conversation_s_cache(model):
@@ -146,3 +111,72 @@ def test_drafts_that_are_partly_wrong(model):
     with running(model) as engine:
         reply = engine.reply(job(turn(1), max_tokens=600, prediction=prediction))
     assert_same(reply, expected)
+
+
+def asked_about(document, question):
+    return job(turn(1, 20), [*document[:-1], *question.encode(), CLOSER])
+
+
+def test_a_second_and_a_third_question_on_one_document(model):
+    jobs = [asked_about(turn(2, 1200), text) for text in ("What is this?", "What is its title?", "Summarise it.")]
+    with running(model) as engine:
+        replies = list(map(engine.reply, jobs))
+    _, second, third = (reply.finish.usage.cached_tokens / reply.finish.usage.prompt_tokens for reply in replies)
+    assert second > 0.7 and third > 0.95
+    for sent, reply in zip(jobs, replies, strict=True):
+        assert_same(reply, cold(model, sent))
+
+
+def test_a_new_chat_finds_the_system_prompt_without_markers_and_without_a_copy(model, monkeypatch):
+    def chat(seed):
+        sent = job(turn(1)[1:-1], turn(seed, 700)[1:-1])
+        return replace(sent, prompts=(replace(sent.prompts[0], preamble=300),))
+
+    saved, save = [], LlamaBackend.save
+    with running(model, ram_cache_bytes=0) as engine:
+        engine.reply(chat(2))
+        monkeypatch.setattr(LlamaBackend, "save", lambda *given, **how: saved.append(how) or save(*given, **how))
+        other, again = engine.together([chat(3), replace(chat(2), id=1)])
+    assert other.finish.usage.cached_tokens >= 299 and again.finish.usage.cached_tokens > 990
+    assert all(how == {"partial": True} for how in saved)
+    assert_same(other, cold(model, chat(3)))
+    assert_same(again, cold(model, chat(2)))
+
+
+def read_ahead(engine, first, *turns, keeps_reply=False):
+    opening = Prompt(tuple(token for each in turns for token in each), add_bos=False)
+    engine.runner.read_ahead(engine.runner.next_prompt(Expect(first.id, opening, keeps_reply)))
+
+
+@pytest.mark.parametrize("steps", [1, 1000])
+def test_a_follow_up_after_reading_ahead_whole_or_interrupted(model, steps, monkeypatch):
+    monkeypatch.setattr("llamaserve.engine.read_ahead.chunk_size", lambda *_: 63)
+    with running(model) as engine:
+        engine.reply(first := job(turn(1), turn(2), max_tokens=100))
+        read_ahead(engine, first, turn(1), turn(2), turn(3), [OPENER, 10])
+        while steps and engine.runner.has_work:
+            steps -= not engine.runner.step()
+        reply = engine.reply(follow_up := job(turn(1), turn(2), turn(3), turn(4, 9), id=1))
+        assert not drain(engine.runner)
+    assert reply.finish.usage.cached_tokens == 907 if steps else 604 + 64 <= reply.finish.usage.cached_tokens < 700
+    assert_same(reply, cold(model, follow_up))
+
+
+@pytest.mark.parametrize("ram", [0, 2**30])
+def test_a_client_that_sends_the_reply_back_as_it_was_loses_nothing(model, ram):
+    with running(model, ram_cache_bytes=ram) as engine:
+        answer = [OPENER, 10, *ids(engine.reply(first := job(turn(1), turn(2), max_tokens=100))), CLOSER]
+        read_ahead(engine, first, turn(1), turn(2), turn(3), keeps_reply=True)
+        drain(engine.runner)
+        reply = engine.reply(follow_up := job(turn(1), turn(2), answer, turn(4, 9)))
+    assert reply.finish.usage.cached_tokens >= 700
+    assert_same(reply, cold(model, follow_up))
+
+
+def test_reading_ahead_evicts_no_other_conversation(model):
+    with running(model, context=1024, ram_cache_bytes=0) as engine:
+        engine.reply(job(turn(7), turn(8, 5)))
+        engine.reply(first := job(turn(1), turn(2, 5), id=1))
+        read_ahead(engine, first, turn(1), turn(2, 5), turn(3, 600))
+        drain(engine.runner)
+        assert engine.reply(job(turn(7), turn(8, 5))).finish.usage.cached_tokens > 300

@@ -14,7 +14,7 @@ from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.pictures import Picture
 from llamaserve.core.requests import ChatRequest, Message
 from llamaserve.core.sampling import Sampling
-from llamaserve.registry.downloads.projectors import projectors_near
+from llamaserve.registry.downloads.companions import projectors_near
 from llamaserve.service.reply import fold
 from llamaserve.service.service import Service
 

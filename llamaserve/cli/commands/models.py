@@ -63,7 +63,9 @@ def _pulled(store: "ModelStore", spec: "ModelSpec", report: "OnProgress") -> Mod
         if not store.local_files(spec):
             raise
         files = store.fetch(spec, report)
-        print_warning(f"{spec.name} is on disk, but its repo could not be asked for a projector. {error.message}")
+        print_warning(
+            f"{spec.name} is on disk, but its repo could not be asked for a projector or head. {error.message}"
+        )
         return files
 
 

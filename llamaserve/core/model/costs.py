@@ -68,6 +68,10 @@ class ContextCosts:
         size = low + max(high - low, 0) * max(padded(context) - small, 0) // max(large - small, 1)
         return size * max(min(batch, padded(context)), BATCH) // BATCH
 
+    @property
+    def is_recurrent(self) -> bool:
+        return any(cache.most_cells and not cache.is_window for cache in self.caches)
+
     def checkpoints(self, context: int) -> int:
         """The bytes of one checkpoint for every slot. It copies the caches that can't go back."""
         return sum(
@@ -85,6 +89,15 @@ class Survey:
     info: ModelInfo
     weights: Weights
     contexts: Mapping[KvType, ContextCosts]  # only the types that suit the model
+
+
+@dataclass(frozen=True)
+class DraftCosts:
+    """What a dry load of a draft model or an MTP head tells."""
+
+    is_head: bool = False
+    bytes: int = 0
+    problem: str = ""  # why it can't draft for the model
 
 
 @dataclass(frozen=True)

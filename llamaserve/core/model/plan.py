@@ -57,10 +57,11 @@ class Footprint:
     kv: int = 0
     compute: int = 0
     checkpoints: int = 0
+    draft: int = 0  # a draft model or an MTP head
 
     @property
     def total(self) -> int:
-        return self.weights + self.kv + self.compute + self.checkpoints
+        return self.weights + self.kv + self.compute + self.checkpoints + self.draft
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,13 @@ class ProjectorPlan:
 
 
 @dataclass(frozen=True)
+class DraftPlan:
+    files: ModelFiles  # the model's own, for a head that is inside it
+    is_head: bool
+    device: str | None = None  # None is the CPU
+
+
+@dataclass(frozen=True)
 class Plan:
     options: LoadOptions
     host: Footprint = Footprint()
@@ -89,6 +97,8 @@ class Plan:
     checkpoints: int = CHECKPOINTS
     paged: int = 0  # bytes of weights that RAM has no room for, and that are read from the file as they are needed
     projector: ProjectorPlan | None = None
+    draft: DraftPlan | None = None
+    undo_on_device: bool = False  # the state from before a draft stays on the GPU, which spares it the bus
 
     @property
     def device_bytes(self) -> int:

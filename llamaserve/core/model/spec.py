@@ -69,7 +69,13 @@ class Entry(BaseModel):
     stop: tuple[Text, ...] = Field((), max_length=256, description="Texts that end a reply, beside the model's own.")
     loop_guard: bool = Field(True, description="Ends a reply that keeps repeating one cycle.")
     sampling: Sampling = Field(Sampling(), description="Sampling for requests that name none. It overrides the GGUF's.")
-    speculation: Literal["auto", "off"] = Field("auto", description="Drafts tokens when that makes replies faster.")
+    speculation: Literal["auto", "off", "always"] = Field(
+        "auto", description="`auto` drafts tokens when that makes replies faster, and `always` even when it does not."
+    )
+    draft: Literal["auto", "none"] | Path | str = Field(  # a str is a repo, or a name until the catalog has resolved it
+        "auto",
+        description="A model that guesses tokens: a name, a path or a repo. `auto` is the MTP head, if any.",
+    )
     rpc: tuple[Text, ...] = Field((), max_length=15, description="`host:port` of each `llamaserve node` to use.")
     idle_unload: float | None = Field(  # seconds
         None, ge=0, le=1e8, description="Unloads the model after this long unused. Unset or `never` keeps it."

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import llama_cpp
 
@@ -14,7 +14,7 @@ from llamaserve.core.errors import BadModelFile, DoesNotFit, ModelUnavailable
 from llamaserve.core.events import Notice
 from llamaserve.core.machine.cores import usable_cores
 from llamaserve.core.model.costs import EXPERT_TENSORS
-from llamaserve.core.model.plan import LoadOptions, padded
+from llamaserve.core.model.plan import DraftPlan, LoadOptions, padded
 from llamaserve.core.model.spec import Rope
 from llamaserve.core.wire import Loaded
 from llamaserve.llama import native
@@ -25,6 +25,8 @@ from llamaserve.llama.loading.header import Header, read_header
 from llamaserve.llama.log import Transcript, listen
 
 ENCODER_SEQUENCES = 64
+DRAFT_CONTEXT = 4096  # for all slots together
+_DRAFT_BATCH, _ALL_LAYERS = 256, 999
 _KV_TYPES = {"f16": llama_cpp.GGML_TYPE_F16, "q8_0": llama_cpp.GGML_TYPE_Q8_0, "q4_0": llama_cpp.GGML_TYPE_Q4_0}
 _OUT_OF_MEMORY = re.compile("to alloc|out of memory|bad_alloc|cannot allocate|insufficient memory", re.IGNORECASE)
 
@@ -40,6 +42,7 @@ class LoadedModel:
     threads: int
     report: Loaded
     close: Callable[[], None]
+    drafter: "LoadedModel | None" = None  # a draft model, or an MTP head
 
 
 def max_outputs(parallel: int) -> int:
@@ -48,19 +51,29 @@ def max_outputs(parallel: int) -> int:
 
 
 def load(
-    options: LoadOptions, threads: int | None = None, on_progress: Callable[[float], None] | None = None
+    options: LoadOptions,
+    threads: int | None = None,
+    on_progress: Callable[[float], None] | None = None,
+    draft: DraftPlan | None = None,
 ) -> LoadedModel:
     header = read_header(options.files)
     with ExitStack() as stack, listen() as log:
         devices = stack.enter_context(claim_for(options))
-        model = stack.enter_context(open_model(options, header, devices, on_progress=on_progress))
+        model = stack.enter_context(
+            open_model(options, header, devices, on_progress=on_progress, with_head=bool(draft and draft.is_head))
+        )
         threads = threads or usable_cores()
         pool = stack.enter_context(_thread_pool(threads))
         context = stack.enter_context(open_context(model, options, header, threads))
         native.attach_thread_pool(context, pool, None)
+        drafter = None
+        if draft:
+            its_devices = [device for device in devices if name_of(device) == draft.device]
+            drafter = stack.enter_context(open_drafter(draft, options, model, context, its_devices, threads))
+            native.attach_thread_pool(drafter.context, pool, None)
         report = _report(options, log, devices)
         # Callers keep bare pointers, so the garbage collector must not be the one to close them.
-        return LoadedModel(model, context, options, threads, report, atexit.register(stack.pop_all().close))
+        return LoadedModel(model, context, options, threads, report, atexit.register(stack.pop_all().close), drafter)
 
 
 @contextmanager
@@ -82,6 +95,7 @@ def open_model(
     devices: Sequence[int] = (),
     *,
     dry: bool = False,
+    with_head: bool = False,
     on_progress: Callable[[float], None] | None = None,
 ) -> Iterator[Model]:
     def report(fraction: float, _: object) -> bool:
@@ -100,7 +114,7 @@ def open_model(
     )
     params.kv_overrides = rope.metadata_overrides(header.architecture, options.rope)
     params.n_gpu_layers = options.gpu_layers
-    params.use_extra_bufts = options.repack
+    params.use_extra_bufts, params.load_mtp = options.repack, with_head
     params.progress_callback = llama_cpp.llama_progress_callback(report)
     if dry:
         params.no_alloc, params.load_mode = True, llama_cpp.LLAMA_LOAD_MODE_NONE
@@ -119,8 +133,42 @@ def open_model(
 
 
 @contextmanager
-def open_context(model: Model, options: LoadOptions, header: Header, threads: int = 1) -> Iterator[Context]:
+def open_drafter(
+    draft: DraftPlan,
+    options: LoadOptions,
+    model: Model,
+    context: Context,
+    devices: Sequence[int] = (),
+    threads: int = 1,
+    *,
+    dry: bool = False,
+) -> Iterator[LoadedModel]:
+    """For the model that was loaded with `options`."""
+    header = read_header(draft.files)
+    # A head that reads the model's own KV cache must be laid out like it.
+    own = replace(options, files=draft.files, split=(), cpu_experts=0, gpu_layers=_ALL_LAYERS if devices else 0)
+    if not shares_cache(header):
+        own = replace(own, context=DRAFT_CONTEXT, batch=_DRAFT_BATCH, kv_cache="f16")
+    if not draft.is_head:
+        own = replace(own, rope=Rope())
+    with ExitStack() as stack:
+        if draft.files.weights != options.files.weights:
+            model = stack.enter_context(open_model(own, header, devices, dry=dry, with_head=draft.is_head))
+        its_context = stack.enter_context(open_context(model, own, header, threads, context if draft.is_head else None))
+        yield LoadedModel(model, its_context, own, threads, Loaded({}, 0), lambda: None)
+
+
+def shares_cache(head: Header) -> bool:
+    return "nextn.pre_projection.weight" in head.tensors
+
+
+@contextmanager
+def open_context(
+    model: Model, options: LoadOptions, header: Header, threads: int = 1, head_of: Context | None = None
+) -> Iterator[Context]:
     params = llama_cpp.llama_context_default_params()
+    if head_of:
+        params.ctx_type, params.ctx_other = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, head_of
     params.n_ctx = padded(options.context)
     params.n_threads = params.n_threads_batch = threads
     params.type_k = params.type_v = _KV_TYPES[options.kv_cache]

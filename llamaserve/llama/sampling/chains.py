@@ -9,7 +9,7 @@ import llama_cpp
 from llamaserve.core.sampling import Sampling
 from llamaserve.llama.vocabulary import Vocabulary
 
-_GREEDY_BELOW = 1e-4  # dividing by less overflows the logits
+GREEDY_BELOW = 1e-4  # dividing by less overflows the logits
 _LEAST_PROBABILITY = 1e-30  # at 0, XTC counts banned tokens among the top choices
 _MIROSTAT_CANDIDATES = 100
 
@@ -40,7 +40,7 @@ class Chains:
             yield _having_read(self._new_dry(sampling, reach), prompt[-reach:])
 
     def _choosers(self, sampling: Sampling, seed: int) -> Iterator[Any]:
-        if sampling.temperature < _GREEDY_BELOW:
+        if sampling.temperature < GREEDY_BELOW:
             yield llama_cpp.llama_sampler_init_greedy()
         elif sampling.mirostat:
             yield llama_cpp.llama_sampler_init_temp(sampling.temperature)
@@ -81,7 +81,7 @@ class Chains:
 
 def _temperature(sampling: Sampling) -> Any:
     high = sampling.temperature + sampling.dynatemp_range
-    low = max(sampling.temperature - sampling.dynatemp_range, _GREEDY_BELOW)
+    low = max(sampling.temperature - sampling.dynatemp_range, GREEDY_BELOW)
     return llama_cpp.llama_sampler_init_temp_ext((high + low) / 2, (high - low) / 2, sampling.dynatemp_exponent)
 
 

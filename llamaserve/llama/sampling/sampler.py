@@ -1,7 +1,9 @@
 """The scheduler's `Sampler`: bias, then llama.cpp's chain, and that again under a mask if its token is not allowed."""
 
 import ctypes
+import itertools
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import llama_cpp
@@ -14,9 +16,10 @@ from llamaserve.engine.tokens import Tokens
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.sampling.bad_words import BadWords
 from llamaserve.llama.sampling.call_mask import CallMask
-from llamaserve.llama.sampling.chains import Chains
+from llamaserve.llama.sampling.chains import GREEDY_BELOW, Chains
 from llamaserve.llama.sampling.grammars import Grammars
 from llamaserve.llama.sampling.masks import Course, GrammarMask, Mask
+from llamaserve.llama.sampling.shared_noise import SharedNoise
 from llamaserve.llama.vocabulary import Vocabulary
 
 _MOST_BIAS = 1e6  # more could overflow when divided by a low temperature
@@ -27,7 +30,8 @@ _IMPOSSIBLE = -9999.0  # JSON has no infinity
 class Samplers:
     """What one model's samplers share."""
 
-    def __init__(self, backend: LlamaBackend, vocabulary: Vocabulary) -> None:
+    def __init__(self, backend: LlamaBackend, vocabulary: Vocabulary, shares_noise: bool = False) -> None:
+        self.shares_noise = shares_noise  # with a draft model or an MTP head
         self.backend = backend
         self.vocabulary = vocabulary
         self.chains = Chains(vocabulary, backend.context)
@@ -51,15 +55,17 @@ class Samplers:
         ]
         return GrammarMask(courses, alphabet, grammar.prefers_answer, self._grammars.empty_thought(job))
 
-    def propose(self, chain: Any, logits: np.ndarray) -> int:
+    def propose(self, chain: Any, logits: np.ndarray, noise: SharedNoise | None, place: int) -> int:
         """Samples as the engine does, except that the chain does not count the token as taken."""
-        candidates = self._candidates
-        np.copyto(candidates.view(np.uint8), self._every_token.view(np.uint8))
-        candidates["logit"] = logits
+        candidates = self._candidates[: len(logits)]  # a drafter's vocabulary may be a little shorter or longer
+        np.copyto(self._candidates.view(np.uint8), self._every_token.view(np.uint8))
+        candidates["logit"] = logits[: len(candidates)]
         array = llama_cpp.llama_token_data_array(
             candidates.ctypes.data_as(llama_cpp.llama_token_data_p), len(candidates), -1, False
         )
         llama_cpp.llama_sampler_apply(chain, ctypes.byref(array))
+        if noise:
+            return noise.choose(place, candidates["id"][: array.size], candidates["logit"][: array.size])
         return int(array.data[array.selected].id)
 
 
@@ -74,7 +80,10 @@ class LlamaSampler:
         self._mask = shared.mask(job)
         self.notices = self._mask.notices
         self._bad_words = BadWords(job.bad_words) if job.bad_words else None
-        self._takes_any = not (job.grammar or job.bad_words)
+        is_random = job.sampling.temperature >= GREEDY_BELOW and not job.sampling.mirostat
+        self._noise = SharedNoise(seed) if shared.shares_noise and is_random else None
+        self._place = 0
+        self._takes_any = not (job.grammar or job.bad_words or self._noise)
         self._chain = shared.chains.build(job.sampling, prompt.text_ids, seed)
         weakref.finalize(self, llama_cpp.llama_sampler_free, self._chain)
 
@@ -108,7 +117,21 @@ class LlamaSampler:
             raise InvalidRequest("The reply could not be held to the schema or grammar.")
         self._accept(token)
 
+    def guesser(self) -> Callable[[np.ndarray], int]:
+        chain, places = llama_cpp.llama_sampler_clone(self._chain), itertools.count(self._place)
+
+        def guess(logits: np.ndarray) -> int:
+            is_known = self._biased < len(logits)
+            logits[self._biased[is_known]] += self._bias[is_known]
+            token = self._propose(chain, logits, self._noise, next(places)) if logits.max() > -np.inf else 0  # NaN too
+            llama_cpp.llama_sampler_accept(chain, token)
+            return token
+
+        weakref.finalize(guess, llama_cpp.llama_sampler_free, chain)
+        return guess
+
     def _accept(self, token: int) -> None:
+        self._place += 1
         llama_cpp.llama_sampler_accept(self._chain, token)
         if self._bad_words:
             self._bad_words.add(self._vocabulary.piece(token))
@@ -121,7 +144,7 @@ class LlamaSampler:
             return self._backend.sample(self._chain, row)  # the chain accepts its own choice
         logits = self._backend.logits(row)
         while True:
-            token = self._propose(self._chain, logits)
+            token = self._propose(self._chain, logits, self._noise, self._place)
             if self._bad_words and self._bad_words.completed_by(self._vocabulary.piece(token)):
                 logits[token] = -np.inf
             elif self._mask.take(token):

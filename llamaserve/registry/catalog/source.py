@@ -95,7 +95,8 @@ class CatalogSource:
         for repo in self._store.pulled():
             if repo not in taken:
                 models[repo] = make_spec(repo, file.defaults | {"hf": Setting(repo, "llamaserve pull")})
-        return models
+        listed = Catalog(models)
+        return {name: _with_draft_found(spec, listed) for name, spec in models.items()}
 
     def _in_folders(self, file: CatalogFile) -> dict[Path, str]:
         """Each GGUF, with the line that lists its folder."""
@@ -131,6 +132,13 @@ class CatalogSource:
         if not is_listed and self._named.setdefault(name, own) != own:
             raise UnknownModel(f"Two files would both be served as {name!r}. Give them names in a catalog.")
         return name
+
+
+def _with_draft_found(spec: ModelSpec, listed: Catalog) -> ModelSpec:
+    """A `draft` that names another model becomes that model's path or repo."""
+    if not isinstance(spec.draft, str) or spec.draft in ("auto", "none") or not (other := listed.get(spec.draft)):
+        return spec
+    return spec.model_copy(update={"draft": "auto" if other is spec else other.path or other.hf})
 
 
 def _with_default_checked(catalog: Catalog, file: CatalogFile) -> Catalog:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from llamaserve.core.model.spec import TEMPLATE_NAMES
@@ -34,8 +35,8 @@ def read_value(key: str, text: str, folder: Path) -> object:
             return str(RepoRef.parse(text))
         case "template":
             return _template(text, folder)
-        case "projector":
-            return _AUTO_OR_NONE.get(text.strip().lower()) or read_path(text, folder)
+        case "projector" | "draft":
+            return _AUTO_OR_NONE.get(text.strip().lower()) or (_model if key == "draft" else read_path)(text, folder)
         case "aliases":
             return read_name(text)
         case "rpc":
@@ -108,6 +109,18 @@ def _template(text: str, folder: Path) -> Path | str:
         nearest = did_you_mean(text, TEMPLATE_NAMES)
         raise ValueError(f"expected a Jinja file or one of {', '.join(TEMPLATE_NAMES)}.{nearest}")
     return path
+
+
+def _model(text: str, folder: Path) -> Path | str:
+    """A path, or else a name or a repo, which only the whole catalog can tell apart."""
+    with suppress(ValueError):
+        if RepoRef.parse(text).file:
+            return text
+    return (
+        read_path(text, folder)
+        if text.lower().endswith(".gguf") or text.startswith(("/", ".", "~"))
+        else read_name(text)
+    )
 
 
 def _address(text: str) -> str:

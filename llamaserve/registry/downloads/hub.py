@@ -11,8 +11,8 @@ from huggingface_hub import constants, errors, model_info
 
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable
 from llamaserve.registry.convert import QUANTS, SOURCE_FILES, check_tokenizer, default_quant
+from llamaserve.registry.downloads.companions import Role, in_repo
 from llamaserve.registry.downloads.hub_cache import TIMEOUT, RepoSnapshot, cached_snapshot
-from llamaserve.registry.downloads.projectors import projector_in_repo
 from llamaserve.registry.downloads.pulled_list import PulledList
 from llamaserve.registry.downloads.quants import choose_gguf, models_among
 from llamaserve.registry.repo import RepoRef
@@ -36,23 +36,26 @@ def download(hf: str, cache_dir: Path, on_progress: Callable[[float], None]) -> 
         raise ModelUnavailable(_explain(ref, error)) from error
 
 
-def download_projector(hf: str, cache_dir: Path, model: Path, on_progress: Callable[[float], None]) -> Path | None:
-    """The one that belongs to a GGUF that was downloaded, from the same commit. None if the repo has none."""
+def download_companions(
+    hf: str, cache_dir: Path, model: Path, roles: list[Role], on_progress: Callable[[float], None]
+) -> dict[Role, Path | None]:
+    """The files that come with a downloaded GGUF, from the same commit. None for a role that the repo lacks."""
     ref = RepoRef.parse(hf)
     folder = next(folder for folder in model.parents if folder.parent.name == "snapshots")
     snapshot, name = RepoSnapshot(ref, folder.name, PulledList(cache_dir), is_pinned=True), model.relative_to(folder)
+
+    def fetch(files: list[str]) -> dict[Role, Path | None]:
+        chosen = {role: file for role in roles if (file := in_repo(role, name.as_posix(), files))}
+        return dict(zip(chosen, snapshot.fetch(list(chosen.values()), on_progress), strict=True))
+
     try:
-        try:
-            info = model_info(ref.repo, revision=folder.name, timeout=TIMEOUT)
-            files = [sibling.rfilename for sibling in info.siblings or ()]
-        except Exception:
-            if not projector_in_repo(name.as_posix(), files := snapshot.cached_files()):
-                raise
-        chosen = projector_in_repo(name.as_posix(), files)
-        return snapshot.fetch([chosen], on_progress)[0] if chosen else None
+        info = model_info(ref.repo, revision=folder.name, timeout=TIMEOUT)
+        return dict.fromkeys(roles) | fetch([sibling.rfilename for sibling in info.siblings or ()])
     except LlamaserveError:
         raise
     except Exception as error:
+        if reused := fetch(snapshot.cached_files()):
+            return reused
         raise ModelUnavailable(_explain(ref, error)) from error
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -15,7 +15,7 @@ from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.convert import FORMAT_VERSION, PROJECTOR, convert, sees
-from llamaserve.registry.downloads.projectors import check_projector, projector_beside
+from llamaserve.registry.downloads.companions import Role, beside, check_projector
 from llamaserve.registry.downloads.pulled_list import PulledList, Record
 from llamaserve.registry.downloads.removal import Removal, remove_model
 from llamaserve.registry.gguf_file import check_gguf
@@ -34,7 +34,7 @@ class ModelStore:
     def local_files(self, spec: ModelSpec) -> ModelFiles | None:
         """The model's files, if its weights are on disk. Quick, and never uses the network."""
         path = spec.path or self._weights(_repo(spec))
-        return ModelFiles.of(path, self._projector(spec, path)) if path and _is_present(path) else None
+        return self._files(spec, path) if path and _is_present(path) else None
 
     def pulled(self) -> list[str]:
         """The repos that were fetched whole and are still there."""
@@ -44,22 +44,18 @@ class ModelStore:
         """The model's files, downloaded and converted first if need be. A model that is on disk needs no network."""
         if spec.hf and not self.local_files(spec):
             try:
-                self.pull(spec, on_progress)
+                self._pull(spec, on_progress)
             except ModelUnavailable as error:
                 if not self.local_files(spec):
                     raise
-                log.warning("%s has no projector for now, so it reads text only: %s", spec.name, error.message)
-        return self._checked_files(spec)
+                log.warning("%s runs without any projector or MTP head for now: %s", spec.name, error.message)
+        return self._checked_files(spec, on_progress)
 
     def pull(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
         """Fetches all that the model lacks, such as the projector of one that was downloaded without it."""
-        if spec.hf and (not self._weights(repo := _repo(spec)) or self._lacks_projector(spec)):
-            with self._changing(repo, wait=True):
-                if not self._weights(repo):
-                    self._pull_weights(repo, on_progress)
-                if self._lacks_projector(spec):
-                    self._pull_projector(repo, on_progress)
-        return self._checked_files(spec)
+        if spec.hf:
+            self._pull(spec, on_progress)
+        return self._checked_files(spec, on_progress)
 
     def remove(self, spec: ModelSpec) -> Removal:
         if spec.path:
@@ -100,26 +96,62 @@ class ModelStore:
         record = self._record(repo)
         return record.gguf if record.converter in (None, FORMAT_VERSION) and _is_present(record.gguf) else None
 
-    def _projector(self, spec: ModelSpec, weights: Path) -> Path | None:
-        if spec.projector != "auto":
-            return spec.projector if isinstance(spec.projector, Path) else None
-        if spec.path:
-            return projector_beside(weights)
-        return path if _is_present(path := self._record(_repo(spec)).companions.get("projector")) else None
+    def _files(self, spec: ModelSpec, weights: Path) -> ModelFiles:
+        def companion(role: Role) -> Path | None:
+            if role not in _automatic(spec):
+                return None
+            if spec.path:
+                return beside(role, weights)
+            return path if _is_present(path := self._record(_repo(spec)).companions.get(role)) else None
 
-    def _lacks_projector(self, spec: ModelSpec) -> bool:
-        record = self._record(_repo(spec))
-        if "projector" not in record.companions:
-            return spec.projector == "auto" and not record.converter  # the first release converted no vision models
-        return spec.projector == "auto" and (path := record.companions["projector"]) is not None and not path.exists()
+        projector = spec.projector if isinstance(spec.projector, Path) else companion("projector")
+        if not (draft := _draft_model(spec)):
+            return ModelFiles.of(weights, projector, companion("head"))
+        return ModelFiles.of(weights, projector, draft.path or self._weights(draft.hf or ""))
 
-    def _checked_files(self, spec: ModelSpec) -> ModelFiles:
+    def _checked_files(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
         path = spec.path or self._record(_repo(spec)).gguf
         assert path
         check_gguf(path)
         if isinstance(spec.projector, Path):
             check_projector(spec.projector)
-        return ModelFiles.of(path, self._projector(spec, path))
+        if draft := _draft_model(spec):
+            if not (draft.path or draft.hf):
+                raise ModelUnavailable(
+                    f"{spec.origins.get('draft', spec.name)}: `draft` names no model: {draft.name!r}. "
+                    "Give a name from the catalog, a GGUF's path or a repo."
+                )
+            self.fetch(draft, on_progress)
+        return self._files(spec, path)
+
+    def _pull(self, spec: ModelSpec, on_progress: OnProgress) -> None:
+        repo = _repo(spec)
+        if self._weights(repo) and not self._lacking(spec):
+            return
+        with self._changing(repo, wait=True):
+            # A converted model's projector is made with its weights.
+            if not self._weights(repo) or (self._record(repo).converter and self._lacking(spec)):
+                self._pull_weights(repo, on_progress)
+            if roles := self._lacking(spec):
+                report = partial(on_progress, "downloading")
+                found = run_in_child(
+                    "llamaserve.registry.downloads.hub:download_companions",
+                    repo,
+                    self.cache_dir,
+                    self._record(repo).gguf,
+                    roles,
+                    on_progress=report,
+                )
+                with self.pulled_list.edit() as contents:
+                    contents.models[repo].companions |= found
+
+    def _lacking(self, spec: ModelSpec) -> list[Role]:
+        """The roles whose file has gone, or was never looked for."""
+        record = self._record(_repo(spec))
+        gone = {role for role, path in record.companions.items() if path and not path.exists()}
+        return [
+            role for role in _automatic(spec) if role in gone or not (role in record.companions or record.converter)
+        ]
 
     def _pull_weights(self, repo: str, on_progress: OnProgress) -> None:
         on_progress("downloading", 0)
@@ -136,21 +168,6 @@ class ModelStore:
             record = contents.models[repo]
             record.gguf, record.converter, record.companions = path, FORMAT_VERSION if quant else None, companions
 
-    def _pull_projector(self, repo: str, on_progress: OnProgress) -> None:
-        record, report = self._record(repo), partial(on_progress, "downloading")
-        if record.converter:  # it was made with the weights, and has been deleted since
-            self._pull_weights(repo, on_progress)
-            return
-        path = run_in_child(
-            "llamaserve.registry.downloads.hub:download_projector",
-            repo,
-            self.cache_dir,
-            record.gguf,
-            on_progress=report,
-        )
-        with self.pulled_list.edit() as contents:
-            contents.models[repo].companions["projector"] = path
-
     def _convert(self, repo: str, snapshot: Path, quant: str, on_progress: OnProgress) -> Path:
         owner, name = RepoRef.parse(repo).repo.split("/")
         version = f"{snapshot.name[:8]}-v{FORMAT_VERSION}"
@@ -163,6 +180,25 @@ class ModelStore:
         on_progress("converting", 0)
         convert(snapshot, target, quant, partial(on_progress, "converting"))
         return target
+
+
+def _automatic(spec: ModelSpec) -> list[Role]:
+    is_wanted: dict[Role, bool] = {
+        "projector": spec.projector == "auto",
+        "head": spec.draft == "auto" and spec.speculation != "off",
+    }
+    return [role for role, wanted in is_wanted.items() if wanted]
+
+
+def _draft_model(spec: ModelSpec) -> ModelSpec | None:
+    if spec.draft in ("auto", "none") or spec.speculation == "off":
+        return None
+    bare = ModelSpec(name=str(spec.draft), projector="none", draft="none")
+    if isinstance(spec.draft, Path):
+        return bare.model_copy(update={"path": spec.draft})
+    with suppress(ValueError):
+        return bare.model_copy(update={"hf": str(RepoRef.parse(spec.draft))})
+    return bare  # an unknown name
 
 
 def _repo(spec: ModelSpec) -> str:

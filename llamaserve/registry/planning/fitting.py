@@ -38,6 +38,7 @@ def ideal(spec: ModelSpec, survey: Survey, room: MemoryLimits) -> Placement:
         auto_context(survey.info) if spec.context == "auto" else spec.context,
         "f16" if spec.kv_cache == "auto" else spec.kv_cache,
         min(spec.gpu_layers, layers) if isinstance(spec.gpu_layers, int) else layers,
+        drafts=spec.speculation != "off",
     )
 
 

@@ -28,6 +28,7 @@ class Placement:
     batch: int = BATCH
     checkpoints: int = CHECKPOINTS
     pages: bool = False
+    drafts: bool = False  # a recurrent model then saves its state before each
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def lay_out(placement: Placement, survey: Survey, room: MemoryLimits) -> Layout:
     left_behind = [size if block < placement.cpu_experts else 0 for block, size in enumerate(weights.experts)]
     moved = [size - experts for size, experts in zip(weights.layers, left_behind, strict=True)]
     host_weights = weights.input + sum(left_behind) + sum(moved[:first])
-    host = Footprint(host_weights, sum(kv[:first]), compute, checkpoint * placement.checkpoints)
+    states = placement.checkpoints + (placement.drafts and costs.is_recurrent)
+    host = Footprint(host_weights, sum(kv[:first]), compute, checkpoint * states)
     moved[-1] += weights.tied
 
     sizes = [size + cache for size, cache in zip(moved[first:], kv[first:], strict=True)]

@@ -11,13 +11,15 @@ from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.machine.engine import gpu_backends
 from llamaserve.core.machine.gpus import find_gpus
-from llamaserve.core.model.costs import Device, MeasuredPlan, Survey, auto_context
+from llamaserve.core.model.costs import Device, DraftCosts, MeasuredPlan, Survey, auto_context
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.plan import LoadOptions, Plan
 from llamaserve.core.model.spec import ModelSpec, Rope
 from llamaserve.core.units import format_size
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.planning import hardware
+from llamaserve.registry.planning.companions import draft_files, with_drafter, with_projector, with_undo_state
+from llamaserve.registry.planning.fitting import ideal
 from llamaserve.registry.planning.layout import MemoryLimits
 from llamaserve.registry.planning.memo import DryLoadMemo
 from llamaserve.registry.planning.plans import corrected, is_within, less_the_error, plan_within
@@ -32,6 +34,7 @@ class Planner:
     def __init__(self, cache_dir: Path) -> None:
         self._surveys = DryLoadMemo(cache_dir / "dry-loads", Survey)
         self._measurements = DryLoadMemo(cache_dir / "dry-loads", MeasuredPlan)
+        self._drafters = DryLoadMemo(cache_dir / "dry-loads", DraftCosts)
 
     def describe(self, files: ModelFiles) -> ModelInfo:
         return self._survey(files, LoadOptions.parallel).info
@@ -51,13 +54,16 @@ class Planner:
         """
         survey = self._survey(files, spec.parallel)
         if vram is not None:
-            return _imagine(spec, files, survey, vram)
+            return _imagine(
+                spec, vram, partial(self._whole_plan, spec, files, survey, partial(plan_within, spec, files, survey))
+            )
         devices = []
         if spec.gpu_layers != 0:
             _check_not_held(spec.rpc, (*loaded, *unloading))
             devices = [hardware.as_left_by(device, loaded, unloading) for device in find_devices(spec.rpc)]
         ram = hardware.ram_for_a_model(hardware.measure_ram(), loaded, unloading)
-        plan = _on(devices, ram, spec, partial(self._measured_plan, spec, files, survey))
+        measured = partial(self._measured_plan, spec, files, survey)
+        plan = _on(devices, ram, spec, partial(self._whole_plan, spec, files, survey, measured))
         return _noting(plan, *_missing_gpu(spec, devices))
 
     def smaller(self, spec: ModelSpec, failed: Plan) -> Plan | None:
@@ -70,10 +76,42 @@ class Planner:
         else:
             ram = (0 if failed.paged else host.weights) + (host.total - host.weights) // 2
             room = MemoryLimits(ram, dict.fromkeys(failed.budgets, 0), may_page=bool(failed.paged))
+        survey = self._survey(files, spec.parallel)
         try:
-            return self._measured_plan(spec, files, self._survey(files, spec.parallel), room)
+            return self._whole_plan(spec, files, survey, partial(self._measured_plan, spec, files, survey), room)
         except DoesNotFit:
             return None
+
+    def _whole_plan(
+        self,
+        spec: ModelSpec,
+        files: ModelFiles,
+        survey: Survey,
+        plan_for: Callable[[MemoryLimits], Plan],
+        room: MemoryLimits,
+    ) -> Plan:
+        """The model first, and then what comes with it."""
+        plan = plan_for(room)
+        if draft := draft_files(spec, files, survey):
+            plan = with_drafter(plan, spec, draft, self._measure_draft(spec, files, draft, survey), room, plan_for)
+        return with_projector(with_undo_state(plan, spec, survey), spec)
+
+    def _measure_draft(self, spec: ModelSpec, files: ModelFiles, draft: ModelFiles, survey: Survey) -> DraftCosts:
+        options = LoadOptions(
+            files=files, context=ideal(spec, survey, MemoryLimits(None)).context, parallel=spec.parallel
+        )
+
+        def dry_load() -> Any:
+            try:
+                return run_in_child(
+                    "llamaserve.llama.loading.draft_check:measure_draft", options, draft, timeout=CHILD_SECONDS
+                )
+            except WorkerDied as death:
+                if type(death) is not WorkerDied:
+                    raise
+                return DraftCosts(problem=f"It is corrupt, or too new for this engine. {death.message}")
+
+        return self._drafters.get(draft, f"drafts for {files.versions} {options.cache_key(files.path)}", dry_load)
 
     def _measured_plan(self, spec: ModelSpec, files: ModelFiles, survey: Survey, room: MemoryLimits) -> Plan:
         """A survey is made on the CPU with the file's own rope. Anything else gets a dry load of its own."""
@@ -123,9 +161,9 @@ def _on(devices: Sequence[Device], ram: int | None, spec: ModelSpec, plan_for: C
     return plan_for(hardware.room_on(devices, spec.gpu_memory, ram, margins=False))
 
 
-def _imagine(spec: ModelSpec, files: ModelFiles, survey: Survey, vram: int) -> Plan:
+def _imagine(spec: ModelSpec, vram: int, plan_for: Callable[[MemoryLimits], Plan]) -> Plan:
     # The card may be meant for another machine, so this one's RAM sets no limit.
-    plan = _on([Device("GPU", "imagined", vram, vram)], None, spec, partial(plan_within, spec, files, survey))
+    plan = _on([Device("GPU", "imagined", vram, vram)], None, spec, plan_for)
     if plan.host_bytes <= (ram := hardware.ram_for_a_model(hardware.measure_ram())):
         return plan
     message = f"This plan needs {format_size(plan.host_bytes)} of RAM, and this machine has {format_size(ram)} free."

@@ -6,7 +6,7 @@ from dataclasses import replace
 from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.costs import MeasuredPlan, Survey
-from llamaserve.core.model.plan import LoadOptions, Plan, ProjectorPlan
+from llamaserve.core.model.plan import LoadOptions, Plan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
 from llamaserve.registry.planning import rope
@@ -52,16 +52,7 @@ def plan_within(spec: ModelSpec, files: ModelFiles, survey: Survey, room: Memory
         in_ram=room.in_ram,
         checkpoints=placement.checkpoints,
         paged=layout.paged,
-        projector=_projector(spec, files, layout, room),
     )
-
-
-def _projector(spec: ModelSpec, files: ModelFiles, layout: Layout, room: MemoryLimits) -> ProjectorPlan | None:
-    if not files.projector:
-        return None
-    plan = ProjectorPlan(files.projector, spec.image_tokens)
-    roomy = (name for name, used in layout.devices.items() if used.total + plan.bytes <= room.devices[name])
-    return replace(plan, device=next((name for name in roomy if not name.startswith("RPC")), None))
 
 
 def _given_up(layout: Layout, wanted: Placement) -> Iterator[str]:

@@ -45,7 +45,14 @@ class Loader:
         attempt = plan
         while True:
             load = wire.Load(
-                attempt.options, spec.speculation == "auto", self._resources, attempt.checkpoints, attempt.projector
+                attempt.options,
+                spec.speculation != "off",
+                self._resources,
+                attempt.checkpoints,
+                attempt.projector,
+                attempt.draft,
+                attempt.undo_on_device,
+                always_drafts=spec.speculation == "always",
             )
             try:
                 worker = await WorkerProcess.start(spec.name, load, lambda fraction: report("loading", fraction))

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 # An edit to any other key takes effect with the next request, with no reload.
 _LOAD_KEYS = (
     *("path", "hf", "projector", "image_tokens", "context", "parallel", "rope"),
-    *("gpu_layers", "gpu_memory", "kv_cache", "speculation", "rpc"),
+    *("gpu_layers", "gpu_memory", "kv_cache", "speculation", "draft", "rpc"),
 )
 
 

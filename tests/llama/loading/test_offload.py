@@ -8,7 +8,7 @@ from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.llama.loading.devices import Listing, once_each
 from llamaserve.llama.loading.model import load
-from llamaserve.registry.downloads.projectors import projector_beside
+from llamaserve.registry.downloads.companions import beside
 from llamaserve.registry.planning.planner import Planner
 from tests.support.projectors import data_url, noise, write_seeing_model
 from tests.support.random_models import write_random_model
@@ -73,7 +73,7 @@ def test_experts_on_the_cpu_are_planned_with_their_large_batch(tmp_path):
 @ARCHITECTURES
 def test_a_picture_gives_the_cpu_s_logprobs_with_the_projector_offloaded(tmp_path, architecture):
     path = write_seeing_model(tmp_path, architecture)
-    plan = Planner(tmp_path).plan(ModelSpec(name="m"), ModelFiles.of(path, projector_beside(path)))
+    plan = Planner(tmp_path).plan(ModelSpec(name="m"), ModelFiles.of(path, beside("projector", path)))
     assert plan.projector.device in plan.devices
     messages = [{"role": "user", "content": [{"type": "image_url", "image_url": data_url(noise(1))}]}]
     with serve(tmp_path, {"cpu": {"path": path, "gpu_layers": 0}, "gpu": path}) as server:

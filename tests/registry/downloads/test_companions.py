@@ -5,7 +5,7 @@ import pytest
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.registry.downloads.projectors import projector_beside, projector_in_repo
+from llamaserve.registry.downloads.companions import beside, in_repo
 from llamaserve.registry.downloads.store import ModelStore
 from tests.support.hub import stand_in_hub
 from tests.support.projectors import data_url, noise, write_projector, write_seeing_model
@@ -50,13 +50,13 @@ def write_header(path, width=64, name=None):
 def test_a_projector_in_a_folder_is_paired_only_with_its_own_model(tmp_path, model, others, pairs):
     files = [(each,) if isinstance(each, str) else each for each in (model, *others)]
     paths = [write_header(tmp_path / f"{name}.gguf", *facts) for name, *facts in files]
-    assert projector_beside(paths[0]) == (paths[-1] if pairs else None)
+    assert beside("projector", paths[0]) == (paths[-1] if pairs else None)
 
 
 @pytest.mark.parametrize("content", [b"", b"GGUF" + bytes(range(256)), b"GGUF" + b"\xff" * 99])
 def test_a_file_that_is_only_named_like_a_projector_is_passed_over(tmp_path, content):
     (tmp_path / "mmproj-F16.gguf").write_bytes(content)
-    assert projector_beside(write_header(tmp_path / "eye.gguf")) is None
+    assert beside("projector", write_header(tmp_path / "eye.gguf")) is None
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_file_that_is_only_named_like_a_projector_is_passed_over(tmp_path, con
 )
 def test_a_repo_s_projector(files, pairs):
     files = [f"{name}.gguf" for name in files]
-    assert projector_in_repo(files[0], files) == (files[-1] if pairs else None)
+    assert in_repo("projector", files[0], files) == (files[-1] if pairs else None)
 
 
 @pytest.fixture
