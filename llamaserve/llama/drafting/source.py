@@ -8,7 +8,7 @@ import numpy as np
 from llamaserve.engine.sequence import Sequence
 
 WINDOW = 2048  # the most tokens of a conversation that a drafter looks back on
-SHORT_BACKLOG = 4  # tokens, which the first step of a draft reads along
+SHORT_BACKLOG = 8  # tokens, which the first step of a draft reads along
 _TIMED_READ = 32
 
 Guesses = dict[Sequence, list[int]]
