@@ -1,45 +1,12 @@
-"""All that can be known of a model without loading it, and where each setting comes from."""
-
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+"""The overview of a command's MODEL, which is fetched first if need be."""
 
 from llamaserve.chat.format import ChatFormat
 from llamaserve.cli.terminal import progress_bar
-from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.events import Notice
-from llamaserve.core.model.info import ModelInfo
-from llamaserve.core.model.plan import Plan
-from llamaserve.core.model.spec import Entry, ModelSpec
-from llamaserve.core.requests import ChatRequest, Message
 from llamaserve.registry.catalog.source import resolve
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
-from llamaserve.registry.planning.rope import effective_rope, file_rope, has_rope
+from llamaserve.service.overview import Overview
 from llamaserve.settings import Settings
-
-
-class ShownSetting(NamedTuple):
-    name: str
-    value: object
-    source: str
-
-
-@dataclass(frozen=True)
-class Overview:
-    spec: ModelSpec
-    info: ModelInfo
-    plan: Plan
-    format: ChatFormat | None  # only a model that writes text has one
-
-    @property
-    def notices(self) -> tuple[Notice, ...]:
-        return (*self.plan.notices, *(self.format.notices if self.format else ()))
-
-    def prompt_for(self, text: str) -> str:
-        if not self.format:
-            raise InvalidRequest(f"'{self.spec.name}' writes no text, so it has no prompt. Leave out --prompt.")
-        return self.format.spell(self.format.prepare(ChatRequest(messages=(Message("user", text),))))
 
 
 def look_at(model: str, settings: Settings, vram: int | None = None) -> Overview:
@@ -51,81 +18,3 @@ def look_at(model: str, settings: Settings, vram: int | None = None) -> Overview
     return Overview(
         spec, info, planner.plan(spec, files, vram), ChatFormat(spec, info) if info.kind == "chat" else None
     )
-
-
-def as_data(overview: Overview) -> dict[str, Any]:
-    projector = overview.plan.projector
-    markers = overview.format.end_markers if overview.format else ()
-    return {
-        "settings": {name: {"value": value, "source": source} for name, value, source in settings_in_force(overview)},
-        "end_markers": [{"text": marker.text, "source": marker.source} for marker in markers],
-        "memory": {"device_bytes": overview.plan.device_bytes, "host_bytes": overview.plan.host_bytes}
-        | ({"projector_bytes": projector.bytes, "projector_device": projector.device} if projector else {}),
-        "warnings": [asdict(notice) for notice in overview.notices],
-    }
-
-
-def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
-    """In the catalog's own order and words."""
-    spec, options = overview.spec, overview.plan.options
-    for name in Entry.model_fields:
-        written, source = getattr(spec, name), spec.origins.get(name, "default")
-        match name:
-            case "rope":
-                yield from _rope(overview)
-            case "sampling":
-                yield from _sampling(overview)
-            case "template":
-                yield _template(overview)
-            case "path":
-                yield ShownSetting(name, str(options.files.path), spec.origins.get("hf", source) if spec.hf else source)
-            case "projector":
-                found = str(options.files.projector.path) if options.files.projector else None
-                yield ShownSetting(name, found, f"{source} ({written})" if isinstance(written, str) else source)
-            case "draft":
-                found = _drafter(overview.plan)
-                yield ShownSetting(name, found, source if found == str(written) else f"{source} ({written})")
-            case "context" | "gpu_layers" | "kv_cache":
-                value = getattr(options, name)
-                yield ShownSetting(name, value, source if value == written else f"{source} ({written})")
-            case _:
-                yield ShownSetting(name, list(written) if isinstance(written, tuple) else written, source)
-
-
-def _drafter(plan: Plan) -> str | None:
-    if plan.draft and plan.draft.files.weights == plan.options.files.weights:
-        return "its own MTP head"
-    return str(plan.draft.files.path) if plan.draft else None
-
-
-def _rope(overview: Overview) -> Iterator[ShownSetting]:
-    spec, info = overview.spec, overview.info
-    if not has_rope(info):
-        return
-    own = file_rope(info)
-    for key, value in effective_rope(spec.rope, info, overview.plan.options.context):
-        if value is None:  # the one scaling that only a file can ask for
-            value, source = "longrope", "GGUF"
-        elif value == getattr(spec.rope, key):
-            source = spec.origins.get(f"rope.{key}", "catalog")
-        elif value != getattr(own, key):
-            source = f"{spec.origins.get('rope.factor' if key == 'scaling' else 'rope.scaling', 'catalog')} (derived)"
-        else:
-            source = "GGUF" if getattr(info.rope, key) or key == "original_context" else "default"
-        yield ShownSetting(f"rope.{key}", value, source)
-
-
-def _sampling(overview: Overview) -> Iterator[ShownSetting]:
-    spec, recommended = overview.spec, overview.info.sampling
-    for key, value in spec.sampling.over(recommended).model_dump(mode="json").items():
-        fallback = "GGUF" if key in recommended.model_fields_set else "default"
-        yield ShownSetting(f"sampling.{key}", value, spec.origins.get(f"sampling.{key}", fallback))
-
-
-def _template(overview: Overview) -> ShownSetting:
-    spec = overview.spec
-    if spec.template:
-        return ShownSetting("template", str(spec.template), spec.origins.get("template", "catalog"))
-    if overview.info.template:
-        return ShownSetting("template", "embedded", "GGUF")
-    return ShownSetting("template", "plain" if overview.format else None, "default")

@@ -1,16 +1,15 @@
 """An overview for people: tables, and a bar for each memory."""
 
-import json
 from dataclasses import astuple
 from itertools import accumulate, pairwise
 
 from rich.text import Text
 
-from llamaserve.cli.overview import Overview, settings_in_force
 from llamaserve.cli.terminal import console, print_table
 from llamaserve.core.model.plan import Footprint, Plan
 from llamaserve.core.text import one_line
 from llamaserve.core.units import format_size
+from llamaserve.service.overview import Overview, settings_in_force, spelled
 
 _BAR_WIDTH = 48
 _PARTS = (
@@ -27,21 +26,13 @@ def print_overview(overview: Overview) -> None:
     size = f"{info.parameters / 1e9:.1f}B" if info.parameters >= 1e9 else f"{info.parameters / 1e6:.3g}M"
     facts = f"{info.architecture} {info.kind} model, {size} parameters, {info.quantization}"
     console.print(one_line(f"{overview.spec.name}: {facts}, trained on {info.trained_context} tokens"), end="\n\n")
-    rows = [[name, _spelled(value), source] for name, value, source in settings_in_force(overview)]
+    rows = [[name, spelled(value), source] for name, value, source in settings_in_force(overview)]
     print_table(["SETTING", "VALUE", "SOURCE"], rows)
     if overview.format:
         console.print()
         print_table(["END MARKER", "SOURCE"], [[marker.text, marker.source] for marker in overview.format.end_markers])
     console.print()
     _print_plan(overview.plan)
-
-
-def _spelled(value: object) -> str:
-    if value is None or value == []:
-        return "-"
-    if isinstance(value, str):
-        return value
-    return f"{value:.10g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
 
 
 def _print_plan(plan: Plan) -> None:

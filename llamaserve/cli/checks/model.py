@@ -7,7 +7,7 @@ from llamaserve.cli.checks.finding import Finding
 from llamaserve.cli.checks.projector import check_projector, judge_unused_projectors
 from llamaserve.cli.checks.replies import QUESTIONS, judge_replies, requests
 from llamaserve.cli.checks.template import judge_template
-from llamaserve.cli.overview import Overview, look_at
+from llamaserve.cli.overview import look_at
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import Notice
 from llamaserve.core.model.card import ModelCard
@@ -17,6 +17,7 @@ from llamaserve.core.requests import EmbedRequest, RerankRequest
 from llamaserve.core.units import format_size
 from llamaserve.registry.planning.rope import has_rope, scaling_lines
 from llamaserve.registry.probe import find_devices
+from llamaserve.service.overview import Overview
 from llamaserve.service.reply import fold
 from llamaserve.service.service import Service
 from llamaserve.settings import Settings

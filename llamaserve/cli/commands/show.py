@@ -34,8 +34,9 @@ def show(
     catalog: CatalogOption = None,
 ) -> None:
     """Print every setting in force with its source, the end markers and the memory plan."""
-    from llamaserve.cli.overview import as_data, look_at
+    from llamaserve.cli.overview import look_at
     from llamaserve.cli.overview_text import print_overview
+    from llamaserve.service.overview import as_data
 
     if text != _SAMPLE and not prompt:
         raise typer.BadParameter("a message needs --prompt", param_hint="TEXT")
