@@ -33,7 +33,7 @@ class Repo:
             (folder / name).write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
         for name in names:
             tensors = {tensor: self.weights[tensor] for tensor, home in homes.items() if home == name}
-            (folder / name).write_bytes(_safetensors(tensors, dtype))
+            (folder / name).write_bytes(safetensors(tensors, dtype))
         return folder
 
     def convert(self, folder, **layout):
@@ -69,6 +69,31 @@ def llama_repo(width=WIDTH, **config):
         "tokenizer_config.json": {"bos_token": "<s>", "eos_token": "</s>", "chat_template": "{{ messages }}"},
     }
     return Repo(_random(shapes), files)
+
+
+def smolvlm_repo():
+    """The same Llama, with a vision encoder that reads a picture of 16 x 16 pixels as 4 tokens."""
+    text, inner = llama_repo(), 32
+    added = text.files["tokenizer.json"]["added_tokens"]
+    markers = "<fake_token_around_image>", "<global-img>", "\n\n"
+    added += [{"id": id, "content": marker, "special": True} for id, marker in enumerate(markers, added[-1]["id"] + 1)]
+    parts = {"embeddings.patch_embedding": (inner, 3, 4, 4), "post_layernorm": (inner,)}
+    block = {f"self_attn.{name}_proj": (inner, inner) for name in ("q", "k", "v", "out")}
+    block |= {"layer_norm1": (inner,), "layer_norm2": (inner,), "mlp.fc1": (INNER, inner), "mlp.fc2": (inner, INNER)}
+    parts |= {f"encoder.layers.0.{name}": shape for name, shape in block.items()}
+    shapes = {"model.vision_model.embeddings.position_embedding.weight": (16, inner)}
+    shapes["model.connector.modality_projection.proj.weight"] = (WIDTH, 4 * inner)
+    for name, shape in parts.items():
+        shapes |= {f"model.vision_model.{name}.weight": shape, f"model.vision_model.{name}.bias": shape[:1]}
+    vision = {"hidden_size": inner, "intermediate_size": INNER, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = {
+        "architectures": ["Idefics3ForConditionalGeneration"],
+        "text_config": text.config,
+        "vision_config": vision | {"image_size": 16, "patch_size": 4},
+    }
+    scaling = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3, "size": {"longest_edge": 16}}
+    weights = {name.replace("model.", "model.text_model."): values for name, values in text.weights.items()}
+    return Repo(weights | _random(shapes), text.files | {"config.json": config, "preprocessor_config.json": scaling})
 
 
 def bert_repo(reranker=False, **config):
@@ -123,6 +148,24 @@ def llama_states(repo, tokens, frequencies=None):
     return norm(x, "model.norm")
 
 
+def smolvlm_embeddings(repo, pixels):
+    """What the text model gets for a picture, as Transformers computes it."""
+    w = {name.removeprefix("model.vision_model."): weight for name, weight in repo.weights.items()}
+
+    def norm(x, name):
+        centred = x - x.mean(-1, keepdims=True)
+        return centred / centred.std(-1, keepdims=True) * w[f"{name}.weight"] + w[f"{name}.bias"]
+
+    patches = ((pixels / 255 - 0.5) / 0.25).reshape(4, 4, 4, 4, 3).transpose(0, 2, 4, 1, 3).reshape(16, -1)
+    x = patches @ w["embeddings.patch_embedding.weight"].reshape(32, -1).T + w["embeddings.patch_embedding.bias"]
+    x, layer = x + w["embeddings.position_embedding.weight"], "encoder.layers.0"
+    q, k, v = (_linear(w, f"{layer}.self_attn.{name}_proj", norm(x, f"{layer}.layer_norm1"))[None] for name in "qkv")
+    x = x + _linear(w, f"{layer}.self_attn.out_proj", _attend(q, k, v, 0))
+    x = x + _linear(w, f"{layer}.mlp.fc2", _gelu(_linear(w, f"{layer}.mlp.fc1", norm(x, f"{layer}.layer_norm2"))))
+    squares = norm(x, "post_layernorm").reshape(2, 2, 2, 2, 32).transpose(0, 2, 1, 3, 4).reshape(4, -1)
+    return _linear(w, "model.connector.modality_projection.proj", squares)
+
+
 def bert_ids(repo, text):
     """For lowercase words, which this vocabulary spells letter by letter."""
     vocab = repo.files["tokenizer.json"]["model"]["vocab"]
@@ -142,8 +185,7 @@ def bert_states(repo, tokens, types=0):
         q, k, v = (_linear(w, f"{layer}.attention.self.{name}", x) for name in ("query", "key", "value"))
         mixed = _attend(*(_heads(part, WIDTH // HEADS) for part in (q, k, v)), 0)
         x = norm(x + _linear(w, f"{layer}.attention.output.dense", mixed), f"{layer}.attention.output")
-        inner = _linear(w, f"{layer}.intermediate.dense", x)
-        inner = inner * (1 + np.vectorize(math.erf)(inner / 2**0.5)) / 2
+        inner = _gelu(_linear(w, f"{layer}.intermediate.dense", x))
         x = norm(x + _linear(w, f"{layer}.output.dense", inner), f"{layer}.output")
     return x
 
@@ -159,6 +201,10 @@ def bert_logit(repo, states):
 
 def _linear(weights, name, x):
     return x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)
+
+
+def _gelu(x):
+    return x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2
 
 
 def _heads(x, size):
@@ -191,7 +237,7 @@ def _random(shapes):
     }
 
 
-def _safetensors(tensors, dtype):
+def safetensors(tensors, dtype):
     header, data = {}, b""
     for name, values in tensors.items():
         stored = values.astype("<f2") if dtype == "F16" else values

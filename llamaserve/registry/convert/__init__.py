@@ -33,6 +33,7 @@ SOURCE_FILES = (
     "modules.json",
     "*_Pooling/config.json",
 )
+ADAPTER_FILES = "adapter_config.json", "adapter_model.safetensors"
 
 
 def check_tokenizer(config: Mapping[str, Any], folder: Path) -> None:
@@ -66,7 +67,7 @@ def convert(source: Path, target: Path, quant: str, on_progress: Callable[[float
             try:
                 workspace.mkdir(exist_ok=True)
                 # A folder of its own, since the killed conversion's child may outlive it for a moment.
-                _publish(_build(source, Path(tempfile.mkdtemp(dir=workspace)), quant, on_progress), target)
+                publish(_build(source, Path(tempfile.mkdtemp(dir=workspace)), quant, on_progress), target)
             finally:
                 shutil.rmtree(workspace, ignore_errors=True)
     except OSError as error:
@@ -98,7 +99,7 @@ def _build(source: Path, folder: Path, quant: str, on_progress: Callable[[float]
     return quantized
 
 
-def _publish(finished: Path, target: Path) -> None:
+def publish(finished: Path, target: Path) -> None:
     with finished.open("rb+") as file:
         os.fsync(file.fileno())
     finished.replace(target)

@@ -31,12 +31,13 @@ class Tensor:
 
 
 class Checkpoint:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, stem: str = "model") -> None:
         self.folder = folder
         self._stored: dict[str, LocalTensor] = {}
-        for shard in self._shards():
+        for shard in self._shards(stem):
             with reading(shard):
                 self._stored |= _index(folder / shard)
+        self.shapes = {name: stored.shape for name, stored in self._stored.items()}
         self.unused = set(self._stored)
 
     def json(self, name: str, default: Any = None) -> Any:
@@ -63,10 +64,10 @@ class Checkpoint:
         dtype = np.float32 if exact or len(shape) == 1 else np.float16
         return Tensor(name, shape, dtype, lambda: _read(source, stored, dtype))
 
-    def _shards(self) -> list[str]:
-        index = "model.safetensors.index.json"
+    def _shards(self, stem: str) -> list[str]:
+        index = f"{stem}.safetensors.index.json"
         if not (self.folder / index).exists():
-            return ["model.safetensors"]
+            return [f"{stem}.safetensors"]
         with reading(index):
             # Only the last part of each name, so that an index can't point outside the folder.
             return sorted({Path(shard).name for shard in self.json(index)["weight_map"].values()})

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import gguf
 import numpy as np
+from numpy.typing import NDArray
 
 from llamaserve.registry.convert.checkpoint import Array, Checkpoint, Tensor
 from llamaserve.registry.convert.config import LlamaConfig, RopeConfig
@@ -57,14 +58,13 @@ def _layer(checkpoint: Checkpoint, config: LlamaConfig, block: str, layer: str) 
     yield from part("ffn_down", "mlp.down_proj", (width, inner), config.mlp_bias)
 
 
-def _interleaved(tensor: Tensor, head_size: int) -> Tensor:
+def rope_order(rows: int, head_size: int) -> NDArray[np.intp]:
     """RoPE pairs row i of a head with row i + half in Transformers, and with its neighbour in the engine."""
+    return np.arange(rows).reshape(-1, 2, head_size // 2).transpose(0, 2, 1).ravel()
 
-    def read() -> Array:
-        order = np.arange(tensor.shape[0]).reshape(-1, 2, head_size // 2).transpose(0, 2, 1)
-        return tensor.read()[order.ravel()]
 
-    return dataclasses.replace(tensor, read=read)
+def _interleaved(tensor: Tensor, head_size: int) -> Tensor:
+    return dataclasses.replace(tensor, read=lambda: tensor.read()[rope_order(tensor.shape[0], head_size)])
 
 
 def _add_rope(out: gguf.GGUFWriter, config: LlamaConfig) -> None:

@@ -2,12 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
 
 
 def unsupported(what: str) -> ModelUnavailable:
     return ModelUnavailable(f"This model can't be converted: {what}. Use a GGUF repo of it instead.")
+
+
+def unsupported_adapter(folder: Path, what: str) -> ModelUnavailable:
+    return ModelUnavailable(
+        f"The adapter in {folder} can't be converted: {what}. "
+        "Merge it into its model with PEFT's merge_and_unload(), and serve the result."
+    )
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import math
 import re
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import gguf
@@ -35,7 +36,7 @@ def write_f16(source: Path, target: Path, on_progress: Callable[[float], None]) 
         list(idefics3.tensors(checkpoint, config))  # they go in a file of their own, but are checked now
     if unknown := sorted(name for name in checkpoint.unused if not _NOT_NEEDED.search(name)):
         raise unsupported(f"it has weights that its architecture doesn't use, such as {unknown[0]!r:.80}")
-    _save(out, tensors, target, on_progress)
+    save(out, tensors, target, on_progress)
 
 
 def write_projector(source: Path, target: Path, on_progress: Callable[[float], None]) -> None:
@@ -44,12 +45,13 @@ def write_projector(source: Path, target: Path, on_progress: Callable[[float], N
     assert isinstance(config, Idefics3Config)
     tensors, out = list(idefics3.tensors(checkpoint, config)), _open(target, "clip")
     idefics3.add_metadata(out, checkpoint, config)
-    _save(out, tensors, target, on_progress)
+    save(out, tensors, target, on_progress)
 
 
-def _save(out: gguf.GGUFWriter, tensors: Sequence[Tensor], target: Path, on_progress: Callable[[float], None]) -> None:
+def save(out: gguf.GGUFWriter, tensors: Sequence[Tensor], target: Path, on_progress: Callable[[float], None]) -> None:
     try:
-        _write(out, tensors, on_progress)
+        with closing(out):  # Windows can't delete what is open
+            _write(out, tensors, on_progress)
     except OSError as error:
         raise ModelUnavailable(
             f"Can't write the converted model ({error}). It takes {sum(map(_bytes, tensors)) >> 20} MiB before "
@@ -86,7 +88,6 @@ def _write(out: gguf.GGUFWriter, tensors: Sequence[Tensor], on_progress: Callabl
         out.write_tensor_data(tensor.read())
         written += _bytes(tensor)
         on_progress(written / total)
-    out.close()
 
 
 def _bytes(tensor: Tensor) -> int:

@@ -15,7 +15,7 @@ def test_default_quants():
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
-        (LLAMA | {"architectures": ["Qwen2ForCausalLM"]}, "'Qwen2ForCausalLM', and only Llama and BERT"),
+        (LLAMA | {"architectures": ["Qwen2ForCausalLM"]}, "'Qwen2ForCausalLM', and only Llama, "),
         (LLAMA | {"architectures": ["\x1b[2J"]}, r"'\\x1b\[2J'"),
         ({}, "names no architecture"),
         ([], "names no architecture"),

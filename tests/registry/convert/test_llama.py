@@ -1,23 +1,12 @@
 import gguf
-import llama_cpp
 import numpy as np
 import pytest
 
-from llamaserve.core.files import ModelFiles
-from llamaserve.core.model.plan import LoadOptions
-from llamaserve.llama.loading.model import load
 from tests.support.checkpoints import llama_repo, llama_states
+from tests.support.logits import TOKENS, last_logits
 
-TOKENS = list(range(40, 88))
 FREQUENCIES = 10_000 ** -(np.arange(0, 16, 2) / 16)
 LLAMA3 = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
-
-
-def last_logits(path):
-    model = load(LoadOptions(files=ModelFiles.of(path), context=64), threads=1)
-    tokens = (llama_cpp.llama_token * len(TOKENS))(*TOKENS)
-    assert llama_cpp.llama_decode(model.context, llama_cpp.llama_batch_get_one(tokens, len(TOKENS))) == 0
-    return np.array(llama_cpp.llama_get_logits_ith(model.context, -1)[:288])
 
 
 def expected_logits(repo, frequencies=None):
