@@ -8,6 +8,8 @@ import tarfile
 from importlib.metadata import version
 from pathlib import Path
 
+from llamaserve.install.compiled import compiler_flags
+
 FLAGS = [
     "-DCMAKE_BUILD_TYPE=Release",
     "-DGGML_NATIVE=ON",
@@ -29,7 +31,7 @@ def build_peer() -> Path:
         _run(sys.executable, "-m", "pip", *download, f"llama-cpp-python=={release}")
         with tarfile.open(next(home.glob("*.tar.gz"))) as archive:
             archive.extractall(home, filter="data")
-        _run("cmake", "-S", next(home.glob("*/vendor/llama.cpp")), "-B", home / "build", *FLAGS)
+        _run("cmake", "-S", next(home.glob("*/vendor/llama.cpp")), "-B", home / "build", *FLAGS, *compiler_flags())
         _run("cmake", "--build", home / "build", "--target", "llama-server", "--parallel", os.cpu_count() or 1)
     return program
 

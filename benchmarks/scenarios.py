@@ -89,9 +89,8 @@ def _always(bench: Bench, name: str, model: Path, **keys: object) -> None:
         replies = [ours.server.chat(essay(rng), 128, seed=rng.getrandbits(30), **options) for _ in range(bench.rounds)]
     tokens, kept, lost = (sum(getattr(r, field) for r in replies) for field in ("tokens", "kept_drafts", "lost_drafts"))
     speed = statistics.median(map(ms_per_token, replies))
-    print(
-        f"{name}, always: {tokens / (tokens - kept):.2f} tokens a step, {kept / (kept + lost):.0%} kept, {speed:.1f} ms a token"
-    )
+    steps = f"{tokens / (tokens - kept):.2f} tokens a step, {kept / (kept + lost):.0%} kept"
+    print(f"{name}, always: {steps}, {speed:.1f} ms a token")
 
 
 def draft_model(bench: Bench) -> None:

@@ -82,7 +82,7 @@ def compiled_for(gpus: Sequence[Gpu], cache_dir: Path) -> list[Compiled]:
     hardware = f"{platform.machine()} {platform.libc_ver()} {processor()} {cards}"
 
     def compiled(backend: str, *gpu_flags: str) -> Compiled:
-        flags = " ".join([*_FLAGS, *gpu_flags, own_flags()]).strip()
+        flags = " ".join([*_FLAGS, *compiler_flags(), *gpu_flags, own_flags()]).strip()
         return Compiled(backend, flags, cache_dir / "wheels" / f"{pip.pinned_version()}-{digest(flags + hardware)}")
 
     if sys.platform == "darwin":
@@ -91,6 +91,15 @@ def compiled_for(gpus: Sequence[Gpu], cache_dir: Path) -> list[Compiled]:
         compiler = [] if sys.platform == "win32" else [f"-DCMAKE_CUDA_COMPILER={nvcc}"]
         return [compiled("cuda", "-DGGML_CUDA=ON", *compiler), compiled("cpu")]
     return [compiled("cpu")]
+
+
+def compiler_flags() -> list[str]:
+    """GCC before 13.3 drops most of the AMX tile configuration, so an engine that uses AMX dies in its first step."""
+    if "amx_int8" not in processor():
+        return []
+    version = output(os.environ.get("CXX") or "c++", "-dumpfullversion")
+    is_affected = [11] <= [int(number) for number in re.findall(r"\d+", version)] < [13, 3]
+    return [f"-DCMAKE_{language}_FLAGS=-mno-amx-int8" for language in ("C", "CXX") if is_affected]
 
 
 def own_flags() -> str:

@@ -53,3 +53,13 @@ def test_a_failed_build_shows_its_last_lines_and_is_not_kept(build_with, tmp_pat
     with pytest.raises(pip.InstallFailed, match="fatal error: out of memory"):
         build_with("sys.exit('fatal error: out of memory')", [])
     assert not list(tmp_path.rglob("*.whl"))
+
+
+@pytest.mark.parametrize(
+    ("instructions", "compiler", "is_off"),
+    [("amx_int8", "12.2.0", True), ("amx_int8", "13.3.0", False), ("amx_int8", "", False), ("avx2", "12.2.0", False)],
+)
+def test_amx_is_off_for_a_compiler_that_breaks_it(tmp_path, monkeypatch, instructions, compiler, is_off):
+    monkeypatch.setattr(compiled, "processor", lambda: f"flags : sse {instructions}")
+    monkeypatch.setattr(compiled, "output", lambda *_: compiler)
+    assert ("-DCMAKE_CXX_FLAGS=-mno-amx-int8" in compiled.compiled_for([], tmp_path)[0].flags) == is_off
