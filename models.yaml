@@ -1,7 +1,11 @@
 # The models that llamaserve offers. Listing one downloads nothing; that happens on first use.
+# `llamaserve catalog --edit` opens your own copy of this file, which an upgrade leaves alone.
 # Edits take effect while the server runs. The keys are in docs/reference/catalog.md.
 version: 1
 default: smollm2-360m
+
+defaults:
+  idle_unload: 15m
 
 models:
   # A quick first download that runs anywhere.

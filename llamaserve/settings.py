@@ -42,7 +42,8 @@ class Settings(BaseSettings):
     ram_cache: Size | None = Field(None, description="Size of each model's prompt cache in RAM.")
     response_store: Size = Field(ByteSize(128 * 2**20), description="Size of the Responses kept in RAM; 0 keeps none.")
     response_seconds: float = Field(86_400, gt=0, description="How long a response is kept after its last use.")
-    threads: int | None = Field(None, ge=1, le=512, description="Engine threads; unset counts the usable cores.")
+    threads: int | None = Field(None, ge=1, le=512, description="Engine threads; unset adapts, up to the cores.")
+    stall_seconds: float = Field(20, ge=1, description="How long a worker may make no progress before it is killed.")
     unknown_model: Literal["error", "default"] = Field("error", description="What an unknown model name gets.")
     api_key: SecretStr | None = Field(None, description="The key that clients must send.")
     no_auth: bool = Field(False, description="Listen beyond loopback without a key.")
@@ -53,6 +54,12 @@ class Settings(BaseSettings):
     )
 
     max_body: Size = Field(ByteSize(32 * 2**20), description="The largest request body.")
+    max_bodies: Size = Field(
+        ByteSize(64 * 2**20), description="The most that large request bodies may hold at once. Others wait."
+    )
+    max_reply: Size = Field(
+        ByteSize(32 * 2**20), description="The largest reply of text or tokens that is not streamed."
+    )
     max_nesting: int = Field(64, ge=1, description="The deepest nesting of JSON in a request.")
     max_objects: int = Field(200_000, ge=1, description="The most JSON objects and arrays in a request.")
     max_values: int = Field(2_000_000, ge=1, description="The most JSON values in a request.")

@@ -22,7 +22,15 @@ ALSO: dict[str, list[Schema]] = {
     "draft": [SWITCH],
     "max_tokens": [{"const": -1}],
     "speculation": [SWITCH],
+    "thinking": [SWITCH, {"enum": ["auto", "none", 0]}],
+    "system": [{"const": ""}],
 }
+ADAPTER = {
+    "type": ["string", "object"],
+    "additionalProperties": False,
+    "properties": {"path": {"type": "string"}, "hf": {"type": "string"}, "scale": {"type": "number"}},
+}
+ADAPTERS = {"anyOf": [ADAPTER, {"type": ["array", "null"], "items": ADAPTER}]}
 
 
 def catalog_schema() -> Schema:
@@ -30,6 +38,7 @@ def catalog_schema() -> Schema:
         synonym: {"description": f"Another program's name, which sets `{key}`.", "type": ["number", "string"]}
         for synonym, key in SYNONYMS.items()
     }
+    entry |= {key: {"description": entry[key]["description"], **ADAPTERS} for key in ("adapters", "lora")}
     top: Schema = {
         "version": {"const": VERSION},
         "default": {"type": ["string", "null"]},

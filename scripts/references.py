@@ -20,6 +20,7 @@ from scripts.catalog_schema import Schema, catalog_schema, forms
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 NAMED_FORMS = {"gpu_memory": "a size, such as `6GiB`", "idle_unload": "a time, such as `10m`"}
+NAMED_FORMS |= {"adapters": "paths or repos, each alone or as `{path, scale}`", "template_vars": "names and values"}
 
 
 def references() -> dict[str, str]:
@@ -106,7 +107,7 @@ def _in_words(form: Schema) -> str:
 
 def _default(field: FieldInfo) -> str:
     value = field.default
-    if field.default_factory or isinstance(value, BaseModel) or value in (None, (), []):
+    if field.default_factory or isinstance(value, BaseModel) or value in (None, (), [], {}):
         return ""
     if isinstance(value, ByteSize) and value:
         return f"`{format_size(value).replace(' ', '')}`"

@@ -13,6 +13,7 @@ from starlette.responses import Response
 from llamaserve.api import anthropic, llamacpp, ollama, openai, page, responses
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.access import CORS, AccessRules, check_binding, log_refusal
+from llamaserve.api.http.body_budget import BodyBudget
 from llamaserve.api.http.errors import UnknownRoute, WrongMethod, error_response
 from llamaserve.api.http.openapi import openapi_document
 from llamaserve.api.http.route import Endpoint, Result, Route
@@ -59,9 +60,11 @@ def create_app(settings: Settings | None = None) -> Starlette:
         async with service:
             yield
 
-    addresses = _addresses(ROUTES)
+    addresses, budget = _addresses(ROUTES), BodyBudget(settings.max_bodies)
     app = Starlette(
-        routes=[routing.Route(path, Endpoint(route, service), methods=[route.method]) for path, route in addresses],
+        routes=[
+            routing.Route(path, Endpoint(route, service, budget), methods=[route.method]) for path, route in addresses
+        ],
         middleware=[Middleware(AccessRules, settings, {path: route.errors for path, route in addresses}), CORS],
         exception_handlers={404: _no_route, 405: _no_route},
         lifespan=lifespan,

@@ -1,8 +1,10 @@
 """JSON, and server-sent events."""
 
+import asyncio
+import io
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,7 +16,10 @@ from llamaserve.core.events import Notice
 Json = dict[str, Any]
 
 # ASCII only, because some clients also split a stream's lines at U+0085 and U+2028.
-to_json = json.JSONEncoder(separators=(",", ":")).encode
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
+to_json = _ENCODER.encode
+
+_MANY_NUMBERS = 2**16
 
 
 def from_json(text: str) -> Any:
@@ -35,9 +40,24 @@ def json_response(body: object, status: int = 200, headers: Mapping[str, str] | 
     return Response(to_json(body), status, headers, "application/json")
 
 
-def numbers_response(body: Json) -> Response:
-    """For embeddings, whose floats pydantic writes many times faster than `json` does."""
-    return Response(pydantic_core.to_json(body, inf_nan_mode="null"), media_type="application/json")
+def large_response(body: object, limit: int, too_large: Exception) -> Response:
+    """For a thread. `to_json` is faster, but would hold up every other thread until it had finished."""
+    written = io.BytesIO()
+    for piece in _ENCODER.iterencode(body):
+        if written.write(piece.encode()) and written.tell() > limit:
+            raise too_large
+    return Response(written.getbuffer(), media_type="application/json")
+
+
+async def numbers_response(body: Json, rows: Sequence[Sequence[float]]) -> Response:
+    """For embeddings, whose floats pydantic writes many times faster than `json` does. `body` holds the `rows`."""
+
+    def write() -> Response:
+        # A row becomes a list only for as long as it is being written, and other threads get a turn between two.
+        data = pydantic_core.to_json(body, inf_nan_mode="null", fallback=lambda row: [*row])
+        return Response(data, media_type="application/json")
+
+    return await asyncio.to_thread(write) if sum(map(len, rows)) > _MANY_NUMBERS else write()
 
 
 def sse(data: Json, event: str | None = None) -> str:

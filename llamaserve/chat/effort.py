@@ -1,10 +1,13 @@
 """Levels of reasoning effort. Apps offer OpenAI's, and a template may refuse all but its own."""
 
+from typing import get_args
+
 from llamaserve.chat.rendering.probing import USER
 from llamaserve.chat.rendering.renderer import Renderer
 from llamaserve.chat.rendering.template import TemplateFailed
+from llamaserve.core.model.spec import Effort
 
-LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max")
+LEVELS: tuple[str, ...] = get_args(Effort)
 
 
 def find_levels(renderer: Renderer) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from llamaserve.chat.markers.guard import MarkerGuard
 from llamaserve.chat.markers.turn_markers import find_turn_markers
 from llamaserve.chat.parsing.parser import ReplyShape
 from llamaserve.chat.pictures import with_pictures
+from llamaserve.chat.presets import with_presets
 from llamaserve.chat.rendering.probing import SYSTEM, USER
 from llamaserve.chat.rendering.renderer import Renderer
 from llamaserve.chat.rendering.sources import BUILT_INS, builtin_template, choose_template
@@ -46,7 +47,7 @@ class RenderedRequest:
 class ChatFormat:
     def __init__(self, spec: ModelSpec, info: ModelInfo) -> None:
         self._vocabulary = info.vocabulary
-        self._loop_guard = spec.loop_guard
+        self._spec = spec
         self._source = choose_template(spec, info)
         self.template_source = self._source.text
         self.template_origin = self._source.origin
@@ -107,8 +108,7 @@ class ChatFormat:
     def _prepare_chat(self, request: ChatRequest) -> RenderedRequest:
         if self._fault:
             raise InvalidRequest(self._fault, "model")
-        if request.loop_guard is None:
-            request = replace(request, loop_guard=self._loop_guard)
+        request = with_presets(request, self._spec)
         uses_tools = request.tools or any(message.calls for message in request.messages)
         rendered = (self._tools if uses_tools else self._chat).prompt(request, self._ending)
         return replace(rendered, notices=(*rendered.notices, *self.notices))

@@ -30,7 +30,7 @@ _NO_REASONING = Notice(
 )
 
 
-_SWITCHES = ("enable_thinking", "thinking")
+SWITCHES = ("enable_thinking", "thinking")
 _BOOLEAN = TypeAdapter(bool)
 _OFF = ("none", "off", "disabled")
 
@@ -66,7 +66,7 @@ class ReplySyntax:
             notices += (_GENERIC_TOOLS,)
         if tools and request.tool_choice == "auto" and request.schema is not None:
             messages = with_answer_schema(messages, request.schema)
-        if not self.channels and (request.reasoning_budget or _wants_thinking(request)):
+        if not self.channels and (request.reasoning_budget or wants_thinking(request)):
             notices += (_NO_REASONING,)
         if (level := nearest_level(wanted := variables.get("reasoning_effort"), self._levels)) != wanted:
             variables["reasoning_effort"] = level
@@ -122,7 +122,7 @@ class ReplySyntax:
         elif request.continue_last:
             inside = prompt.rfind(opener) > prompt.rfind(closer)
         # A template that ignores the switch still gets its block closed at once.
-        budget = 0 if _wants_thinking(request) is False else request.reasoning_budget
+        budget = 0 if wants_thinking(request) is False else request.reasoning_budget
         return ThinkingBlock(opener, closer, inside, budget, self._closer_token)
 
 
@@ -146,9 +146,9 @@ def _check_tool_choice(request: ChatRequest) -> None:
         raise InvalidRequest("Each tool needs a name of its own.", "tools")
 
 
-def _wants_thinking(request: ChatRequest) -> bool | None:
+def wants_thinking(request: ChatRequest) -> bool | None:
     """None where the request leaves it to the template."""
-    for switch in _SWITCHES:
+    for switch in SWITCHES:
         if (value := _switch(request.template_variables.get(switch))) is not None:
             return value
     if request.reasoning_effort is not None:
@@ -161,9 +161,9 @@ def _variables(request: ChatRequest) -> dict[str, Any]:
     if request.reasoning_effort not in (None, *_OFF):
         variables["reasoning_effort"] = request.reasoning_effort
     variables |= request.template_variables
-    if (wanted := _wants_thinking(request)) is not None:
+    if (wanted := wants_thinking(request)) is not None:
         # Templates know the switch by either name, and would take the text "false" for true.
-        for switch in _SWITCHES:
+        for switch in SWITCHES:
             if switch not in variables or _switch(variables[switch]) is not None:
                 variables[switch] = wanted
     return variables

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from llamaserve.cli.commands.catalog import catalog
 from llamaserve.cli.commands.chat import chat
 from llamaserve.cli.commands.doctor import doctor
 from llamaserve.cli.commands.engine import engine
@@ -44,6 +45,7 @@ app.command()(chat)
 app.command()(pull)
 app.command("list")(list_models)
 app.command()(rm)
+app.command()(catalog)
 app.command()(ps)
 app.command()(stop)
 app.command()(show)

@@ -21,6 +21,7 @@ from pydantic import SecretStr
 
 from llamaserve.api.app import create_app
 from llamaserve.cli.client import SERVER_HEADER, Client, base_url
+from llamaserve.cli.open_files import LoopErrors, raise_file_limit
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.machine.engine import gpu_backends
 from llamaserve.core.machine.gpus import find_gpus
@@ -59,6 +60,10 @@ class _Server(uvicorn.Server):
         )
         super().__init__(config)
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().set_exception_handler(LoopErrors())
+        await super().startup(sockets)
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit and sig == signal.SIGINT:
             os._exit(128 + sig)  # each worker exits when its pipe closes
@@ -84,12 +89,14 @@ class _PrintableFormatter(logging.Formatter):
 
 def run_server(settings: Settings) -> None:
     handler = logging.StreamHandler(sys.stdout)
-    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S"))
+    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("llamaserve").setLevel(logging.INFO)
     logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns of each write to a client that has just left
 
-    _return_big_blocks()  # it changes the whole process, so `create_app` may not
+    # These change the whole process, so `create_app` may not.
+    _return_big_blocks()
+    raise_file_limit()
     server = _Server(settings)
     url = base_url(settings.host, server.port)
     log.info("Paste this address into your app: %s/v1", url)

@@ -1,5 +1,6 @@
 """Errors by meaning. Each message names the cause and the fix; a dialect chooses the status and the body."""
 
+import errno
 from typing import Any
 
 
@@ -22,6 +23,14 @@ class InvalidRequest(LlamaserveError):
 
 class LimitExceeded(InvalidRequest):
     code = "limit_exceeded"
+
+
+class ReplyTooLarge(LimitExceeded):
+    def __init__(self, limit: int, fix: str) -> None:
+        super().__init__(
+            f"The reply would be larger than {limit} bytes, which is the limit (max_reply). "
+            f"{fix}, or start the server with a higher LLAMASERVE_MAX_REPLY."
+        )
 
 
 class ContextOverflow(InvalidRequest):
@@ -70,6 +79,26 @@ class ShuttingDown(ModelUnavailable):
         super().__init__("The server is shutting down. Send the request again when it is back.")
 
 
+class FileChanging(ModelUnavailable):
+    """Another program is writing one of the model's files."""
+
+    code = "model_file_changed"
+
+
+class DownloadStopped(LlamaserveError):
+    code = "download_stopped"
+
+
+class TooManyFiles(ModelUnavailable):
+    code = "too_many_open_files"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The server has reached the system's limit of open files, and each connection takes one. "
+            "Send fewer requests at once, or raise the limit with `ulimit -n` before starting the server."
+        )
+
+
 class WorkerDied(ModelUnavailable):
     code = "worker_died"
 
@@ -84,3 +113,7 @@ class RanOutOfMemory(WorkerDied):
 
 class TimedOut(WorkerDied):
     """The engine is stuck, or too slow to be of use."""
+
+
+def is_out_of_files(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)

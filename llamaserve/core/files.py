@@ -39,13 +39,13 @@ class ModelFiles:
     versions: tuple[FileVersion | None, ...]  # None for a file that is missing
     projector: "ModelFiles | None" = None  # the half of the model that sees
     draft: "ModelFiles | None" = None  # a draft model, or an MTP head in a file of its own
+    adapters: "tuple[ModelFiles, ...]" = ()
 
     @classmethod
     def of(cls, path: Path, projector: Path | None = None, draft: Path | None = None) -> Self:
         parts = tuple(parts_of(path))
-        return cls(
-            parts, tuple(map(file_version, parts)), *(cls.of(each) if each else None for each in (projector, draft))
-        )
+        seeing, drafting = (cls.of(each) if each else None for each in (projector, draft))
+        return cls(parts, tuple(map(file_version, parts)), seeing, drafting)
 
     @property
     def path(self) -> Path:
@@ -54,15 +54,27 @@ class ModelFiles:
 
     @property
     def size(self) -> int:
-        companions = (each.size for each in (self.projector, self.draft) if each)
-        return sum(version.size for version in self.versions if version) + sum(companions)
+        return sum(version.size for version in self.versions if version) + sum(each.size for each in self.companions)
+
+    @property
+    def companions(self) -> "list[ModelFiles]":
+        return [each for each in (self.projector, self.draft, *self.adapters) if each]
 
     @property
     def modified(self) -> float:
         return max((version.modified_ns / 1e9 for version in self.versions if version), default=0)
 
-    def have_changed(self) -> bool:
-        return self != self.of(self.path, *(each.path if each else None for each in (self.projector, self.draft)))
+    def identity(self) -> tuple[object, ...]:
+        """The same for the same files, by whichever paths. Adapters are left out, since they share a worker."""
+        companions = (each.identity() if each else None for each in (self.projector, self.draft))
+        return tuple(map(os.path.realpath, self.weights)), self.versions, *companions
+
+    def overwritten(self) -> Path | None:
+        """A mapped file that was changed in place. One that was replaced by a new file stays whole for its reader."""
+        for path, then in zip(self.weights, self.versions, strict=True):
+            if then and (now := file_version(path)) and now != then and now.inode == then.inode:
+                return path
+        return self.draft.overwritten() if self.draft else None
 
 
 def parts_of(path: Path) -> list[Path]:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar
 
 from llamaserve.core.errors import LlamaserveError
@@ -80,6 +81,13 @@ class Grammar:
     prefers_answer: bool = False  # when the model's own token fits neither
 
 
+@dataclass(frozen=True, slots=True)
+class ScaledAdapter:
+    path: Path
+    digest: bytes  # changes with the file
+    scale: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """Text to write. Each prompt gets `choices` replies, which are numbered in that order."""
@@ -100,6 +108,7 @@ class Job:
     visible_tokens: frozenset[int] = frozenset()  # control tokens that the parser needs; the others print nothing
     top_logprobs: int | None = None
     prediction: Prompt | None = None
+    adapters: tuple[ScaledAdapter, ...] = ()
     reports_progress: bool = False  # an output for each step of reading, and token counts with each later one
 
     @property
@@ -112,6 +121,7 @@ class EncodeJob:
     """Texts to embed or rerank. Its one reply is a single output."""
 
     request: EncodeRequest
+    adapters: tuple[ScaledAdapter, ...] = ()
     id: int = field(default_factory=new_id)
     replies: ClassVar[int] = 1
 
@@ -124,6 +134,7 @@ class Finish:
     still_thinking: bool = False
     tokens: tuple[int, ...] = ()  # of the reply
     notices: tuple[Notice, ...] = ()
+    step_seconds: float = field(default=0, compare=False)  # what one token takes on this machine
 
 
 @dataclass(frozen=True, slots=True)

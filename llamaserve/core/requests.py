@@ -40,6 +40,14 @@ class Tool:
     strict: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class LoadHints:
+    """What a request asks of its model's load. None leaves each to the catalog."""
+
+    keep_alive: float | None = None  # seconds unused before it is unloaded; may be infinite
+    context: int | None = None  # the least that is wanted
+
+
 @dataclass(frozen=True, kw_only=True)
 class Generation:
     """What every request for generated text may say."""
@@ -60,6 +68,8 @@ class Generation:
     bad_words: tuple[str, ...] = ()
     reports_progress: bool = False
     prediction: str = ""
+    adapter_scales: Mapping[int, float] | None = None  # by place in the entry's `adapters`; one left out is off
+    hints: LoadHints = LoadHints()
     notices: tuple[Notice, ...] = ()  # what the dialect could not honour
 
     def chat(self, messages: Iterable[Message]) -> "ChatRequest":
@@ -106,7 +116,8 @@ class EmbedRequest:
     model: str | None = None
     inputs: Sequence[str | Sequence[int]]
     dimensions: int | None = None
-    truncate: bool = False
+    truncate: bool | None = None  # None leaves it to the catalog
+    hints: LoadHints = LoadHints()
     notices: tuple[Notice, ...] = ()
 
 
@@ -115,7 +126,8 @@ class RerankRequest:
     model: str | None = None
     query: str
     documents: Sequence[str]
-    truncate: bool = False
+    truncate: bool | None = None  # None leaves it to the catalog
+    hints: LoadHints = LoadHints()
     notices: tuple[Notice, ...] = ()
 
 

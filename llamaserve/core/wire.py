@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from llamaserve.core.events import Notice
 from llamaserve.core.jobs import EncodeJob, Job, Prompt, new_id
@@ -63,6 +63,7 @@ class Resources:
     ram_cache_bytes: int | None = None  # None takes a share of the free memory
     disk_cache: Path | None = None  # one folder for all models
     disk_cache_bytes: int = 0
+    stall_seconds: float = 20  # without progress, after which the front kills it
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,18 @@ class Load(Question[Loaded]):
     draft: DraftPlan | None = None
     undo_on_device: bool = False
     always_drafts: bool = False
+
+
+class ByteFraction(float):
+    """A download's progress. It passes for a plain fraction with those who show no sizes."""
+
+    total: int
+
+    @classmethod
+    def of(cls, done: int, total: int) -> Self:
+        fraction = cls(min(1, done / (total or 1)))
+        fraction.total = total
+        return fraction
 
 
 @dataclass(frozen=True)
@@ -112,13 +125,30 @@ class Expect(Question[None]):
 
 
 @dataclass(frozen=True)
-class Tokenize(Question[list[int]]):
+class Tokenize(Question[Sequence[int]]):
     prompt: Prompt
+    most: int | None = None  # the answer ends after so many tokens
 
 
 @dataclass(frozen=True)
 class Detokenize(Question[list[bytes]]):
     tokens: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Ping:
+    """Gets a `Pong` at once, whatever the worker is doing."""
+
+
+@dataclass(frozen=True)
+class Pong:
+    step: int | None  # the number of the one that runs; None while it waits for work
+    step_seconds: float  # the longest that a step is known to take
+
+
+@dataclass(frozen=True)
+class CacheUnwritable:
+    reason: str
 
 
 @dataclass(frozen=True)

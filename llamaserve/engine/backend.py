@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import TokenLogprob
-from llamaserve.engine.tokens import Media
+from llamaserve.engine.tokens import AdapterSet, Media
 
 State = bytes | memoryview  # opaque, as the backend saved it
 
@@ -43,6 +43,9 @@ class Backend(Protocol):
 
     def decode(self, spans: list[Span]) -> float | None:
         """Returns the seconds taken, or None, with nothing changed, when the pool is full."""
+
+    def use_adapters(self, adapters: AdapterSet) -> None:
+        """For all slots, from the next step on. A change makes that step slower."""
 
     def can_truncate(self, slot: int, length: int) -> bool: ...
 

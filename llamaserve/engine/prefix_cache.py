@@ -33,7 +33,7 @@ class PrefixCache:
 
     def longest_seen(self, tokens: Tokens) -> int:
         """The longest prefix that they share with an earlier conversation, whether or not it can be reused."""
-        known: list[Stored] = [*self._slots, *(entry for store in self._stores for entry in store.entries())]
+        known: list[Stored] = [*self._slots, *(entry for store in self._stores for entry in store.near(tokens))]
         return max(tokens.common_prefix(entry.tokens) for entry in known)
 
     def slot_of(self, job: int) -> Slot | None:
@@ -59,6 +59,7 @@ class PrefixCache:
             is_alone = len(self._idle) == len(self._slots)
             self._idle.remove(slot)
             slot.rewind(tokens.common_prefix(slot.tokens))
+            slot.tokens.adapters = tokens.adapters
             slot.wanted_checkpoints.clear()
             slot.last_job = None
             if is_alone and self._idle and len(tokens) - len(slot.tokens) > _LONG_READ:
@@ -124,7 +125,7 @@ class PrefixCache:
         return self._backend.state_size(slot.index) + sum(map(len, slot.checkpoints.values()))
 
     def _covers(self, store: SnapshotStore, tokens: Tokens) -> bool:
-        return any(self._stored_reach(entry, tokens) > len(tokens) - WORTH_KEEPING for entry in store.entries())
+        return any(self._stored_reach(entry, tokens) > len(tokens) - WORTH_KEEPING for entry in store.near(tokens))
 
     def _best_slot(self, tokens: Tokens) -> tuple[int, Slot]:
         # Idle slots come first, because on a tie one of them can be taken as it is.
@@ -134,7 +135,7 @@ class PrefixCache:
 
     def _best_stored(self, tokens: Tokens) -> tuple[int, SnapshotStore | None, Stored | None]:
         found = (
-            (self._stored_reach(entry, tokens), store, entry) for store in self._stores for entry in store.entries()
+            (self._stored_reach(entry, tokens), store, entry) for store in self._stores for entry in store.near(tokens)
         )
         return max(found, key=lambda found: found[0], default=(0, None, None))
 

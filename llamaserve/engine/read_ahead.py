@@ -35,6 +35,7 @@ class ReadAhead:
             self.waiting.popleft()
 
     def _begin(self, wanted: NextPrompt, slot: Slot) -> bool:
+        wanted.tokens.adapters = slot.tokens.adapters
         reach = self._cache.reach(slot, wanted.tokens)
         if media := wanted.tokens.next_media(reach):  # its rows are no longer at hand
             wanted.tokens = wanted.tokens.prefix(media.start)
@@ -53,6 +54,7 @@ class ReadAhead:
         """One short step. It evicts nothing, so a full pool ends the reading."""
         depth, room = len(slot.tokens), self._backend.max_batch
         ids = tokens.ids[depth : depth + min(room, 1 + chunk_size(1, self._costs.curve(depth), room))]
+        self._backend.use_adapters(tokens.adapters)
         if MEDIA_ID in ids or self._backend.decode([Span(slot.index, tokens.position(depth), ids, 0)]) is None:
             return False
         slot.extend(ids)

@@ -1,9 +1,11 @@
 """Continuous batching: sequences join, pause and leave between steps."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.jobs import Output
+from llamaserve.engine.adapter_turns import AdapterTurns
 from llamaserve.engine.backend import Backend, Pictures, Span
 from llamaserve.engine.batching import Chunk, pick
 from llamaserve.engine.checkpoints import places
@@ -28,6 +30,7 @@ class Scheduler:
         self._running: list[Sequence] = []  # oldest first
         self._is_crowded = False  # the pool ran out, so nobody joins until somebody leaves
         self._steps = 0
+        self._turns = AdapterTurns()
         self._ahead = ReadAhead(backend, cache, costs)
 
     @property
@@ -55,7 +58,9 @@ class Scheduler:
             self._ahead.step()
         if (outputs := list(self._admit())) or not self._running:
             return outputs  # at once, since the first step may be long
-        batch = pick(self._running, self._backend, self._costs, self._drafter)
+        running = self._turns.whose_turn(self._running)
+        self._backend.use_adapters(running[0].tokens.adapters)
+        batch = pick(running, self._backend, self._costs, self._drafter)
         spans = [chunk.span() for chunk in batch]
         for chunk in batch if not self._backend.max_rollback else ():
             if chunk.draft:
@@ -122,6 +127,7 @@ class Scheduler:
         if seconds is not None:
             size = sum(len(span.tokens) for span in spans)
             self._costs.record(size, sum(span.start * len(span.tokens) for span in spans) // size, seconds)
+            self._turns.record(seconds)
         return seconds is not None
 
     def _make_room(self) -> None:
@@ -158,6 +164,8 @@ class Scheduler:
             sequence.slot.rewind(sequence.depth - len(chunk.draft) + confirmed)
         elif confirmed < len(chunk.draft):
             sequence.slot.undo_step(chunk.count + len(chunk.draft))  # the next step reads again what was kept
+        if output and output.finish:
+            output = replace(output, finish=replace(output.finish, step_seconds=self._costs.curve(0)(1)))
         if output and output.is_last:
             self._leave(sequence)
         return output

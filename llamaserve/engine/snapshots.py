@@ -32,7 +32,8 @@ class Stored(Protocol):
 class SnapshotStore(Protocol):
     capacity: int
 
-    def entries(self) -> Iterable[Stored]: ...
+    def near(self, tokens: Tokens) -> Iterable[Stored]:
+        """At least the entries that have the most in common with `tokens`."""
 
     def load(self, entry: Stored) -> Snapshot | None:
         """None when the entry turns out to be unreadable."""
@@ -51,7 +52,7 @@ class RamStore:
     def free(self) -> int:
         return self.capacity - sum(kept.size for kept in self._snapshots)
 
-    def entries(self) -> Iterable[Stored]:
+    def near(self, tokens: Tokens) -> Iterable[Stored]:
         return self._snapshots
 
     def load(self, entry: Stored) -> Snapshot:

@@ -6,6 +6,8 @@ from itertools import takewhile, zip_longest
 MEDIA_ID = -1  # stands for one row of a picture
 _STRIDE = 256
 
+AdapterSet = tuple[tuple[bytes, float], ...]  # the digest and the scale of each LoRA adapter
+
 
 @dataclass(frozen=True, slots=True)
 class Media:
@@ -28,6 +30,7 @@ class Tokens:
 
     ids: list[int] = field(default_factory=list)
     media: tuple[Media, ...] = ()
+    adapters: AdapterSet = ()  # under another set, the same ids leave another state
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -52,13 +55,14 @@ class Tokens:
 
     def prefix(self, length: int) -> "Tokens":
         length = self.boundary(length)
-        return Tokens(self.ids[:length], tuple(takewhile(lambda media: media.end <= length, self.media)))
+        return Tokens(self.ids[:length], tuple(takewhile(lambda media: media.end <= length, self.media)), self.adapters)
 
     def copy(self) -> "Tokens":
-        return Tokens(self.ids.copy(), self.media)
+        return Tokens(self.ids.copy(), self.media, self.adapters)
 
     def after(self, ids: list[int]) -> "Tokens":
-        return Tokens(ids + self.ids, tuple(replace(media, start=media.start + len(ids)) for media in self.media))
+        moved = tuple(replace(media, start=media.start + len(ids)) for media in self.media)
+        return Tokens(ids + self.ids, moved, self.adapters)
 
     def extend(self, ids: list[int], media: Media | None = None) -> None:
         """`media` is what the ids stand for, or are a part of."""
@@ -67,6 +71,8 @@ class Tokens:
         self.ids += ids
 
     def common_prefix(self, other: "Tokens") -> int:
+        if self.adapters != other.adapters:
+            return 0
         first, second = self.ids, other.ids
         limit, length = min(len(first), len(second)), 0
         for pair in zip_longest(self.media, other.media):

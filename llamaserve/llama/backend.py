@@ -11,6 +11,8 @@ import numpy as np
 from llamaserve.core.errors import DoesNotFit
 from llamaserve.engine.backend import MediaRows, Span, State
 from llamaserve.engine.thread_counts import ThreadCounts
+from llamaserve.engine.tokens import AdapterSet
+from llamaserve.llama.adapters import Adapters
 from llamaserve.llama.batch import Batch
 from llamaserve.llama.loading.model import LoadedModel, max_outputs
 
@@ -27,6 +29,7 @@ class LlamaBackend:
         self._positions: list[int] = []  # in the last batch, of each row of logits
         self._undo_flags = _PARTIAL_STATE | _ON_DEVICE * undo_on_device
         self._undo: dict[int, np.ndarray] = {}  # by slot. Each is used again, since new memory is slow to touch.
+        self.adapters = Adapters(loaded)
         self.threads = loaded.threads
         self.thread_counts: ThreadCounts | None = None  # None keeps `threads` as it is
         self.on_step: Callable[[list[Span]], None] | None = None
@@ -62,6 +65,9 @@ class LlamaBackend:
         if self.on_step:
             self.on_step(spans)
         return end - start
+
+    def use_adapters(self, adapters: AdapterSet) -> None:
+        self.adapters.use(adapters)
 
     def set_threads(self, threads: int) -> None:
         if threads != self.threads:

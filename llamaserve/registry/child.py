@@ -4,7 +4,6 @@ import math
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from io import BufferedReader
@@ -14,10 +13,13 @@ from typing import Any, cast
 from llamaserve.core.errors import LlamaserveError, TimedOut
 from llamaserve.core.threads import in_daemon_thread
 from llamaserve.core.wire import Answer, Progress, frame, read_messages
+from llamaserve.registry.activity import Activity
 from llamaserve.registry.exits import explain_exit, starting
 
 _POLL_SECONDS = 0.2  # on Windows, Ctrl-C can't interrupt a read or a wait
 _SECONDS_TO_EXIT = 5
+_SUSPENDED_SECONDS = 20
+_NAMES = {"quantize": "The conversion", ".llama.": "The engine", ".convert.": "The conversion", ".hub:": "The download"}
 
 
 def child_command(module: str) -> list[str]:
@@ -32,9 +34,12 @@ def run_in_child(
     timeout: float = math.inf,
     environment: Mapping[str, str] | None = None,
 ) -> Any:
-    """Calls `target`, written "module:function", and returns its result or raises its error."""
+    """Calls `target`, written "module:function", and returns its result or raises its error.
+
+    `on_progress` is called several times a second, with or without news, and may raise to stop the child.
+    """
     command, pipe = child_command("llamaserve.worker.task"), subprocess.PIPE
-    who = "The engine" if target.startswith("llamaserve.llama.") else "A helper process"
+    who = next((who for part, who in _NAMES.items() if part in target), "A helper process")
     with ExitStack() as stack:
         with starting(who):
             log = stack.enter_context(tempfile.TemporaryFile())
@@ -44,10 +49,11 @@ def run_in_child(
             with suppress(OSError):  # a child that has died already is explained below
                 child.stdin.write(frame((target, arguments, on_progress is not None)))
                 child.stdin.flush()
-            for message in _messages(cast(BufferedReader, child.stdout), who, timeout):
+            fraction = 0.0
+            for message in _messages(child, who, timeout):
                 match message:
-                    case Progress(fraction) if on_progress:
-                        on_progress(fraction)
+                    case Progress() | None if on_progress:
+                        on_progress(fraction := message.fraction if message else fraction)
                     case Answer(value=LlamaserveError() as error):
                         raise error
                     case Answer(value=value):
@@ -57,23 +63,32 @@ def run_in_child(
         finally:
             child.kill()
         log.seek(0)
-        raise explain_exit(who, child.wait(), log.read())
+        raise explain_exit(who, child.wait(), log.read(), holds_model=who == "The engine")
 
 
-def _messages(stream: BufferedReader, who: str, timeout: float) -> Iterator[object]:
-    arrived: SimpleQueue[object] = SimpleQueue()
+def _messages(child: subprocess.Popen[bytes], who: str, timeout: float) -> Iterator[Progress | Answer | None]:
+    """None for each moment without one. The moments are counted, so a machine's sleep uses up no time."""
+    arrived: SimpleQueue[Any] = SimpleQueue()
 
     def read() -> None:
-        for message in read_messages(stream):
+        for message in read_messages(cast(BufferedReader, child.stdout)):
             arrived.put(message)
 
-    reader, deadline = in_daemon_thread(read), time.monotonic() + timeout
+    reader, activity = in_daemon_thread(read), Activity(child.pid)
     reader.add_done_callback(arrived.put)
-    while time.monotonic() < deadline:
-        with suppress(Empty):
-            if (message := arrived.get(timeout=_POLL_SECONDS)) is reader:
-                return reader.result()
-            yield message
+    waited = suspended = 0.0
+    while waited < timeout and suspended < _SUSPENDED_SECONDS:
+        try:
+            message = arrived.get(timeout=_POLL_SECONDS)
+        except Empty:
+            message, waited = None, waited + _POLL_SECONDS
+            suspended = suspended + _POLL_SECONDS if activity.is_suspended() else 0
+        if message is reader:
+            reader.result()
+            return
+        yield message
+    if waited < timeout:
+        raise TimedOut(f"{who} made no progress, since its process was suspended, so it was killed. Try again.")
     raise TimedOut(
         f"{who} timed out: it gave no answer in {timeout:g} s. A slow disk, a very busy machine or a stuck GPU driver "
         "can do this. Try again, and restart the machine if it goes on."

@@ -5,7 +5,14 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from llamaserve.core.errors import EngineBroken, ModelUnavailable, RanOutOfMemory, WorkerDied
+from llamaserve.core.errors import (
+    EngineBroken,
+    ModelUnavailable,
+    RanOutOfMemory,
+    TooManyFiles,
+    WorkerDied,
+    is_out_of_files,
+)
 from llamaserve.core.machine.engine import IMPORT_FAILED, install_command
 
 _LAST_LINES = 8
@@ -24,7 +31,7 @@ _OUT_OF_MEMORY = re.compile(
 )
 
 
-def explain_exit(who: str, status: int, log: bytes) -> WorkerDied:
+def explain_exit(who: str, status: int, log: bytes, *, holds_model: bool = True) -> WorkerDied:
     how, lines = _spelled(status), last_lines(log)
     evidence = f"{how}\n{lines}"
     if _ILLEGAL_INSTRUCTION.search(evidence):
@@ -37,9 +44,11 @@ def explain_exit(who: str, status: int, log: bytes) -> WorkerDied:
     if IMPORT_FAILED in lines:
         return _broken(f"{IMPORT_FAILED}: {reason}.")
     ending = lines and f" Its last lines:\n{lines}"
+    if status == -9 and not holds_model:
+        return WorkerDied(f"{who} was killed ({how}), by another program or for lack of memory. Try again.")
     if _OUT_OF_MEMORY.search(evidence):
         cause = "The system kills a process this way when memory runs out" if status == -9 else "It ran out of memory"
-        fix = "Close other programs, or lower `context` or `gpu_layers`"
+        fix = "Close other programs, " + ("or lower `context` or `gpu_layers`" if holds_model else "and try again")
         return RanOutOfMemory(f"{who} died ({how}). {cause}. {fix}.{ending}")
     return WorkerDied(f"{who} died ({how}).{ending}")
 
@@ -68,5 +77,7 @@ def starting(who: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if is_out_of_files(error):
+            raise TooManyFiles from None
         cause = error.strerror or error
         raise ModelUnavailable(f"{who} could not be started: {cause}. Close other programs, and try again.") from None

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from llamaserve.core.errors import BadModelFile, ModelUnavailable
+from llamaserve.core.errors import BadModelFile, ModelUnavailable, TooManyFiles, is_out_of_files
 from llamaserve.core.files import PART_SUFFIX, FileVersion, file_version, parts_of
 
 _PROJECTOR = b"general.architecture" + struct.pack("<IQ", 8, 4) + b"clip"
@@ -41,6 +41,8 @@ def check_gguf(path: Path) -> None:
         try:
             head = _head(part) if part.is_file() else None
         except OSError as error:
+            if is_out_of_files(error):
+                raise TooManyFiles from None
             raise ModelUnavailable(f"{part} can't be read: {error.strerror}.") from None
         if head is None:
             raise ModelUnavailable(f"{part} {_why_absent(part)}")

@@ -48,3 +48,7 @@ class RepoRef:
         revision = "" if self.revision == "main" else f"@{self.revision}"
         choice = self.file or self.quant
         return f"{self.repo}{revision}:{quote(choice)}" if choice else f"{self.repo}{revision}"
+
+
+def names_the_hub(text: str) -> bool:
+    return bool(_HOST.match(text.strip()))

@@ -22,6 +22,7 @@ from llamaserve.core.requests import (
     ToolCall,
 )
 from llamaserve.registry.catalog.names import Catalog
+from llamaserve.registry.pool.pooled_model import RunningModel
 from llamaserve.settings import Settings
 
 Request = TypeVar("Request", bound=TextRequest | EncodeRequest)
@@ -36,7 +37,7 @@ def admit(request: Request, catalog: Catalog, settings: Settings) -> tuple[Reque
     spec, notices = find_model(request.model, catalog, settings)
     if whole != request:
         notices = (Notice("invalid_unicode", "Half a character (a lone surrogate) was read as U+FFFD."), *notices)
-    return dataclasses.replace(whole, notices=(*notices, *whole.notices)), spec
+    return dataclasses.replace(whole, notices=(*notices, *spec.notices, *whole.notices)), spec
 
 
 def find_model(name: str | None, catalog: Catalog, settings: Settings) -> tuple[ModelSpec, tuple[Notice, ...]]:
@@ -109,3 +110,16 @@ def without_surrogates(value: Any) -> Any:
                 **{field.name: without_surrogates(getattr(value, field.name)) for field in dataclasses.fields(value)}
             )
     return value
+
+
+def unmet_context(wanted: int | None, spec: ModelSpec, model: RunningModel) -> tuple[Notice, ...]:
+    if not wanted or wanted <= model.context:
+        return ()
+    if spec.context != "auto":
+        why = f"`context` at {spec.origins.get('context', 'the catalog')} sets it"
+    elif model.context >= model.info.trained_context:
+        why = "it was trained on no more. `context` and `rope` in the catalog can stretch it"
+    else:
+        why = "more does not fit in memory"
+    message = f"`options.num_ctx` was not applied: the model's context is {model.context} tokens, since {why}."
+    return (Notice("ignored_field", message),)

@@ -23,8 +23,10 @@ from llamaserve.core.jobs import Ending, Finish, Job, Output, Prompt
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, TextRequest
 from llamaserve.core.sampling import Sampling
+from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pooled_model import RunningModel
-from llamaserve.service.formats import ThreadedFormat
+from llamaserve.service.adapters import scaled_adapters, unknown_adapters
+from llamaserve.service.models.formats import ThreadedFormat
 
 _BYTES_A_TOKEN = 8  # generous; bounds how much of a prediction is read
 _CUT_SHORT = "max_tokens", "context_full", "loop"
@@ -35,20 +37,21 @@ class Prompted(NamedTuple):
 
     request: TextRequest
     rendered: RenderedRequest
-    spec: ModelSpec
+    loadable: Loadable
     model: RunningModel
     format: ThreadedFormat
 
 
 def make_job(prompted: Prompted) -> Job:
-    request, rendered, spec, model, _ = prompted
-    prediction = request.prediction[: model.context * _BYTES_A_TOKEN]
+    request, rendered, loadable, model, _ = prompted
+    spec, prediction = loadable.spec, request.prediction[: model.context * _BYTES_A_TOKEN]
     job = Job(
         prompts=rendered.prompts,
         choices=request.choices,
         max_tokens=spec.max_tokens if request.max_tokens is None else request.max_tokens,
         sampling=_sampling(request, spec, model),
-        seed=request.seed,
+        seed=spec.seed if request.seed is None else request.seed,
+        adapters=scaled_adapters(loadable, request.adapter_scales),
         logit_bias=request.logit_bias,
         ending=rendered.ending,
         stop=tuple(filter(None, request.stop)),
@@ -79,11 +82,17 @@ class EventMaker:
     """Parses each choice's text, and says why a reply ended early."""
 
     def __init__(self, prompted: Prompted, emit: Callable[[Event], None]) -> None:
-        request, rendered, spec, model, format = prompted
+        request, rendered, loadable, model, format = prompted
+        spec = loadable.spec
         self._request, self._spec, self._format, self._emit = request, spec, format.format, emit
         self._context, self._sampling = model.context, _sampling(request, spec, model)
         self._hides_reasoning = isinstance(request, ChatRequest) and not request.shows_reasoning
-        self._notices = (*request.notices, *model.notices, *rendered.notices)
+        self._notices = (
+            *request.notices,
+            *model.notices,
+            *rendered.notices,
+            *unknown_adapters(loadable, request.adapter_scales),
+        )
         self._parsers = [ReplyParser(rendered.shape, index) for index in range(len(rendered.prompts) * request.choices)]
         self._began = time.perf_counter()
         self._first_output: dict[int, float] = {}  # by choice
@@ -118,6 +127,8 @@ class EventMaker:
 
     def _finish(self, choice: int, finish: Finish) -> None:
         parser, timings, cut_short = self._parsers[choice], self._timings(choice), finish.cause in _CUT_SHORT
+        # Tokens that arrive together would seem to have taken no time.
+        timings = replace(timings, reply_seconds=max(timings.reply_seconds, finish.step_seconds))
         self._emit_all(parser.close(cut_short=cut_short))
         if parser.calls:
             finish = replace(finish, still_thinking=False)

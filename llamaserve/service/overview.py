@@ -30,7 +30,7 @@ class Overview:
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        return (*self.plan.notices, *(self.format.notices if self.format else ()))
+        return (*self.spec.notices, *self.plan.notices, *(self.format.notices if self.format else ()))
 
     def prompt_for(self, text: str) -> str:
         if not self.format:
@@ -70,6 +70,9 @@ def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
             case "draft":
                 found = _drafter(overview.plan)
                 yield ShownSetting(name, found, source if found == str(written) else f"{source} ({written})")
+            case "adapters":
+                listed = [{"source": str(adapter.source), "scale": adapter.scale} for adapter in spec.adapters]
+                yield ShownSetting(name, listed, source)
             case "context" | "gpu_layers" | "kv_cache":
                 value = getattr(options, name)
                 yield ShownSetting(name, value, source if value == written else f"{source} ({written})")

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from dataclasses import astuple, dataclass, field
 
+from llamaserve.core.errors import ReplyTooLarge
 from llamaserve.core.events import (
     Accepted,
     ArgumentsDelta,
@@ -19,6 +20,8 @@ from llamaserve.core.events import (
 )
 from llamaserve.core.requests import ToolCall
 from llamaserve.core.sampling import Sampling
+
+_LOGPROB_BYTES = 72
 
 
 @dataclass
@@ -59,6 +62,7 @@ class Reply:
     model: str = ""
     sampling: Sampling = field(default_factory=Sampling)
     choices: list[Choice] = field(default_factory=list)
+    size: int = 0  # about the bytes of its JSON, once folded
 
     @property
     def usage(self) -> Usage:
@@ -80,8 +84,21 @@ class Reply:
         self.choices[event.choice].add(event)
 
 
-async def fold(events: AsyncIterator[Event]) -> Reply:
+async def fold(events: AsyncIterator[Event], most_bytes: int | None = None) -> Reply:
     reply = Reply()
     async for event in events:
         reply.add(event)
+        reply.size += _size(event)
+        if most_bytes is not None and reply.size > most_bytes:
+            raise too_large(most_bytes)
     return reply
+
+
+def too_large(limit: int) -> ReplyTooLarge:
+    return ReplyTooLarge(limit, "Stream it, lower `n`, `top_logprobs` or `max_tokens`")
+
+
+def _size(event: Event) -> int:
+    if isinstance(event, Logprobs):
+        return sum(_LOGPROB_BYTES * (1 + len(token.top)) for token in event.tokens)
+    return len(event.text) if isinstance(event, TextDelta | ReasoningDelta | ArgumentsDelta) else 0

@@ -1,6 +1,7 @@
 """One line in the log for each request. It holds counts and causes, never a prompt or a reply."""
 
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +10,10 @@ from llamaserve.core.events import Encoded, Finished, Notice
 from llamaserve.core.text import one_line
 
 log = logging.getLogger(__name__)
+
+_FEW_TOKENS = 3  # whose speed is mostly noise
+# A message may quote the request: between quotes, or after a colon, where a template or a grammar has its say.
+_QUOTED, _DETAILS = re.compile(r"(?<!\w)(['\"]).*\1(?!\w)|(?<!\w)['\"].*"), re.compile(r"(?<!`): |\. |\n| \(")
 
 
 @dataclass
@@ -43,7 +48,7 @@ def _log_reply(model: str, ends: Sequence[Finished]) -> None:
     first = min(end.timings.prompt_seconds for end in ends)
     seconds = max(end.timings.prompt_seconds + end.timings.reply_seconds for end in ends) - first
     # Each choice's first token comes with its prompt.
-    speed = f" at {(written - len(ends)) / seconds:.1f}/s" if written > len(ends) and seconds > 0 else ""
+    speed = f" at {(written - len(ends)) / seconds:.1f}/s" if written > _FEW_TOKENS * len(ends) and seconds > 0 else ""
     causes = ", ".join(dict.fromkeys(end.cause for end in ends))
     summary = f"{prompt} prompt tokens ({cached} cached) in {first:.2f} s, {written} reply tokens{speed}, {causes}"
     _log(model, summary, (notice for end in ends for notice in end.notices))
@@ -53,7 +58,8 @@ def _log_failure(model: str, error: BaseException) -> None:
     if not isinstance(error, Exception):
         _log(model, "cancelled")
     elif type(error) is InvalidRequest:  # its message may quote the request
-        log.warning("%s: refused, %s in %s", one_line(model), error.code, one_line(error.param or "the request"))
+        reason = _DETAILS.split(_QUOTED.sub("...", error.message[:1000]))[0].rstrip(".")[:200]
+        log.warning("%s", one_line(f"{model}: refused, {error.code} in {error.param or 'the request'}: {reason}"))
     elif isinstance(error, LlamaserveError):
         log.warning("%s: failed, %s: %s", one_line(model), error.code, one_line(error.message))
     else:

@@ -15,7 +15,7 @@ from llamaserve.core.events import Notice
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, Message
 from llamaserve.registry.pool.pooled_model import RunningModel
-from llamaserve.service.formats import ThreadedFormat
+from llamaserve.service.models.formats import ThreadedFormat
 
 Messages = tuple[Message, ...]
 

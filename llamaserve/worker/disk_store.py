@@ -1,73 +1,74 @@
 """Snapshots that outlive the process, in files that only their owner can read.
 
-A file is: magic, version, the three counts, tokens, checkpoint lengths and sizes, states, then a CRC-32 of it all.
-Version 2, which only a conversation with pictures needs, has their count and their spans after the tokens.
-Its name starts with a digest of everything that a state depends on, so another model's files are never opened.
+A file's name starts with a digest of everything that a state depends on, so another model's are never opened.
 """
 
 import hashlib
 import os
 import struct
 import time
-import zlib
 from array import array
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import reduce
+from operator import itemgetter
 from pathlib import Path
 from queue import Queue
 from threading import Thread
-from typing import BinaryIO
 
 from llamaserve.core.files import atomic_write
-from llamaserve.engine.backend import State
 from llamaserve.engine.snapshots import Snapshot, Stored
-from llamaserve.engine.tokens import Media, Tokens
+from llamaserve.engine.tokens import Tokens
+from llamaserve.worker.snapshot_files import (
+    TEXT_VERSION,
+    SnapshotFile,
+    packed,
+    read_head,
+    read_snapshot,
+    write_snapshot,
+)
 
-VERSION, _TEXT_VERSION = 2, 1
-_MAGIC = b"LSKV"
-_HEADER = struct.Struct("<4sIQQQ")  # magic, version, tokens, checkpoints, state bytes
-_CHECKPOINT = struct.Struct("<QQ")  # length, bytes
-_COUNT = struct.Struct("<Q")
-_MEDIA = struct.Struct("<QQQ32s")  # start, length, positions, key
-_CRC = struct.Struct("<I")
 _BACKLOG = 1  # snapshots that wait behind the one being written; more would hold memory without bound
 _ABANDONED_SECONDS = 3600
+_NEIGHBOURS = 4  # on each side. The nearest shares the most, but a model that can't go back may need another.
+_SLACK = 20  # a trim frees this share of the capacity beyond what it must, so that few writes need one
 
-
-@dataclass(frozen=True, eq=False)
-class _SnapshotFile:
-    path: Path
-    tokens: Tokens
-    checkpoints: dict[int, int]  # bytes, by length
-    state_size: int
+_order = itemgetter(0)
 
 
 class DiskStore:
-    def __init__(self, folder: Path, capacity: int, key: str) -> None:
+    def __init__(
+        self, folder: Path, capacity: int, key: str, on_failure: Callable[[OSError], None] = lambda _: None
+    ) -> None:
         self.capacity = capacity
         self._folder = folder
         self._prefix = _prefix(key)
+        self._on_failure = on_failure
         self._backlog: Queue[Snapshot | None] = Queue(_BACKLOG)
+        self._room = 0  # bytes that may be written before the next trim
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # In the order of their tokens. Only the writer replaces this list, and always whole, so readers need no lock.
+        self._index: list[tuple[bytes, SnapshotFile]] = []
         self._trim()
-        # Only the writer replaces this list, and always whole, so readers need no lock.
-        self._entries = [entry for path in folder.glob(f"{self._prefix}-*.kv") if (entry := _read_entry(path))]
+        entries = filter(None, map(_read_entry, folder.glob(f"{self._prefix}-*.kv")))
+        self._index = sorted(((_sort_key(entry.tokens), entry) for entry in entries), key=_order)
         self._writer = Thread(target=self._write_all, daemon=True)  # an executor would hide its faults
         self._writer.start()
 
-    def entries(self) -> Iterable[Stored]:
-        return [entry for entry in self._entries if entry.path.exists()]
+    def near(self, tokens: Tokens) -> Iterable[SnapshotFile]:
+        index = self._index
+        place = bisect_left(index, _sort_key(tokens), key=_order)
+        return [entry for _, entry in index[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS] if entry.path.exists()]
 
     def load(self, entry: Stored) -> Snapshot | None:
-        assert isinstance(entry, _SnapshotFile)
+        assert isinstance(entry, SnapshotFile)
         try:
-            snapshot = _read_snapshot(entry)
-            os.utime(entry.path)
+            snapshot = read_snapshot(entry)
         except (OSError, ValueError):
             _discard(entry.path)
             return None
+        with suppress(OSError):
+            os.utime(entry.path)
         return snapshot
 
     def put(self, snapshot: Snapshot) -> None:
@@ -79,22 +80,28 @@ class DiskStore:
 
     def _write_all(self) -> None:
         while snapshot := self._backlog.get():
-            self._write(snapshot)
+            try:
+                self._write(snapshot)
+            except OSError as error:  # a full disk costs this snapshot and nothing else
+                self._on_failure(error)
             del snapshot  # it is large, and the next may be long in coming
 
     def _write(self, snapshot: Snapshot) -> None:
-        name = hashlib.sha256(_packed(snapshot.tokens)).hexdigest()[:24]
-        path = self._folder / f"{self._prefix}-{name}.kv"
-        with suppress(OSError):  # a full disk costs this snapshot and nothing else
-            with atomic_write(path, 0o600) as file:
-                file.writelines([*_pieces(snapshot), _checksum(snapshot)])
-            for entry in self._entries:
-                if entry.path != path and snapshot.tokens.starts_with(entry.tokens):
-                    _discard(entry.path)
+        tokens = snapshot.tokens
+        path = self._folder / f"{self._prefix}-{hashlib.sha256(packed(tokens)).hexdigest()[:24]}.kv"
+        with atomic_write(path, 0o600) as file:
+            write_snapshot(file, snapshot)
+            self._room -= file.tell()
+        replaced = {entry for entry in self.near(tokens) if tokens.starts_with(entry.tokens)}
+        for entry in replaced:
+            if entry.path != path:
+                _discard(entry.path)
+        index = [pair for pair in self._index if pair[1] not in replaced] if replaced else self._index.copy()
+        if written := _read_entry(path):
+            insort(index, (_sort_key(tokens), written), key=_order)
+        self._index = index
+        if self._room < 0:
             self._trim()
-            sizes = {length: len(state) for length, state in snapshot.checkpoints.items()}
-            kept = [entry for entry in self._entries if entry.path != path and entry.path.exists()]
-            self._entries = [*kept, _SnapshotFile(path, snapshot.tokens, sizes, len(snapshot.state))]
 
     def _trim(self) -> None:
         """Keeps the newest files of all models within the capacity, and clears what a kill left half written."""
@@ -106,10 +113,16 @@ class DiskStore:
                     files.append((status.st_mtime, status.st_size, path))
                 elif path.suffix == ".part" and time.time() - status.st_mtime > _ABANDONED_SECONDS:
                     path.unlink()
-        total = 0
-        for _, size, path in sorted(files, reverse=True):
-            if (total := total + size) > self.capacity:
-                _discard(path)
+        files.sort(reverse=True)
+        total, slack = sum(size for _, size, _ in files), self.capacity // _SLACK
+        must_free = total > self.capacity
+        while total > self.capacity - (slack if must_free and len(files) > 1 else 0):
+            _, size, path = files.pop()
+            _discard(path)
+            total -= size
+        kept = {path for *_, path in files}
+        self._index = [pair for pair in self._index if pair[1].path in kept]
+        self._room = min(self.capacity - total, slack)  # other workers write here too
 
 
 def rekey(folder: Path, old_key: str, new_key: str, since: float) -> None:
@@ -121,60 +134,24 @@ def rekey(folder: Path, old_key: str, new_key: str, since: float) -> None:
 
 
 def _prefix(key: str) -> str:
-    return hashlib.sha256(f"{_TEXT_VERSION} {key}".encode(errors="replace")).hexdigest()[:24]
+    return hashlib.sha256(f"{TEXT_VERSION} {key}".encode(errors="replace")).hexdigest()[:24]
 
 
-def _pieces(snapshot: Snapshot) -> Iterator[State]:
-    version = VERSION if snapshot.tokens.media else _TEXT_VERSION
-    yield _HEADER.pack(_MAGIC, version, len(snapshot.tokens), len(snapshot.checkpoints), len(snapshot.state))
-    yield _packed(snapshot.tokens)
-    yield from (_CHECKPOINT.pack(length, len(state)) for length, state in snapshot.checkpoints.items())
-    yield snapshot.state
-    yield from snapshot.checkpoints.values()
+def _sort_key(tokens: Tokens) -> bytes:
+    """Conversations that begin alike have keys that begin alike."""
+    pieces, start = [repr(tokens.adapters).encode()], 0
+    for media in tokens.media:
+        pieces += array("i", tokens.ids[start : media.start + 1]).tobytes(), media.key
+        start = media.end
+    return b"".join([*pieces, array("i", tokens.ids[start:]).tobytes()])
 
 
-def _packed(tokens: Tokens) -> bytes:
-    spans = [_MEDIA.pack(media.start, media.length, media.positions, media.key) for media in tokens.media]
-    return b"".join([array("i", tokens.ids).tobytes(), _COUNT.pack(len(spans)) if spans else b"", *spans])
-
-
-def _checksum(snapshot: Snapshot) -> bytes:
-    return _CRC.pack(reduce(lambda total, piece: zlib.crc32(piece, total), _pieces(snapshot), 0))
-
-
-def _read_entry(path: Path) -> _SnapshotFile | None:
+def _read_entry(path: Path) -> SnapshotFile | None:
     try:
-        with path.open("rb") as file:
-            return _read_index(path, file)
+        return read_head(path)
     except (OSError, ValueError, struct.error):
         _discard(path)
         return None
-
-
-def _read_index(path: Path, file: BinaryIO) -> _SnapshotFile:
-    magic, version, token_count, checkpoint_count, state_size = _HEADER.unpack(file.read(_HEADER.size))
-    size = path.stat().st_size
-    if magic != _MAGIC or version not in (_TEXT_VERSION, VERSION) or max(token_count, checkpoint_count) > size:
-        raise ValueError("not a snapshot of this version")
-    tokens = Tokens(array("i", file.read(4 * token_count)).tolist())
-    if version == VERSION:
-        spans = file.read(min(size, _MEDIA.size * _COUNT.unpack(file.read(_COUNT.size))[0]))
-        tokens.media = tuple(Media(*span) for span in _MEDIA.iter_unpack(spans))
-    checkpoints = dict(_CHECKPOINT.iter_unpack(file.read(_CHECKPOINT.size * checkpoint_count)))
-    return _SnapshotFile(path, tokens, checkpoints, state_size)
-
-
-def _read_snapshot(entry: _SnapshotFile) -> Snapshot:
-    data = memoryview(entry.path.read_bytes())
-    end = len(data) - _CRC.size
-    checkpoints: dict[int, State] = {}
-    for length, size in reversed(entry.checkpoints.items()):
-        checkpoints[length], end = data[end - size : end], end - size
-    snapshot = Snapshot(entry.tokens, data[end - entry.state_size : end], dict(reversed(checkpoints.items())))
-    # Summing what will be used, not what was read, also catches a file replaced since it was indexed.
-    if data[-_CRC.size :] != _checksum(snapshot):
-        raise ValueError("cut or corrupt")
-    return snapshot
 
 
 def _discard(path: Path) -> None:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.jobs import EncodeJob, Output
+from llamaserve.engine.tokens import AdapterSet
+from llamaserve.llama.adapters import adapter_set
 from llamaserve.llama.encoding.encoder import Encoder, Rows
 from llamaserve.llama.encoding.inputs import Input
 
@@ -14,17 +16,20 @@ class Encoding:
 
     job: EncodeJob
     inputs: list[Input]
+    adapters: AdapterSet
     rows: list[Rows] = field(default_factory=list)  # of the inputs that have run
 
 
 class EncodingRunner:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
+        self.adapters = encoder.adapters
+        self.full_step_seconds = 0.0  # known only once one has run
         self._queue: dict[int, Encoding] = {}  # by job
 
     def prepare(self, job: EncodeJob) -> tuple[Encoding, int]:
         inputs = self._encoder.read(job.request)
-        return Encoding(job, inputs), sum(len(item.tokens) for item in inputs)
+        return Encoding(job, inputs, adapter_set(job.adapters)), sum(len(item.tokens) for item in inputs)
 
     def add(self, encoding: Encoding) -> None:
         self._queue[encoding.job.id] = encoding
@@ -38,6 +43,7 @@ class EncodingRunner:
 
     def step(self) -> list[Output]:
         batch = self._pick()
+        self.adapters.use(batch[0][0].adapters)
         try:
             rows = self._encoder.run([item for _, item in batch])
         except LlamaserveError as error:
@@ -54,6 +60,8 @@ class EncodingRunner:
         batch: list[tuple[Encoding, Input]] = []
         room = self._encoder.step_tokens
         for encoding in self._queue.values():
+            if batch and encoding.adapters != batch[0][0].adapters:
+                break
             for item in encoding.inputs[len(encoding.rows) :]:
                 room -= len(item.tokens)
                 if batch and (room < 0 or len(batch) == self._encoder.step_inputs):

@@ -20,6 +20,7 @@ from llamaserve.engine.sequence import Sequence
 from llamaserve.engine.snapshots import RamStore
 from llamaserve.engine.thread_counts import ThreadCounts
 from llamaserve.engine.tokens import MEDIA_ID, Tokens
+from llamaserve.llama.adapters import adapter_set
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.loading.model import LoadedModel
 from llamaserve.llama.sampling.sampler import LlamaSampler, Samplers
@@ -45,18 +46,30 @@ class GenerationRunner(Scheduler):
     """The scheduler, put together around one loaded model."""
 
     def __init__(
-        self, loaded: LoadedModel, vocabulary: Vocabulary, order: Load, wake: Callable[[], None] = lambda: None
+        self,
+        loaded: LoadedModel,
+        vocabulary: Vocabulary,
+        order: Load,
+        wake: Callable[[], None] = lambda: None,
+        on_unwritable: Callable[[OSError], None] = lambda _: None,
     ) -> None:
-        """`wake` is called, on any thread, when there may be work again."""
+        """`wake` is called when there may be work again, and `on_unwritable` for the disk cache, on any thread."""
         backend, resources = LlamaBackend(loaded, order.undo_on_device), order.resources
         costs = warm_up(backend, full_batch=bool(loaded.options.gpu_layers))
         ram = RamStore(_ram_cache_bytes() if resources.ram_cache_bytes is None else resources.ram_cache_bytes)
         self._disk = None
         if resources.disk_cache and resources.disk_cache_bytes:
-            self._disk = _open_disk_store(resources.disk_cache, resources.disk_cache_bytes, loaded.options)
+            try:
+                self._disk = _open_disk_store(
+                    resources.disk_cache, resources.disk_cache_bytes, loaded.options, on_unwritable
+                )
+            except OSError as error:
+                on_unwritable(error)
         cache = PrefixCache(backend, [ram, self._disk] if self._disk else [ram], order.checkpoints)
         super().__init__(backend, cache, costs, make_drafter(loaded, backend, costs, order))
         backend.thread_counts = None if resources.threads else ThreadCounts(loaded.threads)
+        self.adapters = backend.adapters
+        self.full_step_seconds = costs.curve(0)(backend.max_batch)
         self._vocabulary = vocabulary
         self._samplers = Samplers(backend, vocabulary, shares_noise=bool(loaded.drafter))
         self._vision = Vision(order.projector, loaded, backend.max_batch, wake)
@@ -64,6 +77,8 @@ class GenerationRunner(Scheduler):
     def prepare(self, job: Job) -> tuple[list[Sequence], int]:
         vocabulary, context = self._vocabulary, self._backend.context
         prompts = list(map(self._checked, job.prompts))
+        for read in prompts:
+            read.tokens.adapters = adapter_set(job.adapters)
         bias = self._bias_by_id(job)
         prediction = vocabulary.tokenize(job.prediction)[:context] if job.prediction else []
         sequences = []
@@ -136,12 +151,14 @@ class GenerationRunner(Scheduler):
         return by_id
 
 
-def _open_disk_store(folder: Path, capacity: int, options: LoadOptions) -> DiskStore:
+def _open_disk_store(
+    folder: Path, capacity: int, options: LoadOptions, on_failure: Callable[[OSError], None]
+) -> DiskStore:
     if later_parts := options.files.weights[1:]:
         # The first release knew a split model by its first part. What it saved holds if no other has changed since.
         changed = max(part.stat().st_ctime for part in later_parts)
         rekey(folder, state_key(options, first_part_only=True), state_key(options), since=changed)
-    return DiskStore(folder, capacity, state_key(options))
+    return DiskStore(folder, capacity, state_key(options), on_failure)
 
 
 def _ram_cache_bytes() -> int:

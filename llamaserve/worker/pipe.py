@@ -74,4 +74,6 @@ class OutputBatcher:
         is_urgent = any(output.is_last or output.progress for output in outputs)
         if self._held and (is_urgent or self._clock() >= self._due):
             self._send(self._held)
-            self._held, self._due = [], self._clock() + _SECONDS_BETWEEN
+            # The next reply's first token must not wait, or the rest would seem to take no time.
+            has_ended = any(output.is_last for output in outputs)
+            self._held, self._due = [], 0 if has_ended else self._clock() + _SECONDS_BETWEEN

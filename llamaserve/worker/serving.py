@@ -1,7 +1,10 @@
 """A worker has three threads: the main one runs steps, one reads the pipe, and one answers questions."""
 
+import itertools
 import threading
+import time
 import traceback
+from array import array
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
@@ -10,6 +13,7 @@ from typing import Any, Protocol, TypeVar
 from llamaserve.core import wire
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.jobs import Output
+from llamaserve.llama.adapters import Adapters
 from llamaserve.llama.encoding.encoder import Encoder
 from llamaserve.llama.loading.model import load
 from llamaserve.llama.vocabulary import Vocabulary
@@ -28,6 +32,9 @@ Prepared = TypeVar("Prepared")
 
 class Runner(Protocol[AnyJob, Prepared]):
     """Runs one model's jobs, a short step at a time. All but `prepare` is called on the main thread."""
+
+    adapters: Adapters
+    full_step_seconds: float  # an estimate
 
     def prepare(self, job: AnyJob) -> tuple[Prepared, int]:
         """Reads the job and counts its tokens, or refuses it. It touches no model state, so it may overlap a step."""
@@ -49,7 +56,10 @@ class Worker:
         self._pipe = pipe
         self._commands: SimpleQueue[Callable[[], object]] = SimpleQueue()  # for the main thread, between steps
         self._questions: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._files = order.options.files
         self._reported = 0.0
+        self._step: int | None = 0  # None while the main thread waits for work
+        self._longest_step = 0.0
         threading.Thread(target=self._read, daemon=True).start()  # first, to notice a front that dies during the load
         usual_stack = threading.stack_size(_TOKENIZER_STACK)
         threading.Thread(target=self._answer_all, daemon=True).start()
@@ -60,18 +70,50 @@ class Worker:
         self._runner: Runner[Any, Any]
         if order.options.kind == "chat":
             with time_limit(order.options.files.size, partial(self._give_up, order)):
-                self._runner = GenerationRunner(loaded, self._vocabulary, order, self._wake)
+                self._runner = GenerationRunner(loaded, self._vocabulary, order, self._wake, self._tell_unwritable)
         else:
             self._runner = EncodingRunner(Encoder(loaded))
         pipe.send(wire.Answer(order.id, loaded.report))
 
     def run(self) -> None:
-        batcher = OutputBatcher(self._pipe.send)
-        while True:
+        batcher, self._longest_step = OutputBatcher(self._send_outputs), self._runner.full_step_seconds
+        for step in itertools.count(1):
             if self._runner.has_work and self._commands.empty():
+                self._step, began = step, time.monotonic()
                 batcher.add(self._runner.step())
+                self._longest_step = max(self._longest_step, time.monotonic() - began)
             else:
-                self._commands.get()()
+                self._step = None
+                command, self._step = self._commands.get(), step
+                command()
+
+    def _send_outputs(self, outputs: list[Output]) -> None:
+        self._exit_if_overwritten()
+        self._pipe.send(outputs)
+
+    def _exit_if_overwritten(self) -> None:
+        """The weights are mapped, so whatever was computed since is nonsense. The front names the cause."""
+        if self._files.overwritten():
+            leave()
+
+    def _tell_unwritable(self, error: OSError) -> None:
+        self._pipe.send(wire.CacheUnwritable(error.strerror or str(error)))
+
+    def _between_steps(self, work: Callable[[], None]) -> None:
+        """Waits for it, and raises its error."""
+        errors: SimpleQueue[LlamaserveError | None] = SimpleQueue()
+
+        def run() -> None:
+            try:
+                work()
+            except LlamaserveError as error:
+                errors.put(error)
+            else:
+                errors.put(None)
+
+        self._commands.put(run)
+        if error := errors.get():
+            raise error
 
     def _wake(self) -> None:
         self._commands.put(lambda: None)
@@ -91,6 +133,8 @@ class Worker:
                     cancel = partial(self._runner.cancel, job)
                     self._commands.put(cancel)
                     self._questions.put(partial(self._commands.put, cancel))
+                case wire.Ping():
+                    self._pipe.send(wire.Pong(self._step, self._longest_step))
                 case wire.Shutdown():
                     self._commands.put(self._shut_down)
 
@@ -117,6 +161,8 @@ class Worker:
     def _answer(self, question: wire.Question[Any], send: Callable[[object], None]) -> None:
         match question:
             case wire.Start(job):
+                for adapter in filter(self._runner.adapters.lacks, job.adapters):
+                    self._between_steps(partial(self._runner.adapters.load, adapter))
                 prepared, tokens = self._runner.prepare(job)
                 send(tokens)  # first, so that no output overtakes it
                 self._commands.put(partial(self._runner.add, prepared))
@@ -127,12 +173,13 @@ class Worker:
                 assert isinstance(self._runner, GenerationRunner)
                 self._commands.put(partial(self._runner.read_ahead, self._runner.next_prompt(question)))
                 send(None)
-            case wire.Tokenize(prompt):
-                send(self._vocabulary.tokenize(prompt))
+            case wire.Tokenize(prompt, most):
+                send(array("i", self._vocabulary.tokenize(prompt))[:most])
             case wire.Detokenize(ids):
                 self._vocabulary.check(ids, "tokens")
                 send([self._vocabulary.piece(token) for token in ids])
 
     def _shut_down(self) -> None:
+        self._exit_if_overwritten()
         self._runner.close()
         leave()

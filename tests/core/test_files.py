@@ -13,9 +13,9 @@ def test_a_change_to_any_part_is_a_change_to_the_model(tmp_path):
         part.write_bytes(b"GGUF")
     for part in parts:
         files = ModelFiles.of(parts[0])
-        assert files.weights == tuple(parts) and not files.have_changed()
+        assert files.weights == tuple(parts) and files == ModelFiles.of(files.path)
         part.write_bytes(b"GGUF!")
-        assert files.have_changed()
+        assert files != ModelFiles.of(files.path)
     assert ModelFiles.of(parts[0]).size == 15
 
 

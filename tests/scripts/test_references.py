@@ -4,7 +4,8 @@ import jsonschema
 import pytest
 import yaml
 
-from llamaserve.registry.catalog.file import parse_catalog, shipped_catalog
+from llamaserve.registry.catalog.file import parse_catalog
+from llamaserve.registry.catalog.places import shipped_catalog
 from scripts.catalog_schema import catalog_schema
 from scripts.references import FOLDER, references
 

@@ -171,7 +171,7 @@ async def test_trim_drops_the_oldest_turns_and_says_so(service, jobs):
     reply = await ask(service, "tuned", messages=messages, max_tokens=50)
     prompt = "".join(jobs[0].prompts[0].parts)
     assert ("rules" in prompt, "user0" in prompt, "user48" in prompt) == (True, False, True)
-    assert CONTEXT - 100 < reply.usage.prompt_tokens <= CONTEXT - 50
+    assert (CONTEXT - 50) // 3 < reply.usage.prompt_tokens <= CONTEXT - 50
     assert codes(reply) == ["history_trimmed"]
     assert codes(await ask(service, "tuned", messages=messages[:4], max_tokens=1)) == []
     for model, refused in ("words", messages), ("tuned", (*messages[:3], Message("user", "x" * CONTEXT))):

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 
 from llamaserve.core.requests import Message
@@ -41,5 +43,11 @@ async def test_the_oldest_turns_go_whole(conversation, most, kept):
 
 async def test_a_long_conversation_takes_few_renders():
     kept, renders = await trimmed("u a " * 5000 + "u", 777)
-    assert len(kept.split()) == 777
-    assert renders <= 13
+    assert 777 // 3 <= len(kept.split()) <= 777
+    assert renders <= 26
+
+
+async def test_turns_go_in_blocks_so_that_most_prompts_begin_like_the_one_before():
+    turns = [f"{role}{number:03}" for number in range(200) for role in "ua"]
+    starts = [(await trimmed(" ".join(["s", *turns[:length]]), 40))[0].split()[1] for length in range(41, 400, 2)]
+    assert sum(before == after for before, after in pairwise(starts)) >= 0.85 * len(starts)

@@ -54,6 +54,9 @@ class FakeBackend:
         self.seconds += self.cost(size)
         return self.cost(size)
 
+    def use_adapters(self, adapters):
+        self.adapters = adapters
+
     @property
     def tokens_read(self):
         return sum(len(span.tokens) for spans in self.steps for span in spans)

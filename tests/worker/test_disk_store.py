@@ -1,4 +1,5 @@
 import os
+import random
 import stat
 import sys
 
@@ -6,7 +7,7 @@ import pytest
 
 from llamaserve.engine.snapshots import Snapshot
 from llamaserve.engine.tokens import Tokens
-from llamaserve.worker import disk_store
+from llamaserve.worker import snapshot_files
 from llamaserve.worker.disk_store import DiskStore
 
 SNAPSHOT = Snapshot(Tokens([5, 6, 7]), b"state" * 4, {1: b"one", 2: b"second"})
@@ -21,7 +22,7 @@ def saved(folder, *snapshots, capacity=10**6, key="model"):
 
 
 def loaded(store):
-    snapshots = filter(None, map(store.load, store.entries()))
+    snapshots = filter(None, map(store.load, store.near(Tokens())))
     return [(s.tokens, bytes(s.state), {n: bytes(state) for n, state in s.checkpoints.items()}) for s in snapshots]
 
 
@@ -50,7 +51,7 @@ def test_any_cut_or_changed_byte_is_a_miss(tmp_path):
 
 def test_a_longer_conversation_replaces_its_beginning(tmp_path):
     saved(tmp_path, SNAPSHOT, Snapshot(Tokens([5, 6, 7, 8]), b"more", {}))
-    assert [entry.tokens.ids for entry in saved(tmp_path).entries()] == [[5, 6, 7, 8]]
+    assert [entry.tokens.ids for entry in saved(tmp_path).near(Tokens())] == [[5, 6, 7, 8]]
 
 
 def test_the_oldest_files_of_any_model_make_room(tmp_path):
@@ -67,6 +68,34 @@ def test_a_full_disk_leaves_the_old_state(tmp_path, monkeypatch):
 
     saved(tmp_path, SNAPSHOT)
     before = list(tmp_path.iterdir())
-    monkeypatch.setattr(disk_store, "_pieces", fills_up)
+    monkeypatch.setattr(snapshot_files, "_pieces", fills_up)
     saved(tmp_path, Snapshot(Tokens([5, 6, 7, 8]), b"more", {}))
     assert list(tmp_path.iterdir()) == before
+
+
+def test_a_failed_write_is_told(tmp_path):
+    failures = []
+    store = DiskStore(tmp_path / "gone", 1000, "model", failures.append)
+    (tmp_path / "gone").rmdir()
+    store.put(SNAPSHOT)
+    store.close()
+    assert [type(error) for error in failures] == [FileNotFoundError]
+
+
+def test_a_snapshot_keeps_its_adapters(tmp_path):
+    tokens = Tokens([5, 6, 7], adapters=((bytes(32), 0.8),))
+    saved(tmp_path, SNAPSHOT, Snapshot(tokens, b"adapted", {}))
+    found = {state: each for each, state, _ in loaded(saved(tmp_path))}
+    assert found == {b"adapted": tokens, SNAPSHOT.state: SNAPSHOT.tokens}
+
+
+def test_among_thousands_of_files_a_request_looks_at_a_few_and_finds_the_best(tmp_path):
+    chance = random.Random(0)
+    kept = [Tokens([chance.choice([1, 2, 300]) for _ in range(20)]) for _ in range(2000)]
+    saved(tmp_path, *(Snapshot(tokens, b"state", {}) for tokens in kept))
+    store = saved(tmp_path)
+    for _ in range(50):
+        wanted = Tokens([chance.choice([1, 2, 300]) for _ in range(30)])
+        near = [entry.tokens for entry in store.near(wanted)]
+        assert len(near) <= 8
+        assert max(map(wanted.common_prefix, near)) == max(map(wanted.common_prefix, kept))

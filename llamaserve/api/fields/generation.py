@@ -146,6 +146,13 @@ class StructuredOutputs(Body):
         )
 
 
+class AdapterScale(Body):
+    harmless: ClassVar[Collection[str]] = ("path",)  # as /lora-adapters lists it
+
+    id: int = Field(ge=0, description="The adapter's place in the entry's `adapters`, from 0.")
+    scale: float = Field(ge=-100, le=100)
+
+
 class TextBody(SamplerFields):
     """A request for text in any dialect but Ollama's. Apps carry one route's fields to the others."""
 
@@ -157,7 +164,7 @@ class TextBody(SamplerFields):
         **dict.fromkeys(["adaptive_target", "t_max_prompt_ms", "t_max_predict_ms"], (-1,)),
         **dict.fromkeys(["logit_bias", "json_schema", "grammar", "prediction", "ignore_eos", "reasoning_effort"], ()),
         **dict.fromkeys(["logprobs", "top_logprobs", "n_probs", "echo", "tools", "chat_template", "store"], ()),
-        **dict.fromkeys(["top_a", "min_tokens", "n_indent", "lora", "post_sampling_probs", "response_fields"], ()),
+        **dict.fromkeys(["top_a", "min_tokens", "n_indent", "post_sampling_probs", "response_fields"], ()),
         **dict.fromkeys(["grammar_lazy", "return_tokens", "stop_token_ids", "n_keep", "n_discard", "num_keep"], ()),
         "cache_prompt": (True,),
     }
@@ -167,6 +174,7 @@ class TextBody(SamplerFields):
     stream: bool = False
     loop_guard: bool | None = Field(None, description="End a reply that repeats itself without end.")
     bad_words: Texts = Field([], description="Texts that the reply may not hold.")
+    lora: Items[AdapterScale] = Field([], description="Scales for the entry's adapters. One that is left out is off.")
     return_progress: bool = Field(False, description="Stream `prompt_progress` while the prompt is read.")
     timings_per_token: bool = Field(False, description="Stream `timings` with the text.")
 
@@ -189,6 +197,7 @@ class TextBody(SamplerFields):
             model=self.model or None,
             loop_guard=self.loop_guard,
             bad_words=tuple(self.bad_words),
+            adapter_scales={adapter.id: adapter.scale for adapter in self.lora} or None,
             reports_progress=self.streams_progress() and (self.return_progress or self.timings_per_token),
         )
 

@@ -1,11 +1,13 @@
 """Prompts without a template: text, token ids, a mix of the two, or a list of any of those."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import Field
 
 from llamaserve.api.fields.body import Items
+from llamaserve.core.errors import ReplyTooLarge
 from llamaserve.service.service import Service
 
 TokenId = Annotated[int, Field(strict=True, ge=0, lt=2**31)]
@@ -24,8 +26,12 @@ def split_prompts(given: str | list[int | str | list[int | str]]) -> tuple[tuple
 
 
 async def spell(service: Service, model: str | None, parts: Sequence[str | int]) -> str:
-    tokens = [part for part in parts if isinstance(part, int)]
-    pieces = iter(await service.pieces(model, tokens) if tokens else ())
-    return b"".join(next(pieces) if isinstance(part, int) else part.encode(errors="replace") for part in parts).decode(
-        errors="replace"
-    )
+    def join() -> str:
+        pieces = [known[part] if isinstance(part, int) else part.encode(errors="replace") for part in parts]
+        if sum(map(len, pieces)) > (limit := service.settings.max_reply):
+            raise ReplyTooLarge(limit, "Send the tokens in parts")
+        return b"".join(pieces).decode(errors="replace")
+
+    tokens = await asyncio.to_thread(lambda: {part: None for part in parts if isinstance(part, int)})
+    known = await service.pieces(model, tokens) if tokens else {}
+    return await asyncio.to_thread(join)

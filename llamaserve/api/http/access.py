@@ -42,6 +42,15 @@ def check_binding(settings: Settings) -> None:
         )
 
 
+def check_may_manage(settings: Settings) -> None:
+    """Whoever can pull can fill the disk, and hand the engine any file."""
+    if not (_is_loopback(settings.host) or _key(settings)):
+        raise Forbidden(
+            "A server that is open to the network without a key does not pull or delete models. "
+            "Start it with --api-key, or use `llamaserve pull` and `llamaserve rm` on its machine."
+        )
+
+
 def check_key(headers: Headers, settings: Settings) -> None:
     if not (key := _key(settings)):
         return

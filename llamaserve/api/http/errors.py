@@ -9,12 +9,15 @@ from llamaserve.api.encoding import Json, json_response
 from llamaserve.core.errors import (
     BadModelFile,
     DoesNotFit,
+    DownloadStopped,
     InvalidRequest,
     LimitExceeded,
     LlamaserveError,
     ModelUnavailable,
     QueueFull,
+    TooManyFiles,
     UnknownModel,
+    is_out_of_files,
 )
 
 ErrorShape = Callable[[LlamaserveError], Json]
@@ -41,6 +44,10 @@ class WrongMethod(LlamaserveError):
     code = "method_not_allowed"
 
 
+class NotOffered(InvalidRequest):
+    code = "not_offered"
+
+
 class BodyTooLarge(LimitExceeded):
     pass
 
@@ -61,12 +68,15 @@ _STATUS: dict[type, int] = {
     UnknownEncoding: 415,
     QueueFull: 429,
     ModelUnavailable: 503,
+    DownloadStopped: 503,
 }
 _HEADERS: dict[type, dict[str, str]] = {
     Unauthorized: {"www-authenticate": "Bearer"},
     QueueFull: {"retry-after": "1"},
+    TooManyFiles: {"retry-after": "1", "connection": "close"},
     # The official clients retry every 5xx unless told that it won't help.
     BadModelFile: {"x-should-retry": "false"},
+    DownloadStopped: {"x-should-retry": "false"},
     DoesNotFit: {"x-should-retry": "false"},
 }
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -80,6 +90,8 @@ def explained(error: Exception) -> LlamaserveError:
     """The error to show a client. A bug's details go to the log alone."""
     if isinstance(error, LlamaserveError):
         return error
+    if is_out_of_files(error):
+        return TooManyFiles()
     log.error("A request failed unexpectedly", exc_info=error)
     return LlamaserveError("The server failed unexpectedly. Its log has the details.")
 

@@ -18,14 +18,14 @@ _KEYS = {
 
 
 def openapi_document(routes: Sequence[Route]) -> Json:
-    bodies = dict.fromkeys(route.body for route in routes if route.method == "POST")
+    bodies = dict.fromkeys(route.body for route in routes if route.has_json_body)
     references, schemas = models_json_schema(
         [(body, "validation") for body in bodies], ref_template="#/components/schemas/{model}"
     )
     paths: dict[str, Json] = {}
     for route in routes:
         operation = _operation(route)
-        if route.method == "POST":
+        if route.has_json_body:
             content = {"application/json": {"schema": references[route.body, "validation"]}}
             operation["requestBody"] = {"required": True, "content": content}
         else:

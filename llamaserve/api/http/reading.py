@@ -13,25 +13,34 @@ from starlette.requests import Request
 
 from llamaserve.api.encoding import Json, from_json
 from llamaserve.api.fields.body import Body
+from llamaserve.api.http.body_budget import BodyShare
 from llamaserve.api.http.errors import BodyTooLarge, UnknownEncoding
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
 from llamaserve.settings import Settings
 
-_SMALL_BODY = 2**18
+_SMALL_BODY = 2**18  # needs no share of the budget
+_STALL_SECONDS = 30  # for an upload that holds a share
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b'"[]{},'))
 _STRING = re.compile(rb'"[^"]*"')
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
-async def read_body(request: Request, model: type[Body], settings: Settings) -> Body:
-    raw = await _read_bytes(request, settings.max_body)
-    encoding = request.headers.get("content-encoding", "").strip().lower()
+async def read_body(request: Request, model: type[Body], settings: Settings, share: BodyShare) -> Body:
+    limit, encoding = settings.max_body, request.headers.get("content-encoding", "").strip().lower()
+    raw = await _read_bytes(request, limit, share, is_packed=bool(encoding))
+    if encoding:
+        try:
+            raw = await asyncio.to_thread(_decompress, raw, encoding, min(limit, _SMALL_BODY))
+        except BodyTooLarge:
+            await share.take(limit)
+            raw = await asyncio.to_thread(_decompress, raw, encoding, limit)
+    share.shrink(len(raw))
 
     def parse() -> Body:
-        return model.parse(parse_json(_decompress(raw, encoding, settings.max_body), settings))
+        return model.parse(parse_json(raw, settings))
 
     # A big body is parsed on a thread, so that other clients' streams go on.
-    return await asyncio.to_thread(parse) if encoding or len(raw) > _SMALL_BODY else parse()
+    return await asyncio.to_thread(parse) if len(raw) > _SMALL_BODY else parse()
 
 
 def parse_json(raw: bytes, settings: Settings) -> Json:
@@ -45,14 +54,21 @@ def parse_json(raw: bytes, settings: Settings) -> Json:
     return data
 
 
-async def _read_bytes(request: Request, limit: int) -> bytes:
-    if int(request.headers.get("content-length", 0)) > limit:
+async def _read_bytes(request: Request, limit: int, share: BodyShare, *, is_packed: bool) -> bytes:
+    if (declared := int(request.headers.get("content-length", 0))) > limit:
         raise _too_large(limit)
     body = io.BytesIO()
-    async for chunk in request.stream():
-        body.write(chunk)
-        if body.tell() > limit:
-            raise _too_large(limit)
+    try:
+        async with asyncio.timeout(None) as stall:
+            async for chunk in request.stream():
+                body.write(chunk)
+                if body.tell() > limit:
+                    raise _too_large(limit)
+                if body.tell() > _SMALL_BODY:
+                    await share.take(limit if is_packed else declared or limit)
+                    stall.reschedule(asyncio.get_running_loop().time() + _STALL_SECONDS)
+    except TimeoutError:
+        raise InvalidRequest(f"No more of the body came for {_STALL_SECONDS} s. Send the request again.") from None
     return body.getvalue()
 
 

@@ -12,7 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from llamaserve.api.encoding import Json, json_response
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.access import check_key, log_refusal
-from llamaserve.api.http.errors import ErrorShape, error_response, explained, openai_error
+from llamaserve.api.http.body_budget import BodyBudget, BodyShare
+from llamaserve.api.http.errors import ErrorShape, Forbidden, NotOffered, error_response, explained, openai_error
 from llamaserve.api.http.reading import read_body
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.service.service import Service
@@ -25,23 +26,36 @@ class Route:
     method: Literal["GET", "POST", "DELETE"]
     path: str
     handler: Callable[[Service, Any], Awaitable[Result]]  # takes the parsed `body`; its docstring is the summary
-    body: type[Body] = Body  # except for a POST: the path's and the query's parameters
+    body: type[Body] = Body  # without a JSON body: the path's and the query's parameters
     errors: ErrorShape = openai_error
     public: bool = False  # answers without the API key
+
+    @property
+    def has_json_body(self) -> bool:
+        """A route with parameters in its path needs none."""
+        return self.method != "GET" and "{" not in self.path
 
 
 @dataclass(frozen=True)
 class Endpoint:
     route: Route
     service: Service
+    budget: BodyBudget
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        share = BodyShare(self.budget)
         try:
-            body = await self._admit(Request(scope, receive))
+            await self._serve(scope, receive, send, share)
+        finally:
+            share.shrink(0)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, share: BodyShare) -> None:
+        try:
+            body = await self._admit(Request(scope, receive), share)
         except ClientDisconnect:
             return
-        except LlamaserveError as error:
-            log_refusal(scope, error)
+        except Exception as raised:
+            log_refusal(scope, error := explained(raised))
             await self._refusal(error)(scope, receive, send)
         else:
             async with asyncio.TaskGroup() as group:  # whichever ends first cancels the other
@@ -50,18 +64,20 @@ class Endpoint:
                 answer.add_done_callback(lambda _: disconnect.cancel())
                 disconnect.add_done_callback(lambda _: answer.cancel())
 
-    async def _admit(self, request: Request) -> Body:
+    async def _admit(self, request: Request, share: BodyShare) -> Body:
         if not self.route.public:
             check_key(request.headers, self.service.settings)
-        if self.route.method != "POST":
+        if not self.route.has_json_body:
             return self.route.body.parse({**request.query_params, **request.path_params})
-        return await read_body(request, self.route.body, self.service.settings)
+        return await read_body(request, self.route.body, self.service.settings, share)
 
     async def _answer(self, body: Body, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             result = await self.route.handler(self.service, body)
             await (json_response(result) if isinstance(result, dict) else result)(scope, receive, send)
         except Exception as error:  # a stream raises only while its headers have not gone
+            if isinstance(error, Forbidden | NotOffered):  # the service logs the others
+                log_refusal(scope, error)
             await self._refusal(explained(error))(scope, receive, send)
 
     def _refusal(self, error: LlamaserveError) -> Response:

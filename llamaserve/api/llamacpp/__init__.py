@@ -9,5 +9,6 @@ ROUTES = (
     Route("POST", "/infill", completion.infill, completion.InfillBody, llamacpp_error),
     Route("POST", "/tokenize", tokens.tokenize, tokens.TokenizeBody, llamacpp_error),
     Route("POST", "/detokenize", tokens.detokenize, tokens.DetokenizeBody, llamacpp_error),
+    Route("GET", "/lora-adapters", props.lora_adapters, props.PropsQuery, llamacpp_error),
     Route("GET", "/props", props.props, props.PropsQuery, llamacpp_error),
 )

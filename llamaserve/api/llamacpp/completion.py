@@ -61,7 +61,7 @@ async def complete(service: Service, body: NativeCompletionBody) -> Result:
     """Continue raw text, with no chat template."""
     request = body.generation().completion(body.prompts())
     prompts = list(map(_echoed, request.prompts))
-    return await respond(service.generate(request), NativeWriter(body, prompts), body.stream)
+    return await respond(service, request, NativeWriter(body, prompts), body.stream)
 
 
 def _echoed(prompt: RawPrompt) -> object:
@@ -73,4 +73,4 @@ async def infill(service: Service, body: InfillBody) -> Result:
     """Write the text between a prefix and a suffix."""
     files = ((file.filename, file.text) for file in body.input_extra)
     request = body.generation().infill(body.input_prefix + body.prompt, body.input_suffix, files)
-    return await respond(service.generate(request), NativeWriter(body, [request.prefix]), body.stream)
+    return await respond(service, request, NativeWriter(body, [request.prefix]), body.stream)

@@ -1,5 +1,7 @@
+from pathlib import Path
+
 from llamaserve.api.abilities import abilities_of
-from llamaserve.api.encoding import known
+from llamaserve.api.encoding import json_response, known
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.route import Result
 from llamaserve.core.pictures import MEDIA_MARKER
@@ -31,3 +33,9 @@ async def props(service: Service, query: PropsQuery) -> Result:
         "eos_token": eos.text if eos else "",
         "is_sleeping": card.state != "loaded",
     }
+
+
+async def lora_adapters(service: Service, query: PropsQuery) -> Result:
+    """List a model's adapters, with the ids that a request's `lora` takes."""
+    adapters = enumerate((await service.model(query.model or None)).spec.adapters)
+    return json_response([{"id": id, "path": Path(each.source).name, "scale": each.scale} for id, each in adapters])

@@ -1,7 +1,7 @@
 """Ollama's API."""
 
 from llamaserve.api.http.route import Route
-from llamaserve.api.ollama import embed, models, replies
+from llamaserve.api.ollama import embed, management, models, replies
 from llamaserve.api.ollama.writer import ollama_error
 
 ROUTES = (
@@ -10,6 +10,12 @@ ROUTES = (
     Route("POST", "/api/embed", embed.embed, embed.EmbedBody, ollama_error),
     Route("POST", "/api/embeddings", embed.embed_one, embed.EmbedBody, ollama_error),
     Route("POST", "/api/show", models.show, models.ShowBody, ollama_error),
+    Route("POST", "/api/pull", management.pull, management.PullBody, ollama_error),
+    Route("DELETE", "/api/delete", management.delete, management.NamedModel, ollama_error),
+    Route("POST", "/api/create", management.create, errors=ollama_error),
+    Route("POST", "/api/blobs/{digest}", management.create, errors=ollama_error),
+    Route("POST", "/api/copy", management.copy, errors=ollama_error),
+    Route("POST", "/api/push", management.push, errors=ollama_error),
     Route("GET", "/api/tags", models.tags, errors=ollama_error),
     Route("GET", "/api/ps", models.ps, errors=ollama_error),
     Route("GET", "/api/version", models.version, errors=ollama_error),

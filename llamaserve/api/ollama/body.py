@@ -1,20 +1,23 @@
 """What all of Ollama's requests to a model share: `options` and `keep_alive`."""
 
+import math
 import re
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from llamaserve.api.fields.body import Body, ignored
+from llamaserve.api.fields.body import Body
 from llamaserve.api.fields.generation import SamplerFields
 from llamaserve.core.events import Notice
-from llamaserve.service.service import Service
+from llamaserve.core.requests import LoadHints
+from llamaserve.core.units import parse_duration
 
-_NO_TIME = re.compile(r"0+(\.0+)?(ns|us|ms|s|m|h)?")
+_NO_TIME = re.compile(r"[\d.]+[nuµ]s")
+_FOR_EVER = 1e9  # seconds
 
 
 class Options(SamplerFields):
     max_tokens: int = Field(-1, ge=-2, description="Also `num_predict`. -1 and -2 set no limit.")
-    num_ctx: int | None = Field(None, description="Not applied: the catalog sets the context.")
+    num_ctx: int | None = Field(None, description="The least context that is wanted. A model on `auto` reloads for it.")
 
     def notices(self) -> tuple[Notice, ...]:
         return ()  # the body that holds these finds them
@@ -26,24 +29,28 @@ class Options(SamplerFields):
 class ModelBody(Body):
     model: str = ""
     options: Options = Field(default_factory=Options)
-    keep_alive: float | str | None = Field(None, description="0, with no prompt, unloads the model.")
+    keep_alive: float | str | None = Field(
+        None, description="How long the model stays loaded when unused, such as `10m`. 0 unloads it, and -1 keeps it."
+    )
+
+    @field_validator("keep_alive")
+    @classmethod
+    def _in_seconds(cls, given: float | str) -> float | None:
+        if isinstance(given, str) and not (given := given.strip()):
+            return None
+        if isinstance(given, str):
+            sign, time = (-1, given[1:]) if given[0] == "-" else (1, given)
+            given = 0 if _NO_TIME.fullmatch(time) else sign * parse_duration(time[:100])
+        return given if 0 <= given < _FOR_EVER else math.inf
+
+    def hints(self) -> LoadHints:
+        assert not isinstance(self.keep_alive, str)
+        return LoadHints(self.keep_alive, max(self.options.num_ctx or 0, 0) or None)
 
     def unloads(self) -> bool:
-        return self.keep_alive == 0 or bool(_NO_TIME.fullmatch(str(self.keep_alive)))
+        return self.keep_alive == 0
 
     def why_not(self, name: str) -> str:
         return (
             "it belongs in `options`" if name in {*Options.model_fields, *Options.synonyms} else super().why_not(name)
         )
-
-    async def all_notices(self, service: Service) -> tuple[Notice, ...]:
-        notices = self.notices()
-        if self.keep_alive is not None:
-            notices += (ignored("keep_alive", "the catalog's `idle_unload` says how long a model stays loaded"),)
-        if (
-            self.options.num_ctx
-            and (context := (await service.model(self.model or None)).context) != self.options.num_ctx
-        ):
-            actual = f"the model's context is {context} tokens. " if context else ""
-            notices += (ignored("options.num_ctx", f"{actual}`context` in the catalog sets it"),)
-        return notices

@@ -19,21 +19,29 @@ class EmbedBody(ModelBody):
 
     input: Texts = Field([])
     dimensions: int | None = Field(None, ge=1)
-    truncate: bool = Field(False, description="Cut an input that is too long, in place of refusing it.")
+    truncate: bool | None = Field(None, description="Cut an input that is too long, in place of refusing it.")
 
 
 async def _embed(service: Service, body: EmbedBody) -> Json:
     if not body.input:
+        if body.unloads():
+            await service.unload(body.model or None)
+        elif body.keep_alive is not None:
+            await service.load(body.model or None, hints=body.hints())
         return {"model": (await service.model(body.model or None)).spec.name, "embeddings": []}
     started = time.monotonic()
-    notices = await body.all_notices(service)
     request = EmbedRequest(
-        model=body.model or None, inputs=body.input, dimensions=body.dimensions, truncate=body.truncate, notices=notices
+        model=body.model or None,
+        inputs=body.input,
+        dimensions=body.dimensions,
+        truncate=body.truncate,
+        notices=body.notices(),
+        hints=body.hints(),
     )
     encoded = await service.encode(request)
     return {
         "model": encoded.model,
-        "embeddings": [[*row] for row in encoded.rows],
+        "embeddings": encoded.rows,
         "total_duration": nanoseconds(time.monotonic() - started),
         "prompt_eval_count": encoded.tokens,
         **warnings(encoded.notices),
@@ -42,7 +50,8 @@ async def _embed(service: Service, body: EmbedBody) -> Json:
 
 async def embed(service: Service, body: EmbedBody) -> Result:
     """Turn texts into unit vectors."""
-    return numbers_response(await _embed(service, body))
+    reply = await _embed(service, body)
+    return await numbers_response(reply, reply["embeddings"])
 
 
 async def embed_one(service: Service, body: EmbedBody) -> Result:
@@ -50,4 +59,5 @@ async def embed_one(service: Service, body: EmbedBody) -> Result:
     if len(body.input) != 1:
         raise InvalidRequest("This route takes one text, as `prompt`. Use /api/embed for a list.", "prompt")
     reply = await _embed(service, body)
-    return numbers_response({"embedding": reply.pop("embeddings")[0], **reply})
+    rows = reply.pop("embeddings")
+    return await numbers_response({"embedding": rows[0], **reply}, rows)

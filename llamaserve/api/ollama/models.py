@@ -3,7 +3,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from llamaserve.api.abilities import Abilities, abilities_of
-from llamaserve.api.encoding import Json, known, timestamp
+from llamaserve.api.encoding import Json, known, timestamp, to_json
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.route import Result
 from llamaserve.core.model.card import ModelCard
@@ -41,11 +41,23 @@ async def show(service: Service, body: ShowBody) -> Result:
     return {
         "modified_at": timestamp(card.modified),
         "template": abilities.template,
-        "parameters": f"num_ctx {card.context}" if card.context else "",
+        "system": card.spec.system or "",
+        "parameters": _parameters(card),
         "details": _details(card),
         "model_info": _model_info(card),
         "capabilities": [*_capabilities(abilities), *["vision"] * card.sees],
     }
+
+
+def _parameters(card: ModelCard) -> str:
+    spec = card.spec
+    own = {"num_ctx": card.context, "num_predict": spec.max_tokens, "seed": spec.seed}
+    lines = [
+        *known(own).items(),
+        *spec.sampling.model_dump(exclude_unset=True).items(),
+        *(("stop", s) for s in spec.stop),
+    ]
+    return "\n".join(f"{name} {to_json(value)}" for name, value in lines)
 
 
 def _entry(card: ModelCard) -> Json:

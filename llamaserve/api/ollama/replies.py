@@ -33,13 +33,14 @@ class ReplyBody(ModelBody):
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
 
-    async def generation(self, service: Service) -> Generation:
+    def generation(self) -> Generation:
         return replace(
             self.options.generation(),
             model=self.model or None,
             schema={"type": "object"} if self.format == "json" else self.format or None,
             top_logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
-            notices=await self.all_notices(service),
+            notices=self.notices(),
+            hints=self.hints(),
         )
 
     def with_thinking(self, request: ChatRequest) -> ChatRequest:
@@ -78,12 +79,12 @@ async def chat(service: Service, body: OllamaChatBody) -> Result:
         return await _load_or_unload(service, body, writer)
     last = body.messages[-1]
     request = replace(
-        (await body.generation(service)).chat(message.to_message() for message in body.messages),
+        body.generation().chat(message.to_message() for message in body.messages),
         tools=function_tools(body.tools),
         trims=body.truncate,
         continue_last=last.role == "assistant" and not last.tool_calls,
     )
-    return await respond(service.generate(body.with_thinking(request)), writer, body.stream)
+    return await respond(service, body.with_thinking(request), writer, body.stream)
 
 
 async def generate(service: Service, body: GenerateBody) -> Result:
@@ -91,7 +92,7 @@ async def generate(service: Service, body: GenerateBody) -> Result:
     writer = LineWriter(body.model, chat=False)
     if not (body.prompt or body.suffix or body.images):
         return await _load_or_unload(service, body, writer)
-    return await respond(service.generate(_request(body, await body.generation(service))), writer, body.stream)
+    return await respond(service, _request(body, body.generation()), writer, body.stream)
 
 
 def _request(body: GenerateBody, generation: Generation) -> TextRequest:
@@ -111,6 +112,5 @@ async def _load_or_unload(service: Service, body: ReplyBody, writer: LineWriter)
     if body.unloads():
         await service.unload(name)
         return writer.line() | {"done": True, "done_reason": "unload"}
-    notices = await body.all_notices(service)
-    await service.load(name, notices)
+    notices = await service.load(name, body.notices(), body.hints())
     return writer.line() | {"done": True, "done_reason": "load"} | warnings(notices)

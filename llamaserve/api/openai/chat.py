@@ -165,7 +165,7 @@ def _call(call_id: str, name: str, arguments: str) -> Json:
 async def chat(service: Service, body: ChatBody) -> Result:
     """Reply to a conversation."""
     request = body.to_request()
-    return await respond(service.generate(request), ChatWriter(request, body.stream_options, body), body.stream)
+    return await respond(service, request, ChatWriter(request, body.stream_options, body), body.stream)
 
 
 async def count_tokens(service: Service, body: ChatBody) -> Result:

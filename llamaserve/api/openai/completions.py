@@ -106,10 +106,10 @@ async def complete(service: Service, body: CompletionBody) -> Result:
     check_limits(request, service.settings)  # before each echo costs a call to the worker
     prompts = split_prompts(body.prompt) if body.echo else ()
     echoes = [await spell(service, request.model, prompt) for prompt in prompts]
-    return await respond(service.generate(request), CompletionWriter(body, echoes), body.stream)
+    return await respond(service, request, CompletionWriter(body, echoes), body.stream)
 
 
 async def fill_in(service: Service, body: CompletionBody) -> Result:
     """Write the text between `prompt` and `suffix`. Answers as a chat completion, as Mistral's API does."""
     request = body.to_infill()
-    return await respond(service.generate(request), ChatWriter(request, body.stream_options, body), body.stream)
+    return await respond(service, request, ChatWriter(request, body.stream_options, body), body.stream)

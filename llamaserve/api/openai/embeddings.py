@@ -19,7 +19,7 @@ class EmbeddingsBody(Body):
     input: str | Items[TokenId] | Items[str | Items[TokenId]]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = Field(None, ge=1)
-    truncate: bool = Field(False, description="Cut an input that is too long, in place of refusing it.")
+    truncate: bool | None = Field(None, description="Cut an input that is too long, in place of refusing it.")
 
     def inputs(self) -> Sequence[str | Sequence[int]]:
         if self.input == []:
@@ -48,11 +48,12 @@ async def embed(service: Service, body: EmbeddingsBody) -> Result:
         {
             "object": "embedding",
             "index": index,
-            "embedding": _base64(row) if body.encoding_format == "base64" else [*row],
+            "embedding": _base64(row) if body.encoding_format == "base64" else row,
         }
         for index, row in enumerate(encoded.rows)
     ]
     usage = {"prompt_tokens": encoded.tokens, "total_tokens": encoded.tokens}
-    return numbers_response(
-        {"object": "list", "model": encoded.model, "data": data, "usage": usage, **warnings(encoded.notices)}
+    return await numbers_response(
+        {"object": "list", "model": encoded.model, "data": data, "usage": usage, **warnings(encoded.notices)},
+        encoded.rows,
     )

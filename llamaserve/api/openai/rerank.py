@@ -35,7 +35,7 @@ class RerankBody(Body):
     raw_scores: bool = Field(False, description="Give logits in place of scores from 0 to 1.")
     top_n: int | None = Field(None, ge=1)
     return_documents: bool = False
-    truncate: bool = Field(False, description="Cut a document that is too long, in place of refusing it.")
+    truncate: bool | None = Field(None, description="Cut a document that is too long, in place of refusing it.")
 
 
 def _sigmoid(logit: float) -> float:

@@ -5,30 +5,33 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from time import monotonic
+from typing import Generic, TypeVar
 
 from starlette.types import Receive, Scope, Send
 
-from llamaserve.api.encoding import Json, json_response, sse
+from llamaserve.api.encoding import Json, json_response, large_response, sse
 from llamaserve.api.http.errors import explained, openai_error
 from llamaserve.api.http.route import Result
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import Event
-from llamaserve.service.reply import Reply, fold
+from llamaserve.core.requests import TextRequest
+from llamaserve.service.reply import Reply, fold, too_large
+from llamaserve.service.service import Service
 
 HEARTBEAT_SECONDS = 10.0
+_SMALL_REPLY = 2**17  # bytes
 
 
-class Writer(ABC):
-    """One reply in one dialect. A stream is `opening`, each event's `frames`, then `closing` or `failure`."""
+Item = TypeVar("Item")
+
+
+class Framing(ABC, Generic[Item]):
+    """A stream is `opening`, each event's `frames`, then `closing` or `failure`."""
 
     media_type = "text/event-stream"
 
     @abstractmethod
-    def whole(self, reply: Reply) -> Json | list[Json]:
-        """The plain reply."""
-
-    @abstractmethod
-    def frames(self, event: Event) -> str:
+    def frames(self, event: Item) -> str:
         """Runs for every token, so keep it cheap."""
 
     def opening(self) -> str:
@@ -49,18 +52,30 @@ class Writer(ABC):
         return False
 
 
-async def respond(events: AsyncGenerator[Event, None], writer: Writer, stream: bool) -> Result:
+class Writer(Framing[Event]):
+    """One reply in one dialect."""
+
+    @abstractmethod
+    def whole(self, reply: Reply) -> Json | list[Json]:
+        """The plain reply."""
+
+
+async def respond(service: Service, request: TextRequest, writer: Writer, stream: bool) -> Result:
+    events, limit = service.generate(request), service.settings.max_reply
     if stream:
         return Stream(events, writer)
     async with aclosing(events):
-        return json_response(writer.whole(await fold(events)))
+        reply = await fold(events, limit)
+    if reply.size < _SMALL_REPLY and len(reply.choices) == 1:
+        return json_response(writer.whole(reply))
+    return await asyncio.to_thread(lambda: large_response(writer.whole(reply), limit, too_large(limit)))
 
 
-class Stream:
+class Stream(Generic[Item]):
     """The headers wait for the first event or the first heartbeat, so that an early error has a real status."""
 
     def __init__(
-        self, events: AsyncGenerator[Event, None], writer: Writer, interval: float = HEARTBEAT_SECONDS
+        self, events: AsyncGenerator[Item, None], writer: Framing[Item], interval: float = HEARTBEAT_SECONDS
     ) -> None:
         self._events = events
         self._writer = writer

@@ -20,7 +20,7 @@ async def create_response(service: Service, body: ResponsesBody) -> Result:
     """Reply to input items, which may follow a stored response."""
     body = await with_stored_items(body, service.responses)
     writer = ResponseWriter(body, await keeper(body, service.responses))
-    return await respond(service.generate(body.to_request()), writer, body.stream)
+    return await respond(service, body.to_request(), writer, body.stream)
 
 
 async def count_input_tokens(service: Service, body: ResponsesBody) -> Result:

@@ -33,6 +33,7 @@ def doctor(model: OptionalModelArgument = None, catalog: CatalogOption = None) -
 
 
 def _findings(model: str | None, settings: "Settings") -> Iterator["Finding"]:
+    from llamaserve.cli.checks.catalog import check_catalog
     from llamaserve.cli.checks.machine import check_machine
     from llamaserve.cli.checks.model import check_model
     from llamaserve.cli.checks.worker import check_worker
@@ -41,6 +42,7 @@ def _findings(model: str | None, settings: "Settings") -> Iterator["Finding"]:
         yield finding
         if (finding.level, finding.topic) == ("fault", "engine"):
             return  # every other check would only say it again
+    yield from check_catalog(settings)
     yield from check_model(model, settings) if model else check_worker(settings)
 
 

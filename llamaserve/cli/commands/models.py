@@ -36,14 +36,15 @@ def rm(model: ModelArgument, catalog: CatalogOption = None) -> None:
 
 def list_models(catalog: CatalogOption = None) -> None:
     """List the models, and which of them fit in the memory that is free now."""
+    from llamaserve.registry.catalog.other_stores import store_hints
     from llamaserve.registry.catalog.source import CatalogSource
     from llamaserve.registry.downloads.store import ModelStore
     from llamaserve.registry.planning.planner import Planner
 
     settings = settings_from(catalog=catalog)
     store, planner = ModelStore(settings.cache_dir), Planner(settings.cache_dir)
-    listed = CatalogSource(settings.catalog, store).current()
-    rows = []
+    source = CatalogSource(settings.catalog, store)
+    listed, rows = source.current(), []
     for name, spec in listed.models.items():
         if files := store.local_files(spec):
             size, fits = (
@@ -54,6 +55,10 @@ def list_models(catalog: CatalogOption = None) -> None:
             size, fits = "not downloaded" if spec.hf else "missing", "-"
         rows.append([f"{name} (default)" if name == listed.default else name, size, fits, str(spec.hf or spec.path)])
     print_table(["NAME", "SIZE", "FITS", "SOURCE"], rows)
+    aside.print(one_line(f"The catalog is {source.path}"))
+    if not any(map(store.local_files, listed.models.values())):
+        for hint in store_hints(source.folders):
+            aside.print(one_line(hint))
 
 
 def _pulled(store: "ModelStore", spec: "ModelSpec", report: "OnProgress") -> ModelFiles:

@@ -21,7 +21,7 @@ def ps(host: HostOption = None, port: PortOption = None) -> None:
 
 
 def stop(model: ModelArgument, host: HostOption = None, port: PortOption = None) -> None:
-    """Unload a model. Its running replies finish first."""
+    """Unload a model, or stop its download. Its running replies finish first."""
     client = _client(host, port)
     before = client.model(model)
     name = before["id"]
@@ -29,6 +29,9 @@ def stop(model: ModelArgument, host: HostOption = None, port: PortOption = None)
         console.print(one_line(f"{name} is not loaded."))
         return
     client.call("/api/generate", {"model": name, "keep_alive": 0, "stream": False})
+    if before["state"] in ("downloading", "converting"):
+        console.print(one_line(f"Stopped the download of {name}."))
+        return
     gone = client.model(name)["state"] in ("on_disk", "not_downloaded")
     console.print(one_line(f"Unloaded {name}." if gone else f"{name} unloads when its running replies have finished."))
 

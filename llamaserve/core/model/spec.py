@@ -1,13 +1,16 @@
 """What the user wrote about one model. The descriptions become the reference and the catalog's JSON Schema."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from llamaserve.core.events import Notice
+from llamaserve.core.requests import Message
 from llamaserve.core.sampling import Sampling
 
 KvType = Literal["f16", "q8_0", "q4_0"]
+Effort = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
 TokenCount = Annotated[int, Field(ge=1, le=2**24)]
 Text = Annotated[str, Field(min_length=1)]
 
@@ -27,6 +30,15 @@ class Rope(BaseModel):
     base: float | None = Field(None, gt=0, description="The base frequency, also called theta.")
 
 
+class Adapter(BaseModel):
+    """A LoRA adapter."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    source: Path | str  # a GGUF or a PEFT folder, or else a repo
+    scale: float = Field(1, ge=-100, le=100)
+
+
 class Entry(BaseModel):
     """The keys of one model in the catalog."""
 
@@ -40,6 +52,17 @@ class Entry(BaseModel):
     )
     image_tokens: TokenCount | None = Field(
         None, description="The most tokens that one picture may take, where the model lets us choose."
+    )
+    adapters: tuple[Adapter, ...] = Field(
+        (), max_length=16, description="LoRA adapters: each a GGUF, a PEFT folder or a repo, alone or with a `scale`."
+    )
+    system: Text | None = Field(None, description="The system prompt for conversations that bring none.")
+    thinking: Literal["on", "off"] | Effort | TokenCount | None = Field(
+        None, description="For requests that say nothing of thinking: a switch, an effort or a budget in tokens."
+    )
+    template_vars: dict[str, Any] = Field({}, description="Defaults for a request's `chat_template_kwargs`.")
+    truncate: bool = Field(
+        False, description="Cuts texts that are too long to embed or rerank, for requests that say nothing."
     )
     context: TokenCount | Literal["auto"] = Field(
         "auto", description="Tokens of context. `auto` is the trained length, at most 32768, less if memory is short."
@@ -85,3 +108,7 @@ class Entry(BaseModel):
 class ModelSpec(Entry):
     name: str
     origins: dict[str, str] = {}  # key, such as "rope.base", to the file and line that set it
+    # Only a model from Ollama's store has these.
+    seed: int | None = None
+    examples: tuple[Message, ...] = ()  # turns that go before every conversation
+    notices: tuple[Notice, ...] = ()  # of parameters that are not applied

@@ -13,6 +13,7 @@ from llamaserve.core.errors import BadModelFile, InvalidRequest, LlamaserveError
 from llamaserve.core.events import Encoded
 from llamaserve.core.model.spec import Rope
 from llamaserve.core.requests import EmbedRequest, EncodeRequest, RerankRequest
+from llamaserve.llama.adapters import Adapters
 from llamaserve.llama.encoding.inputs import Input, InputReader, truncation_notices
 from llamaserve.llama.encoding.rerank import RerankHead, open_segments
 from llamaserve.llama.loading.header import Header, read_header
@@ -30,6 +31,7 @@ class Encoder:
         header = read_header(model.options.files)
         reranks = model.options.kind == "rerank"
         self._model = model  # its pointers are freed with it
+        self.adapters = Adapters(model)
         self._limit = _longest_input(model, header)
         self.step_tokens = min(self._limit, DEVICE_STEP if model.options.gpu_layers else CPU_STEP)
         self.step_inputs: int = llama_cpp.llama_n_seq_max(model.context)

@@ -37,7 +37,9 @@ class InputReader:
         self._template = re.split(r"(\{query\}|\{document\})", template.decode(errors="replace")) if template else []
 
     def texts(self, request: EmbedRequest) -> list[Input]:
-        return [self._text(item, f"input[{index}]", request.truncate) for index, item in enumerate(request.inputs)]
+        return [
+            self._text(item, f"input[{index}]", bool(request.truncate)) for index, item in enumerate(request.inputs)
+        ]
 
     def pairs(self, request: RerankRequest) -> list[Input]:
         query = self._read(request.query)

@@ -66,7 +66,9 @@ def _check_whole(path: Path, file: int) -> None:
         return
     needed = native.gguf_data_offset(file) + native.gguf_tensor_offset(file, last) + native.gguf_tensor_size(file, last)
     if (size := path.stat().st_size) < needed:
-        raise BadModelFile(f"{path} is cut short: it has {size:,} of {needed:,} bytes. Download it again.")
+        raise BadModelFile(
+            f"{path} is cut short: it has {size:,} of {needed:,} bytes. Let its copy finish, or download it again."
+        )
 
 
 def _value(file: int, key: int) -> object:

@@ -13,6 +13,7 @@ from llamaserve.core.errors import CatalogError
 from llamaserve.core.model.spec import Entry, ModelSpec, Rope
 from llamaserve.core.sampling import Sampling
 from llamaserve.registry.catalog.names import did_you_mean
+from llamaserve.registry.catalog.nested_values import read_adapters, read_template_vars
 from llamaserve.registry.catalog.values import LISTS, read_value
 from llamaserve.registry.catalog.yaml_tree import Node
 
@@ -24,7 +25,7 @@ KEYS = (
 # Other programs' names.
 SYNONYMS = MappingProxyType(
     {"n_ctx": "context", "n_gpu_layers": "gpu_layers", "rope_freq_base": "rope.base", "rope_freq_scale": "rope.factor"}
-    | {"mmproj": "projector"}
+    | {"mmproj": "projector", "lora": "adapters"}
 )
 
 
@@ -43,7 +44,7 @@ def read_entry(entry: Node, name: str, folder: Path) -> Written:
     for spelling, node in _flatten(entry, name):
         if spelling not in KEYS and spelling not in SYNONYMS:
             raise _unknown_key(spelling, node, name)
-        if node.value is None or (node.value == "" and spelling not in LISTS):
+        if node.value is None or (node.value == "" and spelling not in (*LISTS, "system")):
             continue
         key = SYNONYMS.get(spelling, spelling)
         value = _value(spelling, node, folder)
@@ -86,6 +87,10 @@ def _unknown_key(key: str, node: Node, name: str) -> CatalogError:
 
 def _value(spelling: str, node: Node, folder: Path) -> Any:
     key = SYNONYMS.get(spelling, spelling)
+    if key == "adapters":
+        return _checked(spelling, read_adapters(node, folder), node)
+    if key == "template_vars":
+        return read_template_vars(node)
     items = node.value if isinstance(node.value, list) and key in LISTS else [node]
     values = []
     for item in items:
@@ -99,6 +104,8 @@ def _value(spelling: str, node: Node, folder: Path) -> Any:
 
 
 def _translate(spelling: str, text: str, folder: Path) -> object:
+    if spelling == "system":
+        return text or None  # an empty one undoes that of `defaults`
     value = read_value(SYNONYMS.get(spelling, spelling), text, folder)
     # To llama-cpp-python, 0 means the model's own value.
     if value == 0 and spelling in ("n_ctx", "rope_freq_base", "rope_freq_scale"):

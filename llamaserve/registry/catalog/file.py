@@ -1,11 +1,9 @@
-"""Finds the catalog file and reads it."""
+"""Reads the catalog file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-
-import platformdirs
 
 from llamaserve.core.errors import CatalogError
 from llamaserve.core.model.spec import Entry, ModelSpec
@@ -20,7 +18,7 @@ TOP_KEYS = MappingProxyType(
         "version": f"The catalog's format. Unset means {VERSION}.",
         "default": "The model for requests that name none. Unset means the first one.",
         "defaults": "Keys that apply to every model, unless its entry has its own.",
-        "folders": "Folders whose GGUFs are served in place, each under its file stem.",
+        "folders": "Folders whose GGUFs are served in place, each under its file stem, and Ollama's stores.",
         "models": "The entries, by name.",
     }
 )
@@ -35,19 +33,6 @@ class CatalogFile:
     defaults: Written
     folders: tuple[Setting, ...]
     is_blank: bool
-
-
-def shipped_catalog() -> Path:
-    package = Path(__file__).resolve().parents[2]
-    in_wheel = package / "models.yaml"
-    return in_wheel if in_wheel.exists() else package.parent / "models.yaml"
-
-
-def locate_catalog(given: Path | None) -> Path:
-    if given:
-        return given.expanduser().absolute()
-    places = (Path.cwd() / "models.yaml", platformdirs.user_config_path("llamaserve") / "models.yaml")
-    return next((place for place in places if place.exists()), shipped_catalog())
 
 
 def read_catalog(path: Path) -> CatalogFile:
@@ -121,6 +106,8 @@ def _model(key: str, entry: Node, defaults: Written, folder: Path) -> ModelSpec:
         raise entry.error(f"{name!r} has both `path` and `hf`. Keep one.")
     if "path" not in written and "hf" not in written:
         raise entry.error(f"{name!r} needs a `path` or an `hf`, indented under its name.")
+    if (own := written.get("template_vars")) and (shared := defaults.get("template_vars")):
+        written["template_vars"] = Setting(shared.value | own.value, own.origin)
     return make_spec(name, defaults | written)
 
 

@@ -1,13 +1,16 @@
 """The models that a request may name."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 
 from llamaserve.core.errors import UnknownModel
 from llamaserve.core.model.spec import ModelSpec
+from llamaserve.registry.repo import RepoRef
 
 _MOST_NAMES_SHOWN = 100
 _LONGEST_NAME_SHOWN = 200
@@ -17,26 +20,31 @@ _LONGEST_NAME_SHOWN = 200
 class Catalog:
     models: Mapping[str, ModelSpec]
     default: str | None = None
+    path: Path | None = None  # of the file
 
     def find(self, name: str | None) -> ModelSpec:
         """The model with this name or alias, or the default for no name."""
         name = name or self.default or ""
         if spec := self.get(name):
             return spec
+        source = f" The catalog is {self.path}." if self.path else ""
         if not self.models:
-            raise UnknownModel("There are no models. Add one to the catalog, or run `llamaserve pull`.", "model")
+            raise UnknownModel(
+                f"There are no models. Add one to the catalog, or run `llamaserve pull`.{source}", "model"
+            )
         name = name[:_LONGEST_NAME_SHOWN]
         shown = list(islice(self.models, _MOST_NAMES_SHOWN))
         more = f" and {len(self.models) - len(shown)} more" if len(self.models) > len(shown) else ""
         raise UnknownModel(
             f"The model {name!r} does not exist.{did_you_mean(name, self.models)} "
-            f"The known models are: {', '.join(shown)}{more}.",
+            f"The known models are: {', '.join(shown)}{more}.{source}",
             "model",
         )
 
     def get(self, name: str) -> ModelSpec | None:
-        loose = name.casefold()
-        return self.models.get(name) or self._loosely.get(loose) or self._loosely.get(loose.removesuffix(":latest"))
+        if spec := self.models.get(name):
+            return spec
+        return next(filter(None, map(self._loosely.get, _spellings(name))), None)
 
     @cached_property
     def _loosely(self) -> dict[str, ModelSpec]:
@@ -45,6 +53,14 @@ class Catalog:
         repos = {spec.hf.casefold(): spec for spec in specs if spec.hf}
         aliases = {alias.casefold(): spec for spec in specs for alias in spec.aliases}
         return repos | aliases | {spec.name.casefold(): spec for spec in specs}
+
+
+def _spellings(name: str) -> Iterator[str]:
+    """Ollama's clients add `:latest` or leave it out, and put `hf.co/` before a repo."""
+    loose = name.casefold()
+    yield from (loose, loose.removesuffix(":latest"), f"{loose}:latest")
+    with suppress(ValueError):
+        yield str(RepoRef.parse(name[: 10 * _LONGEST_NAME_SHOWN])).casefold()
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """The catalog as it is now: the file, the command line's models, the folders and what was pulled."""
 
+import functools
 import logging
 import os
 import threading
@@ -7,35 +8,40 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from llamaserve.core.errors import CatalogError, UnknownModel
+from llamaserve.core.errors import CatalogError, InvalidRequest, UnknownModel
 from llamaserve.core.files import FileVersion, file_version
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.text import one_line
 from llamaserve.registry.catalog.entry import Setting, Written, make_spec
-from llamaserve.registry.catalog.file import CatalogFile, locate_catalog, read_catalog, shipped_catalog
+from llamaserve.registry.catalog.file import CatalogFile, read_catalog
+from llamaserve.registry.catalog.folder_names import FolderNames
 from llamaserve.registry.catalog.folders import scan_folder
 from llamaserve.registry.catalog.names import Catalog, did_you_mean
+from llamaserve.registry.catalog.ollama_store import find_store, scan_store
+from llamaserve.registry.catalog.places import catalog_places, choose_catalog, is_untouched, shipped_catalog
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.gguf_file import model_stem
-from llamaserve.registry.repo import RepoRef
+from llamaserve.registry.repo import RepoRef, names_the_hub
 
 log = logging.getLogger(__name__)
 
-_COMMAND_LINE = "command line"
+_COMMAND_LINE, _PULLED = "command line", "llamaserve pull"
 
 
 class CatalogSource:
     """Raises CatalogError or UnknownModel at the start. After that, a mistake leaves the last good catalog."""
 
     def __init__(self, path: Path | None, store: ModelStore, extra: Sequence[str] = ()) -> None:
-        self.path = locate_catalog(path)
+        self._places = catalog_places(path)
+        self.path = choose_catalog(self._places)
         self.problem: str | None = None
         self._store = store
+        self._folder_names = FolderNames(store.cache_dir)
         self._lock = threading.Lock()
         self._watched = self._file_versions()
         self._file = self._read()
         self._named: dict[str, Written] = {}  # the command line's models that the catalog lacks
-        listed = Catalog(self._gather(self._file))
+        listed = Catalog(self._gather(self._file), path=self.path)
         self.extra_names = tuple(dict.fromkeys(self._name(model, listed) for model in extra))
         self._catalog = _with_default_checked(self._build(self._file), self._file)
 
@@ -43,12 +49,30 @@ class CatalogSource:
         with self._lock:
             if changed := {path for path, seen in self._watched.items() if file_version(path) != seen}:
                 self._watched = self._file_versions()
-                must_read = self.path in changed or self.problem
+                must_read = changed.intersection(self._places) or self.problem
                 self._catalog = self._read_again() if must_read else self._build(self._file)
             return self._catalog
 
+    @property
+    def folders(self) -> list[Path]:
+        return [folder for folder, _ in self._file.folders]
+
+    def to_pull(self, name: str) -> ModelSpec | None:
+        """A listed model, a shipped one, or a repo that is named with its host."""
+        if spec := self.current().get(name):
+            return spec
+        if shipped := _shipped(name):
+            return make_spec(shipped.name, self._file.defaults | _as_shipped(shipped))
+        if not names_the_hub(name):
+            return None
+        try:
+            repo = str(RepoRef.parse(name))
+        except ValueError as error:
+            raise InvalidRequest(f"{name[:200]!r} is no repo's name: {error}.", "model") from None
+        return make_spec(repo, self._file.defaults | {"hf": Setting(repo, _PULLED)})
+
     def _file_versions(self) -> dict[Path, FileVersion | None]:
-        return {path: file_version(path) for path in (self.path, self._store.pulled_list.path)}
+        return {path: file_version(path) for path in (*self._places, self._store.pulled_list.path)}
 
     def _read(self) -> CatalogFile:
         file = read_catalog(self.path)
@@ -59,6 +83,9 @@ class CatalogSource:
         return file
 
     def _read_again(self) -> Catalog:
+        before = self.path
+        if file_version(before):  # an editor may remove it for a moment as it saves
+            self.path = choose_catalog(self._places)
         try:
             file = self._read()
             if file.is_blank and not self._file.is_blank:  # as it is for a moment while an editor saves
@@ -70,48 +97,54 @@ class CatalogSource:
             self.problem = error.message
             return self._build(self._file)
         self._file, self.problem = file, None
-        log.info("Read %s again.", self.path)
+        log.info("Read %s again." if self.path == before else "The catalog is now %s.", self.path)
         return catalog
 
     def _build(self, file: CatalogFile) -> Catalog:
         models = self._gather(file)
         # Someone who runs `serve MODEL` means that one, unless a catalog of their own says otherwise.
-        if file.default and not (self.extra_names and self.path == shipped_catalog()):
+        if file.default and not (self.extra_names and (self.path == shipped_catalog() or is_untouched(self.path))):
             default = Catalog(models).get(file.default.value)
-            return Catalog(models, default.name if default else file.default.value)
-        return Catalog(models, next((name for name in (*self.extra_names, *models) if name in models), None))
+            return Catalog(models, default.name if default else file.default.value, self.path)
+        return Catalog(models, next((name for name in (*self.extra_names, *models) if name in models), None), self.path)
 
     def _gather(self, file: CatalogFile) -> dict[str, ModelSpec]:
         models = {**file.models} | {name: make_spec(name, file.defaults | own) for name, own in self._named.items()}
         taken = {name for spec in models.values() for name in (spec.name, *spec.aliases)}
-        for path, origin in self._in_folders(file).items():
-            stem = model_stem(path.name)
-            names = map(one_line, (stem, f"{path.parent.name}/{stem}", path.as_posix()))
-            free = [name for name in names if name not in taken]
-            if free and not (stem in models and models[stem].path == path):
-                models[free[0]] = make_spec(free[0], file.defaults | {"path": Setting(path, origin)})
-                taken.add(free[0])
-        taken |= {spec.hf for spec in models.values() if spec.hf}
-        for repo in self._store.pulled():
-            if repo not in taken:
-                models[repo] = make_spec(repo, file.defaults | {"hf": Setting(repo, "llamaserve pull")})
+        for name, own in self._in_folders(file, models, taken).items():
+            models[name] = make_spec(name, file.defaults | own)
+        taken |= {*models, *(spec.hf for spec in models.values() if spec.hf)}
+        for repo in (repo for repo in self._store.pulled() if repo not in taken):
+            name = next(
+                (name for name, spec in _shipped_models().items() if spec.hf == repo and name not in taken), repo
+            )
+            models[name] = make_spec(name, file.defaults | {"hf": Setting(repo, _PULLED)})
         listed = Catalog(models)
         return {name: _with_draft_found(spec, listed) for name, spec in models.items()}
 
-    def _in_folders(self, file: CatalogFile) -> dict[Path, str]:
-        """Each GGUF, with the line that lists its folder."""
-        found: dict[Path, str] = {}
+    def _in_folders(self, file: CatalogFile, listed: dict[str, ModelSpec], taken: set[str]) -> dict[str, Written]:
+        stored: dict[str, Written] = {}
+        origins: dict[Path, str] = {}  # each GGUF, with the line that lists its folder
         for folder, origin in file.folders:
+            if store := find_store(folder):
+                manifests = scan_store(store)
+                self._watched |= manifests.watched
+                stored |= {name: own for name, own in manifests.models.items() if name not in (*taken, *stored)}
             scan = scan_folder(folder)
             self._watched |= scan.folders
-            found |= dict.fromkeys(scan.models, origin)
-        return found
+            origins |= dict.fromkeys(scan.models, origin)
+        own_entries = {spec.path for name, spec in listed.items() if spec.path and model_stem(spec.path.name) == name}
+        names = self._folder_names.assign([path for path in origins if path not in own_entries], {*taken, *stored})
+        return {name: {"path": Setting(path, origins[path])} for path, name in names.items()} | stored
 
     def _name(self, model: str, listed: Catalog) -> str:
         """The name under which a command's MODEL is served."""
         if spec := listed.get(model):
             return spec.name
         path = Path(os.path.expanduser(model)).absolute()  # noqa: PTH111  (Path's raises for an unknown user)
+        if not os.path.isfile(path) and (shipped := _shipped(model)):  # noqa: PTH113
+            self._named[shipped.name] = _as_shipped(shipped)
+            return shipped.name
         if not file_version(path):
             with suppress(ValueError):
                 return self._name_repo(str(RepoRef.parse(model)), listed)
@@ -132,6 +165,23 @@ class CatalogSource:
         if not is_listed and self._named.setdefault(name, own) != own:
             raise UnknownModel(f"Two files would both be served as {name!r}. Give them names in a catalog.")
         return name
+
+
+@functools.cache
+def _shipped_models() -> dict[str, ModelSpec]:
+    try:
+        models = read_catalog(shipped_catalog()).models
+    except CatalogError:  # it was edited, and is not the one in use
+        return {}
+    return {name: spec for name, spec in models.items() if spec.hf}
+
+
+def _shipped(name: str) -> ModelSpec | None:
+    return _shipped_models().get(name.casefold().removesuffix(":latest"))
+
+
+def _as_shipped(spec: ModelSpec) -> Written:
+    return {"hf": Setting(spec.hf, spec.origins["hf"])}
 
 
 def _with_draft_found(spec: ModelSpec, listed: Catalog) -> ModelSpec:

@@ -16,6 +16,7 @@ _UNLIMITED = ("-1", "never", "none", "off", "no", "false", "unlimited")
 _AUTO_OR_NONE = dict.fromkeys(("auto", "on", "yes", "true"), "auto") | dict.fromkeys(
     ("none", "off", "no", "false"), "none"
 )
+_THINKING = {"auto": None} | dict.fromkeys(("yes", "true"), "on") | dict.fromkeys(("no", "false", "none"), "off")
 _LONGEST_NAME = 200
 _LONGEST_VALUE = 4096
 
@@ -77,6 +78,8 @@ def _setting(key: str, word: str) -> object:
             return None if word == "auto" else _memory(word)
         case "gpu_layers" if word in ("-1", "max"):
             return "all"
+        case "thinking":
+            return parse_count(word) or "off" if re.match(r"\d", word) else _THINKING.get(word, word)
         case "speculation":
             return {"false": "off", "no": "off", "true": "auto", "yes": "auto", "on": "auto"}.get(word, word)
         case "rope.scaling" if word in ("off", "no", "false"):

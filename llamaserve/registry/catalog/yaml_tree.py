@@ -26,6 +26,7 @@ class Node:
     origin: str  # the file and line; of the key, for a value that has one
     size: int = 1
     reused: bool = False  # through an anchor
+    is_quoted: bool = False
 
     def error(self, message: str) -> CatalogError:
         return CatalogError(f"{self.origin}: {message}")
@@ -118,6 +119,7 @@ class _Reader(Composer, BaseResolver):
             self._count(node.size, node.origin)
             return replace(node, reused=False)
         node = Node(source.value, f"{self._path}:{source.start_mark.line + 1}")
+        node.is_quoted = isinstance(source, yaml.ScalarNode) and bool(source.style)
         if not source.tag.startswith("tag:yaml.org,2002:"):
             raise node.error("YAML reads a word that starts with ! as a tag. Put the text in quotes.")
         if isinstance(source, yaml.SequenceNode):

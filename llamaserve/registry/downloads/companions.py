@@ -3,13 +3,15 @@
 The engine would take any projector of the right width, and see nonsense.
 """
 
+import functools
 import re
+import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from llamaserve.core.errors import BadModelFile
+from llamaserve.core.errors import BadModelFile, TooManyFiles, is_out_of_files
+from llamaserve.core.files import FileVersion, file_version
 from llamaserve.registry.downloads.quants import family_of, models_among, quant_of
 from llamaserve.registry.gguf_file import check_gguf, leading_metadata
 
@@ -18,6 +20,7 @@ Role = Literal["projector", "head"]
 _NAMES = {"projector": r"(?i)mmproj[^/]*\.gguf\Z", "head": r"(?i)(^|/)mtp(/|[-_.])[^/]*gguf\Z"}
 # Best first. A projector's rounding shows in the answer, and a head's does not.
 _PRECISIONS = {"projector": ("F16", "Q8_0", "BF16", "F32"), "head": ("Q8_0", "Q4_0", "F16", "BF16", "F32")}
+_SETTLED_NS = 3 * 10**9
 _NO_WIDTH = "mlp", "mlp_norm", "ldp", "ldpv2", "resampler", "adapter"  # their `projection_dim` means something else
 
 
@@ -58,9 +61,20 @@ def check_projector(path: Path) -> None:
 
 def _ggufs_in(role: Role, folder: Path) -> tuple[list[Path], list[Path]]:
     """The models, and the files of this role."""
-    names = []
-    with suppress(OSError):
-        names = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
+    try:
+        version = file_version(folder)
+        # Every request asks. A folder's time is too coarse to tell of a change that has only just been made.
+        is_settled = version and time.time_ns() - version.modified_ns > _SETTLED_NS
+        return (_listed if is_settled else _listed.__wrapped__)(role, folder, version)
+    except OSError as error:
+        if is_out_of_files(error):
+            raise TooManyFiles from None
+        return [], []
+
+
+@functools.lru_cache(256)
+def _listed(role: Role, folder: Path, _: FileVersion | None) -> tuple[list[Path], list[Path]]:
+    names = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
     found = [folder / name for name in sorted(names) if re.search(_NAMES[role], name)]
     return [folder / name for name in models_among(names)] if found else [], found
 

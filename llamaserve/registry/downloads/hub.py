@@ -11,6 +11,7 @@ from huggingface_hub import constants, errors, model_info
 
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable
 from llamaserve.registry.convert import QUANTS, SOURCE_FILES, check_tokenizer, default_quant
+from llamaserve.registry.downloads.adapters import PEFT_FILES
 from llamaserve.registry.downloads.companions import Role, in_repo
 from llamaserve.registry.downloads.hub_cache import TIMEOUT, RepoSnapshot, cached_snapshot
 from llamaserve.registry.downloads.pulled_list import PulledList
@@ -56,6 +57,25 @@ def download_companions(
     except Exception as error:
         if reused := fetch(snapshot.cached_files()):
             return reused
+        raise ModelUnavailable(_explain(ref, error)) from error
+
+
+def download_adapter(hf: str, cache_dir: Path, on_progress: Callable[[float], None]) -> Path:
+    """Returns a GGUF, or a PEFT folder."""
+    ref, pulled_list = RepoRef.parse(hf), PulledList(cache_dir)
+    try:
+        info = model_info(ref.repo, revision=ref.revision, timeout=TIMEOUT)
+        snapshot = RepoSnapshot(ref, info.sha or "", pulled_list)
+        files = [sibling.rfilename for sibling in info.siblings or ()]
+        if not (ref.file or ref.quant) and PEFT_FILES[0] in files:
+            snapshot.fetch([file for file in PEFT_FILES if file in files], on_progress)
+            return snapshot.folder
+        if not models_among(files):
+            raise ModelUnavailable(f"{ref.repo} is no LoRA adapter: it has neither a GGUF nor {PEFT_FILES[0]}.")
+        return snapshot.fetch(choose_gguf(ref, files), on_progress)[0]
+    except LlamaserveError:
+        raise
+    except Exception as error:
         raise ModelUnavailable(_explain(ref, error)) from error
 
 

@@ -22,6 +22,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.units import format_size
+from llamaserve.core.wire import ByteFraction
 from llamaserve.registry.downloads.pulled_list import PulledList, identity
 from llamaserve.registry.repo import RepoRef
 
@@ -71,7 +72,7 @@ class RepoSnapshot:
         total = sum(file.size or 0 for file in wanted)
         self._check_room(wanted, total)
         for file in wanted:
-            self._download(file, lambda: on_progress(min(1, sum(map(_Wanted.bytes_held, wanted)) / (total or 1))))
+            self._download(file, lambda: on_progress(ByteFraction.of(sum(map(_Wanted.bytes_held, wanted)), total)))
         return links
 
     def _look_up(self, name: str) -> _Wanted:

@@ -3,18 +3,20 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.convert import FORMAT_VERSION, PROJECTOR, convert, sees
+from llamaserve.registry.downloads.adapters import AdapterStore
 from llamaserve.registry.downloads.companions import Role, beside, check_projector
 from llamaserve.registry.downloads.pulled_list import PulledList, Record
 from llamaserve.registry.downloads.removal import Removal, remove_model
@@ -23,6 +25,8 @@ from llamaserve.registry.repo import RepoRef
 
 log = logging.getLogger(__name__)
 
+_LOCK_POLL_SECONDS = 0.2
+
 OnProgress = Callable[[Literal["downloading", "converting"], float], None]
 
 
@@ -30,11 +34,19 @@ class ModelStore:
     def __init__(self, cache_dir: Path) -> None:
         self.cache_dir = cache_dir.expanduser().resolve()
         self.pulled_list = PulledList(self.cache_dir)
+        self._adapters = AdapterStore(self.cache_dir, self.pulled_list)
 
     def local_files(self, spec: ModelSpec) -> ModelFiles | None:
         """The model's files, if its weights are on disk. Quick, and never uses the network."""
         path = spec.path or self._weights(_repo(spec))
         return self._files(spec, path) if path and _is_present(path) else None
+
+    def whole_files(self, spec: ModelSpec) -> ModelFiles | None:
+        """As `local_files`, but only if its draft model and its adapters are on disk too."""
+        files = self.local_files(spec)
+        if not files or len(files.adapters) < len(spec.adapters) or (_draft_model(spec) and not files.draft):
+            return None
+        return files if all(all(each.versions) for each in files.companions) else None
 
     def pulled(self) -> list[str]:
         """The repos that were fetched whole and are still there."""
@@ -57,12 +69,19 @@ class ModelStore:
             self._pull(spec, on_progress)
         return self._checked_files(spec, on_progress)
 
+    def check(self, spec: ModelSpec, files: ModelFiles) -> None:
+        check_gguf(files.path)
+        if isinstance(spec.draft, Path) and files.draft:
+            check_gguf(spec.draft)
+        if isinstance(spec.projector, Path):
+            check_projector(spec.projector)
+
     def remove(self, spec: ModelSpec) -> Removal:
         if spec.path:
             raise ModelUnavailable(
                 f"{spec.path} is your own file. `rm` deletes only what llamaserve downloaded or made."
             )
-        with self._changing(_repo(spec), wait=False), self.pulled_list.edit() as contents:
+        with self._changing(_repo(spec)), self.pulled_list.edit() as contents:
             if _repo(spec) not in contents.models:
                 held = f" These are: {', '.join(contents.models)}." if contents.models else ""
                 raise ModelUnavailable(f"{spec.name} is not downloaded.{held}")
@@ -75,11 +94,11 @@ class ModelStore:
                 ) from None
 
     @contextmanager
-    def _changing(self, repo: str, *, wait: bool) -> Iterator[None]:
-        """One process at a time fetches or removes a model."""
-        lock = self.cache_dir / "locks" / f"{hashlib.sha256(repo.encode()).hexdigest()[:16]}.lock"
+    def _changing(self, repo: str, while_waiting: Callable[[], None] | None = None) -> Iterator[None]:
+        """One process at a time fetches or removes a model. The others wait if they have something to call."""
+        lock = FileLock(self.cache_dir / "locks" / f"{hashlib.sha256(repo.encode()).hexdigest()[:16]}.lock")
         try:
-            with FileLock(lock, blocking=wait):
+            with _acquire(lock, while_waiting):
                 yield
         except Timeout:
             raise ModelUnavailable(f"{repo} is being fetched right now. Stop that, or wait for it to end.") from None
@@ -105,16 +124,15 @@ class ModelStore:
             return path if _is_present(path := self._record(_repo(spec)).companions.get(role)) else None
 
         projector = spec.projector if isinstance(spec.projector, Path) else companion("projector")
-        if not (draft := _draft_model(spec)):
-            return ModelFiles.of(weights, projector, companion("head"))
-        return ModelFiles.of(weights, projector, draft.path or self._weights(draft.hf or ""))
+        model = _draft_model(spec)
+        draft = model.path or self._weights(model.hf or "") if model else companion("head")
+        adapters = filter(None, (self._adapters.path(adapter.source, weights) for adapter in spec.adapters))
+        return replace(ModelFiles.of(weights, projector, draft), adapters=tuple(map(ModelFiles.of, adapters)))
 
     def _checked_files(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
         path = spec.path or self._record(_repo(spec)).gguf
         assert path
-        check_gguf(path)
-        if isinstance(spec.projector, Path):
-            check_projector(spec.projector)
+        self.check(spec, ModelFiles.of(path))
         if draft := _draft_model(spec):
             if not (draft.path or draft.hf):
                 raise ModelUnavailable(
@@ -122,13 +140,15 @@ class ModelStore:
                     "Give a name from the catalog, a GGUF's path or a repo."
                 )
             self.fetch(draft, on_progress)
+        for adapter in spec.adapters:
+            self._adapters.fetch(adapter.source, path, partial(on_progress, "downloading"))
         return self._files(spec, path)
 
     def _pull(self, spec: ModelSpec, on_progress: OnProgress) -> None:
         repo = _repo(spec)
         if self._weights(repo) and not self._lacking(spec):
             return
-        with self._changing(repo, wait=True):
+        with self._changing(repo, partial(on_progress, "downloading", 0)):
             # A converted model's projector is made with its weights.
             if not self._weights(repo) or (self._record(repo).converter and self._lacking(spec)):
                 self._pull_weights(repo, on_progress)
@@ -180,6 +200,14 @@ class ModelStore:
         on_progress("converting", 0)
         convert(snapshot, target, quant, partial(on_progress, "converting"))
         return target
+
+
+def _acquire(lock: BaseFileLock, while_waiting: Callable[[], None] | None) -> AbstractContextManager[object]:
+    while while_waiting:
+        with suppress(Timeout):
+            return lock.acquire(_LOCK_POLL_SECONDS)
+        while_waiting()
+    return lock.acquire(blocking=False)
 
 
 def _automatic(spec: ModelSpec) -> list[Role]:

@@ -33,23 +33,29 @@ def measure_ram() -> Ram:
     return Ram(free_ram() - mapped, psutil.virtual_memory().total, sys.platform == "darwin")
 
 
-def ram_for_a_model(ram: Ram, loaded: Sequence[Plan] = (), unloading: Sequence[Plan] = ()) -> int:
+def ram_for_a_model(
+    ram: Ram, loaded: Sequence[Plan] = (), unloading: Sequence[Plan] = (), starting: Sequence[Plan] = ()
+) -> int:
     # Checkpoints come with use. So a loaded model may yet take their memory, and one that goes may not return it.
     free = ram.free - sum(plan.host.checkpoints for plan in loaded)
     free += sum(plan.ram_bytes - plan.host.checkpoints for plan in unloading)
     if ram.is_mac:
         held = sum(plan.ram_bytes + WORKER_BYTES for plan in loaded)
         free = max(free, ram.total - max(ram.total // 5, _MACOS_BYTES) - held)
-    return max(free - WORKER_BYTES, 0)
+    return max(free - WORKER_BYTES - sum(plan.ram_bytes + WORKER_BYTES for plan in starting), 0)
 
 
-def as_left_by(device: Device, loaded: Sequence[Plan], unloading: Sequence[Plan]) -> Device:
+def as_left_by(
+    device: Device, loaded: Sequence[Plan], unloading: Sequence[Plan], starting: Sequence[Plan] = ()
+) -> Device:
     """Some back ends report as free all that the asking process does not hold itself."""
 
     def held(plans: Sequence[Plan]) -> int:
         return sum(plan.devices[device.name].total for plan in plans if device.name in plan.devices)
 
-    return replace(device, free=max(min(device.free + held(unloading), device.total - held(loaded)), 0))
+    return replace(
+        device, free=max(min(device.free + held(unloading), device.total - held(loaded)) - held(starting), 0)
+    )
 
 
 def margin(device: Device) -> int:

@@ -1,7 +1,6 @@
 """Keeps the answers of dry loads, in memory and on disk, for as long as the file and the engine stay the same."""
 
 import hashlib
-import logging
 import os
 import threading
 from collections.abc import Callable
@@ -12,14 +11,15 @@ from weakref import WeakValueDictionary
 
 from pydantic import TypeAdapter
 
+from llamaserve.core.errors import is_out_of_files
 from llamaserve.core.files import FileVersion, ModelFiles, atomic_write, file_version
 from llamaserve.core.machine.engine import engine_libraries
+from llamaserve.registry.cache_warning import warn_unwritable
 
 FORMAT_VERSION = 2
 _MOST_IN_MEMORY = 256
 
 Answer = TypeVar("Answer")
-logger = logging.getLogger(__name__)
 
 
 class DryLoadMemo(Generic[Answer]):
@@ -53,7 +53,8 @@ class DryLoadMemo(Generic[Answer]):
             with atomic_write(self._folder / f"{key}.json") as file:
                 file.write(self._json.dump_json(answer, exclude_unset=True))
         except OSError as error:
-            logger.warning("Can't keep a model's description in %s: %s", self._folder, error)
+            if not is_out_of_files(error):
+                warn_unwritable(self._folder.parents[1], error.strerror or str(error))
 
 
 def _key_part(path: Path, version: FileVersion | None) -> tuple[object, ...]:

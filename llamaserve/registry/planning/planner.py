@@ -47,10 +47,12 @@ class Planner:
         *,
         loaded: Sequence[Plan] = (),
         unloading: Sequence[Plan] = (),
+        starting: Sequence[Plan] = (),
     ) -> Plan:
         """The plan for the memory that is free now, or for one imagined card of `vram` bytes.
 
         `loaded` and `unloading` are the models in memory. What the second hold counts as free.
+        `starting` are being loaded, and count as if they had taken nothing yet.
         """
         survey = self._survey(files, spec.parallel)
         if vram is not None:
@@ -59,9 +61,9 @@ class Planner:
             )
         devices = []
         if spec.gpu_layers != 0:
-            _check_not_held(spec.rpc, (*loaded, *unloading))
-            devices = [hardware.as_left_by(device, loaded, unloading) for device in find_devices(spec.rpc)]
-        ram = hardware.ram_for_a_model(hardware.measure_ram(), loaded, unloading)
+            _check_not_held(spec.rpc, (*loaded, *unloading, *starting))
+            devices = [hardware.as_left_by(device, loaded, unloading, starting) for device in find_devices(spec.rpc)]
+        ram = hardware.ram_for_a_model(hardware.measure_ram(), loaded, unloading, starting)
         measured = partial(self._measured_plan, spec, files, survey)
         plan = _on(devices, ram, spec, partial(self._whole_plan, spec, files, survey, measured))
         return _noting(plan, *_missing_gpu(spec, devices))
@@ -139,7 +141,7 @@ class Planner:
                 fix = "Download it again, or choose another"
                 raise BadModelFile(
                     f"{files.path} is corrupt, or too new for this engine. {fix}. {death.message}"
-                ) from None
+                ) from death
 
         return self._surveys.get(files, str(parallel), dry_load)
 

@@ -1,28 +1,20 @@
-"""One model in the pool, from its download to the exit of its worker."""
+"""One model in the pool, from its plan to the exit of its worker."""
 
 import asyncio
-import logging
+import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from llamaserve.core.events import Notice
-from llamaserve.core.model.card import ModelState
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import ModelSpec
+from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.worker_process import WorkerProcess
-
-log = logging.getLogger(__name__)
-
-# An edit to any other key takes effect with the next request, with no reload.
-_LOAD_KEYS = (
-    *("path", "hf", "projector", "image_tokens", "context", "parallel", "rope"),
-    *("gpu_layers", "gpu_memory", "kv_cache", "speculation", "draft", "rpc"),
-)
 
 
 class PoolState(Enum):
-    LOADING = auto()  # it is being fetched, planned or started, and requests wait for it
+    LOADING = auto()  # it is being planned or started, and requests wait for it
     READY = auto()
     PAUSED = auto()  # another model needs its memory, so new requests wait, or it would never fall idle
     DRAINING = auto()  # it takes no new request, and stops after those that it has, loading first if they need it to
@@ -38,10 +30,6 @@ LEGAL_MOVES = {
 }
 
 
-def load_settings(spec: ModelSpec) -> tuple[object, ...]:
-    return tuple(getattr(spec, key) for key in _LOAD_KEYS)
-
-
 @dataclass(frozen=True)
 class RunningModel:
     worker: WorkerProcess
@@ -54,21 +42,45 @@ class RunningModel:
         return self.plan.options.context
 
 
-@dataclass(eq=False)
-class PooledModel:
+@dataclass
+class EntryUse:
+    """How one catalog entry uses a worker."""
+
     spec: ModelSpec
     last_used: float
+    keep_alive: float | None = None  # the latest that a request named, which overrides `idle_unload`
+    users: int = 0
+
+    @property
+    def expires_at(self) -> float:
+        seconds = self.spec.idle_unload if self.keep_alive is None else self.keep_alive
+        return math.inf if self.users or seconds is None else self.last_used + seconds
+
+    @property
+    def why_expired(self) -> str:
+        if self.keep_alive is None:
+            return f"after {self.spec.idle_unload:g} s unused (idle_unload)"
+        return f"after {self.keep_alive:g} s unused (a request's keep_alive)"
+
+
+@dataclass(eq=False)
+class PooledModel:
+    loadable: Loadable  # of the entry that asked first
+    last_used: float
+    wanted_context: int = 0  # the last that a request asked for, and that needs no new plan
+    entries: dict[str, EntryUse] = field(default_factory=dict)  # by name
     state: PoolState = PoolState.LOADING
-    stage: ModelState = "loading"  # of the load, as clients are told
     progress: float | None = None
     users: int = 0  # requests that run or wait
+    plan: Plan | None = None  # set once it has room
+    displaced: list[Loadable] = field(default_factory=list)  # these may not come back before it has a plan
     model: RunningModel | None = None
     error: Exception | None = None  # why there is no model
     settled: asyncio.Event = field(default_factory=asyncio.Event)  # there is a model or an error
 
     @property
     def name(self) -> str:
-        return self.spec.name
+        return ", ".join(self.entries) or self.loadable.spec.name
 
     @property
     def is_leaving(self) -> bool:
@@ -76,22 +88,12 @@ class PooledModel:
 
     @property
     def unloads_at(self) -> float | None:
-        if self.users or not self.model or self.spec.idle_unload is None:
-            return None
-        return self.last_used + self.spec.idle_unload
+        latest = max(use.expires_at for use in self.entries.values())
+        return latest if self.model and latest < math.inf else None
 
     def move(self, state: PoolState) -> None:
         assert state is self.state or state in LEGAL_MOVES[self.state], f"{self.name}: {self.state} to {state}"
         self.state = state
 
-    def report(self, stage: ModelState, progress: float | None = None) -> None:
-        tenths = int((progress or 0) * 10)
-        if stage in ("downloading", "converting") and (stage, tenths) != (self.stage, int((self.progress or 0) * 10)):
-            log.info("%s %s: %d%%", stage.capitalize(), self.name, tenths * 10)
-        self.stage, self.progress = stage, progress
-
-    def serves(self, spec: ModelSpec) -> bool:
-        """Whether a fresh load of `spec` would give this same model."""
-        if self.model and (not self.model.worker.alive or self.model.plan.options.files.have_changed()):
-            return False
-        return load_settings(spec) == load_settings(self.spec)
+    def report(self, progress: float) -> None:
+        self.progress = progress

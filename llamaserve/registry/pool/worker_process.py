@@ -11,10 +11,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self, cast
 
 from llamaserve.core import wire
-from llamaserve.core.errors import LlamaserveError, ModelUnavailable, ShuttingDown
+from llamaserve.core.errors import FileChanging, LlamaserveError, ModelUnavailable, ShuttingDown, TimedOut
 from llamaserve.core.jobs import EncodeJob, Job, Output
+from llamaserve.registry.activity import Activity
+from llamaserve.registry.cache_warning import warn_unwritable
 from llamaserve.registry.child import child_command
 from llamaserve.registry.exits import explain_exit, last_lines, starting
+from llamaserve.registry.pool.watchdog import LOOK_SECONDS, Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -31,20 +34,24 @@ if sys.platform == "win32":
 class WorkerProcess(asyncio.SubprocessProtocol):
     loaded: wire.Loaded
 
-    def __init__(self, name: str, on_progress: Callable[[float], None]) -> None:
-        self._name = name
+    def __init__(self, name: str, load: wire.Load, on_progress: Callable[[float], None]) -> None:
+        self._name, self._load = name, load
         self._on_progress = on_progress
         self._inboxes: dict[int, asyncio.Queue[object]] = {}  # by question: its answer, then any outputs
         self._unread = bytearray()
         self._log: deque[int] = deque(maxlen=_LOG_BYTES)
         self._exit: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._stopped = False
+        self._stalled: TimedOut | None = None
 
     @classmethod
     async def start(cls, name: str, load: wire.Load, on_progress: Callable[[float], None]) -> Self:
         with starting(f"The worker of '{name}'"):
             _, worker = await asyncio.get_running_loop().subprocess_exec(
-                lambda: cls(name, on_progress), *child_command("llamaserve.worker"), env=_environment(), **_OWN_GROUP
+                lambda: cls(name, load, on_progress),
+                *child_command("llamaserve.worker"),
+                env=_environment(),
+                **_OWN_GROUP,
             )
         try:
             worker.loaded = await worker.ask(load)
@@ -98,6 +105,13 @@ class WorkerProcess(asyncio.SubprocessProtocol):
     def _why_gone(self) -> ModelUnavailable:
         if self._stopped:  # nothing else stops a worker that has requests
             return ShuttingDown()
+        if path := self._load.options.files.overwritten():
+            return FileChanging(
+                f"{path} was overwritten while '{self._name}' was using it, so the reply was ended. Send the request "
+                "again. To replace a model in use, write the new file under another name, then rename it."
+            )
+        if self._stalled:
+            return self._stalled
         return explain_exit(f"The worker of '{self._name}'", self._process.get_returncode() or 0, bytes(self._log))
 
     @contextlib.contextmanager
@@ -123,6 +137,16 @@ class WorkerProcess(asyncio.SubprocessProtocol):
         if not self._input.is_closing():
             self._input.write(wire.frame(message))
 
+    def _watch(self) -> None:
+        if not self._inboxes:
+            self._watchdog.rest()
+        elif error := self._watchdog.look(is_loaded=self._load.id not in self._inboxes):
+            self._stalled = error
+            self._kill()
+        elif self._watchdog.wants_ping:
+            self._send(wire.Ping())
+        self._next_look = asyncio.get_running_loop().call_later(LOOK_SECONDS, self._watch)
+
     def _kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
             self._process.kill()
@@ -130,6 +154,8 @@ class WorkerProcess(asyncio.SubprocessProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._process = cast(asyncio.SubprocessTransport, transport)
         self._input = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
+        self._watchdog = Watchdog(self._name, self._load, Activity(self._process.get_pid()))
+        self._watch()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd != _STDOUT:
@@ -137,6 +163,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
             return
         self._unread += data
         for message in wire.take_messages(self._unread):
+            self._watchdog.heard(message)
             match message:
                 case list(outputs):
                     for output in outputs:
@@ -145,6 +172,8 @@ class WorkerProcess(asyncio.SubprocessProtocol):
                     self._deliver(id, value)
                 case wire.Progress(fraction):
                     self._on_progress(fraction)
+                case wire.CacheUnwritable(reason) if folder := self._load.resources.disk_cache:
+                    warn_unwritable(folder.parent, reason)
 
     def _deliver(self, id: int, message: object) -> None:
         if inbox := self._inboxes.get(id):  # or else its caller has left
@@ -152,6 +181,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         """The process has exited, and all that it wrote has been read."""
+        self._next_look.cancel()
         self._process.close()
         self._exit.set_result(None)
         for id in self._inboxes:

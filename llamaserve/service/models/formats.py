@@ -12,7 +12,7 @@ from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import TextRequest
 from llamaserve.registry.planning.planner import Planner
-from llamaserve.service.task_cache import TaskCache
+from llamaserve.service.models.task_cache import TaskCache
 
 
 @dataclass(frozen=True)

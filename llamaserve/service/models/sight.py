@@ -5,31 +5,32 @@ import asyncio
 from cachetools import TTLCache
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.core.threads import in_daemon_thread
 from llamaserve.registry.catalog.source import CatalogSource
+from llamaserve.registry.downloads.downloads import Downloads
 from llamaserve.registry.downloads.store import ModelStore
+from llamaserve.registry.pool.loadable import Loadable
 
 _RETRY_SECONDS = 60  # an agent's every request has its screenshots, and must not wait for the network each time
 _MOST_NAMED = 10
 
 
 class Sight:
-    def __init__(self, store: ModelStore, source: CatalogSource) -> None:
+    def __init__(self, store: ModelStore, source: CatalogSource, downloads: Downloads) -> None:
+        self._downloads = downloads
         self._store = store
         self._source = source
         self._failures: TTLCache[str, str] = TTLCache(1024, _RETRY_SECONDS)
 
-    async def files_of(self, spec: ModelSpec) -> ModelFiles | None:
-        """None until the model is on disk. One that was downloaded without its projector gets it now."""
-        files = await asyncio.to_thread(self._store.local_files, spec)
-        if files and not files.projector and spec.hf and spec.name not in self._failures:
+    async def with_projector(self, loadable: Loadable) -> Loadable:
+        """A model that was downloaded without its projector gets it now."""
+        spec = loadable.spec
+        if not loadable.files.projector and spec.hf and spec.name not in self._failures:
             try:
-                return await asyncio.wrap_future(in_daemon_thread(lambda: self._store.pull(spec, lambda *_: None)))
+                return await asyncio.to_thread(Loadable, spec, await self._downloads.fetch(spec, asks_the_repo=True))
             except ModelUnavailable as error:
                 self._failures[spec.name] = error.message
-        return files
+        return loadable
 
     async def why_not(self, spec: ModelSpec) -> str:
         if spec.projector == "none":

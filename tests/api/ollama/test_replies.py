@@ -98,7 +98,7 @@ def test_logprobs(client):
     [
         ({"options": {"num_ctx": 512, "temperature": 0, "seed": 1, "stop": ["x"]}}, set()),
         ({"options": {"num_ctx": 4096, "num_gpu": 0}}, {"options.num_ctx", "options.num_gpu"}),
-        ({"keep_alive": "5m", "context": [1], "template": "{{ .Prompt }}"}, {"keep_alive", "context", "template"}),
+        ({"keep_alive": "5m", "context": [1], "template": "{{ .Prompt }}"}, {"context", "template"}),
     ],
 )
 def test_options_that_are_not_applied_are_reported(http, fields, named):

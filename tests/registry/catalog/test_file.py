@@ -9,7 +9,7 @@ from llamaserve.core.errors import CatalogError
 from llamaserve.core.model.spec import Rope
 from llamaserve.core.sampling import Sampling
 from llamaserve.registry.catalog.entry import KEYS, SYNONYMS
-from llamaserve.registry.catalog.file import locate_catalog, parse_catalog, read_catalog, shipped_catalog
+from llamaserve.registry.catalog.file import parse_catalog, read_catalog
 
 PATH = Path("/home/me/models.yaml").absolute()
 CLEAN = """\
@@ -214,17 +214,6 @@ def test_any_value_is_taken_or_refused_with_a_line(key, value):
         assert "m" in models(entry(f"{key}: {value}"))
     except CatalogError as error:
         assert re.match(rf"{re.escape(str(PATH))}:\d+: ", error.message)
-
-
-def test_the_catalog_is_the_flags_then_this_folders_then_the_users_then_ours(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("platformdirs.user_config_path", lambda name: tmp_path / name)
-    assert locate_catalog(None) == shipped_catalog()
-    for place in (tmp_path / "llamaserve/models.yaml", tmp_path / "models.yaml"):
-        place.parent.mkdir(exist_ok=True)
-        place.touch()
-        assert locate_catalog(None) == place
-    assert locate_catalog(Path("other.yaml")) == tmp_path / "other.yaml"
 
 
 def test_a_file_that_is_missing_or_a_model_is_named(tmp_path):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from llamaserve.core.errors import CatalogError, UnknownModel
-from llamaserve.registry.catalog.file import shipped_catalog
+from llamaserve.registry.catalog.places import shipped_catalog
 from llamaserve.registry.catalog.source import CatalogSource, resolve
 from llamaserve.registry.downloads.pulled_list import Record
 from llamaserve.registry.downloads.store import ModelStore

@@ -1,6 +1,7 @@
 """The pool's policy, against a loader whose models are numbers. Nothing here waits for a clock."""
 
 import asyncio
+import math
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,9 @@ from llamaserve.core.errors import BadModelFile, DoesNotFit, ShuttingDown, Worke
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.plan import Footprint, LoadOptions, Plan
 from llamaserve.core.model.spec import ModelSpec
+from llamaserve.core.requests import LoadHints
 from llamaserve.core.sampling import Sampling
+from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pool import Pool
 from llamaserve.registry.pool.pooled_model import PoolState, RunningModel
 
@@ -23,6 +26,10 @@ MEMORY = 10
 def spec(name, size=4, **settings):
     """A model that needs `size` of the memory's 10. With "auto" it would like 8, and makes do with 2."""
     return ModelSpec(name=name, context=size, **{"path": Path(name)} | settings)
+
+
+def loadable(spec):
+    return Loadable(spec, ModelFiles.of(spec.path))
 
 
 class FakeWorker:
@@ -59,12 +66,16 @@ class FakeLoader:
     may_start: asyncio.Event = field(default_factory=asyncio.Event)
     error: Exception | None = None
 
-    async def fetch(self, spec, report):
-        return ModelFiles.of(spec.path)
+    async def check(self, loadable):
+        pass
 
-    async def plan(self, spec, files, loaded, unloading):
+    async def with_context(self, loadable, wanted, others):
+        fits = loadable.spec.context == "auto" and 8 < wanted <= MEMORY
+        return loadable.spec.model_copy(update={"context": wanted}) if fits else loadable.spec
+
+    async def plan(self, spec, files, loaded, unloading, starting=()):
         await asyncio.sleep(0)
-        free = MEMORY - sum(plan.host_bytes for plan in loaded)
+        free = MEMORY - sum(plan.host_bytes for plan in (*loaded, *starting))
         size = max(2, min(8, free)) if spec.context == "auto" else spec.context
         if size > free:
             raise DoesNotFit("too big")
@@ -74,7 +85,7 @@ class FakeLoader:
 
     async def start(self, spec, plan, report):
         self.starts.append(spec.name)
-        await self.may_start.wait()
+        await (asyncio.Event() if spec.name == "stuck" else self.may_start).wait()
         if self.error:
             raise self.error
         return RunningModel(FakeWorker(), plan, None)
@@ -87,15 +98,23 @@ class Rig:
         self.loader.may_start.set()
         self.pool = Pool(self.loader, lambda: self.now)
 
-    async def use(self, spec):
+    async def use(self, spec, *, replies=True, **hints):
         self.now += 1
-        async with self.pool.lease(spec) as model:
+        async with self.pool.lease(loadable(spec), LoadHints(**hints)) as model:
+            if replies:
+                self.pool.replied(loadable(spec))
             return model
+
+    async def sweep(self, specs):
+        async def look_up(names):
+            return {name: loadable(specs[name]) for name in names if name in specs}
+
+        await self.pool.sweep(look_up)
 
     async def hold(self, spec):
         self.now += 1
         lease = AsyncExitStack()
-        return await lease.enter_async_context(self.pool.lease(spec)), lease
+        return await lease.enter_async_context(self.pool.lease(loadable(spec))), lease
 
     async def begin(self, spec):
         task = asyncio.create_task(self.use(spec))
@@ -209,13 +228,13 @@ async def test_idle_unload_counts_from_the_last_reply(rig):
     await rig.use(specs["b"])
     _, lease = await rig.hold(specs["a"])
     rig.now = 1000
-    rig.pool.sweep(specs)
+    await rig.sweep(specs)
     await lease.aclose()
     rig.now = 1059
-    rig.pool.sweep(specs)
+    await rig.sweep(specs)
     assert await rig.loaded() == ["b", "a"]
     rig.now = 1060
-    rig.pool.sweep(specs)
+    await rig.sweep(specs)
     assert await rig.loaded() == ["b"]
 
 
@@ -308,7 +327,7 @@ async def test_an_edit_during_a_load_lets_those_who_wait_have_their_reply(rig):
 
 async def test_a_model_that_leaves_the_catalog_is_unloaded(rig):
     await rig.use(spec("a"))
-    rig.pool.sweep({})
+    await rig.sweep({})
     assert await rig.loaded() == []
 
 
@@ -322,7 +341,7 @@ async def test_a_model_that_keeps_dying_backs_off_for_longer_each_time(rig):
 
     async def complaint(entry):
         with pytest.raises(WorkerDied, match="GGML_ASSERT") as error:
-            async with rig.pool.lease(entry):
+            async with rig.pool.lease(loadable(entry)):
                 pass
         return error.value.message
 
@@ -350,3 +369,76 @@ async def test_closing_tells_those_who_wait_and_those_who_come(rig):
     for request in waiting, rig.use(spec("a")):
         with pytest.raises(ShuttingDown):
             await request
+
+
+async def test_only_a_reply_ends_a_run_of_deaths(rig):
+    for _ in range(3):
+        (await rig.use(spec("a"), replies=False)).worker.kill()
+        await settle()
+    with pytest.raises(WorkerDied, match="3 times in a row"):
+        await rig.use(spec("a"))
+
+
+async def test_a_stuck_load_holds_up_none_that_fits_and_keeps_its_memory(rig):
+    stuck = await rig.begin(spec("stuck", 6))
+    assert (await rig.use(spec("a", 4))).worker.alive
+    large = await rig.begin(spec("b", 5))
+    assert not large.done()
+    stuck.cancel()
+    await settle()
+    await rig.pool.unload("stuck")
+    assert (await large).context == 5
+
+
+async def test_a_load_that_waits_for_memory_holds_up_none_that_fits(rig):
+    _, lease = await rig.hold(spec("a", 6))
+    waiting = await rig.begin(spec("b", 6))
+    await rig.use(spec("small", 2))
+    assert not waiting.done()
+    await lease.aclose()
+    await waiting
+
+
+async def test_loads_that_come_together_never_take_more_than_there_is(rig):
+    async def use(name):
+        async with rig.pool.lease(loadable(spec(name))):
+            assert sum(pooled.plan.host_bytes for pooled in rig.pool.models if pooled.plan) <= MEMORY
+
+    await asyncio.gather(*map(use, "abcdefabc"))
+    assert set(rig.loader.starts) == set("abcdef")
+
+
+async def test_entries_that_load_alike_share_a_worker_until_the_last_goes(rig):
+    specs = {"a": spec("a", idle_unload=10), "b": spec("b", path=Path("a"), system="Be brief.", idle_unload=60)}
+    assert await rig.use(specs["a"]) is await rig.use(specs["b"])
+    for rig.now, left in (5, ["a, b"]), (20, ["b"]), (70, []):
+        await rig.sweep(specs)
+        assert await rig.loaded() == left
+
+
+async def test_an_edit_to_one_entry_leaves_the_others_their_worker(rig):
+    shared = await rig.use(spec("a"))
+    await rig.use(spec("b", path=Path("a")))
+    assert await rig.use(spec("b", 5, path=Path("a"))) is not shared
+    assert await rig.use(spec("a")) is shared
+
+
+@pytest.mark.parametrize(("keep_alive", "left"), [(5, []), (500, ["a"]), (math.inf, ["a"])])
+async def test_keep_alive_overrides_the_catalog_until_the_model_goes(rig, keep_alive, left):
+    entry = spec("a", idle_unload=60)
+    await rig.use(entry, keep_alive=keep_alive)
+    await rig.use(entry)
+    rig.now += 30 if keep_alive < 60 else 100
+    await rig.sweep({"a": entry})
+    assert await rig.loaded() == left
+
+
+async def test_keep_alive_0_unloads_after_the_reply(rig):
+    await rig.use(spec("a"), keep_alive=0)
+    assert await rig.loaded() == []
+
+
+async def test_a_model_on_auto_is_loaded_again_only_for_a_longer_context_that_fits(rig):
+    contexts = [(await rig.use(spec("a", "auto"), context=wanted)).context for wanted in (4, 11, 9, 8, 11)]
+    assert (contexts, rig.loader.starts) == ([8, 8, 9, 9, 9], ["a", "a"])
+    assert (await rig.use(spec("fixed", 1), context=9)).context == 1

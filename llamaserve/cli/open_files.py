@@ -1,0 +1,44 @@
+"""The system's limit of open files, which on a Mac starts at 256. Each connection takes one."""
+
+import asyncio
+import logging
+import math
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from llamaserve.core.errors import TooManyFiles, is_out_of_files
+
+log = logging.getLogger(__name__)
+
+_WANTED = 65536, 10240  # macOS refuses more than the second, whatever its hard limit says
+_SECONDS_BETWEEN = 60
+
+
+def raise_file_limit() -> None:
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _WANTED:
+        limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with suppress(ValueError, OSError):
+            if 0 <= soft < limit:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+            return
+
+
+class LoopErrors:
+    """At the limit, asyncio would log a traceback for each connection that waits to be accepted."""
+
+    def __init__(self) -> None:
+        self._said_at = -math.inf
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if not is_out_of_files(context.get("exception")):
+            loop.default_exception_handler(context)
+        elif time.monotonic() > self._said_at + _SECONDS_BETWEEN:
+            self._said_at = time.monotonic()
+            log.warning("%s", TooManyFiles().message)

@@ -1,0 +1,33 @@
+"""Finds the models that Ollama and LM Studio have downloaded, to tell the user how to serve them."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from llamaserve.registry.catalog.folders import scan_folder
+from llamaserve.registry.catalog.ollama_store import find_store, scan_store
+
+
+def store_hints(listed: Iterable[Path]) -> Iterator[str]:
+    """One for each store that holds models and is not within the `listed` folders."""
+    seen = {Path(os.path.realpath(folder)) for folder in listed}
+    for program, folder in _usual_places():
+        if seen & {real := Path(os.path.realpath(folder)), *real.parents}:
+            continue
+        seen.add(real)
+        if count := len(scan_store(store).models if (store := find_store(folder)) else scan_folder(folder).models):
+            quoted = str(folder).replace("'", "''")
+            yield (
+                f"{program} has {count} {'model' if count == 1 else 'models'} on this machine. To serve them in "
+                f"place, run `llamaserve catalog --edit` and add this line: folders: ['{quoted}']"
+            )
+
+
+def _usual_places() -> Iterator[tuple[str, Path]]:
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111  (Path's raises for a user with no home)
+    if own := os.environ.get("OLLAMA_MODELS"):
+        yield "Ollama", Path(own)
+    yield "Ollama", home / ".ollama/models"
+    yield "Ollama", Path("/usr/share/ollama/.ollama/models")  # of its service on Linux
+    yield "LM Studio", home / ".lmstudio/models"
+    yield "LM Studio", home / ".cache/lm-studio/models"

@@ -1,0 +1,132 @@
+"""The downloads that a server runs. Callers who want the same model share one."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Literal
+
+from llamaserve.core.errors import DownloadStopped, LlamaserveError, ShuttingDown
+from llamaserve.core.files import ModelFiles
+from llamaserve.core.model.spec import ModelSpec
+from llamaserve.core.threads import in_daemon_thread
+from llamaserve.core.wire import ByteFraction
+from llamaserve.registry.downloads.store import ModelStore, OnProgress
+
+log = logging.getLogger(__name__)
+
+_MOST_AT_ONCE = 16
+_NEWS_SECONDS = 0.25
+_SECONDS_TO_STOP = 5
+
+Fetch = Callable[[ModelSpec, OnProgress], ModelFiles]
+
+
+@dataclass(eq=False)
+class Download:
+    spec: ModelSpec
+    stage: Literal["downloading", "converting"] | None = None  # None while it only checks what is on disk
+    fraction: float = 0
+    total: int = 0  # bytes, once they are known
+    waiters: int = 0
+    is_kept: bool = False  # it goes on when nobody waits
+    stopped: LlamaserveError | None = None
+    task: asyncio.Task[ModelFiles] = field(init=False)
+
+    def report(self, stage: Literal["downloading", "converting"], fraction: float) -> None:
+        """Runs on the download's thread."""
+        if self.stopped:
+            raise DownloadStopped(self.stopped.message)
+        if (stage, int(fraction * 10)) != (self.stage, int(self.fraction * 10)):
+            log.info("%s %s: %d%%", stage.capitalize(), self.spec.name, int(fraction * 10) * 10)
+        self.stage, self.fraction = stage, float(fraction)
+        self.total = fraction.total if isinstance(fraction, ByteFraction) else self.total
+
+    def stop(self, why: str) -> None:
+        if not (self.stopped or self.task.done()):
+            message = f"The download of {self.spec.name} was stopped, {why}. It goes on from there the next time."
+            self.stopped = DownloadStopped(message)
+            log.info("%s", message)
+
+
+class Downloads:
+    def __init__(self, store: ModelStore) -> None:
+        self._store = store
+        self._running: dict[str, Download] = {}
+        self._room = asyncio.Semaphore(_MOST_AT_ONCE)
+        self._closed = False
+
+    def of(self, spec: ModelSpec) -> Download | None:
+        return self._running.get(_key(spec))
+
+    async def fetch(self, spec: ModelSpec, *, asks_the_repo: bool = False) -> ModelFiles:
+        """For a request that needs the model. It goes on if the client gives up, as most do after a minute."""
+        work = self._store.pull if asks_the_repo else self._store.fetch
+        async with aclosing(self._follow(spec, work, is_kept=True)) as news:
+            async for download in news:
+                last = download
+        return last.task.result()
+
+    def pull(self, spec: ModelSpec) -> AsyncGenerator[Download, None]:
+        """Yields a few times a second until the model is whole. The last caller to leave stops the download."""
+        return self._follow(spec, self._store.pull, is_kept=False)
+
+    async def stop(self, spec: ModelSpec) -> None:
+        if download := self.of(spec):
+            download.stop("on request")
+            await asyncio.wait([download.task], timeout=_SECONDS_TO_STOP)
+
+    async def close(self) -> None:
+        self._closed = True
+        for download in self._running.values():
+            download.stopped = ShuttingDown()
+        if self._running:
+            await asyncio.wait([download.task for download in self._running.values()], timeout=_SECONDS_TO_STOP)
+
+    async def _follow(self, spec: ModelSpec, work: Fetch, *, is_kept: bool) -> AsyncGenerator[Download, None]:
+        while not self._closed:
+            download = self.of(spec) or self._start(spec, work)
+            # Another entry for this repo may need other files, and one that is stopping must end first.
+            is_own = _needs(download.spec) == _needs(spec) and not download.stopped
+            was_stopped = bool(download.stopped)
+            download.waiters, download.is_kept = download.waiters + 1, download.is_kept or is_kept
+            try:
+                while not download.task.done():
+                    await asyncio.wait([download.task], timeout=_NEWS_SECONDS)
+                    if download.stopped and not was_stopped:
+                        raise download.stopped
+                    yield download
+                if is_own:
+                    download.task.result()
+                    return
+            finally:
+                download.waiters -= 1
+                if not (download.waiters or download.is_kept):
+                    download.stop("since nobody waits for it")
+        raise ShuttingDown
+
+    def _start(self, spec: ModelSpec, work: Fetch) -> Download:
+        async def run() -> ModelFiles:
+            try:
+                async with self._room:
+                    return await asyncio.wrap_future(in_daemon_thread(lambda: work(spec, download.report)))
+            except LlamaserveError as error:
+                if not (download.waiters or download.stopped):
+                    log.error("%s: %s", spec.name, error.message)
+                raise
+            finally:
+                del self._running[_key(spec)]
+
+        download = self._running[_key(spec)] = Download(spec)
+        download.task = asyncio.create_task(run())
+        download.task.add_done_callback(lambda task: task.cancelled() or task.exception())  # marks it as seen
+        return download
+
+
+def _key(spec: ModelSpec) -> str:
+    return spec.hf or spec.name
+
+
+def _needs(spec: ModelSpec) -> tuple[object, ...]:
+    return spec.path, spec.projector, spec.draft, spec.speculation, [adapter.source for adapter in spec.adapters]
