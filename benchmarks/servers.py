@@ -28,7 +28,7 @@ class Racer:
 
     def peak_megabytes(self) -> list[float]:
         """Of the server's process, then of each of its children."""
-        return [_peak_bytes(process) / 1e6 for process in (self.process, *self.process.children(recursive=True))]
+        return [peak_bytes(process) / 1e6 for process in (self.process, *self.process.children(recursive=True))]
 
 
 def llamaserve(model: Path, cache: Path, *flags: str, **keys: object) -> AbstractContextManager[Racer]:
@@ -73,7 +73,7 @@ def _answers(server: Server) -> bool:
     return False
 
 
-def _peak_bytes(process: psutil.Process) -> int:
+def peak_bytes(process: psutil.Process) -> int:
     with suppress(OSError):
         if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
             return int(found[1]) * 1024

@@ -58,7 +58,7 @@ def _log_failure(model: str, error: BaseException) -> None:
     if not isinstance(error, Exception):
         _log(model, "cancelled")
     elif type(error) is InvalidRequest:  # its message may quote the request
-        reason = _DETAILS.split(_QUOTED.sub("...", error.message[:1000]))[0].rstrip(".")[:200]
+        reason = _DETAILS.split(_QUOTED.sub("...", error.message[:1000]))[0].rstrip(". ")[:200]
         log.warning("%s", one_line(f"{model}: refused, {error.code} in {error.param or 'the request'}: {reason}"))
     elif isinstance(error, LlamaserveError):
         log.warning("%s: failed, %s: %s", one_line(model), error.code, one_line(error.message))

@@ -23,6 +23,7 @@ from llamaserve.core.requests import ChatRequest, CompletionRequest, EmbedReques
 from llamaserve.core.sampling import Sampling
 from llamaserve.registry.pool.worker_process import WorkerProcess
 from llamaserve.service.reply import fold
+from llamaserve.service.request_log import RequestRecord, log_request
 from llamaserve.service.service import Service
 from llamaserve.settings import Settings
 from tests.support.scripts import agent, chatml
@@ -272,5 +273,26 @@ async def test_the_log_has_one_line_a_request_and_no_prompt(service, caplog):
         await ask(service, "tuned", "a secret")
     (line,) = [record.message for record in caplog.records if record.name.startswith("llamaserve.service")]
     assert line.startswith("tuned: 27 prompt tokens")
-    assert all(part in line for part in ("3 reply tokens at", "max_tokens", "[catalog_max_tokens]"))
+    assert all(part in line for part in ("3 reply tokens, ", "max_tokens", "[catalog_max_tokens]"))
     assert "secret" not in line
+
+
+async def test_a_reply_of_one_token_takes_a_step_and_a_longer_one_has_its_speed_in_the_log(service, caplog):
+    assert (await ask(service, max_tokens=1)).choices[0].finished.timings.reply_seconds > 0
+    with caplog.at_level(logging.INFO, "llamaserve.service"):
+        await ask(service, max_tokens=20)
+    assert "20 reply tokens at" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("message", "reason"),
+    [
+        ("`tool_choice` names 'a secret', but the tools are: f.", "`tool_choice` names ..., but the tools are"),
+        ("The model's template refused the conversation: a secret", "The model's template refused the conversation"),
+        ('The grammar has no rule "a secret', "The grammar has no rule"),
+    ],
+)
+def test_a_refusal_is_logged_with_its_reason_and_without_what_it_quotes(caplog, message, reason):
+    log_request(RequestRecord(True, "m", error=InvalidRequest(message, "field")))
+    assert caplog.messages == [f"m: refused, invalid_request in field: {reason}"]
+    assert "secret" not in caplog.text

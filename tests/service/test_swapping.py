@@ -20,8 +20,8 @@ SCRIPTS = {name: [f" {name}{i}" for i in range(50)] for name in ("left", "right"
 async def test_two_models_swap_under_concurrent_requests(tmp_path, monkeypatch):
     plan, alone = Planner.plan, set()
 
-    def plan_for_one(self, spec, path, *, loaded=(), unloading=()):
-        if loaded:
+    def plan_for_one(self, spec, path, vram=None, *, loaded=(), unloading=(), starting=()):
+        if loaded or starting:
             raise DoesNotFit("another model has the memory")
         return plan(self, spec, path)
 

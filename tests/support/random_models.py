@@ -101,3 +101,17 @@ def add_vocabulary(out, markers=()):
     out.add_add_bos_token(False)
     out.add_chat_template(CHATML)
     return len(TOKENS) + len(markers)
+
+
+def write_split(path):
+    """The same model in two parts. Returns their paths."""
+    reader = gguf.GGUFReader(path)
+    architecture = reader.fields["general.architecture"].contents()
+    out = gguf.GGUFWriter(path, architecture, split_max_tensors=(len(reader.tensors) + 1) // 2)
+    for key, field in reader.fields.items():
+        if not key.startswith(("GGUF.", "general.")):
+            out.add_key_value(key, field.contents(), field.types[0], field.types[-1] if len(field.types) > 1 else None)
+    for tensor in reader.tensors:
+        out.add_tensor(tensor.name, np.array(tensor.data))
+    write_random_tensors(out, path, {})
+    return sorted(path.parent.glob(f"{path.stem}-0000?-of-00002.gguf"))

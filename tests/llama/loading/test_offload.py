@@ -10,6 +10,7 @@ from llamaserve.llama.loading.devices import Listing, once_each
 from llamaserve.llama.loading.model import load
 from llamaserve.registry.downloads.companions import beside
 from llamaserve.registry.planning.planner import Planner
+from tests.support.heads import write_ring
 from tests.support.projectors import data_url, noise, write_seeing_model
 from tests.support.random_models import write_random_model
 from tests.support.server import serve
@@ -81,3 +82,17 @@ def test_a_picture_gives_the_cpu_s_logprobs_with_the_projector_offloaded(tmp_pat
         replies = [server.openai.chat.completions.create(model=name, **options) for name in ("cpu", "gpu")]
     cpu, gpu = ([top.logprob for top in reply.choices[0].logprobs.content[0].top_logprobs] for reply in replies)
     assert gpu == pytest.approx(cpu, abs=0.03)
+
+
+@pytest.mark.gpu
+def test_an_offloaded_head_and_its_undo_state_change_no_reply(tmp_path):
+    path = write_ring(tmp_path / "ring.gguf", noise=0)
+    models = {
+        "plain": {"path": path, "gpu_layers": 0, "speculation": "off"},
+        "head": {"path": path, "speculation": "always"},
+    }
+    with serve(tmp_path, models) as server:
+        options = {"prompt": "a", "temperature": 0, "max_tokens": 48, "extra_body": {"ignore_eos": True}}
+        plain, head = (server.openai.completions.create(model=name, **options) for name in models)
+    assert head.choices[0].text == plain.choices[0].text
+    assert head.usage.completion_tokens_details.accepted_prediction_tokens > 30

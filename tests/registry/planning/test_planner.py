@@ -89,7 +89,9 @@ def test_the_plan_has_room_for_every_checkpoint(planner, tmp_path, architecture)
     with closing(load(plan.options, threads=1)) as loaded:
         backend = LlamaBackend(loaded)
         backend.decode([Span(0, 0, [1] * 500, 1)])
-        real = backend.state_size(0, partial=True) * 8 * plan.checkpoints
+        real = (
+            backend.state_size(0, partial=True) * 8 * (plan.checkpoints + (not backend.max_rollback))
+        )  # and a draft's
     assert plan.host.checkpoints == pytest.approx(real, rel=0.05)
 
 

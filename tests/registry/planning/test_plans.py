@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llamaserve.core.errors import DoesNotFit
+from llamaserve.core.errors import BadModelFile, DoesNotFit
 from llamaserve.core.files import ModelFiles
-from llamaserve.core.model.costs import Device
+from llamaserve.core.model.costs import Device, DraftCosts
 from llamaserve.core.model.plan import BATCH
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
 from llamaserve.llama.loading.dry_load import survey
+from llamaserve.registry.planning.companions import with_drafter, with_projector
 from llamaserve.registry.planning.hardware import room_on
 from llamaserve.registry.planning.layout import MemoryLimits
 from llamaserve.registry.planning.plans import plan_within
@@ -153,6 +154,40 @@ def test_no_device_of_several_is_overfilled(plan, name, sizes):
 def test_a_projector_takes_only_the_room_that_text_leaves(tmp_path, size, device):
     path = PUBLISHED[LARGE].write(tmp_path / "model.gguf")
     text, both = ModelFiles.of(path), ModelFiles.of(path, write_projector(tmp_path / "mmproj.gguf"))
-    plain, seeing = (plan_within(ModelSpec(name="m"), files, survey(text, 4), card(size)) for files in (text, both))
+    spec = ModelSpec(name="m")
+    plain, seeing = (
+        with_projector(plan_within(spec, files, survey(text, 4), card(size)), spec) for files in (text, both)
+    )
     assert (seeing.devices, seeing.host, seeing.projector.device) == (plain.devices, plain.host, device)
     assert seeing.options.cache_key(path) == plain.options.cache_key(path)
+
+
+@pytest.fixture
+def drafted(plan):
+    def drafted(size, costs, **keys):
+        room, spec = card(size), ModelSpec(name="m", **keys)
+        plain = plan(LARGE, room, **keys)
+        head = ModelFiles.of(Path("head.gguf"))
+        return plain, with_drafter(plain, spec, head, costs, room, lambda less: plan(LARGE, less, **keys))
+
+    return drafted
+
+
+def test_a_head_that_nobody_asked_for_takes_spare_memory_and_never_a_layer(drafted):
+    plain, roomy = drafted(24 * GIB, DraftCosts(True, GIB))
+    assert (roomy.draft.device, roomy.device_bytes) == ("GPU", plain.device_bytes + GIB)
+    plain, tight = drafted(6 * GIB, DraftCosts(True, GIB))
+    assert tight == plain
+
+
+def test_a_drafter_that_was_asked_for_may_cost_layers(drafted):
+    plain, made = drafted(6 * GIB, DraftCosts(False, GIB), draft=Path("small.gguf"))
+    assert made.draft and made.options.gpu_layers < plain.options.gpu_layers
+    assert made.device_bytes <= made.budgets["GPU"]
+
+
+def test_a_drafter_that_does_not_suit_is_an_error_only_if_it_was_named(drafted):
+    unsuited = DraftCosts(problem="Its vocabulary differs.")
+    assert drafted(24 * GIB, unsuited)[1].draft is None
+    with pytest.raises(BadModelFile, match="vocabulary"):
+        drafted(24 * GIB, unsuited, draft=Path("small.gguf"))

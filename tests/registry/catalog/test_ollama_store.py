@@ -1,0 +1,70 @@
+import ollama
+import pytest
+
+from llamaserve.core.files import file_version
+from llamaserve.registry.catalog.other_stores import store_hints
+from llamaserve.registry.catalog.source import CatalogSource
+from llamaserve.registry.convert.lora import convert_adapter
+from llamaserve.registry.downloads.store import ModelStore
+from tests.support.adapters import write_peft_adapter
+from tests.support.ollama_stores import MESSAGES, SYSTEM, by_hand, by_ollama, write_model
+from tests.support.random_models import write_random_model
+from tests.support.server import serve
+
+HI = [{"role": "user", "content": "Hi"}]
+
+
+@pytest.mark.parametrize("write", [by_hand, by_ollama])
+def test_a_created_model_answers_under_its_name_with_its_modelfile_in_force(tmp_path, write):
+    base, adapter, store = write_random_model(tmp_path / "base.gguf", "llama"), tmp_path / "a.gguf", tmp_path / "store"
+    convert_adapter(write_peft_adapter(tmp_path / "peft", base), base, adapter)
+    write(store, base, adapter)
+    before = {path: file_version(path) for path in store.rglob("*")}
+    with serve(tmp_path, {"twin": {"path": base, "adapters": str(adapter)}}) as server:
+        server.catalog.write_text(server.catalog.read_text() + "folders: [store]")
+        client = ollama.Client(server.url)
+        assert [model.model for model in client.list().models] == ["twin", "pirate:latest", "team/plain:v1"]
+        spelled_out = [{"role": "system", "content": SYSTEM}, *MESSAGES, *HI]
+        twin = client.chat("twin", spelled_out, options={"temperature": 0, "num_predict": 12})
+        pirate = client.chat("pirate", HI)
+        assert (pirate.message, pirate.prompt_eval_count) == (twin.message, twin.prompt_eval_count)
+        assert (pirate.eval_count, client.show("pirate").modelinfo["llama.context_length"]) == (12, 1024)
+        with pytest.raises(ollama.ResponseError, match="only what llamaserve downloaded"):
+            client.delete("pirate")
+    assert {path: file_version(path) for path in store.rglob("*")} == before
+
+
+def test_odd_models_are_named_or_left_out_and_a_new_one_is_noticed(tmp_path, caplog):
+    store = tmp_path / ".ollama/models"
+    write_model(
+        store,
+        "hf.co/owner/repo/Q4_0",
+        model="GGUF",
+        projector="eyes",
+        params={"tfs_z": 2, "top_p": 7, "num_predict": -1},
+    )
+    write_model(store, "registry.ollama.ai/library/cloud/latest", params={})
+    (store / "manifests/registry.ollama.ai/library/cloud/cut").write_text('{"layers": [')
+    (catalog := tmp_path / "models.yaml").write_text("folders: .ollama")
+    source = CatalogSource(catalog, ModelStore(tmp_path / "cache"))
+    (spec,) = source.current().models.values()
+    assert (spec.name, spec.projector.read_text(), spec.max_tokens) == ("hf.co/owner/repo:Q4_0", "eyes", None)
+    assert ["tfs_z" in spec.notices[0].message, "top_p" in spec.notices[1].message] == [True, True]
+    assert "cloud:cut is left out" in caplog.text
+    write_model(store, "registry.ollama.ai/library/new/latest", model="GGUF")
+    assert source.current().find("new").name == "new:latest"
+
+
+def test_stores_that_are_not_listed_are_pointed_out(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    write_model(tmp_path / ".ollama/models", "registry.ollama.ai/library/m/latest", model="GGUF")
+    (studio := tmp_path / ".lmstudio/models").mkdir(parents=True)
+    (studio / "m.gguf").write_bytes(b"GGUF")
+
+    def hints(*listed):
+        return [hint for hint in store_hints(listed) if str(tmp_path) in hint]
+
+    assert [hint.split(" has 1 model")[0] for hint in hints()] == ["Ollama", "LM Studio"]
+    (hint,) = hints(tmp_path / ".ollama")
+    assert hint.endswith(f"folders: ['{studio}']")

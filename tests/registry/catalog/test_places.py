@@ -1,0 +1,95 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from llamaserve.core.errors import UnknownModel
+from llamaserve.registry.catalog.places import SHIPPED_DIGESTS, catalog_places, choose_catalog, digest, shipped_catalog
+from llamaserve.registry.catalog.source import CatalogSource, resolve
+from llamaserve.registry.downloads.pulled_list import Record
+from llamaserve.registry.downloads.store import ModelStore
+from tests.support.server import llamaserve
+
+OWN = "models: {mine: {path: mine.gguf}}"
+
+
+@pytest.fixture
+def users(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("platformdirs.user_config_path", lambda name: tmp_path / name)
+    (tmp_path / "llamaserve").mkdir()
+    return tmp_path / "llamaserve/models.yaml"
+
+
+@pytest.fixture
+def store(tmp_path):
+    return ModelStore(tmp_path / "cache")
+
+
+def in_use(given=None):
+    return choose_catalog(catalog_places(given))
+
+
+def test_the_shipped_catalog_is_known_by_its_digest():
+    assert digest(shipped_catalog().read_bytes()) in SHIPPED_DIGESTS, "add it, and keep those that were released"
+
+
+def test_the_catalog_is_the_flags_then_this_folders_then_the_users_then_ours(users, tmp_path):
+    assert in_use() == shipped_catalog()
+    for place in (users, tmp_path / "models.yaml"):
+        place.touch()
+        assert in_use() == place
+    assert in_use(Path("other.yaml")) == tmp_path / "other.yaml"
+
+
+def test_an_untouched_copy_of_the_shipped_catalog_does_not_hide_the_users(users, tmp_path):
+    (copy := tmp_path / "models.yaml").write_bytes(shipped_catalog().read_bytes().replace(b"\n", b"\r\n"))
+    assert in_use() == copy
+    users.write_text(OWN)
+    assert in_use() == users
+    copy.write_bytes(copy.read_bytes() + b"  more: {path: more.gguf}")
+    assert in_use() == copy
+
+
+def test_a_catalog_that_is_created_later_is_noticed_and_named_in_errors(users, store):
+    source = CatalogSource(None, store)
+    users.write_text(OWN)
+    assert list(source.current().models) == ["mine"]
+    with pytest.raises(UnknownModel) as error:
+        source.current().find("other")
+    assert str(users) in error.value.message
+
+
+def test_shipped_names_keep_working_beside_the_users_catalog(users, store, tmp_path):
+    users.write_text(OWN)
+    repo = resolve("qwen3.5-4b", None, store).hf
+    assert repo == CatalogSource(None, store).to_pull("qwen3.5-4b:latest").hf == "unsloth/Qwen3.5-4B-GGUF:Q4_K_M"
+    with store.pulled_list.edit() as contents:
+        contents.models[repo] = Record(gguf=users)
+    catalog = CatalogSource(None, store).current()
+    assert list(catalog.models) == ["mine", "qwen3.5-4b"]
+    assert catalog.get(repo) is catalog.get(f"hf.co/{repo}") is catalog.models["qwen3.5-4b"]
+
+
+def test_a_file_in_a_folder_keeps_its_name_when_another_with_its_stem_appears(users, store, tmp_path):
+    users.write_text("folders: ../found")
+    for folder in ("z", "a"):
+        (tmp_path / "found" / folder).mkdir(parents=True)
+        (tmp_path / "found" / folder / "model.gguf").write_bytes(b"GGUF")
+        models = CatalogSource(None, store).current().models  # as after a restart
+    assert {name: spec.path.parent.name for name, spec in models.items()} == {"model": "z", "a/model": "a"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets the config folder with XDG_CONFIG_HOME")
+def test_edit_creates_the_users_catalog_and_names_a_mistake(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "my config"))
+    monkeypatch.setenv("VISUAL", "sed -i s/smolvlm-256m:/mine:/")
+    own = tmp_path / "my config/llamaserve/models.yaml"
+    assert llamaserve("catalog").stdout.strip() == str(shipped_catalog())
+    assert llamaserve("catalog", "--edit").stdout.strip() == str(own)
+    listed = llamaserve("list")
+    assert "mine" in listed.stdout and f"The catalog is {own}" in listed.stderr
+    monkeypatch.setitem(os.environ, "VISUAL", "sed -i s/hf:/hg:/")
+    assert "Unknown key 'hg'" in llamaserve("catalog", "--edit").stderr

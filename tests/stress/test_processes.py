@@ -1,0 +1,114 @@
+"""Workers and nodes that freeze or die, and work that nobody waits for."""
+
+import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
+
+import httpx
+import psutil
+import pytest
+
+from tests.support.checkpoints import bert_repo
+from tests.support.nodes import node
+from tests.support.random_models import write_random_model
+from tests.support.scripts import chatml
+from tests.support.server import serve, wait_until
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="Wine can't suspend a process")
+
+IMPATIENT = {"LLAMASERVE_STALL_SECONDS": "2"}
+ENDLESS = {"path": chatml(" tick", " tock", loop_from=0, context=10**5), "context": 10**5}
+
+
+def post(server, path="/v1/completions", **body):
+    return httpx.post(server.url + path, json={"prompt": "Go", "max_tokens": 2} | body, timeout=120).json()
+
+
+def last_chunk(server, meanwhile, **fields):
+    body = {"prompt": "Go", "stream": True, "loop_guard": False, "ignore_eos": True} | fields
+    with httpx.stream("POST", f"{server.url}/v1/completions", json=body, timeout=120) as response:
+        chunks = (json.loads(line[6:]) for line in response.iter_lines() if line.startswith("data: {"))
+        next(chunks)
+        meanwhile()
+        return list(chunks)[-1]
+
+
+def test_a_frozen_worker_is_killed_and_reported_and_an_idle_one_costs_no_request(tmp_path):
+    with serve(tmp_path, {"m": ENDLESS}, env=IMPATIENT) as server:
+        error = last_chunk(server, lambda: server.workers().pop().suspend())["error"]
+        assert "made no progress" in error["message"] and "frozen" in error["message"]
+        assert post(server)["choices"][0]["text"] == " tick tock"
+        server.workers().pop().suspend()
+        assert post(server)["choices"][0]["text"] == " tick tock"
+
+
+def test_a_machine_that_wakes_from_sleep_loses_no_reply(tmp_path):
+    def sleep():
+        processes = [psutil.Process(server.process.pid), *server.workers()]
+        for process in processes:
+            process.suspend()
+        time.sleep(5)
+        for process in processes:
+            process.resume()
+
+    with serve(tmp_path, {"m": ENDLESS}, env=IMPATIENT) as server:
+        assert last_chunk(server, sleep, max_tokens=3000)["choices"][0]["finish_reason"] == "length"
+
+
+def test_a_slow_step_is_not_taken_for_a_frozen_one(tmp_path):
+    def starve():
+        (worker,) = server.workers()
+        for _ in range(6):
+            worker.suspend()
+            time.sleep(0.9)
+            worker.resume()
+            time.sleep(0.05)
+
+    with serve(tmp_path, {"m": ENDLESS}, env=IMPATIENT) as server:
+        assert last_chunk(server, starve, max_tokens=3000)["choices"][0]["finish_reason"] == "length"
+
+
+def test_a_frozen_node_is_named(tmp_path):
+    path = write_random_model(tmp_path / "m.gguf", "llama", context=32768)
+    with node() as far, serve(tmp_path, {"m": {"path": path, "rpc": [far.address]}}, env=IMPATIENT) as server:
+        error = last_chunk(server, psutil.Process(far.process.pid).suspend)["error"]
+        assert f"Its node ({far.address}) is frozen" in error["message"]
+
+
+def test_a_stuck_load_times_out_and_holds_up_no_other(tmp_path):
+    models = {"stuck": chatml("Never."), "other": chatml("Here.")}
+    with serve(tmp_path, models, env={"LLAMASERVE_STALL_SECONDS": "12"}) as server, ThreadPoolExecutor() as pool:
+        stuck = pool.submit(post, server, model="stuck")
+        wait_until(server.workers).pop().suspend()
+        assert post(server, model="other")["choices"][0]["text"] == "Here."
+        log = server.log()
+        assert "of its load" in stuck.result()["error"]["message"] and "timed out" not in log
+
+
+def test_loads_and_token_counts_do_not_end_a_run_of_deaths(tmp_path):
+    with serve(tmp_path, {"m": ENDLESS}) as server:
+        for _ in range(3):
+            assert post(server, "/api/generate", prompt="")["done_reason"] == "load"
+            assert post(server, "/tokenize", content="a")["tokens"]
+            assert "died" in last_chunk(server, lambda: server.workers().pop().kill())["error"]["message"]
+        assert "3 times in a row" in post(server)["error"]["message"]
+
+
+def test_an_embedding_request_stops_when_its_client_leaves(tmp_path):
+    def seconds():
+        return sum(worker.cpu_times()[:2])
+
+    with serve(tmp_path, {"m": bert_repo().convert(tmp_path)}, env={"LLAMASERVE_MAX_INPUTS": "100000"}) as server:
+        post(server, "/v1/embeddings", input="a")
+        (worker,), connection = server.workers(), HTTPConnection(server.url.removeprefix("http://"))
+        connection.request("POST", "/v1/embeddings", json.dumps({"input": [[5] * 60] * 30_000}))
+        idle = seconds()
+        wait_until(lambda: seconds() > idle + 0.5)
+        connection.close()
+        server.wait_for_log("m: cancelled")
+        assert len(post(server, "/v1/embeddings", input="a")["data"]) == 1  # jobs run in order, so the first has gone
+        before = seconds()
+        time.sleep(0.5)
+        assert seconds() - before < 0.1
