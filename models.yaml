@@ -31,5 +31,7 @@ models:
   # For /v1/embeddings and /v1/rerank.
   all-minilm:
     hf: sentence-transformers/all-MiniLM-L6-v2
+  multilingual-minilm:
+    hf: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
   ms-marco-minilm:
     hf: cross-encoder/ms-marco-MiniLM-L6-v2

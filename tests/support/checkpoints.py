@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import string
 from dataclasses import dataclass, field
 
@@ -121,6 +122,32 @@ def bert_repo(reranker=False, **config):
         "normalizer": {"type": "BertNormalizer", "lowercase": True},
     }
     return Repo(_random(shapes), {"config.json": config, "tokenizer.json": tokenizer})
+
+
+def roberta_repo(reranker=False):
+    """XLM-RoBERTa with the weights of `bert_repo`, and a Unigram vocabulary."""
+    bert, markers = bert_repo(reranker), ["<s>", "<pad>", "</s>", "<unk>"]
+    weights = {name.replace("bert.pooler", "classifier"): values for name, values in bert.weights.items()}
+    weights = {re.sub(r"^classifier(?=\.[wb])", "classifier.out_proj", name): weights[name] for name in weights}
+    for name, values in weights.items():
+        if "position" in name:
+            weights[name] = np.concatenate([np.ones((2, WIDTH), np.float32), values])
+        elif "token_type" in name:
+            weights[name] = values[:1]
+    architecture = bert.config["architectures"][0].replace("Bert", "XLMRoberta")
+    config = bert.config | {"architectures": [architecture], "max_position_embeddings": 66, "type_vocab_size": 1}
+    scores = dict.fromkeys(markers, 0) | dict.fromkeys("▁abcd語", -5) | {"▁ab": -4, "▁a": -1, "bc": -2, "c▁d": -50}
+    opening, closing, text = {"SpecialToken": {"id": "<s>"}}, {"SpecialToken": {"id": "</s>"}}, {"Sequence": {}}
+    splitters = [{"type": "WhitespaceSplit"}, {"type": "Metaspace", "replacement": "▁", "add_prefix_space": True}]
+    frame = {"single": [opening, text, closing], "pair": [opening, text, closing, closing, text, closing]}
+    tokenizer = {
+        "model": {"type": "Unigram", "unk_id": 3, "vocab": list(scores.items())},
+        "added_tokens": [{"id": id, "content": text, "special": True} for id, text in enumerate(markers)],
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitters},
+        "post_processor": {"type": "TemplateProcessing", **frame},
+    }
+    weights = {re.sub(r"^bert\.", "roberta.", name): values for name, values in weights.items()}
+    return Repo(weights, {"config.json": config, "tokenizer.json": tokenizer})
 
 
 def llama_states(repo, tokens, frequencies=None):

@@ -14,7 +14,7 @@ from llamaserve.core.errors import ModelUnavailable
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.convert.config import BertConfig, Idefics3Config, parse_config
 from llamaserve.registry.convert.refusals import reading
-from llamaserve.registry.convert.tokenizers import check_wordpiece, pretokenizer_name
+from llamaserve.registry.convert.tokenizers import check_encoder, pretokenizer_name
 
 FORMAT_VERSION = 1  # raise it when the same source would give a different file
 QUANTS = ("F16", "Q8_0", "Q4_0", "Q4_K_M")
@@ -38,7 +38,7 @@ ADAPTER_FILES = "adapter_config.json", "adapter_model.safetensors"
 
 def check_tokenizer(config: Mapping[str, Any], folder: Path) -> None:
     """Refuses what config.json and tokenizer.json already rule out, before the weights are downloaded."""
-    check = check_wordpiece if isinstance(parse_config(config), BertConfig) else pretokenizer_name
+    check = check_encoder if isinstance(parse_config(config), BertConfig) else pretokenizer_name
     with reading("tokenizer.json"):
         check(json.loads((folder / "tokenizer.json").read_bytes()))
 

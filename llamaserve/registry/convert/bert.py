@@ -1,5 +1,6 @@
-"""The BERT architecture: embedding models, and cross-encoders that rerank."""
+"""BERT and XLM-RoBERTa: embedding models, and cross-encoders that rerank."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import gguf
 from llamaserve.registry.convert.checkpoint import Checkpoint, Tensor
 from llamaserve.registry.convert.config import BertConfig
 from llamaserve.registry.convert.refusals import reading, unsupported
-from llamaserve.registry.convert.vocabulary import add_wordpiece
+from llamaserve.registry.convert.tokenizers import is_unigram
+from llamaserve.registry.convert.vocabulary import add_unigram, add_wordpiece
 
 _POOLING: Mapping[str, gguf.PoolingType] = {
     "mean": gguf.PoolingType.MEAN,
@@ -26,12 +28,16 @@ def add_metadata(out: gguf.GGUFWriter, checkpoint: Checkpoint, config: BertConfi
     out.add_pooling_type(gguf.PoolingType.RANK if config.reranks else _pooling(checkpoint))
     if config.reranks:
         out.add_classifier_output_labels(list(config.id2label.values()))
-    add_wordpiece(out, checkpoint, config.vocab_size)
+    with reading("tokenizer.json"):
+        has_unigram = is_unigram(checkpoint.json("tokenizer.json"))
+    if has_unigram and config.reranks and config.type_vocab_size > 1:
+        raise unsupported("it is a reranker with two segments, which are told apart only with a WordPiece vocabulary")
+    (add_unigram if has_unigram else add_wordpiece)(out, checkpoint, config.vocab_size)
 
 
 def tensors(checkpoint: Checkpoint, config: BertConfig) -> Iterator[Tensor]:
     width, inner = config.hidden_size, config.intermediate_size
-    root = "bert." if checkpoint.find("bert.embeddings.word_embeddings.weight") else ""
+    root = config.root if checkpoint.find(f"{config.root}embeddings.word_embeddings.weight") else ""
 
     def table(name: str, source: str, rows: int, exact: bool = False) -> Tensor:
         return checkpoint.tensor(f"{name}.weight", f"{root}embeddings.{source}.weight", (rows, width), exact=exact)
@@ -44,7 +50,10 @@ def tensors(checkpoint: Checkpoint, config: BertConfig) -> Iterator[Tensor]:
         yield checkpoint.tensor(f"{name}.bias", bias, shape[:1])
 
     yield table("token_embd", "word_embeddings", config.vocab_size)
-    yield table("position_embd", "position_embeddings", config.max_position_embeddings, exact=True)
+    positions = table("position_embd", "position_embeddings", config.max_position_embeddings, exact=True)
+    yield dataclasses.replace(
+        positions, shape=(config.context, width), read=lambda: positions.read()[config.first_position :]
+    )
     yield table("token_types", "token_type_embeddings", config.type_vocab_size, exact=True)
     yield from part("token_embd_norm", f"{root}embeddings.LayerNorm", (width,))
     for layer in range(config.num_hidden_layers):
@@ -61,8 +70,9 @@ def tensors(checkpoint: Checkpoint, config: BertConfig) -> Iterator[Tensor]:
             yield from part(f"blk.{layer}.{name}", f"{root}encoder.layer.{layer}.{source}", shape)
     if config.reranks:
         # The engine's head is dense, tanh, dense, which is just BERT's pooler and then its classifier.
-        yield from part("cls", f"{root}pooler.dense", (width, width), exact=True)
-        yield from part("cls.output", "classifier", (1, width), exact=True)
+        dense, classifier = (name.replace(config.root, root) for name in config.head)
+        yield from part("cls", dense, (width, width), exact=True)
+        yield from part("cls.output", classifier, (1, width), exact=True)
 
 
 def _pooling(checkpoint: Checkpoint) -> gguf.PoolingType:

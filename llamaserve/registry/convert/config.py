@@ -39,6 +39,10 @@ class TransformerConfig(_Section):
     max_position_embeddings: Size
     eos_token_id: int | list[int] | None = None
 
+    @property
+    def context(self) -> int:
+        return self.max_position_embeddings
+
 
 class LlamaConfig(TransformerConfig):
     text_root: ClassVar[str] = "model"  # of its tensors' names
@@ -91,6 +95,9 @@ class Idefics3Config(LlamaConfig):
 
 
 class BertConfig(TransformerConfig):
+    root: ClassVar[str] = "bert."  # of its tensors' names, in a checkpoint that has a head
+    head: ClassVar[tuple[str, str]] = "bert.pooler.dense", "classifier"
+
     hidden_act: Literal["gelu", "gelu_new", "gelu_pytorch_tanh"] = "gelu"
     position_embedding_type: Literal["absolute"] = "absolute"
     is_decoder: Literal[False] = False
@@ -100,7 +107,29 @@ class BertConfig(TransformerConfig):
 
     @property
     def reranks(self) -> bool:
-        return self.architectures[0] == "BertForSequenceClassification"
+        return self.architectures[0].endswith("ForSequenceClassification")
+
+    @property
+    def first_position(self) -> int:
+        """The row of the position table that the first token takes."""
+        return 0
+
+    @property
+    def context(self) -> int:
+        return self.max_position_embeddings - self.first_position
+
+
+class RobertaConfig(BertConfig):
+    """XLM-RoBERTa: BERT with other names for its root and its head, whose positions start after the padding's id."""
+
+    root: ClassVar[str] = "roberta."
+    head: ClassVar[tuple[str, str]] = "classifier.dense", "classifier.out_proj"
+
+    pad_token_id: Annotated[int, Field(ge=0)] = 1
+
+    @property
+    def first_position(self) -> int:
+        return self.pad_token_id + 1
 
 
 _ARCHITECTURES: Mapping[str, type[LlamaConfig | BertConfig]] = {
@@ -108,6 +137,9 @@ _ARCHITECTURES: Mapping[str, type[LlamaConfig | BertConfig]] = {
     "BertModel": BertConfig,
     "BertForMaskedLM": BertConfig,
     "BertForSequenceClassification": BertConfig,
+    "XLMRobertaModel": RobertaConfig,
+    "XLMRobertaForMaskedLM": RobertaConfig,
+    "XLMRobertaForSequenceClassification": RobertaConfig,
 }
 _VISION_ARCHITECTURES = "Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration"
 
@@ -121,11 +153,14 @@ def parse_config(raw: object) -> LlamaConfig | BertConfig:
         case {"architectures": [str(name), *_]} if name in _ARCHITECTURES:
             config = _validate(_ARCHITECTURES[name], raw)
         case {"architectures": [str(name), *_]}:
-            raise unsupported(f"its architecture is {name!r:.80}, and only Llama, SmolVLM and BERT are converted")
+            known = "Llama, SmolVLM, BERT and XLM-RoBERTa"
+            raise unsupported(f"its architecture is {name!r:.80}, and only {known} are converted")
         case _:
             raise unsupported("its config.json names no architecture")
     if isinstance(config, BertConfig) and config.reranks and len(config.id2label) != 1:
         raise unsupported("it is a classifier with several labels, where a reranker gives one score")
+    if config.context < 1:
+        raise unsupported("its pad_token_id is beyond its max_position_embeddings")
     if isinstance(config, LlamaConfig) and config.head_size % 2:
         raise unsupported("its attention heads have an odd size, which RoPE can't rotate")
     return config

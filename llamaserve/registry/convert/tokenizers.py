@@ -4,8 +4,9 @@ The engine has a fixed set of ways to split text before BPE, and a GGUF picks on
 and only makes the model worse, so the patterns themselves are compared, and a tokenizer that matches none is refused.
 """
 
+import base64
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from llamaserve.registry.convert.refusals import unsupported
 
@@ -31,11 +32,65 @@ _NAMES: Mapping[tuple[tuple[str, ...], bool], str] = {
 }
 
 
+class Unigram(NamedTuple):
+    """SentencePiece's own settings, as the engine takes them."""
+
+    character_map: bytes  # its normalisation
+    adds_space: bool
+    merges_spaces: bool
+    opening: str | None
+    closing: str
+    closes_twice: bool  # between the texts of a pair
+
+
+def is_unigram(tokenizer: Mapping[str, Any]) -> bool:
+    return bool(tokenizer["model"].get("type") == "Unigram")
+
+
+def check_encoder(tokenizer: Mapping[str, Any]) -> None:
+    (read_unigram if is_unigram(tokenizer) else check_wordpiece)(tokenizer)
+
+
+def read_unigram(tokenizer: Mapping[str, Any]) -> Unigram:
+    if tokenizer["model"].get("byte_fallback"):
+        raise unsupported("its Unigram vocabulary falls back to bytes, which the engine's can't")
+    character_map, adds_space, merges_spaces = b"", None, False
+    for step in (*_steps(tokenizer.get("normalizer")), *_steps(tokenizer.get("pre_tokenizer"))):
+        match step:
+            case {"type": "Precompiled", "precompiled_charsmap": encoded} if not character_map:
+                character_map = base64.b64decode(encoded or "", validate=True)
+            case {"type": "WhitespaceSplit"} | {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " " | "▁"}:
+                merges_spaces = True
+            case {"type": "Strip"}:
+                pass  # spaces at the ends go when the engine merges spaces
+            case {"type": "Metaspace", "replacement": "▁"}:
+                adds_space = step.get("add_prefix_space", True) and step.get("prepend_scheme") != "never"
+            case _:
+                raise unsupported(f"its tokenizer has a {step['type']!r:.40} step that the engine can't follow")
+    if adds_space is None or (merges_spaces and not adds_space):
+        raise unsupported("its tokenizer splits text in a way that the converter doesn't know")
+    return Unigram(character_map, bool(adds_space), merges_spaces, *_frame(tokenizer.get("post_processor")))
+
+
+def _frame(processor: Mapping[str, Any] | None) -> tuple[str | None, str, bool]:
+    """The tokens around a text, and whether the closing one stands twice inside a pair."""
+    match processor:
+        case {"type": "RobertaProcessing", "cls": [str(opening), _], "sep": [str(closing), _]}:
+            return opening, closing, True
+        case {"type": "TemplateProcessing", "single": list(single), "pair": list(pair)}:
+            match [item["SpecialToken"]["id"] if "SpecialToken" in item else None for item in single]:
+                case [str(opening), None, str(closing)]:
+                    return opening, closing, len(pair) == 6
+                case [None, str(closing)]:
+                    return None, closing, len(pair) == 5
+    raise unsupported("its tokenizer puts tokens around a text in a way that the engine can't")
+
+
 def check_wordpiece(tokenizer: Mapping[str, Any]) -> None:
     match tokenizer:
         case {"model": {"continuing_subword_prefix": "##"}, "normalizer": {"type": "BertNormalizer"}}:
             return
-    raise unsupported("its vocabulary is not BERT's WordPiece")
+    raise unsupported("its vocabulary is neither BERT's WordPiece nor Unigram")
 
 
 def pretokenizer_name(tokenizer: Mapping[str, Any]) -> str:

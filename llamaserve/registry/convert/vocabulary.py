@@ -9,9 +9,10 @@ import gguf
 
 from llamaserve.registry.convert.checkpoint import Checkpoint
 from llamaserve.registry.convert.refusals import reading, unsupported
-from llamaserve.registry.convert.tokenizers import check_wordpiece, pretokenizer_name
+from llamaserve.registry.convert.tokenizers import check_wordpiece, pretokenizer_name, read_unigram
 
 _MARKER = re.compile(r"<[|｜].*[|｜]>")  # repos often forget to call these special
+_NEVER = -1e9  # the score of a row that pads the table, since the engine looks for its name in text too
 
 
 def add_bpe(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> None:
@@ -49,6 +50,30 @@ def add_wordpiece(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> No
     out.add_add_bos_token(True)
     out.add_add_eos_token(True)
     out.add_add_sep_token(False)
+
+
+def add_unigram(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> None:
+    with reading("tokenizer.json"):
+        tokenizer = checkpoint.json("tokenizer.json")
+        unigram, vocab = read_unigram(tokenizer), tokenizer["model"]["vocab"]
+        pieces = {text: id for id, (text, _) in enumerate(vocab)}
+        out.add_tokenizer_model("t5")
+        _add_tokens(out, pieces, tokenizer, size)
+        scores = {id: float(vocab[id][1]) for id in pieces.values()}
+        out.add_token_scores([scores.get(id, _NEVER) for id in range(size)])
+        if unigram.character_map:
+            out.add_precompiled_charsmap(unigram.character_map)
+        out.add_add_space_prefix(unigram.adds_space)
+        out.add_remove_extra_whitespaces(unigram.merges_spaces)
+        ids = pieces | {added["content"]: added["id"] for added in tokenizer.get("added_tokens", ())}
+        out.add_unk_token_id(int(tokenizer["model"]["unk_id"]))
+        if unigram.opening:
+            out.add_bos_token_id(ids[unigram.opening])
+        out.add_eos_token_id(ids[unigram.closing])
+        out.add_sep_token_id(ids[unigram.closing])
+    out.add_add_bos_token(bool(unigram.opening))
+    out.add_add_eos_token(True)
+    out.add_add_sep_token(unigram.closes_twice)
 
 
 def _add_tokens(out: gguf.GGUFWriter, pieces: Mapping[str, int], tokenizer: Mapping[str, Any], size: int) -> None:

@@ -17,7 +17,10 @@ from llamaserve.registry.convert.config import BertConfig, Idefics3Config, Trans
 from llamaserve.registry.convert.refusals import unsupported
 
 # Buffers that the engine computes for itself, and BERT's heads for tasks other than ours.
-_NOT_NEEDED = re.compile(r"rotary_emb\.inv_freq$|embeddings\.position_ids$|^cls\.|^(bert\.)?pooler\.")
+_NOT_NEEDED = re.compile(
+    r"rotary_emb\.inv_freq$|embeddings\.position_ids$|^cls\.|^(bert\.|roberta\.)?pooler\."
+    r"|^lm_head\.(bias$|dense\.|layer_norm\.|decoder\.)"
+)
 
 
 def write_f16(source: Path, target: Path, on_progress: Callable[[float], None]) -> None:
@@ -70,7 +73,7 @@ def _open(target: Path, architecture: str) -> gguf.GGUFWriter:
 def _start(target: Path, architecture: str, config: TransformerConfig) -> gguf.GGUFWriter:
     out = _open(target, architecture)
     out.add_block_count(config.num_hidden_layers)
-    out.add_context_length(config.max_position_embeddings)
+    out.add_context_length(config.context)
     out.add_embedding_length(config.hidden_size)
     out.add_feed_forward_length(config.intermediate_size)
     out.add_head_count(config.num_attention_heads)

@@ -5,8 +5,9 @@ import pytest
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.registry.convert import check_tokenizer
 from llamaserve.registry.convert.tokenizers import pretokenizer_name
-from tests.support.checkpoints import BYTE_LEVEL, bert_repo, llama_repo
+from tests.support.checkpoints import BYTE_LEVEL, bert_repo, llama_repo, roberta_repo
 
+UNIGRAM = roberta_repo().files["tokenizer.json"]
 LLAMA3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -52,7 +53,12 @@ def test_the_name_follows_from_the_patterns(described, name):
         (llama_repo, tokenizer(BYTE_LEVEL | {"add_prefix_space": True}), "'ByteLevel' step"),
         (llama_repo, tokenizer({"type": "Metaspace"}), "'Metaspace' step"),
         (llama_repo, [], "damaged"),
-        (bert_repo, {"model": {"type": "Unigram"}}, "not BERT's WordPiece"),
+        (bert_repo, tokenizer(BYTE_LEVEL), "neither BERT's WordPiece nor Unigram"),
+        (bert_repo, UNIGRAM | {"normalizer": {"type": "Lowercase"}}, "'Lowercase' step"),
+        (bert_repo, UNIGRAM | {"pre_tokenizer": None}, "splits text in a way"),
+        (bert_repo, UNIGRAM | {"post_processor": None}, "puts tokens around a text"),
+        (bert_repo, UNIGRAM | {"model": {"type": "Unigram", "byte_fallback": True}}, "falls back to bytes"),
+        (bert_repo, UNIGRAM | {"normalizer": {"type": "Precompiled", "precompiled_charsmap": "?"}}, "damaged"),
     ],
 )
 def test_a_tokenizer_that_the_engine_would_get_wrong_is_refused_before_the_weights(tmp_path, repo, described, cause):
