@@ -9,6 +9,7 @@ import platformdirs
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from llamaserve.core.model.overrides import Override
 from llamaserve.core.units import parse_size
 
 
@@ -33,6 +34,7 @@ class Settings(BaseSettings):
 
     catalog: Place | None = Field(None, description="The catalog file.")
     models: Names = Field([], description="Names, GGUF paths or repos to serve beside the catalog and load first.")
+    overrides: list[Override] = Field([], description="Catalog keys for `models`, as JSON pairs of a key and its text.")
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8080, ge=0, le=65535, description="The port to listen on.")
     cache_dir: Place = Field(

@@ -91,4 +91,7 @@ def _refusal(response: HTTPResponse) -> LlamaserveError:
     except ValueError:
         error = f"The server answered {response.status} {response.reason}."
     kind = UnknownModel if response.status == 404 else LlamaserveError
-    return kind(error if isinstance(error, str) else error["message"])
+    refusal = kind(error if isinstance(error, str) else error["message"])
+    if isinstance(error, dict):
+        refusal.code = error.get("code") or refusal.code
+    return refusal

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from llamaserve.cli.commands.catalog import catalog
-from llamaserve.cli.commands.chat import chat
+from llamaserve.cli.commands.chat import chat, run
 from llamaserve.cli.commands.doctor import doctor
 from llamaserve.cli.commands.engine import engine
 from llamaserve.cli.commands.models import list_models, pull, rm
@@ -42,6 +42,7 @@ app = typer.Typer(
 )
 app.command()(serve)
 app.command()(chat)
+app.command()(run)
 app.command()(pull)
 app.command("list")(list_models)
 app.command()(rm)

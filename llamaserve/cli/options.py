@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.model.overrides import Override
 
 if TYPE_CHECKING:
     from llamaserve.settings import Settings
@@ -17,6 +18,26 @@ ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)
 OptionalModelArgument = Annotated[str | None, typer.Argument(metavar="[MODEL]", help=_MODEL_HELP)]
 HostOption = Annotated[str | None, typer.Option("--host", help="The server's address; 127.0.0.1 by default.")]
 PortOption = Annotated[int | None, typer.Option("--port", help="The server's port; 8080 by default.")]
+ContextOption = Annotated[
+    str | None, typer.Option("-c", "--context", metavar="TOKENS", help="The model's context, such as 8192 or 8k.")
+]
+GpuLayersOption = Annotated[
+    str | None, typer.Option("-ngl", "--gpu-layers", metavar="COUNT", help="Layers on the GPU: a number, all or auto.")
+]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any catalog key for the model. Repeatable.")
+]
+
+
+def overrides_from(context: str | None, gpu_layers: str | None, keys: list[str] | None) -> list[Override] | None:
+    named = ("context", context, "--context"), ("gpu_layers", gpu_layers, "--gpu-layers")
+    overrides = [Override(key, text, flag) for key, text, flag in named if text is not None]
+    for pair in keys or ():
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise InvalidRequest(f"--set takes KEY=VALUE, as in --set temperature=0.2, and {pair[:100]!r} has no =.")
+        overrides.append(Override(key, text, "--set"))
+    return overrides or None
 
 
 def settings_from(**flags: Any) -> "Settings":

@@ -11,7 +11,7 @@ from llamaserve.settings import Settings
 
 def look_at(model: str, settings: Settings, vram: int | None = None) -> Overview:
     store, planner = ModelStore(settings.cache_dir), Planner(settings.cache_dir)
-    spec = resolve(model, settings.catalog, store)
+    spec = resolve(model, settings.catalog, store, settings.overrides)
     with progress_bar(spec.name) as report:
         files = store.fetch(spec, report)
     info = planner.describe(files)

@@ -35,6 +35,10 @@ def print_warning(message: str) -> None:
     aside.print(Text.assemble(("warning: ", "bold yellow"), printable(message)))
 
 
+def print_note(message: str) -> None:
+    aside.print(one_line(message), style="dim")
+
+
 def print_table(headings: list[str], rows: list[list[str]]) -> None:
     """No cell is ever cut, and a pipe gets one line a row."""
     table = Table(box=None, pad_edge=False, header_style="bold")

@@ -51,6 +51,11 @@ def format_size(size: float) -> str:
     return f"{size:.1f} GiB"
 
 
+def tokens_per_second(tokens: int, seconds: float) -> float | None:
+    """None for too few tokens or too short a time to measure: tokens travel together, so two can arrive at once."""
+    return tokens / seconds if tokens >= 2 and seconds >= 0.001 else None
+
+
 def _amount(text: str, units: Mapping[str, float]) -> float | None:
     text = text.strip().lower()
     if _GROUPED.fullmatch(text):

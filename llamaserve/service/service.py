@@ -56,7 +56,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._store, self._planner = ModelStore(settings.cache_dir), Planner(settings.cache_dir)
-        self._source = CatalogSource(settings.catalog, self._store, settings.models)
+        self._source = CatalogSource(settings.catalog, self._store, settings.models, settings.overrides)
         for spec in map(self._source.current().find, self._source.extra_names):
             if spec.path:
                 check_gguf(spec.path)  # a slip on the command line ends the command

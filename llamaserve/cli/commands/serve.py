@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from llamaserve.cli.options import CatalogOption, HostOption, PortOption, settings_from
+from llamaserve.cli.options import CatalogOption, ContextOption, GpuLayersOption, HostOption, PortOption, SetOption, overrides_from, settings_from
 
 
 def serve(
@@ -26,6 +26,9 @@ def serve(
     unknown_model: Annotated[
         Literal["error", "default"] | None, typer.Option(help="What an unknown model name gets; error by default.")
     ] = None,
+    context: ContextOption = None,
+    gpu_layers: GpuLayersOption = None,
+    keys: SetOption = None,
 ) -> None:
     """Serve the catalog's models over HTTP."""
     from llamaserve.cli.server import run_server
@@ -41,5 +44,6 @@ def serve(
         allow_origin=allow_origin or None,
         allow_host=allow_host or None,
         unknown_model=unknown_model,
+        overrides=overrides_from(context, gpu_layers, keys),
     )
     run_server(settings)

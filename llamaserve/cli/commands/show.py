@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from llamaserve.cli.options import CatalogOption, ModelArgument, settings_from
+from llamaserve.cli.options import CatalogOption, ContextOption, GpuLayersOption, ModelArgument, SetOption, overrides_from, settings_from
 from llamaserve.cli.terminal import print_warning
 from llamaserve.core.text import printable
 from llamaserve.core.units import parse_size
@@ -32,6 +32,9 @@ def show(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     catalog: CatalogOption = None,
+    context: ContextOption = None,
+    gpu_layers: GpuLayersOption = None,
+    keys: SetOption = None,
 ) -> None:
     """Print every setting in force with its source, the end markers and the memory plan."""
     from llamaserve.cli.overview import look_at
@@ -40,7 +43,8 @@ def show(
 
     if text != _SAMPLE and not prompt:
         raise typer.BadParameter("a message needs --prompt", param_hint="TEXT")
-    overview = look_at(model, settings_from(catalog=catalog), vram)
+    settings = settings_from(catalog=catalog, overrides=overrides_from(context, gpu_layers, keys))
+    overview = look_at(model, settings, vram)
     if prompt:
         shown = overview.prompt_for(text)
         print(json.dumps({"prompt": shown}) if as_json else printable(shown))

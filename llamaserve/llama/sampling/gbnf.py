@@ -19,6 +19,8 @@ _PIECE = re.compile(
 _CHARACTER = re.compile(r"(?s)\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)|.")
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n"}
 _NAME = re.compile(r"[\w-]+")
+_COUNTS = re.compile(r"\{(?=,?[0-9])(?P<least>[0-9]{0,9})(?:(?P<comma>,)(?P<most>[0-9]{0,9}))?\}")
+_CODE_POINTS = (0, 0xD7FF), (0xE000, 0x10FFFF)  # text holds no surrogates, and llguidance refuses to name one
 
 
 def to_lark(gbnf: str, token_named: Callable[[str], int | None]) -> str:
@@ -39,6 +41,8 @@ def _rules(pieces: list[str]) -> dict[str, list[str]]:
     if starts[:1] != [0]:
         raise _invalid("it must begin with a rule's name and `::=`")
     _check(len(starts), MOST_RULES, "The grammar has {} rules")
+    if misplaced := [pieces[start] for start in starts if not _NAME.fullmatch(pieces[start])]:
+        raise _invalid(f"{misplaced[0]!r:.60} stands before `::=`, where a rule's name belongs")
     rules = {pieces[start]: pieces[start + 2 : end] for start, end in pairwise([*starts, len(pieces)])}
     for body in rules.values():
         _check(sum(piece[0] in "?*{" for piece in body), MOST_REPEATS, "A rule has {} optional or repeated parts")
@@ -65,13 +69,23 @@ def _body(pieces: list[str], names: dict[str, str], token_named: Callable[[str],
         elif piece == ")" and len(groups) > 1:
             groups[-2].append(f"({' '.join(groups.pop())})")
         elif piece[0] in "?*+{" and not is_empty:
-            repeat = "".join(piece.split())
-            group[-1] = '""' if re.fullmatch(r"\{(0?,)?0\}", repeat) else f"({group[-1]}{repeat})"
+            group[-1] = _repeated(group[-1], piece)
         else:
             group.append(piece if piece == "|" else names.get(piece) or _translated(piece, token_named))
     if len(groups) > 1:
         raise _invalid("one of its parentheses is never closed")
     return " ".join(groups[0][:-1])
+
+
+def _repeated(part: str, piece: str) -> str:
+    if piece in "?*+":
+        return f"({part}{piece})"
+    if not (counts := _COUNTS.fullmatch("".join(piece.split()))):
+        raise _invalid(f"{piece!r:.60} is no count, such as {{2}}, {{2,}} or {{2,5}}")
+    least, most = int(counts["least"] or 0), counts["most"] if counts["comma"] else counts["least"]
+    if most and int(most) < least:
+        raise _invalid(f"{piece!r:.60} has its larger count first")
+    return '""' if most and not int(most) else f"({part}{{{least},{most and int(most)}}})"
 
 
 def _translated(piece: str, token_named: Callable[[str], int | None]) -> str:
@@ -82,7 +96,7 @@ def _translated(piece: str, token_named: Callable[[str], int | None]) -> str:
     if len(piece) == 1 or piece[0] not in '"[!<':
         raise _invalid(f"{piece!r} is out of place, or is never closed")
     if piece[0] == '"':
-        characters = [f"/{_code(each)}/" for each in _CHARACTER.findall(piece[1:-1])]
+        characters = [_one_of(_span(each, each)) for each in _CHARACTER.findall(piece[1:-1])]
         return f"({' '.join(characters)})" if characters else '""'
     if piece[0] == "[":
         return _class(piece[1:-1])
@@ -96,14 +110,28 @@ def _class(text: str) -> str:
     characters, body = _CHARACTER.findall(text.removeprefix("^")), ""
     while characters:
         is_range = characters[1:2] == ["-"] and len(characters) > 2
-        body += f"{_code(characters[0])}-{_code(characters[2])}" if is_range else _code(characters[0])
+        body += _span(characters[0], characters[2 if is_range else 0])
         del characters[: 3 if is_range else 1]
-    return f"/[{'^' * text.startswith('^')}{body}]/" if body else "/(?s:.)/" if text else '""'
+    if text.startswith("^"):
+        return f"/[^{body}]/" if body else "/(?s:.)/"
+    return _one_of(body) if text else '""'
 
 
-def _code(character: str) -> str:
-    number = int(character[2:], 16) if len(character) > 2 else ord(_ESCAPES.get(character[1:], character[-1]))
-    return f"\\x{{{number:x}}}"
+def _one_of(spans: str) -> str:
+    return f"/[{spans}]/" if spans else r"/[^\x{0}-\x{10ffff}]/"
+
+
+def _span(first: str, last: str) -> str:
+    """For a regular expression's class: those of these characters that a text can hold."""
+    low, high = _code(first), _code(last)
+    if low > high:
+        raise _invalid(f"the range {f'{first}-{last}'!r} runs backwards")
+    parts = ((max(low, start), min(high, end)) for start, end in _CODE_POINTS)
+    return "".join(f"\\x{{{start:x}}}" + f"-\\x{{{end:x}}}" * (start < end) for start, end in parts if start <= end)
+
+
+def _code(character: str) -> int:
+    return int(character[2:], 16) if len(character) > 2 else ord(_ESCAPES.get(character[1:], character[-1]))
 
 
 def _check(count: int, limit: int, finding: str) -> None:

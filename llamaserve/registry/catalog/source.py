@@ -10,6 +10,7 @@ from pathlib import Path
 
 from llamaserve.core.errors import CatalogError, InvalidRequest, UnknownModel
 from llamaserve.core.files import FileVersion, file_version
+from llamaserve.core.model.overrides import Override
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.text import one_line
 from llamaserve.registry.catalog.entry import Setting, Written, make_spec
@@ -19,6 +20,7 @@ from llamaserve.registry.catalog.folders import scan_folder
 from llamaserve.registry.catalog.names import Catalog, did_you_mean
 from llamaserve.registry.catalog.ollama_store import find_store, scan_store
 from llamaserve.registry.catalog.places import catalog_places, choose_catalog, is_untouched, shipped_catalog
+from llamaserve.registry.catalog.overrides import check_targets, overridden, read_overrides
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.gguf_file import model_stem
 from llamaserve.registry.repo import RepoRef, names_the_hub
@@ -31,7 +33,7 @@ _COMMAND_LINE, _PULLED = "command line", "llamaserve pull"
 class CatalogSource:
     """Raises CatalogError or UnknownModel at the start. After that, a mistake leaves the last good catalog."""
 
-    def __init__(self, path: Path | None, store: ModelStore, extra: Sequence[str] = ()) -> None:
+    def __init__(self, path: Path | None, store: ModelStore, extra: Sequence[str] = (), overrides: Sequence[Override] = ()) -> None:
         self._places = catalog_places(path)
         self.path = choose_catalog(self._places)
         self.problem: str | None = None
@@ -41,8 +43,11 @@ class CatalogSource:
         self._watched = self._file_versions()
         self._file = self._read()
         self._named: dict[str, Written] = {}  # the command line's models that the catalog lacks
+        self._overrides = read_overrides(overrides, Path.cwd())  # for the command line's models
+        self.extra_names: tuple[str, ...] = ()
         listed = Catalog(self._gather(self._file), path=self.path)
         self.extra_names = tuple(dict.fromkeys(self._name(model, listed) for model in extra))
+        check_targets(self._overrides, self.extra_names)
         self._catalog = _with_default_checked(self._build(self._file), self._file)
 
     def current(self) -> Catalog:
@@ -119,6 +124,7 @@ class CatalogSource:
                 (name for name, spec in _shipped_models().items() if spec.hf == repo and name not in taken), repo
             )
             models[name] = make_spec(name, file.defaults | {"hf": Setting(repo, _PULLED)})
+        models |= {name: overridden(models[name], self._overrides) for name in self.extra_names if name in models}
         listed = Catalog(models)
         return {name: _with_draft_found(spec, listed) for name, spec in models.items()}
 
@@ -198,7 +204,7 @@ def _with_default_checked(catalog: Catalog, file: CatalogFile) -> Catalog:
     return catalog
 
 
-def resolve(model: str | None, catalog_path: Path | None, store: ModelStore) -> ModelSpec:
+def resolve(model: str | None, catalog_path: Path | None, store: ModelStore, overrides: Sequence[Override] = ()) -> ModelSpec:
     """The model that a command's MODEL means: a name, a GGUF's path or a repo. None is the default."""
-    source = CatalogSource(catalog_path, store, [model] if model else [])
+    source = CatalogSource(catalog_path, store, [model] if model else [], overrides if model else ())
     return source.current().find(source.extra_names[0] if model else None)

@@ -1,8 +1,9 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from llamaserve.chat.parsing.channels import CHANNELS
@@ -11,13 +12,13 @@ from llamaserve.chat.rendering.tool_prompt import write_calls
 from llamaserve.core.events import ArgumentsDelta, TextDelta
 from llamaserve.core.jobs import Grammar, ThinkingBlock
 from llamaserve.core.requests import ToolCall
+from tests.support.properties import damaged, seeded
 from tests.support.replies import FORMAT, Parsed, parse, parse_pieces
 
 NOTE = {"properties": {"text": {"type": "string"}, "count": {"type": "integer"}, "extra": {"type": "object"}}}
 TOOLS = {"note": NOTE, "note_all": {}}
 THINK = ThinkingBlock("<think>", "</think>")
 CALL = '<tool_call>\n{"name": "note", "arguments": {"text": "a"}}\n</tool_call>'
-seeded = settings(derandomize=True, deadline=None, max_examples=25)
 
 
 def shape(format="Hermes", **options):
@@ -100,7 +101,7 @@ def cut(text, data):
 
 
 @pytest.mark.parametrize("format", FORMAT)
-@seeded
+@seeded(25)
 @given(arguments, st.data())
 def test_written_calls_come_back_from_any_split(format, arguments, data):
     if "</arg_value></tool_call>" in "".join(arguments.get("text", "").split()):
@@ -111,7 +112,7 @@ def test_written_calls_come_back_from_any_split(format, arguments, data):
 
 
 @pytest.mark.parametrize("format", FORMAT)
-@seeded
+@seeded(25)
 @given(st.data(), st.booleans())
 def test_any_split_of_any_text_gives_the_same_result(format, data, cut_short):
     call = write_calls(FORMAT[format], [ToolCall("1", "note", '{"text": "a text that is long enough", "count": 2}')])
@@ -119,6 +120,36 @@ def test_any_split_of_any_text_gives_the_same_result(format, data, cut_short):
     words = st.sampled_from([*sorted(FORMAT[format].markers), call, "<think>", "</think>", *' \n{}"\\a'])
     text = "".join(data.draw(st.lists(words | stumps, max_size=8)))
     assert parse_pieces(shape(format), cut(text, data), cut_short) == parse(shape(format), text, cut_short)
+
+
+@pytest.mark.parametrize("format", FORMAT)
+@seeded(15)
+@given(arguments, st.data(), st.booleans(), st.sampled_from([None, 1]))
+def test_a_damaged_call_gives_valid_arguments_or_a_warning_and_loses_no_text(format, arguments, data, thinks, most):
+    written = write_calls(FORMAT[format], [ToolCall("1", "note", json.dumps(arguments))] * 2)
+    fragments = [*sorted(FORMAT[format].markers), "</think>", "\\u", "\\ud83d", "1e999", "note", *" \n\0{}[]()\"'\\:=,月"]
+    text = data.draw(damaged(written, fragments))
+    reply = shape(format, thinking=replace(THINK, starts_inside=True) if thinks else None, most_calls=most)
+    parsed = parse(reply, text)
+    assert parse_pieces(reply, cut(text, data)) == parsed
+    if "malformed_tool_call" not in parsed.warnings:
+        assert all(name in TOOLS and isinstance(values, dict) for name, values in parsed.calls)
+    if not parsed.raw_calls:
+        kept = parsed.reasoning + parsed.text
+        assert without_markers(kept, format) == without_markers(text, format)
+    parser = ReplyParser(reply)
+    parser.feed(text)
+    parser.close()
+    assert all(notice.code == "schema_mismatch" for notice in parser.mismatches())
+
+
+def without_markers(text, format):
+    """Stray closers and the space around them may be dropped."""
+    closers = "|".join(map(re.escape, ["</think>", *sorted(FORMAT[format].closers)]))
+    text = "".join(text.split())
+    while text != (text := re.sub(closers, "", text)):
+        pass
+    return text
 
 
 @pytest.mark.parametrize("text", ["  two spaces\n\n\tand a tab \n", "\n<thin", "a <think>b</think> c", "x <tool_", " "])

@@ -1,4 +1,6 @@
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -80,3 +82,52 @@ def test_with_no_server_chat_starts_its_own_and_ps_says_so(no_server, tmp_path):
     result = llamaserve("ps")
     assert result.returncode == 1
     assert "llamaserve serve" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stdin", "message"),
+    [
+        (["Sum", "up:"], "one\n/bye\n", "one\n/bye\n\nSum up:"),
+        ([], "one\ntwo\nthree\nfour\nfive", "one\ntwo\nthree\nfour\nfive"),
+        (["before", "-", "after"], "the whole of the input", "before the whole of the input after"),
+        (["alone"], "", "alone"),
+    ],
+)
+def test_run_makes_one_message_of_the_input_and_the_prompt(run, arguments, stdin, message):
+    result = run("run", "hello", "--verbose", *arguments, stdin=stdin)
+    assert result.stdout.count("there.") == 1
+    assert f"Prompt: {19 + len(message)} tokens" in result.stderr
+
+
+def test_run_with_nothing_to_say_only_loads(run):
+    result = run("run", "hello", "")
+    assert (result.returncode, result.stdout) == (0, "")
+
+
+def test_chat_says_when_it_leaves_piped_input_unread(run, tmp_path):
+    result = run("chat", "hello", "Hello", "--verbose", stdin="unread")
+    assert "Prompt: 24 tokens" in result.stderr
+    assert "piped input was not read" in result.stderr
+    assert "not read" not in run("chat", "hello", "Hello").stderr
+    (tmp_path / "lines").write_text("for the shell's next command")
+    with (tmp_path / "lines").open() as lines:
+        command = [sys.executable, "-m", "llamaserve", "chat", "hello", "Hello"]
+        assert b"not read" in subprocess.run(command, stdin=lines, capture_output=True).stderr
+        assert lines.read() == "for the shell's next command"
+
+
+def test_piped_lines_may_hold_commands_and_other_slashes_are_text(run):
+    assert run("chat", "hello", stdin="/set max_tokens 1\n/shrug\n").stdout == "Hi\n"
+
+
+@pytest.mark.parametrize("command", ["chat", "run"])
+def test_flags_apply_although_a_server_is_running(run, server, monkeypatch, command):
+    monkeypatch.setenv("LLAMASERVE_CATALOG", str(server.catalog))
+    result = run(command, "hi", "Hello", "--set", "max_tokens=1", "-ngl", "0")
+    assert result.stdout == "Hi\n"
+    assert "its own copy" in result.stderr
+    assert "256 tokens" in run(command, "hi", "long " * 60, "-c", "256").stderr
+
+
+def test_flags_apply_to_the_default_model(run, server):
+    assert run("chat", "--catalog", server.catalog, "--set", "stop= ", stdin="Hello").stdout == "Hi\n"

@@ -1,0 +1,76 @@
+"""The server that a chat talks to: the running one, or else a private one."""
+
+from collections.abc import Sequence
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from llamaserve.cli.client import Client
+from llamaserve.cli.terminal import print_note, progress_bar
+from llamaserve.core.errors import UnknownModel
+from llamaserve.core.model.overrides import Override
+from llamaserve.core.threads import in_daemon_thread
+
+if TYPE_CHECKING:
+    from llamaserve.settings import Settings
+
+
+class Connection:
+    client: Client
+    model: str
+    overrides: Sequence[Override]
+    _asked_for: str  # a path or a repo, where `model` is the name that it is served under
+
+    def __init__(self, settings: "Settings", model: str | None, own_catalog: bool) -> None:
+        self._settings, self._own_catalog = settings, own_catalog
+        self._private = ExitStack()
+        self._open(model, settings.overrides)
+
+    def load(self) -> None:
+        client, name = self.client, self.model
+        loaded = in_daemon_thread(lambda: client.call("/api/generate", {"model": name, "stream": False}))
+        with progress_bar(name) as report:
+            while wait([loaded], timeout=0.25).not_done:
+                card = client.model(name)
+                if card["state"] in ("downloading", "converting", "loading"):
+                    report(card["state"], card["progress"] or 0)
+        loaded.result()
+
+    def switch(self, model: str | None = None, overrides: Sequence[Override] | None = None) -> None:
+        """Loads another model, or this one with other settings. If that fails, the chat goes on as it was."""
+        before = self._asked_for, self.overrides
+        try:
+            self._open(model or self._asked_for, self.overrides if overrides is None else overrides)
+            self.load()
+        except BaseException:
+            if (self._asked_for, self.overrides) != before:
+                self._open(*before)
+            raise
+
+    def close(self) -> None:
+        self._private.close()
+
+    def _open(self, model: str | None, overrides: Sequence[Override]) -> None:
+        shared = Client.of(self._settings)
+        is_running = not self._own_catalog and shared.finds_server()
+        if is_running and not overrides:
+            with suppress(UnknownModel):
+                name = shared.model(model)["id"]
+                self.close()
+                self.client, self.model, self._asked_for, self.overrides = shared, name, name, overrides
+                return
+        elif is_running:
+            sources = " and ".join(dict.fromkeys(override.source for override in overrides))
+            print_note(f"A running server keeps its settings, so for {sources} this chat loads its own copy of the model.")
+        self._open_private(model, overrides)
+
+    def _open_private(self, model: str | None, overrides: Sequence[Override]) -> None:
+        from llamaserve.cli.server import private_server
+        from llamaserve.registry.catalog.source import resolve
+        from llamaserve.registry.downloads.store import ModelStore
+
+        settings = self._settings.model_copy(update={"overrides": list(overrides)})
+        name = resolve(model, settings.catalog, ModelStore(settings.cache_dir), overrides).name
+        self.close()  # first, since the next model may need this one's memory
+        self.model, self._asked_for, self.overrides = name, model or name, overrides
+        self.client = self._private.enter_context(private_server(settings, self._asked_for))

@@ -1,0 +1,104 @@
+"""A conversation's messages and settings, and the printing of each reply."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from llamaserve.cli.attachments import as_content, split_at_pictures
+from llamaserve.cli.chat.connection import Connection
+from llamaserve.cli.terminal import aside, print_note, print_warning
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.text import printable
+from llamaserve.core.units import tokens_per_second
+
+Message = dict[str, Any]
+
+
+@dataclass
+class Conversation:
+    connection: Connection
+    system: str | None = None
+    verbose: bool = False
+    parameters: dict[str, Any] = field(default_factory=dict)  # fields of each request
+    messages: list[Message] = field(default_factory=list)  # questions and answers, in turns
+    _unanswered: Message | None = None
+
+    def ask(self, text: str, typed: str | None = None) -> None:
+        """Only the pictures whose paths are in `typed` are sent; by default, all of those in `text`."""
+        self._unanswered = {"role": "user", "content": self._content(text, text if typed is None else typed)}
+        self._answer(self.messages, self._unanswered)
+
+    def retry(self) -> None:
+        """Asks the last question again. Its old answer stays until there is a new one."""
+        if self._unanswered:
+            self._answer(self.messages, self._unanswered)
+        elif len(self.messages) >= 2:
+            self._answer(self.messages[:-2], self.messages[-2])
+        else:
+            raise InvalidRequest("There is nothing to retry. Send a message first.")
+
+    def start_from(self, messages: list[Message]) -> None:
+        self.messages, self._unanswered = messages, None
+
+    def _answer(self, before: list[Message], question: Message) -> None:
+        """Prints the reply as it comes. What was printed joins the messages, even if it is then interrupted."""
+        instructions = [{"role": "system", "content": self.system}] if self.system else []
+        body = {"model": self.connection.model, "messages": [*instructions, *before, question], "stream": True}
+        reply = _PrintedReply()
+        try:
+            for chunk in self.connection.client.stream("/v1/chat/completions", self.parameters | body):
+                reply.add(chunk)
+        finally:
+            print(flush=True)
+            if reply.text:
+                self.start_from([*before, question, {"role": "assistant", "content": "".join(reply.text)}])
+        for warning in reply.warnings:
+            print_warning(warning["message"])
+        if self.verbose:
+            print_note(describe_timings(reply.timings))
+
+    def _content(self, text: str, typed: str) -> Any:
+        if not (paths := [piece for piece in split_at_pictures(typed) if isinstance(piece, Path)]):
+            return text
+        model = self.connection.model
+        if "image" not in self.connection.client.model(model)["architecture"]["input_modalities"]:
+            print_warning(f"{model} can't see pictures, so it gets only the name of {paths[0]}.")
+            return text
+        for path in paths:
+            print_note(f"Added the picture {path}")
+        return as_content(split_at_pictures(text, only=paths))
+
+
+@dataclass
+class _PrintedReply:
+    text: list[str] = field(default_factory=list)
+    warnings: list[Any] = field(default_factory=list)
+    timings: Any = None
+    _is_thinking: bool = False
+
+    def add(self, chunk: Any) -> None:
+        self.warnings += chunk.get("warnings", [])
+        self.timings = chunk.get("timings", self.timings)
+        for choice in chunk["choices"]:
+            if thought := choice["delta"].get("reasoning_content"):
+                aside.print(printable(thought), style="dim", end="")
+                self._is_thinking = True
+            if text := choice["delta"].get("content"):
+                if self._is_thinking:
+                    aside.print("\n")
+                    self._is_thinking = False
+                self.text.append(text)
+                print(printable(text), end="", flush=True)
+
+
+def describe_timings(timings: Any) -> str:
+    def phase(tokens: int, milliseconds: float) -> str:
+        speed = tokens_per_second(tokens, milliseconds / 1000)
+        return f"in {milliseconds / 1000:.2f} s" + (f", {speed:.1f} tokens/s" if speed else "")
+
+    read, cached, written = timings["prompt_n"], timings["cache_n"], timings["predicted_n"]
+    return (
+        f"Prompt: {read + cached} tokens ({cached} cached) {phase(read, timings['prompt_ms'])}. "
+        # The first token comes with the prompt.
+        f"Reply: {written} token{'s' * (written != 1)} {phase(written - 1, timings['predicted_ms'])}."
+    )

@@ -1,0 +1,81 @@
+"""Conversations on disk, for /save and /load."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import platformdirs
+from pydantic import BaseModel, ValidationError
+
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.files import atomic_write
+
+FORMAT = "llamaserve conversation"
+VERSION = 1
+
+
+class SavedMessage(BaseModel):
+    role: Literal["user", "assistant"]
+    content: str | list[dict[str, Any]]  # OpenAI's parts, where there are pictures
+
+
+class SavedConversation(BaseModel):
+    model: str
+    system: str | None = None
+    parameters: dict[str, Any] = {}
+    messages: list[SavedMessage] = []
+
+
+def path_of(name: str) -> Path:
+    """A bare name is kept with the user's data, so that it is found from any folder and outlives the cache."""
+    if re.search(r"[/\\]|\.json$", name, re.IGNORECASE):
+        return Path(os.path.expanduser(name)).absolute()  # noqa: PTH111  (Path's raises for an unknown user)
+    return _folder() / f"{name}.json"
+
+
+def is_taken(path: Path) -> bool:
+    return os.path.lexists(path)  # unlike Path's, it raises nothing for a name that is too long
+
+
+def saved_names() -> list[str]:
+    return sorted(path.stem for path in _folder().glob("*.json"))
+
+
+def save(conversation: SavedConversation, path: Path) -> None:
+    text = json.dumps({"format": FORMAT, "version": VERSION, **conversation.model_dump()}, ensure_ascii=False, indent=1)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path, 0o600) as file:
+            file.write(text.encode(errors="backslashreplace"))  # a lone surrogate becomes JSON's escape for it
+    except (OSError, ValueError) as error:
+        raise InvalidRequest(f"{path} can't be written: {_cause(error)}. Save to another place.") from None
+
+
+def load(path: Path) -> SavedConversation:
+    try:
+        data = path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise InvalidRequest(f"{path} can't be read: {_cause(error)}.") from None
+    try:
+        content = json.loads(data)
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise InvalidRequest(f"{path} is not a conversation that /save wrote.")
+    if (version := content.get("version")) != VERSION:
+        raise InvalidRequest(f"{path} has version {version!r:.20}, and this llamaserve reads {VERSION}. Upgrade it.")
+    try:
+        return SavedConversation.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InvalidRequest(f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+
+
+def _folder() -> Path:
+    return platformdirs.user_data_path("llamaserve") / "conversations"
+
+
+def _cause(error: OSError | ValueError) -> object:
+    return error.strerror if isinstance(error, OSError) else error

@@ -1,0 +1,242 @@
+"""The commands that start with a slash."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from llamaserve.cli.chat import saved
+from llamaserve.cli.chat.conversation import Conversation
+from llamaserve.cli.chat.parameters import LOAD_KEYS, OLLAMA_NAMES, REQUEST_FIELDS, read_parameter
+from llamaserve.cli.chat.syntax import QUOTES, unquoted
+from llamaserve.cli.terminal import aside, print_note, print_warning
+from llamaserve.core.errors import InvalidRequest, LlamaserveError, UnknownModel
+from llamaserve.core.model.overrides import Override
+from llamaserve.core.text import one_line, printable
+from llamaserve.registry.catalog.names import did_you_mean
+
+LEAVE = "/bye", "/exit", "/quit"
+_KEYS_HELP = f"""
+Enter sends, and Alt-Enter starts a new line; so does Enter between {QUOTES} and {QUOTES}. A paste is one message.
+Up and Ctrl-R find earlier messages, Tab completes a command, and Ctrl-C ends a reply.
+To show a picture, write its path."""
+_SET_HELP = """\
+/set system TEXT       The system prompt
+/set NAME VALUE        temperature, top_p, max_tokens, stop, seed or another sampling key. `default` unsets it.
+/set context SIZE      Load the model again with this context; gpu_layers likewise
+/set think [EFFORT]    Think before answering; /set nothink does not
+/set format json       Answer in JSON; /set noformat does not
+/set verbose           Print speeds; /set quiet does not
+/set nohistory         Keep what is typed from now on out of the history file; /set history keeps it again"""
+# Ollama's words, each of which stands for a name and a value.
+_SHORTHANDS: Mapping[str, tuple[str, str]] = {
+    "think": ("think", "on"),
+    "nothink": ("think", "off"),
+    "noformat": ("format", "default"),
+    "verbose": ("verbose", "on"),
+    "quiet": ("verbose", "off"),
+    "history": ("history", "on"),
+    "nohistory": ("history", "off"),
+}
+_SETTABLE = ("system", "format", *LOAD_KEYS, *_SHORTHANDS, *(set(REQUEST_FIELDS) - {"response_format"}))
+_SHOWABLE = "info", "system", "parameters", "template", "messages"
+
+
+class _Command(NamedTuple):
+    run: Callable[["SlashCommands", str], None]
+    argument: str
+    help: str
+
+
+@dataclass
+class SlashCommands:
+    conversation: Conversation
+    keep_history: Callable[[bool], None] = lambda _: None
+    _own_files: set[Path] = field(default_factory=set)  # those that /save may replace
+
+    def knows(self, name: str) -> bool:
+        return name in _COMMANDS or name in (*LEAVE, "/?")
+
+    def run(self, name: str, argument: str) -> None:
+        if not (command := _COMMANDS.get("/help" if name == "/?" else name)):
+            raise InvalidRequest(
+                f"There is no command {name[:40]}.{did_you_mean(name, _COMMANDS)} /help lists them. "
+                f"To send this as a message, put {QUOTES} before and after it."
+            )
+        if argument and not command.argument:
+            raise InvalidRequest(f"{name} takes nothing after it. To send this as a message, put it in {QUOTES}.")
+        command.run(self, argument)
+
+    def choices(self, words: list[str]) -> Iterable[str]:
+        match words:
+            case []:
+                return _COMMANDS
+            case ["/set"] | ["/set", "parameter"]:
+                return sorted(set(_SETTABLE))
+            case ["/show"]:
+                return _SHOWABLE
+            case ["/load" | "/save"]:
+                return saved.saved_names()
+            case ["/model"]:
+                with suppress(LlamaserveError):
+                    return self._chat_models()
+        return ()
+
+    def _help(self, topic: str) -> None:
+        rows = [f"{f'{name} {command.argument}':<22} {command.help}" for name, command in _COMMANDS.items()]
+        aside.print(_SET_HELP if topic.lstrip("/") == "set" else "\n".join([*rows, _KEYS_HELP]))
+
+    def _clear(self, _: str) -> None:
+        self.conversation.start_from([])
+        self._own_files.clear()
+        print_note("Cleared the conversation.")
+
+    def _retry(self, _: str) -> None:
+        self.conversation.retry()
+
+    def _model(self, name: str) -> None:
+        connection = self.conversation.connection
+        if name:
+            connection.switch(_without_quotes(name))
+            print_note(f"Chatting with {connection.model}.")
+        else:
+            _print_lines(f"{'*' if each == connection.model else ' '} {each}" for each in self._chat_models())
+
+    def _chat_models(self) -> list[str]:
+        models = self.conversation.connection.client.call("/v1/models")["data"]
+        return [model["id"] for model in models if model.get("kind", "chat") == "chat"]
+
+    def _set(self, argument: str) -> None:
+        if not (found := re.fullmatch(r"(?:parameter\s+)?([^\s=:]+)\s*[=:]?\s*(.*)", argument, re.DOTALL)):
+            return aside.print(_SET_HELP)
+        name, text = found[1].lower().removeprefix("sampling."), found[2]
+        name, text = (OLLAMA_NAMES.get(name, name), text) if text else _SHORTHANDS.get(name, (name, text))
+        if name not in _SETTABLE or name in _SHORTHANDS.keys() - {"think", "verbose", "history"}:
+            raise InvalidRequest(f"/set knows no {name[:40]!r}.{did_you_mean(name, _SETTABLE)} /help set lists them.")
+        if not text:
+            raise InvalidRequest(f"/set {name} needs a value. `/set {name} default` unsets it.")
+        self._apply(name, text)
+        return print_note(f"Unset {name}." if text == "default" else f"Set {name}.")
+
+    def _apply(self, name: str, text: str) -> None:
+        conversation, is_unset = self.conversation, text == "default"
+        name = "response_format" if name == "format" else name
+        match name:
+            case "system":
+                conversation.system = None if is_unset else _without_quotes(unquoted(text))
+            case "verbose":
+                conversation.verbose = _is_on(name, text)
+            case "history":
+                self.keep_history(_is_on(name, text))
+            case _ if name in LOAD_KEYS:
+                others = [each for each in conversation.connection.overrides if each.key != name]
+                conversation.connection.switch(overrides=others if is_unset else [*others, Override(name, text, "/set")])
+            case _ if is_unset:
+                conversation.parameters.pop(name, None)
+            case _:
+                conversation.parameters[name] = read_parameter(name, text)
+
+    def _show(self, topic: str) -> None:
+        conversation = self.conversation
+        about = conversation.connection.client.call("/api/show", {"model": conversation.connection.model})
+        system = conversation.system or about.get("system") or "There is no system prompt."
+        parameters = [f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in conversation.parameters.items()]
+        parameters += [f"{key} {text} ({source})" for key, text, source in conversation.connection.overrides]
+        match topic.lower():
+            case "" | "info":
+                facts = (about["details"][key] for key in ("family", "parameter_size", "quantization_level"))
+                context = conversation.connection.client.model(conversation.connection.model).get("context_length")
+                summary = f"{conversation.connection.model}: {', '.join(facts)}, a context of {context} tokens"
+                _print_lines([summary, f"Abilities: {', '.join(about['capabilities'])}"])
+                _print_lines([f"Messages: {len(conversation.messages)}", f"System: {system}", *parameters])
+            case "system":
+                aside.print(printable(system))
+            case "parameters":
+                _print_lines([*parameters, "`llamaserve show` lists the model's own, which apply to the rest."])
+            case "template":
+                aside.print(printable(about["template"]))
+            case "messages":
+                self._print_messages()
+            case _:
+                raise InvalidRequest(f"/show takes one of {', '.join(_SHOWABLE)}.")
+
+    def _print_messages(self, last: int = 0) -> None:
+        for message in self.conversation.messages[-last:]:
+            parts = [{"text": message["content"]}] if isinstance(message["content"], str) else message["content"]
+            text = " ".join(str(part.get("text", "[picture]")) for part in parts)
+            aside.print(printable(f">>> {text}" if message["role"] == "user" else text))
+
+    def _save(self, name: str) -> None:
+        if not name:
+            raise InvalidRequest("/save needs a name or a path, as in /save trip.")
+        conversation, path = self.conversation, saved.path_of(_without_quotes(name))
+        if path not in self._own_files and saved.is_taken(path):
+            raise InvalidRequest(f"{path} exists, and this conversation was not saved or loaded there. Use another name.")
+        content = {name: getattr(conversation, name) for name in ("system", "parameters", "messages")}
+        saved.save(saved.SavedConversation(model=conversation.connection.model, **content), path)
+        self._own_files.add(path)
+        print_note(f"Saved {len(conversation.messages)} messages to {path}")
+
+    def _load(self, name: str) -> None:
+        if not name:
+            return _print_lines(saved.saved_names() or ["Nothing is saved yet. /save NAME saves this conversation."])
+        conversation, path = self.conversation, saved.path_of(name := _without_quotes(name))
+        if name.lower().endswith(".gguf") or (not saved.is_taken(path) and self._is_served(name)):
+            return self._model(name)  # as in Ollama
+        if not saved.is_taken(path):
+            nearest = did_you_mean(name, saved.saved_names())
+            raise InvalidRequest(f"Nothing is saved at {path}.{nearest} /load alone lists the saved conversations.")
+        stored = saved.load(path)
+        self._switch_to_saved(stored.model)
+        conversation.system = stored.system
+        conversation.parameters = {key: value for key, value in stored.parameters.items() if key in REQUEST_FIELDS}
+        conversation.start_from([message.model_dump() for message in stored.messages])
+        self._own_files = {path}
+        self._print_messages(last=2)
+        return print_note(f"Loaded {len(stored.messages)} messages. Chatting with {conversation.connection.model}.")
+
+    def _switch_to_saved(self, model: str) -> None:
+        connection = self.conversation.connection
+        if not self._is_served(model):  # a file should not be able to name a repo to download
+            print_warning(f"This was saved with {one_line(model)}, which is not in the catalog. /model picks another.")
+        elif model != connection.model:
+            try:
+                connection.switch(model)
+            except LlamaserveError as error:
+                print_warning(f"This was saved with {model}, which did not load: {error.message}")
+
+    def _is_served(self, model: str) -> bool:
+        with suppress(UnknownModel):
+            return bool(self.conversation.connection.client.model(model))
+        return False
+
+
+_COMMANDS: Mapping[str, _Command] = {
+    "/help": _Command(SlashCommands._help, "[set]", "List the commands, or what /set takes"),
+    "/set": _Command(SlashCommands._set, "NAME VALUE", "Change the system prompt, sampling, thinking or context"),
+    "/show": _Command(SlashCommands._show, "[TOPIC]", f"Print one of {', '.join(_SHOWABLE)}"),
+    "/model": _Command(SlashCommands._model, "[MODEL]", "Go on with another model, or list them"),
+    "/retry": _Command(SlashCommands._retry, "", "Answer the last message again"),
+    "/save": _Command(SlashCommands._save, "NAME", "Save the conversation and its settings"),
+    "/load": _Command(SlashCommands._load, "[NAME]", "Go on with a saved conversation, or list them"),
+    "/clear": _Command(SlashCommands._clear, "", "Forget the messages, and keep the settings"),
+    "/bye": _Command(lambda _commands, _argument: None, "", "Leave; so does Ctrl-D"),
+}
+
+
+def _is_on(name: str, text: str) -> bool:
+    if text.lower() not in ("on", "true", "off", "false"):
+        raise InvalidRequest(f"/set {name} takes on or off.")
+    return text.lower() in ("on", "true")
+
+
+def _without_quotes(text: str) -> str:
+    return found[2] if (found := re.fullmatch(r"""(["'])((?:(?!\1).)*)\1""", text, re.DOTALL)) else text
+
+
+def _print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        aside.print(one_line(line))
