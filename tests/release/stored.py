@@ -148,7 +148,7 @@ def shown_chats(page):
     for title in page.locator("#chats a").all_text_contents():
         page.get_by_role("link", name=title, exact=True).click()
         page.locator("#chats a[aria-current=page]", has_text=title).wait_for()
-        page.wait_for_function("[...document.querySelectorAll('.assistant .content')].every(e => e.children.length)")
+        page.wait_for_function("() => !document.querySelector('.unrendered')")
         parts = page.locator("article .content, article .reasoning, article .notes li").all_text_contents()
         page.get_by_role("button", name="Settings", exact=True).click()
         settings = [page.get_by_label(label).input_value() for label in ("System prompt", "Temperature")]

@@ -74,12 +74,14 @@ class ChatBody(GenerationBody, ThinkingFields):
     documents: Items[str | Json] = Field([], description="For the model to answer from.")
     continue_final_message: bool = False
     add_generation_prompt: bool = True
+    overflow: Literal["error", "trim"] | None = Field(None, description="Replaces the catalog's `overflow`.")
 
     def to_request(self) -> ChatRequest:
         request = replace(
             self.generation().chat(message.to_message() for message in self.messages),
             top_logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
             continue_last=self._continues(),
+            trims=None if self.overflow is None else self.overflow == "trim",
             tools=function_tools(self.tools),
             most_calls=self.max_tool_calls if self.parallel_tool_calls else 1,
             documents=tuple({"text": each} if isinstance(each, str) else each for each in self.documents),

@@ -1,4 +1,4 @@
-"""The chat page: the files in static/, and the route that renders its Markdown."""
+"""The chat page: the files in static/, and the routes that only it calls."""
 
 import asyncio
 from dataclasses import asdict
@@ -10,7 +10,7 @@ from starlette.responses import Response
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.errors import UnknownRoute
 from llamaserve.api.http.route import Result, Route
-from llamaserve.api.page import markdown
+from llamaserve.api.page import attachments, markdown
 from llamaserve.service.service import Service
 
 _STATIC = Path(__file__).with_name("static")
@@ -20,7 +20,7 @@ _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
-    "img-src 'self'",
+    "img-src 'self' data:",
     "connect-src 'self'",
     "base-uri 'none'",
     "form-action 'none'",
@@ -71,4 +71,6 @@ ROUTES = (
     Route("GET", "/", page, public=True),  # the page itself asks for the key
     Route("GET", "/page/{name}", page_file, FileName, public=True),
     Route("POST", "/page/render", render, Source),
+    Route("POST", "/page/pdf", attachments.pdf, attachments.PdfFile),
+    Route("POST", "/page/picture", attachments.picture, attachments.PictureFile),
 )

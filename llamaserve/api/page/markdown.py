@@ -9,9 +9,12 @@ from itertools import takewhile
 
 import pygments
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline, newline
 from markdown_it.token import Token
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers import get_all_lexers, get_lexer_by_name
+
+from llamaserve.api.page.maths import maths_plugin
 
 _LANGUAGES = frozenset(alias for _, aliases, _, _ in get_all_lexers(plugins=False) for alias in aliases)
 _LINK_SCHEMES = ("http://", "https://", "mailto:")
@@ -31,6 +34,7 @@ class RenderedMarkdown:
 def render(text: str) -> RenderedMarkdown:
     highlight = partial(_highlight, time.thread_time() + _COLOURING_SECONDS)
     parser = _Parser("js-default", {"html": False, "breaks": True, "highlight": highlight}).disable("image")
+    parser.use(maths_plugin).inline.ruler.at("newline", _newline)
     tokens = parser.parse(text)
     _set_attributes(tokens)
     lines = io.StringIO(text, newline="").readlines()
@@ -45,6 +49,16 @@ def render(text: str) -> RenderedMarkdown:
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
         return url.lower().startswith(_LINK_SCHEMES)
+
+
+def _newline(state: StateInline, silent: bool) -> bool:
+    """Keeps the blanks that start a line, since a paragraph may be code that nobody fenced."""
+    start = state.pos
+    if not newline(state, silent):
+        return False
+    if not silent and len(indent := state.src[start + 1 : state.pos].expandtabs(4)) > 1:
+        state.push("html_inline", "", 0).content = f'<span class="indent">{indent}</span>'
+    return True
 
 
 def _highlight(deadline: float, code: str, language: str, _attributes: str) -> str:

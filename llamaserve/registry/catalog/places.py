@@ -11,7 +11,7 @@ import platformdirs
 from llamaserve.core.errors import CatalogError
 
 # Of each shipped catalog. In a clone it is the current folder's too, so only a digest can tell that it was edited.
-SHIPPED_DIGESTS = ("0eeeb022d3554119", "a96f920393bf075f")
+SHIPPED_DIGESTS = ("0eeeb022d3554119", "8a0de8da39fcab56")
 _LARGEST_SHIPPED = 2**16
 
 

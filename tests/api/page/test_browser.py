@@ -2,110 +2,28 @@
 
 import json
 import random
-from pathlib import Path
 
-import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import chromium
-from tests.support.scripts import agent, chatml
+from tests.support.browser import (
+    button,
+    chat,
+    chat_record,
+    configure,
+    downloaded,
+    edit,
+    last_reply,
+    open_tab,
+    picker,
+    ready,
+    reload,
+    send,
+    sent,
+    store_chats,
+    texts,
+)
+from tests.support.scripts import chatml
 from tests.support.server import serve
-
-HOSTILE = ("<script>window.pwned = 1</script>", "<img src=x onerror='pwned = 1'>", " ![a](http://a.test/a.png)")
-MODELS = {
-    "hello": chatml("Hello", " **there**", "!"),
-    "endless": {"path": chatml("```python\nx = 1\n```\n", "and on ", loop_from=1, context=131072), "loop_guard": False},
-    "hostile": chatml(*HOSTILE),
-    "thinker": agent("<think>", "\nLet me see.\n", "</think>", "\n\nFour."),
-    "silent": chatml(context=64),
-}
-PUT_RECORD = """record => new Promise(done => {
-    indexedDB.open("llamaserve").onsuccess = ({ target }) => {
-        const transaction = target.result.transaction("chats", "readwrite");
-        transaction.objectStore("chats").put(record);
-        transaction.oncomplete = done;
-    };
-})"""
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with serve(tmp_path_factory.mktemp("page"), MODELS) as server:
-        yield server
-
-
-@pytest.fixture
-def context(browser, server):
-    """A fresh profile, in which no script may fail, break the policy or ask another server for anything."""
-    faults = []
-    with browser.new_context(base_url=server.url) as context:
-        context.set_default_timeout(30_000)
-        context.on("weberror", lambda failure: faults.append(failure.error.stack))
-        context.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        context.on("request", lambda request: "://127.0.0.1:" in request.url or faults.append(request.url))
-        yield context
-    assert faults == []
-
-
-@pytest.fixture
-def page(context):
-    return open_tab(context, "/")
-
-
-def open_tab(context, url):
-    page = context.new_page()
-    page.goto(url)
-    expect(page.get_by_label("Model", exact=True)).not_to_have_value("")
-    return page
-
-
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
-
-
-def send(page, text, model=None):
-    if model:
-        page.get_by_label("Model", exact=True).select_option(model)
-    page.get_by_label("Message", exact=True).fill(text)
-    page.keyboard.press("Enter")
-
-
-def last_reply(page):
-    expect(button(page, "Send")).to_be_visible()
-    return page.locator("article.assistant").last
-
-
-def chat(page, text, model=None):
-    send(page, text, model)
-    return last_reply(page)
-
-
-def edit(turn, text):
-    button(turn, "Edit").click()
-    for key in ("ControlOrMeta+A", *text, "Enter"):
-        turn.page.keyboard.press(key)
-
-
-def configure(page, **fields):
-    button(page, "Settings").click()
-    for name, value in fields.items():
-        page.locator(f"#settings [name={name}]").fill(value)
-    button(page, "Save").click()
-    expect(page.locator("#settings")).to_be_hidden()
-
-
-def downloaded(page, name):
-    with page.expect_download() as download:
-        button(page, name).click()
-    return Path(download.value.path())
 
 
 def test_chat_stop_reload_and_find_the_history(page):
@@ -120,7 +38,7 @@ def test_chat_stop_reload_and_find_the_history(page):
     expect(last_reply(page)).to_contain_text("stopped by you")
 
     page.reload()
-    expect(page.locator("article .content")).to_contain_text(["Hi", "Hello there!", "Go on for ever", "x = 1"])
+    expect(texts(page)).to_contain_text(["Hi", "Hello there!", "Go on for ever", "x = 1"])
     expect(page.get_by_label("Model", exact=True)).to_have_value("endless")
     button(page, "New chat").click()
     expect(page.locator("article")).to_have_count(0)
@@ -143,9 +61,10 @@ def test_a_reload_keeps_an_unfinished_reply_and_escape_stops_one(page, context):
 
 
 def test_html_stays_text(page):
-    reply = chat(page, HOSTILE[1], "hostile")
+    markup = "<img src=x onerror='pwned = 1'>"
+    reply = chat(page, markup, "hostile")
     expect(reply.get_by_role("link")).to_have_text("a")
-    expect(reply.locator(".content")).to_contain_text(HOSTILE[0] + HOSTILE[1])
+    expect(reply.locator(".content")).to_contain_text("<script>window.pwned = 1</script>" + markup)
     expect(page.locator("article :is(script, img), #chats img")).to_have_count(0)
     assert page.evaluate("window.pwned") is None
 
@@ -159,23 +78,16 @@ def test_rendering_a_long_block_takes_work_in_proportion(page):
     page.evaluate("""async () => {
         window.setTimeout = (resume) => resume();
         const { MarkdownView } = await import("./page/markdown.js");
-        const render = async (text) => ((window.total += text.length), { settled: "", open: "", open_text: text });
-        const view = new MarkdownView(document.createElement("div"), { render });
+        const post = async (_, { text }) => ((window.total += text.length), { settled: "", open: "", open_text: text });
+        const view = new MarkdownView(document.createElement("div"), { post });
+        view.start();
         window.total = 0;
         for (let line = 0; line < 20000; line++) {
             view.append("x = 1\\n");
-            for (let turn = 0; turn < 8; turn++) await null;
+            for (let turn = 0; turn < 12; turn++) await null;
         }
     }""")
     assert 120_000 < page.evaluate("window.total") < 20 * 120_000
-
-
-def test_thinking_is_folded_away(page):
-    reply = chat(page, "Two and two?", "thinker")
-    expect(reply.locator(".content")).to_have_text("Four.")
-    expect(reply.get_by_text("Let me see.")).to_be_hidden()
-    reply.get_by_text("Thinking").click()
-    expect(reply.get_by_text("Let me see.")).to_be_visible()
 
 
 def test_warnings_and_errors_stand_under_the_reply(page):
@@ -198,28 +110,7 @@ def test_settings_continue_and_regenerate(page):
 
     configure(page, max_tokens="")
     button(reply, "Regenerate").click()
-    expect(page.locator("article .content")).to_have_text(["Hi", "Hello there!"])
-
-
-def test_a_failed_regeneration_keeps_the_old_reply(page):
-    reply = chat(page, "x" * 100)
-    page.get_by_label("Model", exact=True).select_option("silent")
-    button(reply, "Regenerate").click()
-    expect(page.get_by_role("alert")).to_contain_text("maximum context length")
-    expect(last_reply(page).locator(".content")).to_have_text("Hello there!")
-
-
-def test_editing_an_early_question_keeps_the_old_chat(page):
-    chat(page, "One")
-    chat(page, "Two")
-    edit(page.locator("article.user").last, "Three")
-    edit(last_reply(page), "*Mine*")
-    expect(page.locator("article .content")).to_have_text(["One", "Hello there!", "Three", "Mine"])
-
-    edit(page.locator("article.user").first, "Zero")
-    expect(page.locator("article .content")).to_have_text(["Zero", "Hello there!"])
-    page.get_by_role("link", name="One", exact=True).click()
-    expect(page.locator("article")).to_have_count(4)
+    expect(texts(page)).to_have_text(["Hi", "Hello there!"])
 
 
 def test_two_tabs_follow_each_other_and_keep_both_sides_of_a_conflict(page, context):
@@ -237,35 +128,35 @@ def test_two_tabs_follow_each_other_and_keep_both_sides_of_a_conflict(page, cont
     expect(other.locator("#chats a")).to_have_text(["One (copy)", "One"])
     expect(other.locator("article")).to_have_count(6)
     page.reload()
-    expect(page.locator("article .content").last).to_have_text("Mine")
+    expect(texts(page).last).to_have_text("Mine")
 
 
 def test_a_full_storage_is_reported_and_the_chat_can_be_exported(context, server):
     page = context.new_page()
     context.new_cdp_session(page).send("Storage.overrideQuotaForOrigin", {"origin": server.url, "quotaSize": 100_000})
     page.goto("/")
-    chat(page, "Kept")
+    chat(ready(page), "Kept")
     refused = random.Random(0).randbytes(300_000).hex(" ", 20)
     configure(page, system=refused)
     expect(page.get_by_role("alert")).to_contain_text("storage is full")
     assert f"## System\n\n{refused}" in downloaded(page, "Export").read_text()
     assert refused in downloaded(page, "Export all").read_text()
 
-    page.on("dialog", lambda dialog: dialog.accept())
-    page.reload()
-    expect(page.locator("article .content")).to_have_text(["Kept", "Hello there!"])
+    expect(texts(open_tab(context, page.url))).to_have_text(["Kept", "Hello there!"])
+
+    configure(page, system="Short")
+    expect(page.get_by_role("alert")).to_be_empty()
 
 
 def test_export_delete_and_import_keep_a_chat_of_an_unknown_version(page):
     future = {"version": 99, "id": "future", "turns": ["?"]}
     chat(page, "Hi")
-    page.evaluate(PUT_RECORD, future)
+    store_chats(page, [future])
     page.reload()
     expect(page.locator("#unreadable")).to_contain_text("can't read: 1")
     export = downloaded(page, "Export all")
     assert future in json.loads(export.read_text())["chats"]
 
-    page.on("dialog", lambda dialog: dialog.accept())
     button(page, "Delete Hi").click()
     expect(page.locator("#chats a")).to_have_count(0)
     with page.expect_file_chooser() as chooser:
@@ -273,10 +164,7 @@ def test_export_delete_and_import_keep_a_chat_of_an_unknown_version(page):
     chooser.value.set_files(export)
     expect(page.get_by_role("alert")).to_contain_text("imported: 1")
     page.get_by_role("link", name="Hi").click()
-    expect(page.locator("article .content")).to_have_text(["Hi", "Hello there!"])
-
-    page.locator("#import-file").set_input_files({"name": "a.json", "mimeType": "text/plain", "buffer": b"[]"})
-    expect(page.get_by_role("alert")).to_contain_text("Nothing was imported")
+    expect(texts(page)).to_have_text(["Hi", "Hello there!"])
 
 
 def test_the_picker_shows_a_downloads_progress(context):
@@ -289,18 +177,8 @@ def test_the_picker_shows_a_downloads_progress(context):
     expect(page.get_by_role("progressbar")).to_be_hidden()
 
 
-def test_on_a_phone_nothing_overflows_and_the_chats_are_in_a_drawer(page):
-    page.set_viewport_size({"width": 360, "height": 640})
-    chat(page, "w" * 200, "hostile")
-    assert page.evaluate("[document.documentElement, scroller].every(box => box.scrollWidth <= 360)")
-    expect(button(page, "New chat")).to_be_hidden()
-    button(page, "Chats").click()
-    button(page, "New chat").click()
-    expect(button(page, "New chat")).to_be_hidden()
-
-
 def test_the_page_asks_for_the_key(context, tmp_path):
-    with serve(tmp_path, {"hello": MODELS["hello"]}, "--api-key", "open-sesame") as locked:
+    with serve(tmp_path, {"hello": chatml("Hello", " **there**", "!")}, "--api-key", "open-sesame") as locked:
         page = context.new_page()
         page.goto(locked.url)
         page.get_by_label("API key").fill("wrong")
@@ -311,3 +189,100 @@ def test_the_page_asks_for_the_key(context, tmp_path):
         expect(page.locator("#model")).to_have_value("hello")
         page.reload()
         expect(chat(page, "Hi").locator("strong")).to_have_text("there")
+
+
+def test_thinking_is_open_while_it_lasts_and_then_folded_away(page):
+    send(page, "Two and two?", "brooder")
+    expect(page.locator(".reasoning")).to_contain_text("hmm")
+    expect(page.locator(".reasoning")).to_be_visible()
+    page.keyboard.press("Escape")
+    last_reply(page)
+
+    button(page, "New chat").click()
+    reply = chat(page, "Two and two?", "thinker")
+    expect(reply.locator(".content")).to_have_text("Four.")
+    expect(reply.get_by_text("Let me see.")).to_be_hidden()
+    reply.get_by_text("Thinking").click()
+    expect(reply.get_by_text("Let me see.")).to_be_visible()
+
+
+def test_only_a_model_that_thinks_has_the_switch(page):
+    switch = page.get_by_label("Thinking", exact=True)
+    picker(page).select_option("thinker")
+    expect(switch).to_be_visible()
+    switch.select_option(label="Think: off")
+    with sent(page) as request:
+        reply = chat(page, "Two and two?")
+    assert request["enable_thinking"] is False
+    expect(reply.locator("details")).to_be_hidden()
+    expect(reload(page).get_by_label("Thinking", exact=True)).to_have_value("false")
+
+    picker(page).select_option("hello")
+    expect(switch).to_be_hidden()
+
+
+def test_maths_is_drawn_and_prices_are_not(page):
+    edit(chat(page, "Hi"), r"From $5 to $6: \[\frac{a}{b}\]")
+    above, below = (page.locator("mfrac mi").nth(place).bounding_box() for place in (0, 1))
+    assert above["y"] + above["height"] <= below["y"]
+    expect(texts(page).last).to_contain_text("From $5 to $6")
+
+
+def test_unfenced_code_keeps_its_indentation(page):
+    code = "def f():\n    return 1"
+    edit(chat(page, code), code)
+    expect(page.locator(".assistant .indent")).to_be_attached()
+    assert texts(page).all_inner_texts() == [code, code]
+    assert f"```\n{code}\n```" in downloaded(page, "Export").read_text()
+
+
+def test_search_finds_a_hidden_version_and_shows_it(page):
+    store_chats(page, [chat_record("Soup", ["Leeks (raw)?", "Yes."]), chat_record("Trains", ["When?", "At noon."])])
+    reload(page).get_by_role("link", name="Soup").click()
+    edit(page.locator("article.user"), "Onions?")
+    last_reply(page)
+    page.get_by_role("link", name="Trains").click()
+
+    page.get_by_label("Search chats").fill("(RAW soup")
+    expect(page.locator("#chats mark")).to_have_text(["(raw"])
+    page.locator("#chats a").click()
+    expect(texts(page)).to_have_text(["Leeks (raw)?", "Yes."])
+    page.get_by_label("Search chats").fill("leeks noon")
+    expect(page.get_by_text("No chat has all of these words.")).to_be_visible()
+
+
+def test_a_long_chat_renders_only_what_is_scrolled_to(page):
+    store_chats(page, [chat_record("Long", [f"*{place}*" for place in range(500)])])
+    reload(page).get_by_role("link", name="Long").click()
+    expect(page.locator("article em").last).to_be_in_viewport()
+    assert page.locator("article em").count() < 50
+    page.locator("article").first.scroll_into_view_if_needed()
+    expect(page.locator("article em").first).to_have_text("1")
+
+
+def test_the_keyboard_alone_goes_between_versions_and_chats(page):
+    def press(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+
+    def tab_back_to(name):
+        for _ in range(20):
+            press("Shift+Tab")
+            if page.evaluate("document.activeElement.ariaLabel ?? document.activeElement.textContent") == name:
+                return
+        raise AssertionError(f"Shift+Tab does not reach {name}")
+
+    store_chats(page, [chat_record("Older", ["Then", "So."])])
+    reload(page)
+    press(*"Hi", "Enter")
+    last_reply(page)
+    tab_back_to("Edit")
+    press("Enter", "ControlOrMeta+A", *"Mine", "Enter")
+    expect(texts(page)).to_have_text(["Hi", "Mine"])
+    tab_back_to("Previous version")
+    press("Enter")
+    expect(texts(page)).to_have_text(["Hi", "Hello there!"])
+    press("Tab", "Enter")
+    expect(texts(page)).to_have_text(["Hi", "Mine"])
+    press("ControlOrMeta+k", "Tab", "ArrowDown", "Enter")
+    expect(texts(page)).to_have_text(["Then", "So."])

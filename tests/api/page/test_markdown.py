@@ -9,10 +9,12 @@ from llamaserve.api.page.markdown import render
 HARMLESS_TAGS = {
     *("p", "br", "hr", "em", "strong", "s", "a", "code", "pre", "span", "blockquote", "ul", "ol", "li"),
     *("h1", "h2", "h3", "h4", "h5", "h6", "table", "thead", "tbody", "tr", "th", "td"),
+    *("math", "mrow", "mi", "mn", "mo", "mtext", "mspace", "mstyle"),
 }
-HARMLESS_ATTRIBUTES = {"class", "href", "title", "target", "rel", "start"}
+HARMLESS_ATTRIBUTES = {"class", "href", "title", "target", "rel", "start", "display", "stretchy", "width", "linebreak"}
 FRAGMENTS = [
     *("<script>", "</script>", "<img src=x onerror=y>", "<!--", '"', "'", "&lt;", "&#x6a;", "\\", "\x00", "\x0c"),
+    *("$", "$$", r"\(", r"\)", r"$\text{<img src=x>}$", r"$\href{javascript:x}{a}$", r"$\style{color:red}{a}$"),
     *("![a](http://h/a.png)", "[a](", "javascript:x", "data:image/png;base64,AA", "http://h", ")", "<", ">", "[a]: "),
     *(
         "```",
@@ -48,6 +50,10 @@ def f():
 | a | b |
 |---|--:|
 | 1 | 2 |
+
+$$
+a
+$$
 
 Underlined
 ---
@@ -120,3 +126,35 @@ def test_rendering_in_pieces_equals_rendering_the_whole(step):
         settled, open_text = settled + rendering.settled, rendering.open_text
     assert settled + rendering.open == html(DOCUMENT)
     assert open_text == "The end.\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "display"),
+    [
+        ("so $x^2$.", "inline"),
+        (r"so \( x^2 \)", "inline"),
+        ("so $$x^2$$ then", "block"),
+        ("so\n\\[\nx^2\n- 1\n\\]\nthen", "block"),
+        ("1. so\n   $$\n   x^2\n   =\n   1\n   $$", "block"),
+        (r"$$\begin{aligned} a &= x^2 \\[2pt] &= b \end{aligned}$$", "block"),
+    ],
+)
+def test_maths_becomes_mathml(text, display):
+    assert ("math", {"display": display}) in tags(text)
+    assert "<msup><mi>x</mi><mn>2</mn></msup>" in html(text)
+    assert "&amp;" not in html(text)
+
+
+@pytest.mark.parametrize("text", ["$5 or $6", "$5-$6", "US$5 and CA$", "$HOME/$USER", "`$x$`", "$a and `b$`", "$$x"])
+def test_other_dollars_stay(text):
+    assert html(text).count("$") == text.count("$")
+    assert "<math" not in html(text)
+
+
+@pytest.mark.parametrize("tex", [r"\left( x \right", r"\newcommand{\a}{\a\a}\a", "{" * 900 + "x" + "}" * 900])
+def test_tex_that_cannot_be_converted_is_shown_as_written(tex):
+    assert html(f"$${tex}$$") == f'<code class="tex">$${tex}$$</code>'
+
+
+def test_text_inside_maths_stays_text():
+    assert "<mtext>&lt;b&gt;</mtext>" in html(r"$\text{<b>}$")

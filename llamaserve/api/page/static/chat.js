@@ -1,48 +1,67 @@
-// A chat as it is stored and exported. docs/chat-page.md describes the format.
+// A chat as it is stored. docs/chat-page.md describes the format.
 
-const VERSION = 1;
-const EXPORT = "llamaserve-chats";
+export const VERSION = 2;
 
 // crypto.randomUUID is missing over plain HTTP.
 export const newId = () => Array.from(crypto.getRandomValues(new Uint32Array(3)), (n) => n.toString(36)).join("");
 
-export function newChat({ model = "", system = "", sampling = {} } = {}) {
-  return { version: VERSION, id: newId(), revision: 0, updated: 0, title: "", model, system, sampling, messages: [] };
+export function settingsOf({ model = "", system = "", sampling = {}, thinking = null, trims = false } = {}) {
+  return { model, system, sampling, thinking, trims };
 }
+
+export function newChat(settings) {
+  return { version: VERSION, id: newId(), revision: 0, updated: 0, title: "", ...settingsOf(settings), messages: [] };
+}
+
+export const isNew = (chat) => !chat.revision && !chat.messages.length;
 
 export const titleFrom = (text) => text.trim().match(/.{0,60}/u)[0];
 
-/** Whether this page understands a record. One that it doesn't is kept and exported, and never changed. */
-export function isReadable(record) {
+export const titleOf = (chat) => chat.title || "Empty chat";
+
+export const attachmentsOf = (messages) => messages.flatMap((message) => message.attachments ?? []);
+
+/** A record as a chat of this version, or null. One that can't be read is kept and exported, and never changed. */
+export function readChat(record) {
+  const chat = record?.version === 1 && isListOf(record.messages, isObject) ? fromVersion1(record) : record;
+  return isChat(chat) ? chat : null;
+}
+
+/** Version 1 had one line of messages, and no versions of them. */
+function fromVersion1(record) {
+  const messages = record.messages.map((message, index) => ({ ...message, id: index + 1, parent: index }));
+  return { ...record, version: VERSION, thinking: null, trims: false, messages };
+}
+
+function isChat(chat) {
   return (
-    record?.version === VERSION &&
-    [record.id, record.title, record.model, record.system].every(isText) &&
-    [record.revision, record.updated].every(Number.isFinite) &&
-    isObject(record.sampling) &&
-    isListOf(record.messages, isMessage)
+    chat?.version === VERSION &&
+    [chat.id, chat.title, chat.model, chat.system].every(isText) &&
+    [chat.revision, chat.updated].every(Number.isFinite) &&
+    isObject(chat.sampling) &&
+    isListOf(chat.messages, isMessage) &&
+    isTree(chat.messages)
   );
 }
 
+function isMessage(message) {
+  const { model = "", cause = "", error = "", warnings = [] } = message?.outcome ?? {};
+  return (
+    ["user", "assistant"].includes(message?.role) &&
+    [message.content, message.reasoning ?? "", model, cause, error].every(isText) &&
+    isListOf(warnings, isText) &&
+    isListOf(message.attachments ?? [], isAttachment)
+  );
+}
+
+/** Ids rise, and each message follows its parent, so every one can be reached. */
+function isTree(messages) {
+  const seen = new Set([0]);
+  const rises = (id, index) => Number.isSafeInteger(id) && id > (messages[index - 1]?.id ?? 0);
+  return messages.every(({ id, parent }, index) => rises(id, index) && seen.has(parent) && seen.add(id));
+}
+
+const isAttachment = (file) => ["text", "picture"].includes(file?.kind) && [file.id, file.name].every(isText);
 const isText = (value) => typeof value === "string";
-const isObject = (value) => typeof value === "object" && value !== null;
-const isListOf = (value, check) => Array.isArray(value) && value.every(check);
-const isMessage = (message) =>
-  ["user", "assistant"].includes(message?.role) &&
-  [message.content, message.reasoning ?? ""].every(isText) &&
-  isListOf(message.outcome?.warnings ?? [], isText);
-
-export const toExport = (records) => JSON.stringify({ format: EXPORT, version: VERSION, chats: records }, null, 2);
-
-export function fromExport(text) {
-  const file = JSON.parse(text);
-  if (file?.format !== EXPORT) throw new Error("It is not an export from this page.");
-  if (file.version !== VERSION) throw new Error(`It has version ${file.version}, and this page reads ${VERSION}.`);
-  if (!isListOf(file.chats, isObject)) throw new Error("Its list of chats is damaged.");
-  return file.chats;
-}
-
-export function toMarkdown(chat) {
-  const turns = chat.system ? [{ role: "system", content: chat.system }, ...chat.messages] : chat.messages;
-  const speakers = { system: "System", user: "You", assistant: "Assistant" };
-  return [`# ${chat.title}\n`, ...turns.map(({ role, content }) => `## ${speakers[role]}\n\n${content}\n`)].join("\n");
-}
+export const isObject = (value) => typeof value === "object" && value !== null;
+export const isListOf = (value, check) => Array.isArray(value) && value.every(check);

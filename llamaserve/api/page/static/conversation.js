@@ -1,122 +1,148 @@
-// What can be done to a chat: send, stop, regenerate, edit and continue.
+// What can be done to a chat. An edit or a regeneration adds a version, so only deleting takes text away.
 
-import { newChat, titleFrom } from "./chat.js";
-import { showBanner } from "./dom.js";
-import { MessageView } from "./message.js";
+import { attachmentsOf, isNew, settingsOf, titleFrom } from "./chat.js";
+import { Draft } from "./draft.js";
 import { writeReply } from "./reply.js";
+import { toRequest } from "./request.js";
+import { Tray } from "./tray.js";
+import { Turns } from "./turns.js";
+import { add, childrenOf, remove, show, shownMessages } from "./versions.js";
 
-const SAVE_EVERY_MS = 2000;
+const SAVE_EVERY_MS = 1000;
 
 export class Conversation {
   #app;
-  #views = new WeakMap();
   #reply = null;
   #discarded = false;
 
-  /** `app` has the `server`, the `store`, the `models` picker, `open(chat)`, `redraw()` and `announce(text)`. */
-  constructor(chat, app) {
-    this.chat = chat;
+  constructor(chat, app, draft) {
     this.#app = app;
+    this.chat = chat;
+    this.draft = draft ?? new Draft(this.#storedId);
+    this.tray = new Tray(this.draft.message.attachments, app, () => {
+      this.saveDraft();
+      app.composer.noteChange();
+    });
+    this.turns = new Turns(this, app);
+    if (isNew(chat) && this.draft.settings) Object.assign(chat, settingsOf(this.draft.settings));
   }
 
   get busy() {
     return this.#reply !== null;
   }
 
-  get nodes() {
-    return this.chat.messages.map((message) => this.#view(message).node);
+  get #storedId() {
+    return isNew(this.chat) ? undefined : this.chat.id;
   }
 
-  send(content) {
-    this.chat.title ||= titleFrom(content);
-    this.chat.messages.push({ role: "user", content });
-    this.#answer();
-    this.#save();
+  send() {
+    const typed = { content: this.draft.message.content, attachments: this.tray.take() };
+    this.draft.message.content = "";
+    this.chat.title ||= titleFrom(typed.content) || titleFrom(typed.attachments[0].name);
+    this.#ask(typed, shownMessages(this.chat).at(-1)?.id);
   }
 
   stop() {
     this.#reply?.abort();
   }
 
+  edit(message, typed) {
+    if (message.role === "user") return this.#ask(typed, message.parent);
+    const { role, reasoning, parent } = message;
+    add(this.chat, { role, content: typed.content, reasoning, outcome: { cause: "edited" } }, parent);
+    this.#commit();
+  }
+
+  /** A reply with no text has nothing to keep, so it is written again in place. */
+  regenerate(reply) {
+    const isEmpty = !reply.content && !reply.reasoning && !childrenOf(this.chat, reply).length;
+    this.write(isEmpty ? reply : add(this.chat, { role: "assistant", content: "" }, reply.parent));
+  }
+
+  show(message) {
+    show(this.chat, message);
+    this.#app.redraw();
+    this.#save({ isActivity: false });
+  }
+
+  async remove(message) {
+    const removed = remove(this.chat, message);
+    const files = attachmentsOf(removed);
+    for (const { id } of removed) delete this.draft.edits[id];
+    if (!this.chat.messages.length) this.chat.title = "";
+    this.turns.forget(removed);
+    await this.#commit();
+    await this.#app.store.release(files);
+  }
+
   configure(settings) {
     Object.assign(this.chat, settings);
-    this.#save();
+    this.draft.hasOwnSettings = true;
+    this.#commit();
+  }
+
+  saveDraft() {
+    this.draft.settings = isNew(this.chat) ? settingsOf(this.chat) : null;
+    if (!this.#discarded) this.draft.save(this.#storedId);
   }
 
   async discard() {
     this.#discarded = true;
     this.stop();
+    this.draft.discard();
     await this.#app.store.remove(this.chat);
+    await this.#app.store.release(this.draft.attachments);
   }
 
-  /** The old reply comes back if the new one has nothing to show. */
-  async #regenerate() {
-    const { messages } = this.chat;
-    const old = messages.at(-1).role === "assistant" && messages.pop();
-    await this.#answer((reply) => {
-      if (reply.content || !old.content) return;
-      messages[messages.length - 1] = old;
-      if (reply.outcome.error) showBanner(reply.outcome.error);
-    });
-  }
-
-  /** A new question before the last one starts a new chat, so that the turns after it aren't lost. */
-  #edit(message, content) {
-    if (this.busy) return showBanner("Stop the reply before you edit a message.");
-    const { messages, title } = this.chat;
-    const index = messages.indexOf(message);
-    if (message.role === "user" && index < messages.length - 2) {
-      const earlier = structuredClone(messages.slice(0, index));
-      return this.#app.open({ ...newChat(this.chat), title: `${title} (edited)`, messages: earlier }).send(content);
-    }
-    message.content = content;
-    this.#view(message).update();
-    return message.role === "user" ? this.#regenerate() : this.#save();
-  }
-
-  #answer(onEnd) {
-    this.chat.messages.push({ role: "assistant", content: "" });
-    return this.#write(onEnd);
-  }
-
-  async #write(onEnd) {
-    const { server, models } = this.#app;
-    const message = this.chat.messages.at(-1);
-    const view = this.#view(message);
-    const saver = setInterval(() => message.content && this.#save(), SAVE_EVERY_MS);
+  /** Has the model write the last shown message, or go on with it. */
+  async write(message) {
+    const { server, models, store } = this.#app;
+    const view = this.turns.viewOf(message);
+    const saver = setInterval(() => (message.content || message.reasoning) && this.#save(), SAVE_EVERY_MS);
     this.#reply = new AbortController();
     this.chat.model = models.name;
-    const written = writeReply(server, this.chat, this.#reply.signal, (...delta) => view.append(...delta));
+    message.outcome = { model: models.name, cause: "interrupted" }; // what a reload would leave
+    const request = toRequest(this.chat, shownMessages(this.chat), store.attachments, models.thinks);
+    const written = writeReply(server, request, message, this.#reply.signal, (...delta) => view.append(...delta));
     view.update();
-    this.#app.redraw({ scroll: true });
+    this.#commit({ scroll: true });
     this.#app.announce("The model is replying.");
 
-    await models.watch(written);
+    const watched = models.watch(written);
+    await written;
     clearInterval(saver);
-    message.outcome.context = models.contextOf(message.outcome.model);
-    view.update();
-    onEnd?.(message);
-    await this.#save();
+    this.chat.model ||= message.outcome.model;
+    await this.#noteContext(message);
     this.#reply = null;
     this.#app.redraw();
-    this.#app.announce("The reply has ended.");
+    this.#app.announce(message.outcome.error ?? "The reply has ended.");
+    // The server may be frozen, so nothing above waits for it.
+    const { outcome } = message;
+    await watched;
+    if (outcome.tokens && outcome.context !== models.contextOf(outcome.model)) await this.#noteContext(message);
   }
 
-  async #save() {
-    if (this.#discarded || !this.chat.messages.length) return;
-    await this.#app.store.save(this.chat).catch((error) => {
-      const cause = error?.name === "QuotaExceededError" ? "its storage is full" : "its storage failed";
-      showBanner(`The browser has not saved this chat: ${cause}. Export the chat before you close the tab.`);
-    });
+  #ask({ content, attachments }, parent) {
+    const question = add(this.chat, { role: "user", content, ...(attachments.length && { attachments }) }, parent);
+    this.write(add(this.chat, { role: "assistant", content: "" }, question.id));
   }
 
-  #view(message) {
-    const actions = {
-      edit: (content) => this.#edit(message, content),
-      regenerate: () => this.#regenerate(),
-      continue: () => this.#write(),
-    };
-    if (!this.#views.has(message)) this.#views.set(message, new MessageView(message, this.#app.server, actions));
-    return this.#views.get(message);
+  #noteContext(message) {
+    message.outcome.context = this.#app.models.contextOf(message.outcome.model);
+    this.turns.viewOf(message).update();
+    return this.#save();
+  }
+
+  #commit(how) {
+    this.#app.redraw(how);
+    return this.#save();
+  }
+
+  /** The draft is stored after the chat, so that sent text is always in one of them. */
+  async #save({ isActivity = true } = {}) {
+    if (this.#discarded) return;
+    if (isActivity) this.chat.updated = Date.now();
+    if (!isNew(this.chat)) await this.#app.store.save(this.chat);
+    this.saveDraft();
   }
 }

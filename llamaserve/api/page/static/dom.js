@@ -15,11 +15,47 @@ export function ask(dialog) {
   });
 }
 
-export function showBanner(text) {
-  const banner = byId("banner");
-  banner.firstElementChild.textContent = text;
-  banner.lastElementChild.onclick = () => (banner.hidden = true);
-  banner.hidden = false;
+/** Like replaceChildren, but a node that stays keeps its focus and selection. */
+export function showOnly(parent, nodes) {
+  const wanted = new Set(nodes);
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
+  let next = parent.firstElementChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextElementSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** A function that runs `action` once it has not been called for a while. */
+export function debounced(action, ms) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(action, ms);
+  };
+}
+
+export const hasMouse = () => matchMedia("(pointer: fine)").matches;
+
+const WHOLE = new Intl.NumberFormat(undefined, { maximumFractionDigits: 0 });
+const TENTHS = new Intl.NumberFormat(undefined, { maximumFractionDigits: 1 });
+export const number = (value) => (value < 100 ? TENTHS : WHOLE).format(value);
+
+export function formatSize(bytes) {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
+  return `${(power === 3 ? TENTHS : WHOLE).format(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB"][power]}`;
+}
+
+/** As text, by its byte order mark and else as UTF-8, or as a data URL. */
+export function readFile(file, method = "readAsText") {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(new Error("It can't be read. It may be a folder, or have moved."));
+    reader[method](file);
+  });
 }
 
 export function download(name, text) {

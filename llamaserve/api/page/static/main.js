@@ -1,138 +1,161 @@
 // Joins the page's parts. The address's fragment names the open chat.
 
-import { newChat, toMarkdown } from "./chat.js";
+import { showNews } from "./banners.js";
+import { isNew, newChat, settingsOf, titleOf } from "./chat.js";
+import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
-import { byId, download, onEnter, showBanner } from "./dom.js";
+import { TokenCounter } from "./counter.js";
+import { byId, download, hasMouse } from "./dom.js";
+import { isDrawerOpen, listenToDrawer, setDrawer } from "./drawer.js";
+import { toMarkdown } from "./exports.js";
+import { Library } from "./library.js";
 import { ModelPicker } from "./models.js";
 import { Server } from "./server.js";
-import { askForSettings } from "./settings.js";
-import { Sidebar } from "./sidebar.js";
+import { editSettings } from "./settings.js";
+import { addressOf, Sidebar } from "./sidebar.js";
 import { Store } from "./store.js";
+import { Transcript } from "./transcript.js";
+import { shownMessages } from "./versions.js";
 
 class App {
   server = new Server();
   store = new Store(() => this.#followStore());
-  models = new ModelPicker(this.server, (model) => this.#current.configure({ model }));
-  #sidebar = new Sidebar(this.store, (id) => this.#delete(id));
+  models = new ModelPicker(this.server, (model) => this.current.configure({ model }), () => this.#followModel());
+  counter = new TokenCounter(this);
+  transcript = new Transcript();
+  composer = new Composer(this);
+  #sidebar = new Sidebar(this);
   #conversations = new WeakMap();
-  #current = this.#conversationOf(newChat());
-  #atBottom = true;
+  #blank = this.#conversationOf(newChat());
+  current = this.#blank;
+  #isLoaded = false;
 
   async start() {
-    this.#listenToComposer();
     this.#listenToButtons();
-    this.#followGrowth();
-    const listed = this.models.refresh().catch((error) => showBanner(error.message));
-    const wanted = location.hash;
-    await this.store.load().catch(() => showBanner("This browser can't store chats. Export a chat to keep it."));
-    if (!this.#current.busy) this.#openAddress(wanted);
-    addEventListener("hashchange", ({ newURL }) => this.#openAddress(new URL(newURL).hash));
-    await listed;
-    addEventListener("focus", () => byId("model").value && this.models.follow());
+    this.#listenToKeys();
+    listenToDrawer();
+    new Library(this);
+    this.models.refresh();
+    await this.store.load();
+    this.#isLoaded = true;
+    byId("prompt").readOnly = false; // until now, it was not known whose draft this is
+    this.#openAddress();
+    addEventListener("hashchange", () => this.#openAddress());
+    addEventListener("focus", () => this.models.refreshIfOld());
   }
 
-  open(chat) {
-    this.#current = this.#conversationOf(chat);
-    this.models.show(chat.model);
-    this.redraw({ scroll: true });
-    return this.#current;
+  /** Opens a chat, at one of its messages if that is given. */
+  visit(chatId, messageId) {
+    const chat = this.store.find(chatId);
+    if (chat !== this.current.chat) history.pushState(null, "", addressOf(chat));
+    this.#open(this.#conversationOf(chat));
+    const message = chat.messages.find(({ id }) => id === messageId);
+    if (!message) return;
+    if (!this.current.busy && !shownMessages(chat).includes(message)) this.current.show(message);
+    this.transcript.scrollTo(this.current.turns.viewOf(message).node);
+  }
+
+  /** Goes to the new chat, with another model if one is given. */
+  chatWith(model) {
+    setDrawer(false);
+    if (!isNew(this.current.chat)) history.pushState(null, "", location.pathname);
+    this.#openNew(this.current.chat);
+    if (model) this.current.configure({ model });
+    byId("prompt").focus();
+  }
+
+  async delete(chatId) {
+    const doomed = this.#conversationOf(this.store.find(chatId));
+    if (chatId === this.current.chat.id) this.#openNew(doomed.chat);
+    await doomed.discard().catch(() => showNews("delete", "The browser could not delete the chat."));
   }
 
   redraw({ scroll = false } = {}) {
-    const { chat, busy, nodes } = this.#current;
+    if (!this.#isLoaded) return;
+    const { chat } = this.current;
     const focused = document.activeElement;
-    showOnly(byId("transcript"), nodes);
-    byId("transcript").ariaBusy = busy;
-    byId("send").hidden = busy;
-    byId("stop").hidden = !busy;
-    byId("export-chat").disabled = !nodes.length;
+    const address = isNew(chat) ? "" : addressOf(chat);
+    if (location.hash !== address) history.replaceState(null, "", address || location.pathname);
     document.title = chat.title ? `${chat.title} · llamaserve` : "llamaserve";
-    history.replaceState(null, "", nodes.length ? `#${encodeURIComponent(chat.id)}` : location.pathname);
-    this.#sidebar.draw(chat);
-    if (!focused.checkVisibility() && matchMedia("(pointer: fine)").matches) byId("prompt").focus();
-    if (scroll) this.#scrollToBottom();
+    byId("export-chat").disabled = !chat.messages.length;
+    this.models.show(chat.model, !isNew(chat));
+    this.transcript.draw(this.current);
+    this.composer.draw();
+    this.#sidebar.draw();
+    if (!focused.checkVisibility() && hasMouse()) byId("prompt").focus();
+    if (scroll) this.transcript.scrollToBottom();
   }
 
   announce(text) {
     byId("announcement").textContent = text;
   }
 
-  #conversationOf(chat) {
-    if (!this.#conversations.has(chat)) this.#conversations.set(chat, new Conversation(chat, this));
-    return this.#conversations.get(chat);
+  #open(conversation) {
+    this.current = conversation;
+    this.redraw({ scroll: true });
+    if (conversation.draft.openSettings) editSettings(conversation);
   }
 
-  #openAddress(fragment) {
-    const named = this.store.chats.find((chat) => `#${encodeURIComponent(chat.id)}` === fragment);
-    this.open(named ?? newChat(this.store.chats[0]));
+  /** There is one new chat at a time. It takes the settings of `example`, unless it was given its own. */
+  #openNew(example) {
+    if (!isNew(this.#blank.chat)) this.#blank = this.#conversationOf(newChat());
+    if (example && !this.#blank.draft.hasOwnSettings) {
+      Object.assign(this.#blank.chat, settingsOf(example));
+      this.#blank.saveDraft();
+    }
+    this.#open(this.#blank);
+  }
+
+  #openAddress() {
+    const { chats } = this.store;
+    const named = location.hash && chats.find((chat) => addressOf(chat) === location.hash);
+    if (named) this.#open(this.#conversationOf(named));
+    else this.#openNew(this.#blank.draft.settings ? null : chats[0]);
+  }
+
+  #conversationOf(chat, draft) {
+    if (!this.#conversations.has(chat)) this.#conversations.set(chat, new Conversation(chat, this, draft));
+    return this.#conversations.get(chat);
   }
 
   /** Takes up another tab's changes to the open chat, unless this tab is in the middle of its own. */
   #followStore() {
-    const stored = this.store.find(this.#current.chat.id);
-    const engaged = this.#current.busy || document.querySelector("article form:not([hidden])");
-    if (stored && stored !== this.#current.chat && !engaged) this.open(stored);
-    else this.redraw();
+    const stored = this.store.find(this.current.chat.id);
+    const engaged = this.current.busy || this.transcript.isBeingEdited || byId("settings").open;
+    if (!stored || stored === this.current.chat || engaged) this.redraw();
+    else this.#open(this.#conversationOf(stored, this.current.draft));
   }
 
-  async #delete(id) {
-    const doomed = this.store.find(id);
-    if (id === this.#current.chat.id) this.open(newChat(doomed));
-    await this.#conversationOf(doomed).discard().catch(() => showBanner("The browser could not delete the chat."));
-  }
-
-  #listenToComposer() {
-    const prompt = byId("prompt");
-    onEnter(prompt, () => byId("composer").requestSubmit());
-    byId("composer").onsubmit = (event) => {
-      event.preventDefault();
-      if (this.#current.busy || !prompt.value.trim()) return;
-      this.#current.send(prompt.value);
-      prompt.value = "";
-    };
-    byId("stop").onclick = () => this.#current.stop();
-    addEventListener("keydown", ({ key, target }) => {
-      if (key === "Escape" && !target.closest("dialog, article form")) this.#current.stop();
-    });
+  #followModel() {
+    if (!this.#isLoaded) return;
+    this.counter.forget();
+    this.composer.draw();
+    for (const tray of [this.current.tray, ...this.current.turns.trays]) tray.price();
   }
 
   #listenToButtons() {
-    byId("new-chat").onclick = () => {
-      history.pushState(null, "", location.pathname);
-      this.open(newChat(this.#current.chat));
-      byId("prompt").focus();
+    byId("new-chat").onclick = () => this.chatWith();
+    byId("export-chat").onclick = async () => {
+      const { chat } = this.current;
+      download(`${titleOf(chat)}.md`, await toMarkdown(chat, this.store.attachments));
     };
-    byId("export-chat").onclick = () => download(`${this.#current.chat.title}.md`, toMarkdown(this.#current.chat));
-    byId("open-settings").onclick = async () => {
-      const settings = await askForSettings(this.#current.chat);
-      if (settings) this.#current.configure(settings);
-    };
+    byId("open-settings").onclick = () => editSettings(this.current);
   }
 
-  /** Keeps the end of a growing reply in view until the reader scrolls up. */
-  #followGrowth() {
-    const scroller = byId("scroller");
-    let previousTop = 0;
-    scroller.onscroll = () => {
-      const nearEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 8;
-      if (nearEnd || scroller.scrollTop < previousTop) this.#atBottom = nearEnd;
-      previousTop = scroller.scrollTop;
-    };
-    new ResizeObserver(() => this.#atBottom && this.#scrollToBottom()).observe(byId("transcript"));
+  #listenToKeys() {
+    addEventListener("keydown", (event) => {
+      const { key, target } = event;
+      if (event.isComposing || document.querySelector("dialog[open]")) return;
+      if (key === "k" && (event.ctrlKey || event.metaKey)) {
+        event.preventDefault();
+        setDrawer(byId("menu").checkVisibility());
+        byId("search").select();
+      }
+      if (key !== "Escape") return;
+      if (isDrawerOpen()) setDrawer(false);
+      else if (!target.closest("#search, .editor")) this.current.stop();
+    });
   }
-
-  #scrollToBottom() {
-    this.#atBottom = true;
-    byId("scroller").scrollTop = byId("scroller").scrollHeight;
-  }
-}
-
-/** Like replaceChildren, but a node that stays keeps its focus and selection. */
-function showOnly(parent, nodes) {
-  const kept = nodes.findIndex((node, index) => parent.children[index] !== node);
-  const count = kept === -1 ? nodes.length : kept;
-  while (parent.children.length > count) parent.lastElementChild.remove();
-  parent.append(...nodes.slice(count));
 }
 
 new App().start();

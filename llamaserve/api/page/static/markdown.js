@@ -3,7 +3,8 @@
 // While a reply grows, only its last block is sent again, and only once it has grown by a share of its length.
 // So the server's work stays in proportion to the reply, even when that is one long block of code.
 
-import { copy, element } from "./dom.js";
+import { copy, element, fromTemplate, sleep } from "./dom.js";
+import { isRefusal } from "./server.js";
 
 const PAUSE_MS = 200;
 const GROWTH = 1 / 16;
@@ -23,10 +24,17 @@ export class MarkdownView {
   #unrendered = element("span", { className: "unrendered" });
   #replaced = false;
   #busy = false;
+  #isSeen = false;
 
   constructor(root, server) {
     this.#root = root;
     this.#server = server;
+  }
+
+  /** Nothing is rendered before this, so a long chat costs only what is scrolled to. */
+  start() {
+    this.#isSeen = true;
+    this.#catchUp();
   }
 
   append(text) {
@@ -37,18 +45,18 @@ export class MarkdownView {
 
   /** Renders a whole text at once, which also joins what pieces leave apart, such as a link and its target. */
   replace(text) {
+    if (!this.#text || text !== this.#text) this.#showRaw(text);
     this.#text = text;
     this.#replaced = true;
-    if (!this.#root.textContent) this.#showUnrendered(text);
     this.#catchUp();
   }
 
   async #catchUp() {
-    if (this.#busy) return;
+    if (this.#busy || !this.#isSeen) return;
     this.#busy = true;
     while (this.#replaced || this.#text.length - this.#rendered > (this.#rendered - this.#settled) * GROWTH) {
       await this.#render();
-      await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+      await sleep(PAUSE_MS);
     }
     this.#busy = false;
   }
@@ -57,8 +65,9 @@ export class MarkdownView {
     const [whole, end] = [this.#replaced, this.#text.length];
     this.#replaced = false;
     const source = this.#text.slice(whole ? 0 : this.#settled);
-    const blocks = await this.#server.render(source).then(toBlocks, () => toPlainBlock(source));
-    if (this.#replaced) return;
+    const blocks = await this.#blocksOf(source);
+    if (!blocks) this.#replaced ||= whole;
+    if (!blocks || this.#replaced) return;
 
     if (whole) this.#root.replaceChildren();
     for (const node of [this.#unrendered, ...this.#openNodes]) node.remove();
@@ -68,6 +77,24 @@ export class MarkdownView {
     this.#rendered = end;
     this.#unrendered.replaceChildren();
     this.#showUnrendered(this.#text.slice(end));
+  }
+
+  /** Null after an outage, once the server is back. */
+  async #blocksOf(text) {
+    if (!text) return { settled: [], open: [], openLength: 0 };
+    try {
+      return toBlocks(await this.#server.post("page/render", { text }));
+    } catch (error) {
+      if (isRefusal(error)) return toPlainBlock(text);
+      await this.#server.whenBack();
+      return null;
+    }
+  }
+
+  #showRaw(text) {
+    this.#root.replaceChildren();
+    this.#unrendered.replaceChildren();
+    this.#showUnrendered(text);
   }
 
   #showUnrendered(text) {
@@ -88,10 +115,11 @@ function toPlainBlock(text) {
 function parse(html) {
   const { content } = element("template", { innerHTML: serverHtml.createHTML(html) });
   for (const pre of content.querySelectorAll("pre")) {
-    const button = element("button", { textContent: "Copy", onclick: () => copy(pre.textContent, button) });
-    const frame = element("div", { className: "code" });
+    const frame = fromTemplate("code");
+    frame.querySelector("span").textContent = pre.firstElementChild.className.replace("language-", "");
+    frame.querySelector("button").onclick = ({ target }) => copy(pre.textContent, target);
     pre.replaceWith(frame);
-    frame.append(button, pre);
+    frame.append(pre);
   }
   return [...content.children];
 }

@@ -1,7 +1,8 @@
 // One turn on the screen. All of its text goes in as text, except for what markdown.js renders.
 
-import { copy, element, fromTemplate, onEnter } from "./dom.js";
+import { copy, element, fromTemplate, number } from "./dom.js";
 import { MarkdownView } from "./markdown.js";
+import { chipOf } from "./tray.js";
 
 const ENDINGS = {
   end_token: "ended by the model",
@@ -13,26 +14,45 @@ const ENDINGS = {
   stopped: "stopped by you",
   interrupted: "unfinished",
   error: "failed",
+  edited: "edited by you",
+  deleted: "deleted by you",
 };
+
+const views = new WeakMap();
+const nearness = new IntersectionObserver(
+  (entries) => entries.forEach(({ isIntersecting, target }) => isIntersecting && views.get(target).comeNear()),
+  { root: document.getElementById("scroller"), rootMargin: "200% 0px" },
+);
 
 export class MessageView {
   node = fromTemplate("message");
   #message;
+  #app;
   #markdown;
+  #place = "";
 
-  /** `actions` has `edit(text)`, `regenerate()` and `continue()`. */
-  constructor(message, server, actions) {
+  /** `onAction` gets the name of a pressed button. */
+  constructor(message, app, onAction) {
     this.#message = message;
-    this.#markdown = message.role === "assistant" ? new MarkdownView(this.#part(".content"), server) : null;
+    this.#app = app;
+    this.#markdown = message.role === "assistant" ? new MarkdownView(this.#part(".content"), app.server) : null;
     this.node.className = message.role;
     this.node.ariaLabel = message.role === "user" ? "You" : "Assistant";
-
-    this.#part("[name=copy]").onclick = ({ target }) => copy(message.content, target);
-    this.#part("[name=edit]").onclick = () => this.#openEditor(actions.edit);
-    this.#part("[name=regenerate]").onclick = actions.regenerate;
-    this.#part("[name=continue]").onclick = actions.continue;
-    onEnter(this.#part("textarea"), () => this.#part("form").requestSubmit());
+    this.node.onclick = ({ target }) => {
+      if (target.name === "copy") copy(message.content, target);
+      else if (target.matches(":is(footer, .remedies) button")) onAction(target.name);
+    };
     this.update();
+    views.set(this.node, this);
+    nearness.observe(this.node);
+  }
+
+  /** Does the costly part of showing it. */
+  comeNear() {
+    nearness.unobserve(this.node);
+    this.#markdown?.start();
+    const chips = (this.#message.attachments ?? []).map((file) => chipOf(file, this.#app.store.attachments));
+    this.#part(".attachments").replaceChildren(...chips);
   }
 
   update() {
@@ -41,36 +61,38 @@ export class MessageView {
     else this.#part(".content").textContent = content;
     this.#part(".reasoning").textContent = reasoning;
     this.#part("details").hidden = !reasoning;
-    this.#part("[name=continue]").hidden = !content;
+    this.#part("[name=continue]").hidden = this.#part("[name=copy]").hidden = !content;
     this.#part(".facts").textContent = outcome ? facts(outcome) : "";
     this.#part(".notes").replaceChildren(...notes(outcome ?? {}));
   }
 
+  /** Thinking is open while it is all there is to read. */
   append(content, reasoning) {
+    const details = this.#part("details");
+    if (reasoning) this.#part(".reasoning").append(reasoning);
+    if (reasoning && details.hidden) Object.assign(details, { hidden: false, open: true });
+    if (content && content === this.#message.content) details.open = false;
     if (content) this.#markdown.append(content);
-    if (!reasoning) return;
-    this.#part(".reasoning").append(reasoning);
-    this.#part("details").hidden = false;
   }
 
-  #openEditor(save) {
-    const [form, field] = [this.#part("form"), this.#part("textarea")];
-    form.onreset = () => {
-      form.hidden = true;
-      this.#part("[name=edit]").focus();
-    };
-    form.onkeydown = ({ key }) => {
-      if (key === "Escape") form.reset();
-    };
-    form.onsubmit = (event) => {
-      const text = field.value;
-      event.preventDefault();
-      form.reset();
-      save(text);
-    };
-    form.hidden = false;
-    field.value = this.#message.content;
-    field.focus();
+  showPlace(index, count) {
+    const place = `${index + 1} / ${count}`;
+    if (place === this.#place) return;
+    this.#part(".versions span").textContent = this.#place = place;
+    this.#part(".versions").hidden = count === 1;
+    this.#part("[name=previous]").ariaDisabled = index === 0;
+    this.#part("[name=next]").ariaDisabled = index === count - 1;
+  }
+
+  /** Shows the named buttons, which lead on from a failure. */
+  showRemedies(names) {
+    if (!names.length && !this.#part(".remedies")) return;
+    if (!this.#part(".remedies")) this.#part("footer").before(fromTemplate("remedies"));
+    for (const button of this.#part(".remedies").children) button.hidden = !names.includes(button.name);
+  }
+
+  focus(name) {
+    this.#part(`footer [name=${name}]`).focus();
   }
 
   #part(selector) {
@@ -79,7 +101,6 @@ export class MessageView {
 }
 
 function facts({ model, speed, tokens, context, cause }) {
-  const number = (value) => Number(value).toLocaleString(undefined, { maximumFractionDigits: value < 100 ? 1 : 0 });
   const rate = speed && `${number(speed)} tokens/s`;
   const used = tokens && `${number(tokens)}${context ? ` of ${number(context)}` : ""} tokens of context`;
   return [model, rate, used, ENDINGS[cause] ?? cause].filter(Boolean).join(" · ");

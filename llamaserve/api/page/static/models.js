@@ -1,8 +1,10 @@
 // The model picker, with the state and the progress of the chosen model.
 
+import { clearBanner, showBanner } from "./banners.js";
 import { byId } from "./dom.js";
 
 const POLL_MS = 500;
+const OLD_MS = 3000;
 const STATES = {
   not_downloaded: "downloads when first used",
   downloading: "downloading",
@@ -11,73 +13,139 @@ const STATES = {
   loading: "loading",
   loaded: "loaded",
 };
-const WORKING = ["downloading", "converting", "loading"];
+const ON_DISK = ["on_disk", "loading", "loaded"];
+
+export const isWorking = ({ state }) => ["downloading", "converting", "loading"].includes(state);
+export const isOnDisk = ({ state }) => ON_DISK.includes(state);
 
 export class ModelPicker {
+  all = null; // every model's card, once the list has come
+  thinks; // undefined until it is known
   #server;
+  #onChange;
   #select = byId("model");
-  #models = [];
-  #wanted = "";
+  #wanted = { name: "", isBinding: false };
+  #drawn = {};
   #waiting = 0;
+  #refreshed = -Infinity;
   #timer;
 
-  constructor(server, onPick) {
+  /** `onChange` runs when the chosen model, or what is known of it, is another. */
+  constructor(server, onPick, onChange) {
     this.#server = server;
-    this.#select.onchange = () => {
-      this.show(this.#select.value);
-      onPick(this.name);
-    };
+    this.#onChange = onChange;
+    this.#select.onchange = () => onPick(this.#select.value);
+    server.addEventListener("back", () => this.refresh());
   }
 
   get name() {
-    return this.#select.value || this.#wanted; // the list may not have come yet
+    return this.card?.id ?? this.#wanted.name;
+  }
+
+  get card() {
+    const { name, isBinding } = this.#wanted;
+    const models = this.#chatModels;
+    const named = models.find(({ id }) => id === name) ?? models.find(({ aliases }) => aliases?.includes(name));
+    return named ?? (name && isBinding ? undefined : (models.find((model) => model.default) ?? models[0]));
+  }
+
+  get isOnDisk() {
+    return isOnDisk(this.card ?? {});
+  }
+
+  get #chatModels() {
+    return (this.all ?? []).filter((model) => (model.kind ?? "chat") === "chat");
+  }
+
+  get #problem() {
+    if (!this.all || this.card) return "";
+    if (!this.#chatModels.length) return "This server has no chat model. Add one under Models.";
+    return `This chat's model, ${this.name}, is no longer on the server. Choose another to go on.`;
+  }
+
+  /** Throws if there is no model to ask. */
+  check() {
+    if (this.#problem) throw new Error(this.#problem);
   }
 
   contextOf(name) {
-    return this.#models.find((model) => model.id === name)?.context_length;
+    return this.all?.find((model) => model.id === name)?.context_length;
   }
 
-  /** Chooses the named model, or the default one if the server has none of that name. */
-  show(name) {
-    this.#wanted = name;
-    const models = this.#models;
-    const chosen = models.find((model) => model.id === name) ?? models.find((model) => model.default) ?? models[0];
-    this.#select.value = chosen?.id ?? "";
-    showState(chosen ?? {});
-
-    const changing = WORKING.includes(chosen?.state) || (this.#waiting && chosen?.state !== "loaded");
-    clearTimeout(this.#timer);
-    if (changing) this.#timer = setTimeout(() => this.follow(), POLL_MS);
+  /** If the server has no such model, the default is chosen, unless the name `isBinding`. */
+  show(name, isBinding) {
+    this.#wanted = { name, isBinding };
+    this.#draw();
   }
 
+  /** Never fails: the server's banner tells of an outage. */
   async refresh() {
-    this.#models = (await this.#server.models()).filter((model) => (model.kind ?? "chat") === "chat");
-    const names = this.#models.map((model) => model.id);
-    const unchanged = names.join("\n") === Array.from(this.#select.options, (option) => option.value).join("\n");
-    if (!unchanged) this.#select.replaceChildren(...names.map((name) => new Option(name, name)));
-    this.show(this.#wanted);
+    this.#refreshed = performance.now();
+    const asked = this.#refreshed;
+    const list = await this.#server.get("v1/models").catch(console.warn);
+    if (!list || (this.all && asked !== this.#refreshed)) return;
+    this.all = list.data;
+    this.#draw();
+    clearTimeout(this.#timer);
+    const changing = isWorking(this.card ?? {}) || (this.#waiting && this.card?.state !== "loaded");
+    if (changing) this.#timer = setTimeout(() => this.refresh(), POLL_MS);
   }
 
-  /** A refresh that nobody waits for. If the server is gone, the next reply says so. */
-  follow() {
-    return this.refresh().catch(console.warn);
+  async refreshIfOld() {
+    if (this.all && performance.now() - this.#refreshed > OLD_MS) await this.refresh();
   }
 
   /** Shows the model's download and load while a reply waits for it. */
   async watch(reply) {
     this.#waiting += 1;
-    this.follow();
+    this.refresh();
     await reply;
     this.#waiting -= 1;
-    await this.follow();
+    await this.refresh();
+  }
+
+  #draw() {
+    const { card = {}, name } = this;
+    const problem = this.#problem;
+    const options = this.#chatModels.map(({ id }) => [id, id]);
+    if (problem && name) options.unshift([`${name} (gone)`, name]);
+    const identity = JSON.stringify([name, this.isOnDisk, card.created, card.architecture, card.context_length]);
+    const [before, now] = [this.#drawn, { options: JSON.stringify(options), problem, identity }];
+    this.#drawn = now;
+
+    if (now.options !== before.options) this.#select.replaceChildren(...options.map((each) => new Option(...each)));
+    if (this.#select.value !== name) this.#select.value = name;
+    showState(card);
+    if (!problem) clearBanner("model");
+    else if (problem !== before.problem) showBanner("model", problem);
+    if (identity !== before.identity) this.#learn(identity);
+  }
+
+  async #learn(identity) {
+    this.thinks = undefined;
+    this.#onChange();
+    if (!this.isOnDisk) return;
+    const shown = await this.#server.post("api/show", { model: this.name }).catch(console.warn);
+    if (identity !== this.#drawn.identity) return;
+    if (!shown) {
+      this.#drawn.identity = null; // so that the next drawing asks again
+      return;
+    }
+    this.thinks = shown.capabilities.includes("thinking");
+    this.#onChange();
   }
 }
 
-function showState({ state, progress }) {
-  const bar = byId("model-progress");
-  const measured = WORKING.includes(state) && typeof progress === "number";
-  byId("model-state").textContent = (STATES[state] ?? "") + (measured ? ` ${Math.floor(progress * 100)}%` : "");
-  bar.hidden = !WORKING.includes(state);
+function showState(card) {
+  const percent = showProgress(byId("model-progress"), card);
+  byId("model-state").textContent = (STATES[card.state] ?? "") + percent;
+}
+
+/** Sets the bar, and returns the percentage to put after the state. */
+export function showProgress(bar, { state, progress }) {
+  const measured = isWorking({ state }) && typeof progress === "number";
+  bar.hidden = !isWorking({ state });
   if (measured) bar.value = progress;
   else bar.removeAttribute("value");
+  return measured ? ` ${Math.floor(progress * 100)}%` : "";
 }

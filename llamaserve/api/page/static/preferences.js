@@ -11,10 +11,26 @@ export function recall(name) {
 }
 
 export function remember(name, value, { thisTabOnly = false } = {}) {
+  forget(name);
+  attempt(() => (thisTabOnly ? sessionStorage : localStorage).setItem(PREFIX + name, value));
+}
+
+/** A reload finds this tab's value, and a new tab the latest of any. Tells whether the first is kept. */
+export function rememberTwice(name, value) {
+  attempt(() => localStorage.setItem(PREFIX + name, value));
+  return attempt(() => sessionStorage.setItem(PREFIX + name, value));
+}
+
+export function forget(name) {
+  attempt(() => [sessionStorage, localStorage].forEach((storage) => storage.removeItem(PREFIX + name)));
+}
+
+function attempt(change) {
   try {
-    (thisTabOnly ? localStorage : sessionStorage).removeItem(PREFIX + name);
-    (thisTabOnly ? sessionStorage : localStorage).setItem(PREFIX + name, value);
+    change();
+    return true;
   } catch (error) {
-    console.warn(`The browser did not keep the ${name}.`, error);
+    console.warn("The browser did not keep a value.", error);
+    return false;
   }
 }

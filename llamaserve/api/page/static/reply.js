@@ -1,12 +1,11 @@
-// Streams one reply into the last message of a chat.
+// Streams one reply into a message.
 
-/** Never throws: how the reply ended, or failed, is left in the message's `outcome`. */
-export async function writeReply(server, chat, signal, onDelta) {
-  const request = toRequest(chat);
-  const message = chat.messages.at(-1);
-  const outcome = (message.outcome = { model: chat.model, cause: "interrupted" }); // what a reload would leave
+/** Never throws: how the reply ended, or failed, is left in the message's `outcome`. `request` is a promise. */
+export async function writeReply(server, request, message, signal, onDelta) {
+  const { outcome } = message;
+  const goesOn = message.content && { continue_final_message: true, add_generation_prompt: false };
   try {
-    for await (const chunk of server.chat(request, signal)) {
+    for await (const chunk of server.chat({ ...(await request), ...goesOn }, signal)) {
       const { delta = {}, stop_cause } = chunk.choices[0] ?? {};
       const [content, reasoning] = [delta.content ?? "", delta.reasoning_content ?? ""];
       message.content += content;
@@ -18,19 +17,7 @@ export async function writeReply(server, chat, signal, onDelta) {
       if (chunk.timings) outcome.speed = chunk.timings.predicted_per_second;
       if (chunk.usage) outcome.tokens = chunk.usage.total_tokens;
     }
-  } catch (error) {
-    Object.assign(outcome, signal.aborted ? { cause: "stopped" } : { cause: "error", error: error.message });
+  } catch ({ message: error, code }) {
+    Object.assign(outcome, signal.aborted ? { cause: "stopped" } : { cause: "error", error, code });
   }
-}
-
-function toRequest({ model, system, sampling, messages }) {
-  const turns = messages
-    .filter((message) => message.content)
-    .map(({ role, content, reasoning }) => ({ role, content, reasoning_content: reasoning || undefined }));
-  return {
-    ...sampling,
-    model: model || undefined,
-    messages: system ? [{ role: "system", content: system }, ...turns] : turns,
-    ...(messages.at(-1).content && { continue_final_message: true, add_generation_prompt: false }),
-  };
 }

@@ -1,47 +1,117 @@
-// Every call to the server, with the API key that it may ask for.
+// Every call to the server, with the API key that it may ask for, and the banner while it is away.
 
-import { ask, byId } from "./dom.js";
+import { clearBanner, showBanner } from "./banners.js";
+import { ask, byId, sleep } from "./dom.js";
 import { recall, remember } from "./preferences.js";
 
-export class Server {
+const RETRY_MS = 1000;
+const UNREACHABLE = "The server can't be reached. Check that llamaserve is still running.";
+const GATEWAY_ERRORS = [502, 503, 504];
+
+/** Fires "back" when the server answers again, after an outage or a missing key. */
+export class Server extends EventTarget {
   #key = recall("key");
   #asking = null;
+  #isAway = false;
+  #isProbing = false;
 
-  async models() {
-    return (await (await this.#call("v1/models")).json()).data;
+  get isAway() {
+    return this.#isAway;
   }
 
-  async render(text) {
-    return (await this.#call("page/render", { text })).json();
+  async get(path) {
+    return (await this.#call("GET", path)).json();
+  }
+
+  async post(path, body, signal) {
+    return (await this.#call("POST", path, body, signal)).json();
+  }
+
+  async delete(path, body) {
+    await this.#call("DELETE", path, body);
+  }
+
+  /** Yields the lines of a streamed answer. */
+  async *stream(path, body, signal) {
+    const reader = (await this.#call("POST", path, body, signal)).body.pipeThrough(new TextDecoderStream()).getReader();
+    let unfinished = "";
+    for (;;) {
+      const { done, value } = await reader.read().catch((cause) => this.#lost(cause, signal));
+      if (done) return;
+      const parts = (unfinished + value).split("\n");
+      unfinished = parts.pop();
+      yield* parts;
+    }
   }
 
   /** Yields the chunks of a streamed chat completion. */
   async *chat(request, signal) {
     const body = { ...request, stream: true, stream_options: { include_usage: true } };
-    for await (const line of lines(await this.#call("v1/chat/completions", body, signal))) {
+    for await (const line of this.stream("v1/chat/completions", body, signal)) {
       if (line === "data: [DONE]") return;
       if (!line.startsWith("data: ")) continue;
       const chunk = JSON.parse(line.slice("data: ".length));
-      if (chunk.error) throw new Error(chunk.error.message);
+      if (chunk.error) throw toError(chunk.error);
       yield chunk;
     }
     throw new Error("The server closed the connection before the reply ended.");
   }
 
-  async #call(path, body, signal) {
+  /** Resolves when a call that failed is worth another try. */
+  whenBack() {
+    if (!this.#isAway) return sleep(3 * RETRY_MS);
+    return new Promise((resolve) => this.addEventListener("back", resolve, { once: true }));
+  }
+
+  async #call(method, path, body, signal) {
     const key = this.#key;
     const response = await fetch(path, {
-      method: body ? "POST" : "GET",
+      method,
       headers: { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) },
       body: JSON.stringify(body),
       signal,
-    }).catch(unreachable);
-    if (response.ok) return response;
-    if (response.status === 401 && (key !== this.#key || (await (this.#asking ??= this.#askForKey())))) {
-      return this.#call(path, body, signal);
+    }).catch((cause) => this.#lost(cause, signal));
+    if (response.ok) {
+      this.#found();
+      return response;
     }
-    const problem = await response.json().catch(() => null);
-    throw new Error(problem?.error?.message ?? `The server answered with status ${response.status}.`);
+    if (response.status === 401) {
+      const hasNewKey = key !== this.#key || (await (this.#asking ??= this.#askForKey()));
+      if (hasNewKey) return this.#call(method, path, body, signal);
+      this.#away("This server needs its API key. Send a message or reload the page to enter it.");
+    }
+    const error = (await response.json().catch(() => null))?.error;
+    if (!error && GATEWAY_ERRORS.includes(response.status)) this.#lost();
+    throw toError(error ?? `The server answered with status ${response.status}.`, response.status);
+  }
+
+  #lost(cause, signal) {
+    if (signal?.aborted) throw cause;
+    this.#away(UNREACHABLE);
+    this.#probe();
+    throw new Error(UNREACHABLE, { cause });
+  }
+
+  #away(why) {
+    if (!this.#isAway) showBanner("server", why);
+    this.#isAway = true;
+  }
+
+  #found() {
+    if (!this.#isAway) return;
+    this.#isAway = false;
+    clearBanner("server");
+    this.dispatchEvent(new Event("back"));
+  }
+
+  async #probe() {
+    if (this.#isProbing) return;
+    this.#isProbing = true;
+    while (this.#isAway) {
+      await sleep(RETRY_MS);
+      await this.get("health").catch(() => {});
+    }
+    this.#isProbing = false;
   }
 
   async #askForKey() {
@@ -58,18 +128,10 @@ export class Server {
   }
 }
 
-async function* lines(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let unfinished = "";
-  for (;;) {
-    const { done, value } = await reader.read().catch(unreachable);
-    if (done) return;
-    const parts = (unfinished + value).split("\n");
-    unfinished = parts.pop();
-    yield* parts;
-  }
+/** From OpenAI's shape, or Ollama's, which is the message alone. */
+function toError(error, status) {
+  return Object.assign(new Error(error.message ?? error), { code: error.code, status });
 }
 
-function unreachable(cause) {
-  throw new Error("The server can't be reached. Check that llamaserve is still running.", { cause });
-}
+/** Whether the request itself is at fault, so that it would fail again. */
+export const isRefusal = ({ status }) => status === 400 || status === 413;

@@ -1,57 +1,101 @@
-// The list of chats, with export, import and the theme.
+// The list of chats, with search, export, import and the theme.
 
-import { fromExport, toExport } from "./chat.js";
-import { byId, download, fromTemplate, showBanner } from "./dom.js";
+import { showNews } from "./banners.js";
+import { titleOf } from "./chat.js";
+import { byId, debounced, download, element, fromTemplate, readFile, showOnly } from "./dom.js";
+import { setDrawer } from "./drawer.js";
+import { fromExport, toExport } from "./exports.js";
 import { recall, remember } from "./preferences.js";
+import { search } from "./search.js";
+
+const SEARCH_PAUSE_MS = 150;
+
+export const addressOf = (chat) => `#${encodeURIComponent(chat.id.toWellFormed())}`;
 
 export class Sidebar {
-  #store;
-  #onDelete;
-  #drawn = "";
+  #app;
+  #rows = new Map(); // by all that each shows, so that a row which stays keeps the keyboard's focus
 
-  constructor(store, onDelete) {
-    this.#store = store;
-    this.#onDelete = onDelete;
-    byId("export-all").onclick = () => download("llamaserve-chats.json", toExport(store.records));
+  constructor(app) {
+    this.#app = app;
+    byId("export-all").onclick = async () => download("llamaserve-chats.json", await toExport(app.store));
     byId("import").onclick = () => byId("import-file").click();
     byId("import-file").onchange = ({ target }) => this.#import(target.files[0]).then(() => (target.value = ""));
-    byId("sidebar").onclick = ({ target }) => {
-      if (target.matches("a, #new-chat")) byId("sidebar").togglePopover(false);
-    };
+    byId("search").oninput = debounced(() => this.draw(), SEARCH_PAUSE_MS);
+    byId("chats").onkeydown = moveFocus;
     byId("theme").onchange = ({ target }) => useTheme(target.value);
     useTheme(recall("theme"));
   }
 
-  draw(current) {
-    const { chats, records } = this.#store;
-    const unreadable = records.length - chats.length;
+  draw() {
+    const { store, current } = this.#app;
+    const results = search(store.chats, byId("search").value);
+    const rows = results.map((result) => {
+      const key = JSON.stringify([result.chat.id, result.chat.title, result.message?.id, result.snippet]);
+      return [key, this.#rows.get(key) ?? this.#row(result)];
+    });
+    this.#rows = new Map(rows);
+    showOnly(byId("chats"), [...this.#rows.values()]);
+
+    // The list is one stop for the Tab key, and the arrows move inside it.
+    const open = results.findIndex(({ chat }) => chat.id === current.chat.id);
+    rows.forEach(([, row], index) => mark(row, index === open, index === Math.max(open, 0)));
+    byId("no-results").hidden = results.length > 0 || !byId("search").value.trim();
+    const unreadable = store.unreadable.length;
     byId("unreadable").hidden = !unreadable;
     byId("unreadable").textContent =
       `Chats in a format that this page can't read: ${unreadable}. They are kept, and exported with the rest.`;
-
-    // A reply saves its chat every few seconds, and new rows would take the keyboard's focus each time.
-    const drawing = JSON.stringify([current.id, chats.map((chat) => [chat.id, chat.title])]);
-    if (drawing !== this.#drawn) byId("chats").replaceChildren(...chats.map((chat) => this.#row(chat, current)));
-    this.#drawn = drawing;
   }
 
-  #row({ id, title }, current) {
+  #row({ chat, message, snippet }) {
     const row = fromTemplate("chat-row");
-    const [link, button] = row.children;
-    Object.assign(link, { href: `#${encodeURIComponent(id)}`, textContent: title, title });
-    link.ariaCurrent = id === current.id ? "page" : null;
+    const [[link, button], title] = [row.children, titleOf(chat)];
+    Object.assign(link, { href: addressOf(chat), textContent: title, title });
+    if (snippet) {
+      link.append(element("small"));
+      link.lastChild.append(snippet[0], element("mark", { textContent: snippet[1] }), snippet[2]);
+    }
+    link.onclick = (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      setDrawer(false);
+      this.#app.visit(chat.id, message?.id);
+    };
     button.ariaLabel = `Delete ${title}`;
-    button.onclick = () => confirm(`Delete "${title}"?`) && this.#onDelete(id);
+    button.onclick = () => confirm(`Delete "${title}"?`) && this.#app.delete(chat.id);
     return row;
   }
 
   async #import(file) {
+    setDrawer(false);
     try {
-      showBanner(`Chats imported: ${await this.#store.add(fromExport(await file.text()))}.`);
+      const exported = fromExport(await readFile(file));
+      const added = await this.#app.store.import(exported);
+      const known = exported.chats.length - added;
+      showNews("import", `Chats imported: ${added}.${known ? ` Already here: ${known}.` : ""}`);
     } catch (error) {
-      showBanner(`Nothing was imported from ${file.name}. ${error.message || error.name}`);
+      const cause = error?.name === "QuotaExceededError" ? "The browser's storage is full." : error?.message;
+      showNews("import", `Nothing was imported from ${file.name}. ${cause || "The browser's storage failed."}`);
     }
   }
+}
+
+function mark({ children: [link, button] }, isOpen, isTabStop) {
+  if (isOpen !== (link.ariaCurrent === "page")) link.ariaCurrent = isOpen ? "page" : null;
+  if (isTabStop !== (link.tabIndex === 0)) link.tabIndex = button.tabIndex = isTabStop ? 0 : -1;
+}
+
+function moveFocus(event) {
+  const row = event.target.closest("li");
+  const targets = {
+    ArrowDown: row?.nextElementSibling?.firstElementChild,
+    ArrowUp: row?.previousElementSibling?.firstElementChild,
+    ArrowLeft: row?.firstElementChild,
+    ArrowRight: row?.lastElementChild,
+  };
+  if (!targets[event.key] || event.altKey) return;
+  event.preventDefault();
+  targets[event.key].focus();
 }
 
 function useTheme(theme) {

@@ -1,89 +1,109 @@
 // The chats in IndexedDB, one record each. Nothing here writes over a record that this tab hasn't seen.
 
-import { isReadable, newId } from "./chat.js";
+import { AttachmentStore } from "./attachment-store.js";
+import { clearBanner, showBanner } from "./banners.js";
+import { attachmentsOf, newId, readChat } from "./chat.js";
+import { Database } from "./database.js";
+import { newRecords } from "./exports.js";
 
 const NAME = "llamaserve";
 
 export class Store {
-  #records = new Map();
+  attachments = new AttachmentStore();
+  #chats = new Map();
+  #unreadable = new Map();
   #unsaved = new Set();
-  #database = openDatabase();
+  #database = new Database(NAME, "chats", () => this.load());
   #otherTabs = new BroadcastChannel(NAME);
   #writes = Promise.resolve();
   #onChange;
 
   constructor(onChange) {
     this.#onChange = onChange;
-    this.#otherTabs.onmessage = ({ data: id }) => this.#reread(id);
+    this.#otherTabs.onmessage = ({ data: id }) => this.#reread(id).catch(console.warn);
     addEventListener("beforeunload", (event) => this.#unsaved.size && event.preventDefault());
   }
 
-  /** Every record, with those that this page can't read and those that the browser refused to keep. */
-  get records() {
-    return [...new Set([...this.#records.values(), ...this.#unsaved])];
+  /** The latest first, with those that the browser refused to keep. */
+  get chats() {
+    return [...new Set([...this.#chats.values(), ...this.#unsaved])].sort((a, b) => b.updated - a.updated);
   }
 
-  get chats() {
-    return this.records.filter(isReadable).sort((a, b) => b.updated - a.updated);
+  get unreadable() {
+    return [...this.#unreadable.values()];
   }
 
   find(id) {
-    return this.records.findLast((record) => record.id === id && isReadable(record));
+    return [...this.#unsaved].find((chat) => chat.id === id) ?? this.#chats.get(id);
   }
 
-  async load() {
-    const stored = await this.#transact("readonly", (chats) => chats.getAll());
-    for (const record of stored) this.#records.set(record.id, record);
-    this.#onChange();
+  load() {
+    return this.#inTurn(() => this.#readAll()).catch(() => {
+      showBanner("storage", "This browser can't store chats. Export a chat to keep it.");
+    });
   }
 
   /** Saves a chat. If another tab changed it meanwhile, this one takes a new id and both are kept. */
   save(chat) {
-    chat.updated = Date.now();
     return this.#inTurn(async () => {
       try {
-        await this.#write(chat);
-        this.#unsaved.delete(chat);
+        await this.attachments.keep(attachmentsOf(chat.messages)).finally(() => this.#write(chat));
+        this.#settle(chat);
       } catch (error) {
+        const cause = error?.name === "QuotaExceededError" ? "its storage is full" : "its storage failed";
+        showBanner("storage", `The browser has not saved this chat: ${cause}. Export it before you close the tab.`);
         this.#unsaved.add(chat);
-        throw error;
       }
     });
   }
 
-  /** Adds exported records. One that differs from the stored record of its id is added beside it. */
-  add(records) {
+  /** Adds what an export has and the store lacks, and tells how many chats that is. */
+  import({ chats, attachments }) {
     return this.#inTurn(async () => {
-      const isFree = (id) => typeof id === "string" && !this.#records.has(id);
-      const fresh = records
-        .filter((record) => JSON.stringify(record) !== JSON.stringify(this.#records.get(record.id)))
-        .map((record) => (isFree(record.id) ? record : { ...record, id: newId() }));
-      await this.#transact("readwrite", (chats) => fresh.forEach((record) => chats.add(record)));
+      await this.#readAll();
+      const fresh = newRecords(chats, new Map([...this.#chats, ...this.#unreadable]));
+      await this.attachments.putMissing(attachments);
+      await this.#database.transact("readwrite", (store) => fresh.forEach((record) => store.add(record)));
       fresh.forEach((record) => this.#publish(record.id, record));
       return fresh.length;
     });
   }
 
-  remove(chat) {
-    return this.#inTurn(async () => {
-      this.#unsaved.delete(chat);
-      await this.#transact("readwrite", (chats) => chats.delete(chat.id));
+  async remove(chat) {
+    await this.#inTurn(async () => {
+      await this.#database.transact("readwrite", (store) => store.delete(chat.id));
       this.#publish(chat.id, undefined);
+      this.#settle(chat);
     });
+    await this.release(attachmentsOf(chat.messages));
+    for (const refused of this.#unsaved) this.save(refused); // there may be room now
+  }
+
+  /** Deletes those of the attachments that no chat has. */
+  release(attachments) {
+    return this.#inTurn(() => {
+      const used = new Set(attachmentsOf(this.chats.flatMap((chat) => chat.messages)).map(({ id }) => id));
+      return this.attachments.remove(attachments.map(({ id }) => id).filter((id) => !used.has(id)));
+    }).catch(console.warn);
   }
 
   async #write(chat) {
-    const identity = { id: chat.id, title: chat.title, revision: chat.revision + 1 };
-    await this.#transact("readwrite", (chats) => {
-      chats.get(chat.id).onsuccess = ({ target: { result: stored } }) => {
-        if (stored && !(isReadable(stored) && stored.revision === chat.revision)) {
-          this.#records.set(stored.id, stored);
+    const identity = { id: chat.id, revision: chat.revision + 1 };
+    await this.#database.transact("readwrite", (store) => {
+      store.get(chat.id).onsuccess = ({ target: { result: stored } }) => {
+        if (stored && readChat(stored)?.revision !== chat.revision) {
+          this.#keep(stored.id, stored);
           Object.assign(identity, { id: newId(), title: `${chat.title} (copy)` });
         }
-        chats.put({ ...chat, ...identity });
+        store.put({ ...chat, ...identity });
       };
     });
     this.#publish(identity.id, Object.assign(chat, identity));
+  }
+
+  #settle(chat) {
+    this.#unsaved.delete(chat);
+    if (!this.#unsaved.size) clearBanner("storage");
   }
 
   #publish(id, record) {
@@ -92,12 +112,25 @@ export class Store {
   }
 
   #keep(id, record) {
-    if (record) this.#records.set(id, record);
-    else this.#records.delete(id);
+    const chat = readChat(record);
+    this.#chats.delete(id);
+    this.#unreadable.delete(id);
+    if (record) (chat ? this.#chats : this.#unreadable).set(id, chat ?? record);
+  }
+
+  async #readAll() {
+    const stored = await this.#database.transact("readonly", (store) => store.getAll());
+    const known = this.#chats;
+    [this.#chats, this.#unreadable] = [new Map(), new Map()];
+    for (const record of stored) {
+      const own = known.get(record.id); // a reply may be growing in it
+      this.#keep(record.id, own && own.revision === record.revision ? own : record);
+    }
   }
 
   #reread(id) {
-    return this.#inTurn(async () => this.#keep(id, await this.#transact("readonly", (chats) => chats.get(id))));
+    const read = () => this.#database.transact("readonly", (store) => store.get(id));
+    return this.#inTurn(async () => this.#keep(id, await read()));
   }
 
   /** Runs one change after the other, so that each starts from the revision that the last one left. */
@@ -106,22 +139,4 @@ export class Store {
     this.#writes = done.catch(() => {});
     return done;
   }
-
-  async #transact(mode, work) {
-    const transaction = (await this.#database).transaction("chats", mode);
-    const request = work(transaction.objectStore("chats"));
-    return new Promise((resolve, reject) => {
-      transaction.oncomplete = () => resolve(request?.result);
-      transaction.onabort = () => reject(transaction.error);
-    });
-  }
-}
-
-function openDatabase() {
-  return new Promise((resolve, reject) => {
-    const request = indexedDB.open(NAME); // any version: each record carries its own
-    request.onupgradeneeded = () => request.result.createObjectStore("chats", { keyPath: "id" });
-    request.onsuccess = () => resolve(request.result);
-    request.onerror = () => reject(request.error);
-  });
 }

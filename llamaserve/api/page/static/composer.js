@@ -1,0 +1,107 @@
+// Where the next message is written, with its attachments, the thinking switch, Send and Stop.
+
+import { byId, onEnter } from "./dom.js";
+import { ContextMeter } from "./meter.js";
+
+const DOUBLE_TAP_MS = 500;
+
+export class Composer {
+  #app;
+  #meter;
+  #field = byId("prompt");
+  #shown = null;
+  #lastTap = -Infinity;
+
+  constructor(app) {
+    this.#app = app;
+    this.#meter = new ContextMeter(app);
+    this.#listenToText();
+    this.#listenToButtons();
+    this.#listenToDrops();
+  }
+
+  draw() {
+    const { current, models } = this.#app;
+    if (current !== this.#shown) this.#take(current);
+    byId("send").hidden = current.busy;
+    byId("stop").hidden = !current.busy;
+    byId("thinking").hidden = !models.thinks;
+    byId("thinking").value = JSON.stringify(current.chat.thinking ?? null);
+    this.noteChange();
+  }
+
+  /** What stood in the way of sending may be gone, and the count may be another. */
+  noteChange() {
+    if (byId("obstacle").textContent) byId("obstacle").textContent = this.#obstacle();
+    this.#meter.update();
+  }
+
+  #take(conversation) {
+    this.#shown = conversation;
+    this.#field.value = conversation.draft.message.content;
+    byId("tray").replaceChildren(conversation.tray.node);
+    conversation.tray.price();
+    this.#meter.hide();
+  }
+
+  #obstacle() {
+    try {
+      this.#app.models.check();
+      this.#app.current.tray.check();
+      return "";
+    } catch (error) {
+      return error.message;
+    }
+  }
+
+  #send() {
+    const { busy, draft } = this.#app.current;
+    if (busy || (byId("obstacle").textContent = this.#obstacle())) return;
+    if (!draft.message.content.trim() && !draft.message.attachments.length) return;
+    this.#field.value = "";
+    this.#app.current.send();
+  }
+
+  #listenToText() {
+    onEnter(this.#field, () => this.#send());
+    this.#field.onpaste = (event) => this.#app.current.tray.paste(event);
+    this.#field.oninput = () => {
+      this.#app.current.draft.message.content = this.#field.value;
+      this.#app.current.saveDraft();
+      this.noteChange();
+    };
+  }
+
+  #listenToButtons() {
+    byId("send").onclick = (event) => this.#isSingle(event) && this.#send();
+    byId("stop").onclick = (event) => this.#isSingle(event) && this.#app.current.stop();
+    // The field keeps the focus, and a phone its keyboard.
+    byId("send").onmousedown = byId("stop").onmousedown = (event) => event.preventDefault();
+    byId("attach").onclick = () => this.#app.current.tray.choose();
+    byId("thinking").onchange = ({ target }) => this.#app.current.configure({ thinking: JSON.parse(target.value) });
+  }
+
+  /** Send and Stop take each other's place, so the second half of a double tap would press the other. */
+  #isSingle({ detail: taps, timeStamp }) {
+    if (taps && timeStamp - this.#lastTap < DOUBLE_TAP_MS) return false;
+    if (taps) this.#lastTap = timeStamp;
+    return true;
+  }
+
+  #listenToDrops() {
+    const onFiles = (type, handle) => {
+      addEventListener(type, (event) => event.dataTransfer.types.includes("Files") && handle(event));
+    };
+    const mark = (isOver) => byId("composer").classList.toggle("receiving", isOver);
+    onFiles("dragover", (event) => {
+      event.preventDefault();
+      mark(true);
+    });
+    onFiles("dragleave", () => mark(false));
+    onFiles("drop", (event) => {
+      event.preventDefault(); // or the browser leaves the page for the file
+      mark(false);
+      this.#app.current.tray.add(event.dataTransfer.files);
+    });
+  }
+}

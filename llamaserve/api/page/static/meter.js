@@ -1,0 +1,49 @@
+// Shows how full the context would be if the draft were sent.
+
+import { byId, debounced, number } from "./dom.js";
+import { shownMessages } from "./versions.js";
+
+const PAUSE_MS = 400;
+const NEARLY_FULL = 0.9;
+
+export class ContextMeter {
+  #app;
+  #latest = 0;
+
+  constructor(app) {
+    this.#app = app;
+    byId("trim").onclick = () => app.current.configure({ trims: true });
+  }
+
+  update = debounced(() => this.#measure(), PAUSE_MS);
+
+  hide() {
+    this.#latest += 1;
+    byId("context").hidden = byId("overflow").hidden = true;
+  }
+
+  async #measure() {
+    const { current, counter, models } = this.#app;
+    const [{ chat, draft }, turn] = [current, ++this.#latest];
+    const messages = shownMessages(chat);
+    if (!messages.length && !draft.message.content && !draft.message.attachments.length) return this.hide();
+    if (current.busy) return;
+    await models.refreshIfOld(); // or counting could load a model that has just given way to another
+    const prompt = await counter.ofPrompt(chat, messages, draft.message);
+    if (turn === this.#latest) draw(prompt, models.card?.context_length, chat.trims, messages.length > 0);
+  }
+}
+
+function draw({ tokens, own, isEstimate }, context, trims, hasHistory) {
+  const [meter, label] = byId("context").children;
+  byId("context").hidden = false;
+  label.textContent = `${isEstimate ? "about " : ""}${number(tokens)}${context ? ` of ${number(context)}` : ""} tokens`;
+  Object.assign(meter, { hidden: !context, value: context ? tokens / context : 0, high: NEARLY_FULL });
+
+  const trimmingHelps = hasHistory && own < context;
+  byId("overflow").hidden = !(tokens >= context);
+  byId("trim").hidden = trims || !trimmingHelps;
+  byId("overflow").firstElementChild.textContent = !trimmingHelps
+    ? "This message is too long for the model's context. Shorten it, or choose another model."
+    : `This chat is too long for the model's context${trims ? ", so its oldest turns will be left out" : ""}.`;
+}

@@ -1,0 +1,149 @@
+// One model in the library: what it is, its state, and the buttons that change that.
+
+import { formatSize, fromTemplate } from "./dom.js";
+import { drawDetails } from "./model-details.js";
+import { isOnDisk, isWorking, showProgress } from "./models.js";
+
+const STATES = { not_downloaded: "not downloaded", on_disk: "on disk" };
+const LANES = 2;
+
+// Describing a model may take the server seconds, and the browser's few connections are needed for more.
+const lanes = Array.from({ length: LANES }, () => Promise.resolve());
+function inLane(work) {
+  const done = lanes.shift().then(work);
+  lanes.push(done.catch(() => {}));
+  return done;
+}
+
+export class ModelRow {
+  node = fromTemplate("model-row");
+  #name;
+  #server;
+  #hooks;
+  #card = {};
+  #details = null;
+  #described = null; // the state of the model that #details were asked for in
+  #isInView = false;
+  #pull = null;
+
+  /** `hooks` has `refresh()`, `chat()`, and `checkRoom()`, which throws if no more downloads can start. */
+  constructor(name, server, hooks) {
+    this.#name = this.node.ariaLabel = this.#part("h3").textContent = name;
+    this.#server = server;
+    this.#hooks = hooks;
+    this.#part(".controls").onclick = ({ target }) => target.name && this.#act(target.name);
+    new IntersectionObserver((entries) => {
+      this.#isInView = entries.at(-1).isIntersecting;
+      this.#describe();
+    }).observe(this.node);
+  }
+
+  get isPulling() {
+    return this.#pull !== null;
+  }
+
+  show(card) {
+    this.#card = card;
+    this.#draw();
+    this.#describe();
+  }
+
+  /** The free memory, and the catalog, may have changed. */
+  forgetDetails() {
+    this.#described = null;
+  }
+
+  async pull(source = this.#name) {
+    this.#hooks.checkRoom();
+    const pull = (this.#pull = { aborter: new AbortController(), state: "downloading" });
+    this.#draw();
+    try {
+      for await (const line of this.#server.stream("api/pull", { model: source }, pull.aborter.signal)) {
+        const { error, status, completed, total } = JSON.parse(line);
+        if (error) throw new Error(error);
+        if (status === "success") return;
+        Object.assign(pull, { state: status === "converting" ? status : "downloading", completed, total });
+        this.#draw();
+      }
+      throw new Error("The server closed the connection before the download ended.");
+    } finally {
+      this.#pull = null;
+    }
+  }
+
+  async #act(action) {
+    const [server, model] = [this.#server, this.#name];
+    const unload = () => server.post("api/generate", { model, keep_alive: 0 });
+    const actions = {
+      chat: this.#hooks.chat,
+      download: () => this.pull(),
+      cancel: () => {
+        this.#pull?.aborter.abort();
+        return this.#card.id && unload(); // a chat, or another client, may be waiting for it too
+      },
+      load: () => server.post("api/generate", { model }),
+      unload,
+      delete: () => confirm(`Delete the downloaded files of ${model}?`) && server.delete("api/delete", { model }),
+    };
+    this.#part(".error").textContent = "";
+    try {
+      await actions[action]();
+    } catch (error) {
+      if (error.name !== "AbortError") this.#part(".error").textContent = error.message;
+    }
+    await this.#hooks.refresh();
+  }
+
+  #draw() {
+    const { completed, total } = this.#pull ?? {};
+    const now = this.#pull ? { state: this.#pull.state, progress: total ? completed / total : null } : this.#card;
+    const { state, requests } = now;
+    const bytes = total && state === "downloading" ? `, ${formatSize(completed)} of ${formatSize(total)}` : "";
+    this.#part(".state").textContent = (STATES[state] ?? state) + showProgress(this.#part("progress"), now) + bytes;
+    this.node.dataset.state = state;
+
+    const { size, is_download: isDownload, abilities = [], facts = [], fit } = this.#details ?? {};
+    const bytesOnDisk = size ?? this.#card.meta?.size;
+    const weight = bytesOnDisk && formatSize(bytesOnDisk) + (isOnDisk(this.#card) ? "" : " to download");
+    this.#part(".summary").textContent = [weight, ...facts, abilities.join(", ")].filter(Boolean).join(" · ");
+    Object.assign(this.#part(".fit"), { textContent: fit?.text ?? "", className: `fit ${fit?.level ?? ""}` });
+    this.#showButtons({
+      chat: isOnDisk(now) && (this.#card.kind ?? "chat") === "chat",
+      download: state === "not_downloaded",
+      cancel: isWorking(now) && state !== "loading",
+      load: state === "on_disk",
+      unload: state === "loaded" || state === "loading",
+      delete: isOnDisk(now) && isDownload && !requests,
+    });
+  }
+
+  /** The keyboard's focus stays in the row when its button goes. */
+  #showButtons(shown) {
+    const focused = document.activeElement;
+    const buttons = [...this.#part(".controls").children];
+    for (const button of buttons) button.hidden = !shown[button.name];
+    if (buttons.includes(focused) && focused.hidden) buttons.find((button) => !button.hidden)?.focus();
+  }
+
+  async #describe() {
+    const { id, state, created, context_length: context } = this.#card;
+    const described = JSON.stringify([state, created, context]);
+    if (!id || !this.#isInView || described === this.#described || (this.#details && isWorking(this.#card))) return;
+    this.#described = described;
+    const details = await inLane(() => this.#server.get(`page/model?name=${encodeURIComponent(id)}`)).catch(asDetails);
+    if (described !== this.#described) return;
+    if (details.isOutage) this.#server.whenBack().then(() => this.forgetDetails());
+    this.#details = details;
+    drawDetails(this.#part("details"), details);
+    this.#draw();
+  }
+
+  #part(selector) {
+    return this.node.querySelector(selector);
+  }
+}
+
+/** The dialog says once that the server is away, or that it tells nothing. */
+function asDetails({ message, status }) {
+  return status && status !== 403 ? { fit: { level: "bad", text: message } } : { isOutage: !status };
+}
