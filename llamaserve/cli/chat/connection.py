@@ -61,7 +61,9 @@ class Connection:
                 return
         elif is_running:
             sources = " and ".join(dict.fromkeys(override.source for override in overrides))
-            print_note(f"A running server keeps its settings, so for {sources} this chat loads its own copy of the model.")
+            print_note(
+                f"A running server keeps its settings, so for {sources} this chat loads its own copy of the model."
+            )
         self._open_private(model, overrides)
 
     def _open_private(self, model: str | None, overrides: Sequence[Override]) -> None:

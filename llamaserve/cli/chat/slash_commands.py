@@ -133,7 +133,9 @@ class SlashCommands:
                 self.keep_history(_is_on(name, text))
             case _ if name in LOAD_KEYS:
                 others = [each for each in conversation.connection.overrides if each.key != name]
-                conversation.connection.switch(overrides=others if is_unset else [*others, Override(name, text, "/set")])
+                conversation.connection.switch(
+                    overrides=others if is_unset else [*others, Override(name, text, "/set")]
+                )
             case _ if is_unset:
                 conversation.parameters.pop(name, None)
             case _:
@@ -143,7 +145,9 @@ class SlashCommands:
         conversation = self.conversation
         about = conversation.connection.client.call("/api/show", {"model": conversation.connection.model})
         system = conversation.system or about.get("system") or "There is no system prompt."
-        parameters = [f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in conversation.parameters.items()]
+        parameters = [
+            f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in conversation.parameters.items()
+        ]
         parameters += [f"{key} {text} ({source})" for key, text, source in conversation.connection.overrides]
         match topic.lower():
             case "" | "info":
@@ -174,7 +178,9 @@ class SlashCommands:
             raise InvalidRequest("/save needs a name or a path, as in /save trip.")
         conversation, path = self.conversation, saved.path_of(_without_quotes(name))
         if path not in self._own_files and saved.is_taken(path):
-            raise InvalidRequest(f"{path} exists, and this conversation was not saved or loaded there. Use another name.")
+            raise InvalidRequest(
+                f"{path} exists, and this conversation was not saved or loaded there. Use another name."
+            )
         content = {name: getattr(conversation, name) for name in ("system", "parameters", "messages")}
         saved.save(saved.SavedConversation(model=conversation.connection.model, **content), path)
         self._own_files.add(path)

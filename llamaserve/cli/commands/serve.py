@@ -2,7 +2,16 @@ from typing import Annotated, Literal
 
 import typer
 
-from llamaserve.cli.options import CatalogOption, ContextOption, GpuLayersOption, HostOption, PortOption, SetOption, overrides_from, settings_from
+from llamaserve.cli.options import (
+    CatalogOption,
+    ContextOption,
+    GpuLayersOption,
+    HostOption,
+    PortOption,
+    SetOption,
+    overrides_from,
+    settings_from,
+)
 
 
 def serve(

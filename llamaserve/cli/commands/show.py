@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from llamaserve.cli.options import CatalogOption, ContextOption, GpuLayersOption, ModelArgument, SetOption, overrides_from, settings_from
+from llamaserve.cli.options import (
+    CatalogOption,
+    ContextOption,
+    GpuLayersOption,
+    ModelArgument,
+    SetOption,
+    overrides_from,
+    settings_from,
+)
 from llamaserve.cli.terminal import print_warning
 from llamaserve.core.text import printable
 from llamaserve.core.units import parse_size

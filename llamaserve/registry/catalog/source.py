@@ -19,8 +19,8 @@ from llamaserve.registry.catalog.folder_names import FolderNames
 from llamaserve.registry.catalog.folders import scan_folder
 from llamaserve.registry.catalog.names import Catalog, did_you_mean
 from llamaserve.registry.catalog.ollama_store import find_store, scan_store
-from llamaserve.registry.catalog.places import catalog_places, choose_catalog, is_untouched, shipped_catalog
 from llamaserve.registry.catalog.overrides import check_targets, overridden, read_overrides
+from llamaserve.registry.catalog.places import catalog_places, choose_catalog, is_untouched, shipped_catalog
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.gguf_file import model_stem
 from llamaserve.registry.repo import RepoRef, names_the_hub
@@ -33,7 +33,9 @@ _COMMAND_LINE, _PULLED = "command line", "llamaserve pull"
 class CatalogSource:
     """Raises CatalogError or UnknownModel at the start. After that, a mistake leaves the last good catalog."""
 
-    def __init__(self, path: Path | None, store: ModelStore, extra: Sequence[str] = (), overrides: Sequence[Override] = ()) -> None:
+    def __init__(
+        self, path: Path | None, store: ModelStore, extra: Sequence[str] = (), overrides: Sequence[Override] = ()
+    ) -> None:
         self._places = catalog_places(path)
         self.path = choose_catalog(self._places)
         self.problem: str | None = None
@@ -204,7 +206,9 @@ def _with_default_checked(catalog: Catalog, file: CatalogFile) -> Catalog:
     return catalog
 
 
-def resolve(model: str | None, catalog_path: Path | None, store: ModelStore, overrides: Sequence[Override] = ()) -> ModelSpec:
+def resolve(
+    model: str | None, catalog_path: Path | None, store: ModelStore, overrides: Sequence[Override] = ()
+) -> ModelSpec:
     """The model that a command's MODEL means: a name, a GGUF's path or a repo. None is the default."""
     source = CatalogSource(catalog_path, store, [model] if model else [], overrides if model else ())
     return source.current().find(source.extra_names[0] if model else None)

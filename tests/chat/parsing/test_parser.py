@@ -127,7 +127,15 @@ def test_any_split_of_any_text_gives_the_same_result(format, data, cut_short):
 @given(arguments, st.data(), st.booleans(), st.sampled_from([None, 1]))
 def test_a_damaged_call_gives_valid_arguments_or_a_warning_and_loses_no_text(format, arguments, data, thinks, most):
     written = write_calls(FORMAT[format], [ToolCall("1", "note", json.dumps(arguments))] * 2)
-    fragments = [*sorted(FORMAT[format].markers), "</think>", "\\u", "\\ud83d", "1e999", "note", *" \n\0{}[]()\"'\\:=,月"]
+    fragments = [
+        *sorted(FORMAT[format].markers),
+        "</think>",
+        "\\u",
+        "\\ud83d",
+        "1e999",
+        "note",
+        *" \n\0{}[]()\"'\\:=,月",
+    ]
     text = data.draw(damaged(written, fragments))
     reply = shape(format, thinking=replace(THINK, starts_inside=True) if thinks else None, most_calls=most)
     parsed = parse(reply, text)

@@ -126,14 +126,27 @@ def test_any_grammar_accepts_just_its_own_language(grammar):
     matcher = compiled(as_gbnf(grammar))
     assert not (known["root"] and matcher.is_error()), matcher.get_error()
     copies = {text: matcher.deep_copy() for text in TEXTS}
-    accepted = {text for text, copy in copies.items() if copy.consume_tokens(list(text.encode())) and copy.is_accepting()}
+    accepted = {
+        text for text, copy in copies.items() if copy.consume_tokens(list(text.encode())) and copy.is_accepting()
+    }
     assert accepted == known["root"]
 
 
 @seeded(150)
 @given(grammars, st.data())
 def test_a_damaged_grammar_compiles_or_is_refused_in_its_own_terms(grammar, data):
-    fragments = ["::=", "{3,1}", "{}", "{,}", "{1,2,3}", "{٣}", "[b-a]", r"\ud800", r"\U99999999", *'()[]{}<>!"\\|*#\n\0^']
+    fragments = [
+        "::=",
+        "{3,1}",
+        "{}",
+        "{,}",
+        "{1,2,3}",
+        "{٣}",
+        "[b-a]",
+        r"\ud800",
+        r"\U99999999",
+        *'()[]{}<>!"\\|*#\n\0^',
+    ]
     try:
         matcher = compiled(data.draw(damaged(as_gbnf(grammar), fragments)))
     except InvalidRequest as error:
