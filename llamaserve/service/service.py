@@ -35,6 +35,7 @@ from llamaserve.service.metrics import Metrics
 from llamaserve.service.models.cards import Cards
 from llamaserve.service.models.formats import Formats
 from llamaserve.service.models.library import Library
+from llamaserve.service.models.overviews import Overviews
 from llamaserve.service.models.sight import Sight
 from llamaserve.service.next_turns import NextTurns
 from llamaserve.service.pictures import PictureReader, pictures_in, without_pictures
@@ -86,6 +87,7 @@ class Service:
         self._listed_cards = Cards(store, planner, self._pool, self.downloads, _LIST_PATIENCE)
         self._single_cards = Cards(store, planner, self._pool, self.downloads, _CARD_PATIENCE)
         self._formats = Formats(planner)
+        self.overviews = Overviews(store, planner, self._pool, self._formats)
 
     async def __aenter__(self) -> Self:
         log.info("The catalog is %s", self._source.path)

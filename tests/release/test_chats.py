@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.release.stored import SAMPLES, shown_chats
-from tests.support.browser import chromium
+from tests.support.browser import button, chat, chromium, downloaded, edit, last_reply, reload, stored_chats, texts
 from tests.support.scripts import chatml
 from tests.support.server import serve
 
@@ -43,10 +43,14 @@ def assert_all_is_shown(page):
     assert shown_chats(page) == RELEASED["shown"]
 
 
-def test_stored_chats_open(page):
+def open_released_chats(page):
     page.goto("/health")  # the page's own origin, before the page has made its database
     page.evaluate(PUT_BACK, RELEASED)
     page.goto("/")
+
+
+def test_stored_chats_open(page):
+    open_released_chats(page)
     assert_all_is_shown(page)
     expect(page.get_by_label("Theme")).to_have_value("dark")
 
@@ -55,3 +59,24 @@ def test_an_export_is_imported(page):
     page.goto("/")
     page.locator("#import-file").set_input_files(SAMPLES / "chats-export.json")
     assert_all_is_shown(page)
+
+
+def test_a_stored_chat_takes_versions_and_keeps_its_old_turns(page):
+    open_released_chats(page)
+    page.get_by_role("link", name="2 + 2?", exact=True).click()
+    edit(page.locator("article.user"), "3 + 3?")
+    last_reply(page)
+    chat(page, "Sure?")
+    expect(texts(reload(page))).to_have_text(["3 + 3?", "Hm", "Sure?", "Hm"])
+    button(page, "Previous version").click()
+    assert_all_is_shown(page)
+    untouched, changed = stored_chats(page)
+    assert (untouched, changed["version"]) == (RELEASED["records"][0], 2)
+
+
+def test_an_export_of_the_stored_chats_adds_nothing_to_them(page):
+    open_released_chats(page)
+    assert_all_is_shown(page)
+    for export in (SAMPLES / "chats-export.json", downloaded(page, "Export all")):
+        reload(page).locator("#import-file").set_input_files(export)
+        expect(page.locator("#banners")).to_contain_text("Chats imported: 0. Already here: 2.")

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.errors import UnknownRoute
 from llamaserve.api.http.route import Result, Route
-from llamaserve.api.page import attachments, markdown
+from llamaserve.api.page import attachments, library, markdown
 from llamaserve.service.service import Service
 
 _STATIC = Path(__file__).with_name("static")
@@ -69,6 +69,9 @@ def _send(path: Path) -> Response:
 
 ROUTES = (
     Route("GET", "/", page, public=True),  # the page itself asks for the key
+    Route("GET", "/page/machine", library.machine),
+    Route("GET", "/page/model", library.model, library.ModelQuery),
+    Route("GET", "/page/repo", library.repo, library.RepoQuery),
     Route("GET", "/page/{name}", page_file, FileName, public=True),
     Route("POST", "/page/render", render, Source),
     Route("POST", "/page/pdf", attachments.pdf, attachments.PdfFile),

@@ -48,7 +48,7 @@ class Library:
 
         return await asyncio.to_thread(look)
 
-    async def pull(self, name: str) -> AsyncGenerator[Download, None]:
+    async def to_pull(self, name: str) -> ModelSpec:
         if not (spec := await asyncio.to_thread(self._source.to_pull, name)):
             example = f"hf.co/{name if '/' in name else 'owner/repo:Q4_K_M'}"
             raise UnknownModel(
@@ -57,7 +57,10 @@ class Library:
                 f"what Ollama has pulled, add its store to `folders` in {self._source.path}.",
                 "model",
             )
-        async with aclosing(self._downloads.pull(spec)) as news:
+        return spec
+
+    async def pull(self, name: str) -> AsyncGenerator[Download, None]:
+        async with aclosing(self._downloads.pull(await self.to_pull(name))) as news:
             async for download in news:
                 yield download
 

@@ -2,6 +2,7 @@
 
 import json
 
+import httpx
 import psutil
 import pytest
 from playwright.sync_api import expect
@@ -47,6 +48,17 @@ def test_a_chat_goes_on_without_its_oldest_turns_and_keeps_them(page):
     expect(last_reply(page).locator(".warning")).to_contain_text("were left out")
     chat(reload(page), "More")
     expect(texts(page)).to_have_text([TOO_LONG, "", "Short", "Aye.", "More", "Aye."])
+
+
+@pytest.mark.parametrize(("overflow", "status"), [("trim", 200), ("error", 400), (None, 400)])
+def test_a_request_chooses_whether_its_oldest_turns_are_left_out(server, overflow, status):
+    turns = [("user", TOO_LONG), ("assistant", "Aye."), ("user", "Short")]
+    messages = [{"role": role, "content": content} for role, content in turns]
+    body = {"model": "strict", "messages": messages, "overflow": overflow}
+    reply = httpx.post(f"{server.url}/v1/chat/completions", json=body, timeout=120)
+    assert (reply.status_code, "The request asks for this" in reply.text) == (status, status == 200)
+    counted = httpx.post(f"{server.url}/v1/chat/completions/input_tokens", json=body, timeout=120)
+    assert counted.json()["input_tokens"] > len(TOO_LONG)  # the meter needs the whole
 
 
 def test_the_meter_counts_the_next_prompt_and_warns_before_it_is_sent(page, server):

@@ -109,7 +109,7 @@ export class ModelRow {
     Object.assign(this.#part(".fit"), { textContent: fit?.text ?? "", className: `fit ${fit?.level ?? ""}` });
     this.#showButtons({
       chat: isOnDisk(now) && (this.#card.kind ?? "chat") === "chat",
-      download: state === "not_downloaded",
+      download: state === "not_downloaded" && isDownload !== false,
       cancel: isWorking(now) && state !== "loading",
       load: state === "on_disk",
       unload: state === "loaded" || state === "loading",
