@@ -11,7 +11,6 @@ from tests.support.checkpoints import bert_repo
 from tests.support.hub import stand_in_hub
 from tests.support.random_models import write_random_model
 from tests.support.server import serve
-from tests.support.shapes import Shape
 
 SHARING = "plain", "terse", "pirate"
 TEXT = "A question that is long enough for every cache to keep it. " * 2
@@ -20,10 +19,10 @@ TEXT = "A question that is long enough for every cache to keep it. " * 2
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("presets")
-    base, wide = write_random_model(folder / "base.gguf", "llama"), Shape(2, 128, 2, 2, 64, 128, 512, 4096)
+    base = write_random_model(folder / "base.gguf", "llama")
     convert_adapter(write_peft_adapter(folder / "peft", base), base, folder / "pirate.gguf")
-    other = wide.write(folder / "wide.gguf")
-    convert_adapter(write_peft_adapter(folder / "wide", other), other, folder / "wide-adapter.gguf")
+    other = write_random_model(folder / "deep.gguf", "llama", repeats=2)
+    convert_adapter(write_peft_adapter(folder / "deep", other), other, folder / "deep-adapter.gguf")
     return folder
 
 
@@ -34,8 +33,8 @@ def server(folder):
         "half": [{"path": "pirate.gguf", "scale": 0.5}],
         "peft": "./peft",
         "pulled": "someone/pirate",
-        "misfit": "wide-adapter.gguf",
-        "peft-misfit": "./wide",
+        "misfit": "deep-adapter.gguf",
+        "peft-misfit": "./deep",
         "no-adapter": "base.gguf",
         "missing": "gone.gguf",
     }

@@ -25,6 +25,7 @@ def server(tmp_path_factory):
     models = {
         "embedder": real_model("sentence-transformers/all-MiniLM-L6-v2"),
         "reranker": real_model("cross-encoder/ms-marco-MiniLM-L6-v2"),
+        "multilingual": real_model("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
     }
     with serve(tmp_path_factory.mktemp("encoders"), models) as running:
         yield running
@@ -46,6 +47,22 @@ def test_embeddings_are_the_original_models(server, options):
     assert vectors[0, :4] == pytest.approx([0.1167, -0.0137, -0.0104, 0.059], abs=0.001)
     assert np.linalg.norm(vectors, axis=1) == pytest.approx(1)
     assert list(np.argsort(vectors[1:] @ vectors[0])) == [2, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "start"),
+    [
+        ("Über den Wolken muß die Freiheit grenzenlos sein.", [0.0266, 0.0386, -0.0802]),
+        ("القاهرة هي عاصمة مصر وأكبر مدنها.", [0.0275, 0.0309, 0.0301]),
+        ("भारत एक विशाल और विविध देश है।", [0.0174, -0.0517, 0.0114]),
+        ("東京は日本の首都です。ｶﾀｶﾅとＡＢＣ１２３。", [0.0693, -0.0836, 0.0293]),
+        ("서울은 대한민국의 수도입니다.", [-0.0505, 0.0515, 0.0488]),
+    ],
+    ids=["Latin", "Arabic", "Devanagari", "Japanese", "Hangul"],
+)
+def test_multilingual_embeddings_are_the_original_models(server, text, start):
+    (item,) = server.openai.embeddings.create(model="multilingual", input=text).data
+    assert item.embedding[:3] == pytest.approx(start, abs=0.001)
 
 
 def test_token_ids_give_the_vector_of_their_text(server):

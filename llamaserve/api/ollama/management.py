@@ -43,16 +43,22 @@ class PullLines(Framing[Download]):
 
     def frames(self, event: Download) -> str:
         before, self._last = self._last, _status(event) or self._last
-        return "" if self._last == before else self.heartbeat()
+        ending = _full_bar(before) if before.get("digest") != self._last.get("digest") else ""
+        return "" if self._last == before else ending + self.heartbeat()
 
     def heartbeat(self) -> str:
         return to_json(self._last) + "\n"
 
     def closing(self) -> str:
-        return to_json(_SUCCESS) + "\n"
+        return _full_bar(self._last) + to_json(_SUCCESS) + "\n"
 
     def failure(self, error: LlamaserveError) -> str:
         return to_json(ollama_error(error)) + "\n"
+
+
+def _full_bar(status: Json) -> str:
+    """Progress is sampled, so a stage's end is seldom seen."""
+    return to_json(status | {"completed": status["total"]}) + "\n" if "total" in status else ""
 
 
 def _status(download: Download) -> Json | None:

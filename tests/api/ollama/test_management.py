@@ -87,7 +87,7 @@ def test_callers_share_one_download_and_a_listed_model_stays_listed(client, hub,
     assert ([pull.result().status for pull in pulls], chat.result().message.content) == (["success"] * 2, "Pulled.")
     assert len(hub.downloads) == 1
     client.delete("listed")
-    with pytest.raises(ollama.ResponseError, match="not downloaded.*404"):
+    with pytest.raises(ollama.ResponseError, match=r"not downloaded.*404"):
         client.delete("listed")
 
 
