@@ -46,6 +46,10 @@ class Body(BaseModel):
             raise ValueError(f"An object may have at most {_MOST_FIELDS} fields")
         given = {name: value for name, value in cls.spelled_out(data).items() if value is not None}
         for synonym, name in cls.synonyms.items():
+            if synonym in given and given.get(name) == "":  # Go's clients send every field, used or not
+                del given[name]
+            if given.get(synonym) == "" and name in given:
+                del given[synonym]
             if synonym in given and given.setdefault(name, given[synonym]) == given[synonym]:
                 del given[synonym]
         return given

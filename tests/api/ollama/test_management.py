@@ -160,3 +160,9 @@ def test_beyond_loopback_models_are_managed_only_with_a_key(tmp_path, settings, 
     with TestClient(app, headers={"x-api-key": "key"}) as http:
         for method, path in ("POST", "/api/pull"), ("DELETE", "/api/delete"):
             assert http.request(method, path, json={"model": "unknown"}).status_code == status
+
+
+@pytest.mark.parametrize("route", ["pull", "show"])
+@pytest.mark.parametrize("body", [{"model": "", "name": "llama3"}, {"model": "llama3", "name": ""}])
+def test_ollamas_own_program_sends_both_names_of_the_field(server, route, body):
+    assert "'llama3'" in httpx.post(f"{server.url}/api/{route}", json=body, timeout=60).json()["error"]
