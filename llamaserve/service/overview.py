@@ -30,7 +30,12 @@ class Overview:
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        return (*self.spec.notices, *self.plan.notices, *(self.format.notices if self.format else ()))
+        return (
+            *self.spec.doubts,
+            *self.spec.notices,
+            *self.plan.notices,
+            *(self.format.notices if self.format else ()),
+        )
 
     def prompt_for(self, text: str) -> str:
         if not self.format:

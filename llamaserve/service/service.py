@@ -91,6 +91,7 @@ class Service:
 
     async def __aenter__(self) -> Self:
         log.info("The catalog is %s", self._source.path)
+        self._source.log_doubts()
         if self._background:  # an app is started again, as by each of its tests, and a closed pool stays closed
             self._open_pool()
         self._background = [asyncio.create_task(self._preload()), asyncio.create_task(self._sweep())]

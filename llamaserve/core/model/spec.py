@@ -108,6 +108,7 @@ class Entry(BaseModel):
 class ModelSpec(Entry):
     name: str
     origins: dict[str, str] = {}  # key, such as "rope.base", to the file and line that set it
+    doubts: tuple[Notice, ...] = ()  # of values in the catalog that can be read in two ways
     # Only a model from Ollama's store has these.
     seed: int | None = None
     examples: tuple[Message, ...] = ()  # turns that go before every conversation

@@ -14,6 +14,7 @@ from llamaserve.core.model.spec import Entry, ModelSpec, Rope
 from llamaserve.core.sampling import Sampling
 from llamaserve.registry.catalog.names import did_you_mean
 from llamaserve.registry.catalog.nested_values import read_adapters, read_template_vars
+from llamaserve.registry.catalog.plain_readings import as_meant
 from llamaserve.registry.catalog.values import LISTS, read_value
 from llamaserve.registry.catalog.yaml_tree import Node
 
@@ -41,7 +42,7 @@ def read_entry(entry: Node, name: str, folder: Path) -> Written:
     """Raises CatalogError. Paths are taken relative to `folder`."""
     written: Written = {}
     spellings: dict[str, str] = {}
-    for spelling, node in _flatten(entry, name):
+    for spelling, node in flatten(entry, name):
         if spelling not in KEYS and spelling not in SYNONYMS:
             raise _unknown_key(spelling, node, name)
         if node.value is None or (node.value == "" and spelling not in (*LISTS, "system")):
@@ -63,7 +64,7 @@ def make_spec(name: str, written: Written) -> ModelSpec:
     return ModelSpec(name=name, origins={key: setting.origin for key, setting in written.items()}, **values)
 
 
-def _flatten(entry: Node, name: str) -> Iterator[tuple[str, Node]]:
+def flatten(entry: Node, name: str) -> Iterator[tuple[str, Node]]:
     for key, node in entry.mapping(repr(name), "path: ./model.gguf").items():
         if key in GROUPS:
             example = {"rope": "scaling: yarn", "sampling": "temperature: 0.7"}[key]
@@ -80,6 +81,8 @@ def _unknown_key(key: str, node: Node, name: str) -> CatalogError:
         hint = " Put a space after the colon."
     elif field in homes:
         hint = f" It belongs under `{homes[field]}:`." if homes[field] else " It belongs directly under the model."
+    elif node.value is None and not did_you_mean(field, homes) and (" " in key or field[:1].isdigit()):
+        hint = " Between braces a comma ends a value, so put a value that has one in quotes."
     else:
         hint = did_you_mean(field, siblings) or did_you_mean(field, homes) or f" The keys are: {', '.join(siblings)}."
     return node.error(f"Unknown key {reprlib.repr(key)} in {name!r}.{hint}")
@@ -91,7 +94,8 @@ def _value(spelling: str, node: Node, folder: Path) -> Any:
         return _checked(spelling, read_adapters(node, folder), node)
     if key == "template_vars":
         return read_template_vars(node)
-    items = node.value if isinstance(node.value, list) and key in LISTS else [node]
+    meant = as_meant(key, node)
+    items = meant.value if isinstance(meant.value, list) and key in LISTS else [meant]
     values = []
     for item in items:
         if not isinstance(item.value, str):

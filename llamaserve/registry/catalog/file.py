@@ -1,14 +1,18 @@
 """Reads the catalog file."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
 from llamaserve.core.errors import CatalogError
+from llamaserve.core.events import Notice
 from llamaserve.core.model.spec import Entry, ModelSpec
+from llamaserve.registry.catalog.doubts import doubt_at, doubts_in
 from llamaserve.registry.catalog.entry import Setting, Written, make_spec, read_entry
 from llamaserve.registry.catalog.names import did_you_mean
+from llamaserve.registry.catalog.plain_readings import split_names
 from llamaserve.registry.catalog.values import read_name, read_path
 from llamaserve.registry.catalog.yaml_tree import Node, read_yaml
 
@@ -34,6 +38,11 @@ class CatalogFile:
     folders: tuple[Setting, ...]
     is_blank: bool
 
+    @property
+    def doubts(self) -> list[Notice]:
+        own = (doubt for spec in self.models.values() for doubt in spec.doubts)
+        return list(dict.fromkeys((*_shared_doubts(self.defaults), *own)))
+
 
 def read_catalog(path: Path) -> CatalogFile:
     try:
@@ -55,6 +64,8 @@ def parse_catalog(data: bytes, path: Path) -> CatalogFile:
     for key in OWN_KEYS:
         if key in defaults:
             raise CatalogError(f"{defaults[key].origin}: `{key}` belongs to one model, so it can't be in `defaults`.")
+    if doubts := tuple(doubts_in(top["defaults"], "defaults")):
+        defaults["doubts"] = Setting(doubts, top["defaults"].origin)
     default = top["default"]
     if not isinstance(default.value, str | None):
         raise default.error("`default` takes one model's name. Keys for every model go under `defaults`.")
@@ -86,14 +97,36 @@ def _top_level(root: Node) -> dict[str, Node]:
 def _models(section: Node, defaults: Written, folder: Path) -> dict[str, ModelSpec]:
     models: dict[str, ModelSpec] = {}
     taken: dict[str, str] = {}  # each name and alias, to the model that has it
-    for key, entry in section.mapping("`models`", "my-model: {path: ./model.gguf}").items():
+    entries = section.mapping("`models`", "my-model: {path: ./model.gguf}")
+    for key, entry in entries.items():
         spec = _model(key, entry, defaults, folder)
-        for name in dict.fromkeys((spec.name, *spec.aliases)):
+        whole = _typed_aliases(entry)
+        for name in dict.fromkeys((spec.name, *(alias for alias in spec.aliases if alias in whole))):
             if name in taken:
                 raise entry.error(f"The name {name!r} already belongs to {taken[name]!r}. Give it to one model.")
             taken[name] = spec.name
         models[spec.name] = spec
-    return models
+    return {name: _without_taken_aliases(spec, taken) for name, spec in models.items()}
+
+
+def _typed_aliases(entry: Node) -> set[str]:
+    if not (node := entry.mapping("A model", "path: ./model.gguf").get("aliases")):
+        return set()
+    return {str(item.value).strip() for item in (node.value if isinstance(node.value, list) else [node])}
+
+
+def _without_taken_aliases(spec: ModelSpec, taken: dict[str, str]) -> ModelSpec:
+    """`aliases: a, b` once was one name, so a clash of one of its parts must not stop the catalog."""
+    if not (lost := [alias for alias in spec.aliases if taken.setdefault(alias, spec.name) != spec.name]):
+        return spec
+    message = "`aliases` has {!r}, which belongs to {!r} and is left out here. Remove it from one of them."
+    doubts = (doubt_at(spec.origins["aliases"], message.format(alias, taken[alias])) for alias in lost)
+    kept = tuple(alias for alias in spec.aliases if taken[alias] == spec.name)
+    return spec.model_copy(update={"aliases": kept, "doubts": (*spec.doubts, *doubts)})
+
+
+def _shared_doubts(defaults: Written) -> tuple[Notice, ...]:
+    return tuple(defaults["doubts"].value) if "doubts" in defaults else ()
 
 
 def _model(key: str, entry: Node, defaults: Written, folder: Path) -> ModelSpec:
@@ -108,6 +141,8 @@ def _model(key: str, entry: Node, defaults: Written, folder: Path) -> ModelSpec:
         raise entry.error(f"{name!r} needs a `path` or an `hf`, indented under its name.")
     if (own := written.get("template_vars")) and (shared := defaults.get("template_vars")):
         written["template_vars"] = Setting(shared.value | own.value, own.origin)
+    if doubts := tuple(doubts_in(entry, name, defaults)):
+        written["doubts"] = Setting((*_shared_doubts(defaults), *doubts), entry.origin)
     return make_spec(name, defaults | written)
 
 
@@ -118,7 +153,13 @@ def _folders(section: Node, folder: Path) -> tuple[Setting, ...]:
             raise item.error("`folders` takes paths, such as `folders: [~/models]`.")
         try:
             if item.value:
-                folders.append(Setting(read_path(item.value, folder), item.origin))
+                folders += [Setting(path, item.origin) for path in _folder_paths(item.value, folder)]
         except ValueError as error:
             raise item.error(f"`folders` can't be {str(item.value)[:100]!r}: {error}.") from None
     return tuple(folders)
+
+
+def _folder_paths(text: str, folder: Path) -> list[Path]:
+    """A folder's name may have a comma, so the disk decides whether `a, b` is one or two."""
+    whole, parts = read_path(text, folder), [read_path(part, folder) for part in split_names(text)]
+    return parts if not os.path.isdir(whole) and all(map(os.path.isdir, parts)) else [whole]  # noqa: PTH112

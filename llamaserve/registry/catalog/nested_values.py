@@ -43,7 +43,7 @@ def _adapter(item: Node, folder: Path) -> Adapter:
     except ValueError as error:
         raise item.error(f"An adapter can't be {(texts.get('hf') or texts['path'])[:100]!r}: {error}.") from None
     try:
-        return Adapter(source=source, scale=float(texts.get("scale", 1)))
+        return Adapter(source=source, scale=float(texts.get("scale", "1").replace(",", ".")))
     except ValueError:
         raise keys["scale"].error(
             f"`scale` can't be {texts['scale'][:100]!r}: expected a number such as 0.8."
@@ -65,7 +65,7 @@ def _typed(node: Node) -> object:
             return list(map(_typed, items))
         case dict(keys):
             return {name: _typed(item) for name, item in keys.items()}
-        case str(text) if not node.is_quoted:
+        case str(text) if not node.style:
             if (number := _NUMBER.fullmatch(text)) and math.isfinite(float(text)):
                 return float(text) if any(number.groups()) else int(text)
             return _WORDS.get(text.lower(), text)

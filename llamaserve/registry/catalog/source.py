@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from llamaserve.core.errors import CatalogError, InvalidRequest, UnknownModel
+from llamaserve.core.events import Notice
 from llamaserve.core.files import FileVersion, file_version
 from llamaserve.core.model.overrides import Override
 from llamaserve.core.model.spec import ModelSpec
@@ -64,6 +65,14 @@ class CatalogSource:
     def folders(self) -> list[Path]:
         return [folder for folder, _ in self._file.folders]
 
+    @property
+    def doubts(self) -> list[Notice]:
+        return self._file.doubts
+
+    def log_doubts(self) -> None:
+        for doubt in self.doubts:
+            log.warning("%s", one_line(doubt.message))
+
     def to_pull(self, name: str) -> ModelSpec | None:
         """A listed model, a shipped one, or a repo that is named with its host."""
         if spec := self.current().get(name):
@@ -105,6 +114,7 @@ class CatalogSource:
             return self._build(self._file)
         self._file, self.problem = file, None
         log.info("Read %s again." if self.path == before else "The catalog is now %s.", self.path)
+        self.log_doubts()
         return catalog
 
     def _build(self, file: CatalogFile) -> Catalog:

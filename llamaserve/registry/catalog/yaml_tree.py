@@ -16,7 +16,7 @@ from yaml.resolver import BaseResolver
 from llamaserve.core.errors import CatalogError
 
 WINDOWS_PATH = "In double quotes a backslash starts an escape. Put a Windows path in single quotes, or write / for \\."
-_NULLS = ("", "~", "null", "Null", "NULL")
+NULLS = ("", "~", "null", "Null", "NULL")
 _MOST_VALUES, _MOST_DEPTH = 500_000, 32
 
 
@@ -26,7 +26,9 @@ class Node:
     origin: str  # the file and line; of the key, for a value that has one
     size: int = 1
     reused: bool = False  # through an anchor
-    is_quoted: bool = False
+    style: str = ""  # a text's quote, | or >; [ for a list or a mapping in brackets
+    is_folded: bool = False  # typed on several lines
+    dropped: str = ""  # the comment after a text, or what was typed for an empty value or item
 
     def error(self, message: str) -> CatalogError:
         return CatalogError(f"{self.origin}: {message}")
@@ -119,12 +121,18 @@ class _Reader(Composer, BaseResolver):
             self._count(node.size, node.origin)
             return replace(node, reused=False)
         node = Node(source.value, f"{self._path}:{source.start_mark.line + 1}")
-        node.is_quoted = isinstance(source, yaml.ScalarNode) and bool(source.style)
+        if isinstance(source, yaml.ScalarNode):
+            node.style, node.dropped = source.style or "", self._dropped(source)
+            node.is_folded = source.start_mark.line != source.end_mark.line
+        elif isinstance(source, yaml.CollectionNode) and source.flow_style:
+            node.style = "["
         if not source.tag.startswith("tag:yaml.org,2002:"):
             raise node.error("YAML reads a word that starts with ! as a tag. Put the text in quotes.")
         if isinstance(source, yaml.SequenceNode):
             node.value = [self._convert(item) for item in source.value if not self._is_null(item, ("",))]
             node.size += sum(item.size for item in node.value)
+            empty = (self._dropped(item) for item in source.value if self._is_null(item, ("",)))
+            node.dropped = next(filter(None, empty), "")
         elif isinstance(source, yaml.MappingNode):
             own = self._keys(source)
             node.size += sum(value.size for value in own.values())
@@ -141,8 +149,15 @@ class _Reader(Composer, BaseResolver):
             if key.value in own:
                 raise key.error(f"Duplicate key {key.value!r}: it is also at {own[key.value].origin}. Keep one.")
             own[key.value] = value = self._convert(source)
-            value.origin, value.value = key.origin, None if self._is_null(source, _NULLS) else value.value
+            value.origin = key.origin
+            if self._is_null(source, NULLS):
+                value.value, value.dropped = None, source.value or value.dropped
         return own
+
+    def _dropped(self, source: yaml.Node) -> str:
+        mark = source.end_mark if source.value else source.start_mark
+        rest = self._lines[min(mark.line, len(self._lines) - 1)][mark.column : mark.column + 200].strip()
+        return rest if rest.startswith(("#", "&")) else ""
 
     def _count(self, values: int, origin: str) -> None:
         self._values += values

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from llamaserve.core.errors import CatalogError
@@ -10,6 +10,7 @@ from llamaserve.core.model.spec import Rope
 from llamaserve.core.sampling import Sampling
 from llamaserve.registry.catalog.entry import KEYS, SYNONYMS
 from llamaserve.registry.catalog.file import parse_catalog, read_catalog
+from tests.support.properties import seeded
 
 PATH = Path("/home/me/models.yaml").absolute()
 CLEAN = """\
@@ -168,6 +169,7 @@ def test_an_entry_can_lift_a_limit_of_the_defaults():
         (entry("gpu_memory: 6"), 4, "needs its unit, such as 6GiB"),
         (entry("sampling: {temperature: .nan}"), 4, "`sampling.temperature` can't be '.nan'"),
         (entry("rope: {base: inf}"), 4, "finite"),
+        (entry("sampling: {temperature: 0,7}"), 4, "a comma ends a value"),
         (entry("rope: yarn"), 4, "such as `scaling: yarn`"),
         (entry("template: chatlm"), 4, "Did you mean 'chatml'?"),
         (entry("rpc: box"), 4, "host:port"),
@@ -204,7 +206,7 @@ def test_anchors_that_multiply_are_refused():
         models(f"x-0: &n0 a\n{levels}")
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@seeded(300)
 @given(
     st.sampled_from([*KEYS, *SYNONYMS]),
     st.text("0123456789e.,-_km~&*[]{}:'\"\\#!|> \t\n", max_size=8) | st.text(max_size=8),
