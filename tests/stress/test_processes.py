@@ -73,7 +73,13 @@ def test_a_slow_step_is_not_taken_for_a_frozen_one(tmp_path):
 def test_a_frozen_node_is_named(tmp_path):
     path = write_random_model(tmp_path / "m.gguf", "llama", context=32768)
     with node() as far, serve(tmp_path, {"m": {"path": path, "rpc": [far.address]}}, env=IMPATIENT) as server:
-        error = last_chunk(server, psutil.Process(far.process.pid).suspend)["error"]
+        command = psutil.Process(far.process.pid)
+        family = [command, *command.children()]  # the engine runs in a child
+        try:
+            error = last_chunk(server, lambda: [each.suspend() for each in family], max_tokens=3000)["error"]
+        finally:
+            for each in family:
+                each.kill()
         assert f"Its node ({far.address}) is frozen" in error["message"]
 
 
