@@ -72,6 +72,19 @@ def texts(page):
     return page.locator("article .content")
 
 
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def tab_to(page, name, key="Tab"):
+    for _ in range(40):
+        press(page, key)
+        if page.evaluate("document.activeElement.ariaLabel ?? document.activeElement.textContent") == name:
+            return
+    raise AssertionError(f"{key} does not reach {name}")
+
+
 def send(page, text, model=None):
     if model:
         picker(page).select_option(model)

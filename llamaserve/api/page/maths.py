@@ -6,6 +6,7 @@ from contextlib import suppress
 from html import escape, unescape
 from xml.etree.ElementTree import Element
 
+from latex2mathml.commands import FUNCTIONS
 from latex2mathml.converter import convert_to_element
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
@@ -81,6 +82,8 @@ def _render(_renderer: object, tokens: Sequence[Token], index: int, *_: object) 
 
 def _html(node: Element) -> str:
     """The converter's own output escapes no text, and lets TeX set a link or a style."""
+    if node.tag == "mi" and f"\\{node.text}" in FUNCTIONS:  # or `n \log n` would be drawn as one word
+        return f'<mo lspace="0.17em" rspace="0.17em">{node.text}</mo>'
     tag = node.tag if node.tag in _TAGS else "mrow"
     attributes = "".join(f' {name}="{escape(value)}"' for name, value in node.items() if name in _ATTRIBUTES)
     return f"<{tag}{attributes}>{escape(unescape(node.text or ''))}{''.join(map(_html, node))}</{tag}>"

@@ -156,7 +156,7 @@ def test_a_photo_is_turned_upright_and_scaled(server):
     [
         ("pdf", pdf_of("Secret", password=True), "needs a password"),
         ("pdf", b"%PDF-1.4 and no more", "is damaged"),
-        ("picture", empty_png(30_000), "is too large"),
+        ("picture", base64.b64decode(empty_png(30_000)), "is too large"),
     ],
     ids=["password", "damaged", "too-large"],
 )

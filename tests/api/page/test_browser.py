@@ -15,12 +15,15 @@ from tests.support.browser import (
     last_reply,
     open_tab,
     picker,
+    press,
     ready,
     reload,
     send,
     sent,
     store_chats,
+    tab_to,
     texts,
+    upload,
 )
 from tests.support.scripts import chatml
 from tests.support.server import serve
@@ -38,6 +41,7 @@ def test_chat_stop_reload_and_find_the_history(page):
     expect(last_reply(page)).to_contain_text("stopped by you")
 
     page.reload()
+    page.locator("article").first.scroll_into_view_if_needed()  # a reply is rendered when it comes near
     expect(texts(page)).to_contain_text(["Hi", "Hello there!", "Go on for ever", "x = 1"])
     expect(page.get_by_label("Model", exact=True)).to_have_value("endless")
     button(page, "New chat").click()
@@ -193,8 +197,8 @@ def test_the_page_asks_for_the_key(context, tmp_path):
 
 def test_thinking_is_open_while_it_lasts_and_then_folded_away(page):
     send(page, "Two and two?", "brooder")
-    expect(page.locator(".reasoning")).to_contain_text("hmm")
-    expect(page.locator(".reasoning")).to_be_visible()
+    expect(page.locator(".assistant .reasoning")).to_contain_text("hmm")
+    expect(page.locator(".assistant .reasoning")).to_be_visible()
     page.keyboard.press("Escape")
     last_reply(page)
 
@@ -261,28 +265,40 @@ def test_a_long_chat_renders_only_what_is_scrolled_to(page):
 
 
 def test_the_keyboard_alone_goes_between_versions_and_chats(page):
-    def press(*keys):
-        for key in keys:
-            page.keyboard.press(key)
-
-    def tab_back_to(name):
-        for _ in range(20):
-            press("Shift+Tab")
-            if page.evaluate("document.activeElement.ariaLabel ?? document.activeElement.textContent") == name:
-                return
-        raise AssertionError(f"Shift+Tab does not reach {name}")
-
     store_chats(page, [chat_record("Older", ["Then", "So."])])
     reload(page)
-    press(*"Hi", "Enter")
+    press(page, *"Hi", "Enter")
     last_reply(page)
-    tab_back_to("Edit")
-    press("Enter", "ControlOrMeta+A", *"Mine", "Enter")
+    tab_to(page, "Edit", "Shift+Tab")
+    press(page, "Enter", "ControlOrMeta+A", *"Mine", "Enter")
     expect(texts(page)).to_have_text(["Hi", "Mine"])
-    tab_back_to("Previous version")
-    press("Enter")
+    tab_to(page, "Previous version", "Shift+Tab")
+    press(page, "Enter")
     expect(texts(page)).to_have_text(["Hi", "Hello there!"])
-    press("Tab", "Enter")
+    press(page, "Tab", "Enter")
     expect(texts(page)).to_have_text(["Hi", "Mine"])
-    press("ControlOrMeta+k", "Tab", "ArrowDown", "Enter")
+    press(page, "ControlOrMeta+k", "Tab", "ArrowDown", "Enter")
     expect(texts(page)).to_have_text(["Then", "So."])
+
+
+def test_the_keyboard_alone_sets_attaches_and_recovers(page):
+    tab_to(page, "Settings")
+    press(page, "Enter", *"Be kind", "Tab", "Enter")
+    expect(button(page, "Settings")).to_be_focused()
+    tab_to(page, "Attach files")
+    with page.expect_file_chooser() as chooser:
+        press(page, "Enter")
+    chooser.value.set_files(upload("a.txt", b"x" * 5000))
+    expect(page.locator("#tray .warning").first).to_contain_text("more than the context")
+    tab_to(page, "a.txt", "Shift+Tab")
+    press(page, "Enter")
+    expect(page.locator("#preview")).to_be_visible()
+    press(page, "Escape")
+    tab_to(page, "Message")
+    with sent(page) as request:
+        press(page, *"Hi", "Enter")
+    assert request["messages"][0] == {"role": "system", "content": "Be kind"}
+    expect(button(last_reply(page), "Edit my message")).to_be_visible()
+    tab_to(page, "Edit my message", "Shift+Tab")
+    press(page, "Enter", "Shift+Tab", "Enter", "Enter")  # removes the file, and saves
+    expect(texts(page)).to_have_text(["Hi", "Hello there!"])

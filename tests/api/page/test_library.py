@@ -11,7 +11,7 @@ from starlette.testclient import TestClient
 from llamaserve import Settings, create_app
 from llamaserve.core.machine.gpus import Gpu
 from llamaserve.registry.planning.hardware import Ram
-from tests.support.browser import button, chat, open_tab, picker, profile, prompt, send, texts
+from tests.support.browser import button, chat, open_tab, picker, press, profile, prompt, send, tab_to, texts
 from tests.support.hub import stand_in_hub
 from tests.support.projectors import write_seeing_model
 from tests.support.scripts import agent, chatml
@@ -106,9 +106,12 @@ def test_the_details_are_those_of_show_and_stay_text(page, server):
 
 
 def test_the_keyboard_alone_loads_unloads_and_chats(page, server):
-    button(page, "Models").press("Enter")
+    tab_to(page, "Models", "Shift+Tab")
+    press(page, "Enter")
     thinker = row(page, "thinker")
-    button(thinker, "Load").press("Enter")
+    tab_to(page, "Load")
+    tab_to(page, "Load")
+    press(page, "Enter")
     expect(thinker.locator(".state")).to_have_text("loaded")
     assert server.workers()
     expect(button(thinker, "Unload")).to_be_focused()
@@ -116,8 +119,7 @@ def test_the_keyboard_alone_loads_unloads_and_chats(page, server):
     expect(thinker.locator(".state")).to_have_text("on disk")
     server.wait_for_log("Unloading thinker on request")
     expect(button(thinker, "Delete")).to_be_hidden()  # it is the user's own file
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
+    press(page, "Tab", "Enter")
     expect(picker(page)).to_have_value("thinker")
     expect(prompt(page)).to_be_focused()
 

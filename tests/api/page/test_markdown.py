@@ -158,3 +158,7 @@ def test_tex_that_cannot_be_converted_is_shown_as_written(tex):
 
 def test_text_inside_maths_stays_text():
     assert "<mtext>&lt;b&gt;</mtext>" in html(r"$\text{<b>}$")
+
+
+def test_a_functions_name_stands_apart():
+    assert '<mi>n</mi><mo lspace="0.17em" rspace="0.17em">log</mo><mi>n</mi>' in html(r"$n \log n$")
