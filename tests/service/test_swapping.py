@@ -1,6 +1,7 @@
 """Real workers on a machine with room for one model."""
 
 import asyncio
+from contextlib import aclosing
 
 import pytest
 
@@ -37,3 +38,29 @@ async def test_two_models_swap_under_concurrent_requests(tmp_path, monkeypatch):
         orders = [["left", "right", "left"], ["right", "left", "right"]] * 4
         await asyncio.gather(*(client(service, names) for names in orders))
     assert alone == {True}
+
+
+@pytest.mark.anyio
+async def test_a_load_that_waits_for_memory_holds_up_none_that_fits(tmp_path, monkeypatch, caplog):
+    plan = Planner.plan
+
+    def plan_with_no_room_for_large(self, spec, path, vram=None, *, loaded=(), unloading=(), starting=()):
+        if spec.name == "large" and (loaded or starting):
+            raise DoesNotFit("another model has the memory")
+        return plan(self, spec, path)
+
+    def ask(name, **fields):
+        return service.generate(CompletionRequest(model=name, prompts=(("Go:",),), **fields))
+
+    monkeypatch.setattr(Planner, "plan", plan_with_no_room_for_large)
+    caplog.set_level("INFO", "llamaserve")
+    busy = {"path": chatml(" tick", " tock", loop_from=0, context=10**5), "context": 10**5}
+    catalog = write_catalog(tmp_path, {"busy": busy, "large": chatml("Large."), "small": chatml("Small.")})
+    async with Service(Settings(catalog=catalog, threads=1)) as service, asyncio.timeout(120):
+        async with aclosing(ask("busy", loop_guard=False)) as endless:
+            await anext(endless)
+            large = asyncio.create_task(fold(ask("large")))
+            while "large waits for busy" not in caplog.text:
+                await asyncio.sleep(0.03)
+            assert (await fold(ask("small"))).choices[0].text == "Small." and not large.done()
+        assert (await large).choices[0].text == "Large."

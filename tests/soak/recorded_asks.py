@@ -14,7 +14,7 @@ from tests.support.projectors import data_url, noise
 
 CHAT = "/v1/chat/completions"
 ROUNDING = 0.05  # of a logprob: the engine adds in another order when a batch has another shape
-TEXTS = ["Hm?", *(f"{'A shared beginning. ' * count}Question {count}." for count in (3, 6, 9))]
+TEXTS = ["Hm?", *("A shared beginning. " * 4 + ending * 9 for ending in ("Why? ", "1+2=3, ", "ZZ TOP "))]
 SENTENCES = [" ".join(words) for words in itertools.permutations(["the", "cat", "sat", "down"], 3)]
 
 
@@ -31,7 +31,7 @@ class Recorded:
                 for text in SENTENCES
             }
         for (_, body, tokens), (_, other, others) in itertools.combinations(self._chats, 2):
-            if _agree(tokens, [{"choices": [{"logprobs": {"content": others}}]}], True):
+            if all(abs(one["logprob"] - two["logprob"]) <= ROUNDING for one, two in zip(tokens, others, strict=True)):
                 raise Fault(f"two requests can't be told apart: {body!s:.300} and {other!s:.300}")
 
     def chat_ask(self, chance: random.Random) -> Ask:

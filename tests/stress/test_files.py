@@ -10,11 +10,16 @@ import httpx
 import psutil
 import pytest
 
+from llamaserve.engine.snapshots import Snapshot
+from llamaserve.engine.tokens import Tokens
+from llamaserve.worker.snapshot_files import write_snapshot
 from tests.support.random_models import write_random_model, write_split
 from tests.support.scripts import chatml
 from tests.support.server import serve, wait_until
 
 on_posix = pytest.mark.skipif(os.name == "nt", reason="Windows lets nobody change a mapped file")
+on_linux = pytest.mark.skipif(not psutil.LINUX, reason="uses Linux's limits and counters of another process")
+NO_RAM_CACHE = {"LLAMASERVE_RAM_CACHE": "0"}
 LONG = "A prompt that is long enough for the disk cache to keep it."
 
 
@@ -78,6 +83,36 @@ def test_a_cache_folder_that_cannot_be_written_is_done_without_and_named_once(tm
     with serve(tmp_path, {"m": chatml("One."), "n": chatml("Two.")}, "--disk-cache", "100MB") as server:
         assert [text(server, name) for name in "mnm"] == ["One.", "Two.", "One."]
         assert server.log().count("can't be written") == 1
+
+
+@on_linux
+def test_a_cache_folder_that_is_full_is_done_without_and_named_once(tmp_path):
+    import resource
+
+    with serve(tmp_path, {"m": chatml("One.")}, "--disk-cache", "100MB", env=NO_RAM_CACHE) as server:
+        assert text(server) == "One."
+        server.workers().pop().rlimit(resource.RLIMIT_FSIZE, (1000, 1000))  # writes then fail, as on a full disk
+        for number in range(12):
+            assert complete(server, prompt=f"{number} {LONG}")["choices"][0]["text"] == "One."
+        httpx.post(f"{server.url}/api/generate", json={"keep_alive": 0}, timeout=120)
+        assert server.log().count("can't be written") == 1
+        assert not list((tmp_path / "cache/prompts").glob("*.part"))
+
+
+@on_linux
+def test_among_thousands_of_cached_files_a_request_reads_only_its_own(tmp_path):
+    with serve(tmp_path, {"m": chatml("One.")}, "--disk-cache", "100MB") as server:
+        text(server)
+        httpx.post(f"{server.url}/api/generate", json={"keep_alive": 0}, timeout=120)
+        (own,) = (tmp_path / "cache/prompts").glob("*.kv")
+        for number in range(3000):
+            with own.with_name(f"{own.name.partition('-')[0]}-{number}.kv").open("wb") as file:
+                write_snapshot(file, Snapshot(Tokens(list(f"{LONG[:20]}{number}.".encode())), b"state", {}))
+        complete(server, prompt="Go")
+        (worker,) = server.workers()
+        before = worker.io_counters().read_count
+        assert complete(server)["usage"]["prompt_tokens_details"]["cached_tokens"] >= len(LONG) - 1
+        assert worker.io_counters().read_count - before < 100
 
 
 def test_one_model_s_card_waits_for_no_other_among_200(tmp_path):
