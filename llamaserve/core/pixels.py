@@ -8,12 +8,13 @@ import math
 import re
 from contextlib import suppress
 
-from PIL import Image, ImageOps, ImageStat
+from PIL import ExifTags, Image, ImageOps, ImageStat
 
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
 
 MOST_PIXELS = 2**23  # a 4K screen. A larger picture is scaled down, since no model reads more.
 _LONGEST_SIDE = 2**14
+_STRIP_PIXELS = 2**19
 _NARROWEST = 64  # the ratio of the sides, past which some projectors round the short one to nothing
 _NEARLY_WHITE = 230
 _FORMATS = "PNG", "JPEG", "WEBP", "GIF", "BMP", "AVIF", "HEIF"
@@ -43,12 +44,10 @@ def as_rgb(image: Image.Image) -> Image.Image:
     """Of an animation, the first frame."""
     try:
         image.draft("RGB", _scaled_size(image))  # JPEG can skip the detail that would be lost
+        if (size := _scaled_size(image)) != image.size:
+            image = _scaled(image, size)
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
-            image = image.convert("I").point(lambda value: value / 257).convert("L")
-        if image.mode != (mode := "RGBA" if image.has_transparency_data else "RGB"):
-            image = image.convert(mode)
-        image.thumbnail(_scaled_size(image))
+        image = _in_colour(image)
     except Exception as error:
         raise InvalidRequest(f"is damaged or cut short ({error!s:.100}). Send the whole file.") from None
     return _padded(_opaque(image) if image.mode == "RGBA" else image)
@@ -84,6 +83,28 @@ def _too_large(size: str, most_pixels: float) -> LimitExceeded:
 def _scaled_size(image: Image.Image) -> tuple[int, int]:
     scale = min(1, math.sqrt(MOST_PIXELS / (image.width * image.height)), _LONGEST_SIDE / max(image.size))
     return max(1, int(image.width * scale)), max(1, int(image.height * scale))
+
+
+def _scaled(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    """A strip at a time, since converting and scaling each copy all that they are given."""
+    (width, height), ratio = size, image.height / size[1]
+    scaled, margin = Image.new(_in_colour(image.crop((0, 0, 1, 1))).mode, size), math.ceil(2 * ratio) + 1
+    rows = math.ceil(_STRIP_PIXELS / (image.width * ratio))
+    for row in range(0, height, rows):
+        count = min(rows, height - row)
+        top, bottom = row * ratio, min((row + count) * ratio, image.height)
+        start, end = max(0, int(top) - margin), min(image.height, int(bottom) + margin)  # the filter reads past a strip
+        strip = _in_colour(image.crop((0, start, image.width, end)))
+        scaled.paste(strip.resize((width, count), box=(0, top - start, image.width, bottom - start)), (0, row))
+    scaled.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return scaled
+
+
+def _in_colour(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
+        image = image.convert("I").point(lambda value: value / 257).convert("L")
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    return image if image.mode == mode else image.convert(mode)
 
 
 def _opaque(image: Image.Image) -> Image.Image:

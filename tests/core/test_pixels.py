@@ -3,7 +3,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image, ImageChops
 
 from llamaserve.core import pixels
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
@@ -116,3 +116,13 @@ def test_heic_without_its_library_says_what_to_install(monkeypatch):
     monkeypatch.setattr(pixels, "_known_formats", lambda: ["PNG"])
     with pytest.raises(InvalidRequest, match="install pillow-heif"):
         read(base64.b64encode(b"\0\0\0\x18ftypheic" + bytes(40)).decode())
+
+
+@pytest.mark.parametrize("mode", ["RGB", "P", "LA"])
+def test_a_large_picture_is_scaled_without_seams_and_turned_upright(mode):
+    large, exif = noise(1, (3400, 2600)).convert(mode), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    seen = as_rgb(open_picture(base64_of(large, exif=exif, compress_level=1)))
+    expected = large.convert("RGB").resize(seen.size[::-1]).transpose(Image.Transpose.ROTATE_270)
+    assert seen.width < seen.height < 3400
+    assert max(most for _, most in ImageChops.difference(seen, expected).getextrema()) <= 1
