@@ -8,6 +8,7 @@ that it began with.
 import argparse
 import asyncio
 import random
+import re
 import sys
 import tempfile
 import time
@@ -94,10 +95,13 @@ async def soak(server: Server, models: Models, options: argparse.Namespace) -> b
         print(f"  {name}: {count}")
     for name in before:
         print(f"  {name}: {before[name]:,} after the warm-up, {after[name]:,} at the end")
+    counts, ends = run.disturbances.counts, re.findall(r" ERROR .*?' (died|timed out)", server.log())
     checks = {
         "every request got its own reply or a clear error": not run.outcomes["FAULT"],
         "most requests ended whole, and some of each kind": run.outcomes["whole"] > options.requests / 2
         and all(run.whole.values()),
+        "no worker died or timed out by itself": ends.count("died") <= counts["kill_worker"]
+        and ends.count("timed out") <= counts["freeze_worker"],
         "memory is level": after["memory"] - before["memory"] <= MOST_GROWTH,
         "descriptors are level": after["descriptors"] <= before["descriptors"],
         "no process is left": not after["processes"],

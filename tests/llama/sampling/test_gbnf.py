@@ -117,6 +117,11 @@ def joined(heads, tails):
     return {head + tail for head in heads for tail in tails if len(head + tail) <= LONGEST}
 
 
+def is_whole(matcher, tokens):
+    """`consume_tokens` would spend most of the test's time on wording its refusals."""
+    return not matcher.is_error() and matcher.try_consume_tokens(tokens) == len(tokens) and matcher.is_accepting()
+
+
 @seeded(150)
 @given(grammars)
 def test_any_grammar_accepts_just_its_own_language(grammar):
@@ -125,11 +130,7 @@ def test_any_grammar_accepts_just_its_own_language(grammar):
         pass
     matcher = compiled(as_gbnf(grammar))
     assert not (known["root"] and matcher.is_error()), matcher.get_error()
-    copies = {text: matcher.deep_copy() for text in TEXTS}
-    accepted = {
-        text for text, copy in copies.items() if copy.consume_tokens(list(text.encode())) and copy.is_accepting()
-    }
-    assert accepted == known["root"]
+    assert {text for text in TEXTS if is_whole(matcher.deep_copy(), list(text.encode()))} == known["root"]
 
 
 @seeded(150)
