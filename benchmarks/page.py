@@ -3,8 +3,11 @@
 import argparse
 import statistics
 import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from playwright.sync_api import Page, expect
 
 from tests.support.browser import chat, chat_record, chromium, open_tab, profile, prompt, store_chats
@@ -52,26 +55,39 @@ def main() -> None:
         chromium() as browser,
     ):
         print(f"Chromium {browser.version}, in ms, as median / slowest\n")
-        print("| Stored | Opening | From a key to its frame |\n| --- | --- | --- |")
+        print("| Stored | Opening | Its CPU time | From a key to its frame |\n| --- | --- | --- | --- |")
         for name, records in cases.items():
             with profile(browser, server.url) as context:
                 context.add_init_script(WATCH_OPENING)
                 page = open_tab(context)
                 chat(page, "Hi")  # with the model loaded, typing also counts tokens
                 store_chats(page, records)
-                openings = [_opening(page) for _ in range(rounds)]
-                print(f"| {name} | {_spread(openings)} | {_spread(_typing(page))} |", flush=True)
+                waits, work = zip(*(_opening(page) for _ in range(rounds)), strict=True)
+                print(f"| {name} | {_spread(waits)} | {_spread(work)} | {_spread(_typing(page))} |", flush=True)
 
 
 def _record(name: str, messages: int) -> dict:
     return chat_record(name, [QUESTION, ANSWER] * (messages // 2))
 
 
-def _opening(page: Page) -> float:
+def _opening(page: Page) -> tuple[float, float]:
     """From asking for the address until the list is drawn and the last reply is rendered."""
     page.goto("about:blank")
+    page.wait_for_timeout(1000)  # for the work that the last round left
+    before = _cpu_times()
     page.goto("/#open")
-    return page.wait_for_function("() => window.opened", polling=200).json_value()
+    wait = page.wait_for_function("() => window.opened", polling=50).json_value()
+    return wait, sum(ms - before.get(pid, 0) for pid, ms in _cpu_times().items())
+
+
+def _cpu_times() -> dict[int, float]:
+    """Of the server's and the browser's processes. Other work on the machine changes these less than the clock."""
+    times = {}
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if process.name() not in ("node", "MainThread"):  # Playwright's driver
+                times[process.pid] = 1000 * sum(process.cpu_times()[:2])
+    return times
 
 
 def _typing(page: Page) -> list[float]:
@@ -82,7 +98,7 @@ def _typing(page: Page) -> list[float]:
     return page.evaluate("delays")
 
 
-def _spread(times: list[float]) -> str:
+def _spread(times: Sequence[float]) -> str:
     return f"{statistics.median(times):.0f} / {max(times):.0f}"
 
 

@@ -41,7 +41,7 @@ class FileName(Body):
     name: str
 
 
-class Source(Body):
+class MarkdownText(Body):
     text: str = Field(max_length=500_000, description="Markdown. The page shows a longer reply as plain text.")
 
 
@@ -58,7 +58,7 @@ async def page_file(service: Service, wanted: FileName) -> Result:
     return _send(files[wanted.name])
 
 
-async def render(service: Service, source: Source) -> Result:
+async def render(service: Service, source: MarkdownText) -> Result:
     """Render Markdown for the chat page."""
     return asdict(await asyncio.to_thread(markdown.render, source.text))
 
@@ -73,7 +73,7 @@ ROUTES = (
     Route("GET", "/page/model", library.model, library.ModelQuery),
     Route("GET", "/page/repo", library.repo, library.RepoQuery),
     Route("GET", "/page/{name}", page_file, FileName, public=True),
-    Route("POST", "/page/render", render, Source),
+    Route("POST", "/page/render", render, MarkdownText),
     Route("POST", "/page/pdf", attachments.pdf, attachments.PdfFile),
     Route("POST", "/page/picture", attachments.picture, attachments.PictureFile),
 )
