@@ -33,6 +33,10 @@ class ReplyTooLarge(LimitExceeded):
         )
 
 
+class InputTooLong(InvalidRequest):
+    code = "context_length_exceeded"
+
+
 class ContextOverflow(InvalidRequest):
     code = "context_length_exceeded"
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import llama_cpp
 
-from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.errors import InputTooLong, InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.jobs import Prompt
 from llamaserve.core.requests import EmbedRequest, RerankRequest
@@ -22,10 +22,6 @@ class Input:
     tokens: Sequence[int]
     truncated: bool = False
     document_start: int = 0  # in a pair: where the second segment begins
-
-
-class InputTooLong(InvalidRequest):
-    code = "context_length_exceeded"
 
 
 class InputReader:
