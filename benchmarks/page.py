@@ -3,14 +3,11 @@
 import argparse
 import statistics
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 from playwright.sync_api import Page, expect
 
-from tests.support.browser import chat, chat_record, chromium, open_tab, profile, prompt, store_chats
+from tests.support.browser import chat, chat_record, chromium, open_tab, profile, prompt, ready, store_chats
 from tests.support.scripts import chatml
 from tests.support.server import serve
 
@@ -21,7 +18,7 @@ ANSWER = (
     + "```python\nrows = sorted(rows, key=lambda row: (row.name, -row.age))\nprint(rows[0])\n```\n"
 )
 TYPED = "Thanks. And what if one of the keys is missing in some rows?"
-# Both scripts stop their clock in the first task after a frame, which is when that frame has been drawn.
+# The two watchers stop their clock in the first task after a frame, which is when that frame has been drawn.
 WATCH_OPENING = """{
     const look = () => {
         const isOpen = document.querySelector("#chats a") && document.querySelector("article:last-child .code");
@@ -30,6 +27,7 @@ WATCH_OPENING = """{
     };
     requestAnimationFrame(look);
 }"""
+CLICK = "(link) => { const now = performance.now(); link.click(); return now; }"
 WATCH_KEYS = """() => {
     window.delays = [];
     addEventListener("keydown", ({ timeStamp }) => {
@@ -55,39 +53,42 @@ def main() -> None:
         chromium() as browser,
     ):
         print(f"Chromium {browser.version}, in ms, as median / slowest\n")
-        print("| Stored | Opening | Its CPU time | From a key to its frame |\n| --- | --- | --- | --- |")
+        print(
+            "| Stored | Loading the page | Opening from the list | From a key to its frame |\n| --- | --- | --- | --- |"
+        )
         for name, records in cases.items():
             with profile(browser, server.url) as context:
                 context.add_init_script(WATCH_OPENING)
                 page = open_tab(context)
                 chat(page, "Hi")  # with the model loaded, typing also counts tokens
                 store_chats(page, records)
-                waits, work = zip(*(_opening(page) for _ in range(rounds)), strict=True)
-                print(f"| {name} | {_spread(waits)} | {_spread(work)} | {_spread(_typing(page))} |", flush=True)
+                loads, clicks = ([step(page) for _ in range(rounds)] for step in (_loading, _clicking))
+                print(f"| {name} | {_spread(loads)} | {_spread(clicks)} | {_spread(_typing(page))} |", flush=True)
 
 
 def _record(name: str, messages: int) -> dict:
     return chat_record(name, [QUESTION, ANSWER] * (messages // 2))
 
 
-def _opening(page: Page) -> tuple[float, float]:
-    """From asking for the address until the list is drawn and the last reply is rendered."""
+def _loading(page: Page) -> float:
+    """From asking for the chat's address until the list is drawn and the last reply is rendered."""
     page.goto("about:blank")
-    page.wait_for_timeout(1000)  # for the work that the last round left
-    before = _cpu_times()
     page.goto("/#open")
-    wait = page.wait_for_function("() => window.opened", polling=50).json_value()
-    return wait, sum(ms - before.get(pid, 0) for pid, ms in _cpu_times().items())
+    return _opened(page)
 
 
-def _cpu_times() -> dict[int, float]:
-    """Of the server's and the browser's processes. Other work on the machine changes these less than the clock."""
-    times = {}
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            if process.name() not in ("node", "MainThread"):  # Playwright's driver
-                times[process.pid] = 1000 * sum(process.cpu_times()[:2])
-    return times
+def _clicking(page: Page) -> float:
+    """From a click in the list until the same, in a page that has not shown this chat yet."""
+    page.goto("about:blank")
+    page.goto("/")
+    ready(page)
+    page.wait_for_timeout(500)  # for the work that the start left
+    clicked = page.locator("#chats a[href='#open']").evaluate(CLICK)
+    return _opened(page) - clicked
+
+
+def _opened(page: Page) -> float:
+    return page.wait_for_function("() => window.opened", polling=200).json_value()
 
 
 def _typing(page: Page) -> list[float]:
@@ -98,7 +99,7 @@ def _typing(page: Page) -> list[float]:
     return page.evaluate("delays")
 
 
-def _spread(times: Sequence[float]) -> str:
+def _spread(times: list[float]) -> str:
     return f"{statistics.median(times):.0f} / {max(times):.0f}"
 
 
