@@ -10,12 +10,13 @@ from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.access import check_may_manage
 from llamaserve.api.http.route import Result
-from llamaserve.api.page.plans import fit_of, memories_of, verdict
+from llamaserve.api.page.plans import fit_by_size, fit_of, memories_of, verdict
 from llamaserve.core.errors import InvalidRequest, LlamaserveError
 from llamaserve.core.model.card import ModelCard
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.registry.repo import RepoRef
 from llamaserve.service.machine import look_at_machine
+from llamaserve.service.models.sizes import size_on_the_hub
 from llamaserve.service.overview import Overview, settings_in_force, spelled
 from llamaserve.service.service import Service
 
@@ -59,6 +60,11 @@ async def model(service: Service, query: ModelQuery) -> Result:
         return about | _details(overview, await service.overviews.ram())
     if card.spec.path:
         return about | {"fit": verdict("bad", f"Its file is missing: {card.spec.path}")}
+    if card.spec.hf and (size := await size_on_the_hub(card.spec.hf)):
+        return about | {
+            "size": size,
+            "fit": fit_by_size(size, await service.overviews.ram(), await service.overviews.vram()),
+        }
     return about
 
 

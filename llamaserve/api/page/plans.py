@@ -7,6 +7,8 @@ from llamaserve.api.encoding import Json
 from llamaserve.core.model.plan import Footprint, Plan
 from llamaserve.core.units import format_size
 
+_WITH_CONTEXT = 1.25
+
 
 def verdict(level: Literal["good", "tight", "bad"], text: str) -> Json:
     return {"level": level, "text": text}
@@ -19,6 +21,17 @@ def fit_of(plan: Plan) -> Json:
     place = "in RAM" if not on_gpu else "on the GPU" if on_gpu >= plan.layers else "partly on the GPU"
     text = f"Fits {place}, with a context of {plan.options.context:,} tokens"
     return verdict("tight", f"{text}. Memory is short.") if plan.reduced else verdict("good", text)
+
+
+def fit_by_size(size: int, ram: int, vram: int) -> Json:
+    """Before the download there is no plan, so the context's share is a guess."""
+    needed = size * _WITH_CONTEXT
+    if needed <= max(ram, vram):
+        return verdict("good", f"Should fit {'on the GPU' if needed <= vram else 'in RAM'}")
+    room = format_size(ram + vram)
+    if size <= ram + vram:
+        return verdict("tight", f"May just fit in the {room} of memory that is free")
+    return verdict("bad", f"Larger than the {room} of memory that is free")
 
 
 def memories_of(plan: Plan, ram: int) -> Iterator[Json]:

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.downloads.store import ModelStore
-from llamaserve.registry.planning.hardware import measure_ram, ram_for_a_model
+from llamaserve.registry.planning.hardware import as_left_by, measure_ram, ram_for_a_model, room_on
 from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.pool.pool import Pool
+from llamaserve.registry.probe import find_devices
 from llamaserve.service.models.formats import Formats
 from llamaserve.service.overview import Overview
 
@@ -36,3 +37,9 @@ class Overviews:
     async def ram(self) -> int:
         """The bytes of RAM that one model may use."""
         return ram_for_a_model(await asyncio.to_thread(measure_ram), unloading=self._pool.plans)
+
+    async def vram(self) -> int:
+        """The bytes that one model may use on the GPUs that have memory of their own."""
+        devices = await asyncio.wrap_future(self._planning.submit(find_devices))
+        cards = [as_left_by(device, (), self._pool.plans) for device in devices if not device.shares_ram]
+        return sum(room_on(cards, None, None).devices.values())

@@ -81,7 +81,8 @@ def test_each_model_has_its_size_abilities_state_and_fit(page):
     expect(own.locator(".fit")).to_have_text(re.compile("Fits .* context of 512 tokens"))
     expect(row(page, "thinker").locator(".summary")).to_contain_text("chats, thinks")
     expect(row(page, "seer").locator(".summary")).to_contain_text("sees pictures")
-    expect(row(page, "awaited").locator(".summary")).to_contain_text("owner/awaited")
+    expect(row(page, "awaited").locator(".summary")).to_have_text("20 MiB to download · owner/awaited")
+    expect(row(page, "awaited").locator(".fit")).to_contain_text("Should fit")
     expect(page.locator("#engine")).to_contain_text(re.compile(r"llama-cpp-python 0\.\d+.*RAM: .* free of"))
 
 
@@ -185,6 +186,13 @@ def test_a_wrong_repo_says_why_and_keeps_what_was_typed(page, address, problem):
     expect(page.get_by_role("listitem", name=address)).to_have_count(0)
 
 
+def test_a_model_that_the_hub_does_not_describe_has_no_size(tmp_path, hub):
+    with TestClient(
+        create_app(Settings(catalog=write_catalog(tmp_path, {"m": {"hf": "a/b"}}))), "http://localhost"
+    ) as http:
+        assert http.get("/page/model?name=m").json() == {"is_download": True, "facts": ["a/b"]}
+
+
 def test_a_model_that_does_not_fit_says_so_and_keeps_its_size(tmp_path, monkeypatch):
     monkeypatch.setattr("llamaserve.registry.planning.hardware.measure_ram", lambda: Ram(2**29, 2**30))
     catalog = write_catalog(tmp_path, {"m": {"path": chatml("Big.", context=2**22), "context": 2**22, "gpu_layers": 0}})
@@ -202,7 +210,7 @@ def test_an_unused_gpu_is_named(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("settings", "status"), [({"no_auth": True}, 403), ({"api_key": "key"}, 200)])
-def test_beyond_loopback_the_library_needs_a_key(tmp_path, settings, status):
+def test_beyond_loopback_the_library_needs_a_key(tmp_path, hub, settings, status):
     app = create_app(Settings(catalog=write_catalog(tmp_path, {"m": {"hf": "a/b"}}), host="0.0.0.0", **settings))
     with TestClient(app) as http:
         for path in ("/page/machine", "/page/model?name=m", "/page/repo?address=a/b"):

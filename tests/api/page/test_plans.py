@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from llamaserve.api.page.plans import fit_of, memories_of
+from llamaserve.api.page.plans import fit_by_size, fit_of, memories_of
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.plan import Footprint, LoadOptions, Plan, ProjectorPlan
 
@@ -35,3 +35,8 @@ def test_each_memory_has_its_layers_and_only_one_the_projector():
     gpu, ram = memories_of(replace(plan(3), projector=projector), ram=900)
     assert (gpu["holds"], gpu["room"], sum(gpu["parts"].values())) == ("3 of 4 layers", 500, 320 + projector.bytes)
     assert (ram["holds"], ram["room"], sum(ram["parts"].values())) == ("1 of 4 layers", 900, 100)
+
+
+@pytest.mark.parametrize(("size", "text"), [(3, "on the GPU"), (6, "in RAM"), (11, "just fit"), (13, "Larger")])
+def test_before_a_download_the_size_decides(size, text):
+    assert text in fit_by_size(size, ram=8, vram=4)["text"]
