@@ -35,7 +35,7 @@ class DraftSource(Protocol):
 
 
 @dataclass
-class _Record:
+class _RecentGuesses:
     """How the source has done of late."""
 
     since: int  # the step at which it last drafted
@@ -50,7 +50,7 @@ class ModelDrafter:
     def __init__(self, source: DraftSource, costs: StepCosts, *, rolls_back: bool, always: bool = False) -> None:
         self._source, self._costs, self._rolls_back, self._always = source, costs, rolls_back, always
         self._lookups = LookupDrafter()
-        self._record = _Record(costs.steps)
+        self._record = _RecentGuesses(costs.steps)
         self._standing: WeakKeyDictionary[Sequence, tuple[int, list[int]]] = WeakKeyDictionary()  # place and guess
         self._decided: dict[int, tuple[int, float]] = {}  # by the number of sequences
         self._decided_at = costs.steps
@@ -93,7 +93,7 @@ class ModelDrafter:
         if (step := self._costs.steps) >= self._decided_at + _DECIDE_EVERY:
             self._decided, self._decided_at = {}, step
             if step > self._record.since + _REST:
-                self._record = _Record(step)
+                self._record = _RecentGuesses(step)
         if streams not in self._decided:
             seconds = self._costs.curve(depth)
             lengths = range(_LEAST_WANTED if self._always else 1, LONGEST + 1)
