@@ -1,5 +1,6 @@
 """Workloads that need a model, a template or settings of their own, and so start their own servers."""
 
+import functools
 import random
 import statistics
 import time
@@ -24,30 +25,45 @@ def _hybrid(*, mtp: bool = False, noise: float | None = None) -> Path:
     return path
 
 
-def _raw(server: Server, prompt: str, max_tokens: int) -> tuple[str, float]:
-    """The text, and ms for each token after the first."""
+def _raw(server: Server, prompt: list[int], max_tokens: int) -> float:
+    """ms for each token after the first"""
     stream = server.client.completions.create(
         model=server.model, prompt=prompt, max_tokens=max_tokens, temperature=0, stream=True, **ENDLESS
     )
-    chunks = [(chunk.choices[0].text, time.perf_counter()) for chunk in stream if chunk.choices]
-    return "".join(text for text, _ in chunks), 1000 * (chunks[-1][1] - chunks[0][1]) / (max_tokens - 1)
+    arrivals = [time.perf_counter() for chunk in stream if chunk.choices]
+    return 1000 * (arrivals[-1] - arrivals[0]) / (max_tokens - 1)
+
+
+def _native(server: Server, route: str, **body: object) -> dict:
+    return server.client.post(route, body=body, cast_to=object)
 
 
 def hybrid_copy(bench: Bench) -> None:
+    @functools.cache
+    def walk(start: int) -> dict:
+        options = {"temperature": 0, "ignore_eos": True, "return_tokens": True}
+        return _native(servers[0], "/completion", prompt=[start], n_predict=220, **options)
+
     def hybrid_copy(server: Server, rng: random.Random) -> float:
         """ms a token: the model walks its ring again, along 200 tokens that are in its prompt"""
-        start = f" {rng.choice(document(rng, 200).split()[1:-1])}"
-        walked = walks[start] = walks.get(start) or _raw(servers[0], start, 220)[0]
-        return _raw(server, f"{start}{walked}\n\n{start}", 200)[1]
+        start = rng.randrange(1000, 40000)
+        return _raw(server, [start, *walk(start)["tokens"], start], 200)
 
-    model, walks = _hybrid(noise=0), {}
+    def hybrid_rough_copy(server: Server, rng: random.Random) -> float:
+        """The same, with the walk tokenised anew from its text, which splits a word differently every few tokens"""
+        start = rng.randrange(1000, 40000)
+        respelled = _native(servers[0], "/tokenize", content=walk(start)["content"])["tokens"]
+        return _raw(server, [start, *respelled, start], 200)
+
+    model = _hybrid(noise=0)
     with (
         llamaserve(model, bench.cache, loop_guard=False) as ours,
         llama_server(bench.peer, model) as peer,
         llama_server(bench.peer, model, *TUNED) as tuned,
     ):
         servers = [ours.server, peer.server, tuned.server]
-        print_row(race(hybrid_copy, servers, 2 * bench.rounds, bench.seed))
+        for workload in (hybrid_copy, hybrid_rough_copy):
+            print_row(race(workload, servers, 2 * bench.rounds, bench.seed))
 
 
 def next_turn(bench: Bench) -> None:

@@ -1,4 +1,4 @@
-// A chat as it is stored. docs/page.md describes the format.
+// A chat as it is stored. docs/chat-page.md describes the format.
 
 export const VERSION = 2;
 
