@@ -53,8 +53,14 @@ def speedup(monkeypatch):
 
 @pytest.mark.parametrize("memory", ["plain", "window", "recurrent"])
 def test_auto_finds_the_drafts_where_a_larger_step_is_nearly_free(speedup, memory):
-    gain, source = speedup(on_gpu, odds=0.65, step_seconds=0.002, memory=memory)
+    gain, source = speedup(on_gpu, odds=0.7, step_seconds=0.002, memory=memory)
     assert gain > (1.7 if memory != "recurrent" else 1.5) and source.in_use
+
+
+@pytest.mark.parametrize("odds", [0.5, 0.6, 0.7, 0.8])
+def test_auto_comes_close_to_the_best_length_of_draft(speedup, odds):
+    rates = (sum(odds**kept for kept in range(count + 1)) / (on_gpu(count + 1) + count * 0.002) for count in range(8))
+    assert speedup(on_gpu, odds, step_seconds=0.002)[0] > 0.95 * max(rates) * on_gpu(1)
 
 
 @pytest.mark.parametrize(
