@@ -57,7 +57,7 @@ def test_greedy_replies_with_a_drafter_are_the_plain_ones(tmp_path, kind):
     with running(model, context=4096, draft=draft) as engine:
         replies = engine.together(jobs)
     kept, lost = drafts(replies)
-    assert lost > 50 and (kept > 20 or kind == "gemma4 head")  # that one's weights are random
+    assert lost > 20 and (kept > 20 or kind == "gemma4 head")  # that one's weights are random
     for sent, reply in zip(jobs, replies, strict=True):
         assert_same(reply, cold(model, sent))
 

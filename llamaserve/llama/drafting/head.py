@@ -57,7 +57,8 @@ class MtpHead(Source):
         self._batch = Batch(self._max_batch)
         self._rows: list[int] = []
         self._histories = [_History() for _ in range(target.slots)]
-        llama_cpp.llama_set_embeddings_nextn(head.context, True, False)  # a state for every token, as rows are counted
+        # Qwen's gives a state for every token. Gemma's gives one only with logits, and aborts if asked for more.
+        llama_cpp.llama_set_embeddings_nextn(head.context, True, self._shares_cache)
         self._measure()
 
     def set_in_use(self, in_use: bool) -> None:
