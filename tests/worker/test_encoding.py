@@ -47,6 +47,7 @@ def test_steps_hold_every_input_once_within_the_bounds(jobs):
     steps, results = [], []
     runner = EncodingRunner(
         SimpleNamespace(
+            adapters=SimpleNamespace(use=lambda adapters: None),
             step_tokens=10,
             step_inputs=3,
             read=lambda request: [Input([0] * length) for length in request.inputs],

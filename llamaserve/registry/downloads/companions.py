@@ -50,7 +50,8 @@ def beside(role: Role, model: Path) -> Path | None:
 
 
 def projectors_near(model: Path) -> list[Path]:
-    return _ggufs_in("projector", model.parent)[1]
+    """Those that could be this model's."""
+    return [path for path in _ggufs_in("projector", model.parent)[1] if _sees(path) and _fits(path, model)]
 
 
 def check_projector(path: Path) -> None:

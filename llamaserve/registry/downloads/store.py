@@ -14,6 +14,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
+from llamaserve.core.wire import ByteFraction
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.convert import FORMAT_VERSION, PROJECTOR, convert, sees
 from llamaserve.registry.downloads.adapters import AdapterStore
@@ -153,14 +154,14 @@ class ModelStore:
             if not self._weights(repo) or (self._record(repo).converter and self._lacking(spec)):
                 self._pull_weights(repo, on_progress)
             if roles := self._lacking(spec):
-                report = partial(on_progress, "downloading")
                 found = run_in_child(
                     "llamaserve.registry.downloads.hub:download_companions",
                     repo,
                     self.cache_dir,
                     self._record(repo).gguf,
                     roles,
-                    on_progress=report,
+                    # Most repos have none, so the weights' bar stays full until there are more bytes to fetch.
+                    on_progress=lambda done: on_progress("downloading", done if isinstance(done, ByteFraction) else 1),
                 )
                 with self.pulled_list.edit() as contents:
                     contents.models[repo].companions |= found

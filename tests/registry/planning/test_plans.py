@@ -150,7 +150,7 @@ def test_no_device_of_several_is_overfilled(plan, name, sizes):
     assert merit(made) >= merit(plan(name, MemoryLimits(None, {"GPU": max(budgets.values())})))
 
 
-@pytest.mark.parametrize(("size", "device"), [(24 * GIB, "GPU"), (6 * GIB, None)])
+@pytest.mark.parametrize(("size", "device"), [(80 * GIB, "GPU"), (6 * GIB, None)])
 def test_a_projector_takes_only_the_room_that_text_leaves(tmp_path, size, device):
     path = PUBLISHED[LARGE].write(tmp_path / "model.gguf")
     text, both = ModelFiles.of(path), ModelFiles.of(path, write_projector(tmp_path / "mmproj.gguf"))
@@ -174,7 +174,7 @@ def drafted(plan):
 
 
 def test_a_head_that_nobody_asked_for_takes_spare_memory_and_never_a_layer(drafted):
-    plain, roomy = drafted(24 * GIB, DraftCosts(True, GIB))
+    plain, roomy = drafted(80 * GIB, DraftCosts(True, GIB))
     assert (roomy.draft.device, roomy.device_bytes) == ("GPU", plain.device_bytes + GIB)
     plain, tight = drafted(6 * GIB, DraftCosts(True, GIB))
     assert tight == plain
@@ -188,6 +188,6 @@ def test_a_drafter_that_was_asked_for_may_cost_layers(drafted):
 
 def test_a_drafter_that_does_not_suit_is_an_error_only_if_it_was_named(drafted):
     unsuited = DraftCosts(problem="Its vocabulary differs.")
-    assert drafted(24 * GIB, unsuited)[1].draft is None
+    assert drafted(80 * GIB, unsuited)[1].draft is None
     with pytest.raises(BadModelFile, match="vocabulary"):
-        drafted(24 * GIB, unsuited, draft=Path("small.gguf"))
+        drafted(80 * GIB, unsuited, draft=Path("small.gguf"))
