@@ -70,6 +70,7 @@ def test_a_file_that_is_still_being_written_is_not_loaded(tmp_path):
             while not is_done.wait(0.05):
                 os.utime(tmp_path / "m.gguf")
 
+        os.utime(tmp_path / "m.gguf")  # the request may come before the thread's first turn
         (writer := threading.Thread(target=write_on)).start()
         refusal = complete(server)
         is_done.set()
