@@ -137,7 +137,8 @@ def test_two_tabs_follow_each_other_and_keep_both_sides_of_a_conflict(page, cont
 
 def test_a_full_storage_is_reported_and_the_chat_can_be_exported(context, server):
     page = context.new_page()
-    context.new_cdp_session(page).send("Storage.overrideQuotaForOrigin", {"origin": server.url, "quotaSize": 100_000})
+    browser = context.new_cdp_session(page)
+    browser.send("Storage.overrideQuotaForOrigin", {"origin": server.url, "quotaSize": 100_000})
     page.goto("/")
     chat(ready(page), "Kept")
     refused = random.Random(0).randbytes(300_000).hex(" ", 20)
@@ -148,6 +149,8 @@ def test_a_full_storage_is_reported_and_the_chat_can_be_exported(context, server
 
     expect(texts(open_tab(context, page.url))).to_have_text(["Kept", "Hello there!"])
 
+    # The database's own files may fill so small a quota, so room is made as well.
+    browser.send("Storage.overrideQuotaForOrigin", {"origin": server.url, "quotaSize": 10**8})
     configure(page, system="Short")
     expect(page.get_by_role("alert")).to_be_empty()
 
@@ -282,13 +285,13 @@ def test_the_keyboard_alone_goes_between_versions_and_chats(page):
 
 
 def test_the_keyboard_alone_sets_attaches_and_recovers(page):
+    # Well ahead, since a key press does not wait for the listener to take effect.
+    page.on("filechooser", lambda chooser: chooser.set_files(upload("a.txt", b"x" * 5000)))
     tab_to(page, "Settings")
     press(page, "Enter", *"Be kind", "Tab", "Enter")
     expect(button(page, "Settings")).to_be_focused()
     tab_to(page, "Attach files")
-    with page.expect_file_chooser() as chooser:
-        press(page, "Enter")
-    chooser.value.set_files(upload("a.txt", b"x" * 5000))
+    press(page, "Enter")
     expect(page.locator("#tray .warning").first).to_contain_text("more than the context")
     tab_to(page, "a.txt", "Shift+Tab")
     press(page, "Enter")
