@@ -23,6 +23,22 @@ class Hub(ThreadingHTTPServer):
         self.stall_at = None  # a download waits at this byte until `go_on` is set
         self.go_on = threading.Event()
 
+    @contextmanager
+    def stalling(self, byte):
+        """Each download waits at this byte, until the function that is yielded is called."""
+
+        def go_on():
+            self.stall_at = None
+            self.go_on.set()
+
+        self.downloads.clear()
+        self.go_on.clear()
+        self.stall_at = byte
+        try:
+            yield go_on
+        finally:
+            go_on()
+
     def handle_error(self, request, client_address):
         """Tests kill clients in mid-download."""
 

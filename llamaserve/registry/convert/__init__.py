@@ -33,7 +33,6 @@ SOURCE_FILES = (
     "modules.json",
     "*_Pooling/config.json",
 )
-ADAPTER_FILES = "adapter_config.json", "adapter_model.safetensors"
 
 
 def check_tokenizer(config: Mapping[str, Any], folder: Path) -> None:

@@ -41,17 +41,8 @@ def client(server):
 
 @pytest.fixture
 def stalling(hub):
-    """Each download waits at its thousandth byte, until this is called."""
-
-    def go_on():
-        hub.stall_at = None
-        hub.go_on.set()
-
-    hub.downloads.clear()
-    hub.go_on.clear()
-    hub.stall_at = 1000
-    yield go_on
-    go_on()
+    with hub.stalling(1000) as go_on:
+        yield go_on
 
 
 def loaded(client):

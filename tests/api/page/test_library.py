@@ -49,17 +49,8 @@ def server(tmp_path_factory, hub):
 
 @pytest.fixture
 def stalling(hub):
-    """Each download waits at its half, until this is called."""
-
-    def go_on():
-        hub.stall_at = None
-        hub.go_on.set()
-
-    hub.downloads.clear()
-    hub.go_on.clear()
-    hub.stall_at = 10 * 2**20
-    yield go_on
-    go_on()
+    with hub.stalling(10 * 2**20) as go_on:  # half of each file
+        yield go_on
 
 
 def row(page, name):
