@@ -113,3 +113,4 @@ class ModelSpec(Entry):
     seed: int | None = None
     examples: tuple[Message, ...] = ()  # turns that go before every conversation
     notices: tuple[Notice, ...] = ()  # of parameters that are not applied
+    fallback_template: str | None = None  # one of TEMPLATE_NAMES, used when the GGUF has no template
