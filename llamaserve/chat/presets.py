@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from llamaserve.chat.rendering.history import INSTRUCTING
 from llamaserve.chat.syntax import SWITCHES, wants_thinking
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, Message
@@ -22,7 +23,10 @@ def with_presets(request: ChatRequest, spec: ModelSpec) -> ChatRequest:
 
 
 def _with_opening(messages: tuple[Message, ...], spec: ModelSpec) -> tuple[Message, ...]:
-    is_instruction = [message.role in ("system", "developer") for message in messages]
+    if spec.system:
+        # Apps send their system prompt's box even when nothing is in it.
+        messages = tuple(m for m in messages if m.role not in INSTRUCTING or m.content.strip())
+    is_instruction = [message.role in INSTRUCTING for message in messages]
     start = [*is_instruction, False].index(False)
     system = [Message("system", spec.system)] if spec.system and not any(is_instruction) else []
     return *system, *messages[:start], *spec.examples, *messages[start:]

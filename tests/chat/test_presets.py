@@ -17,6 +17,13 @@ def test_the_system_prompt_is_for_conversations_without_one_and_examples_follow_
     assert applied(keys, messages=(OWN, ASKED)).messages == (OWN, example, ASKED)
 
 
+@pytest.mark.parametrize("blank", [Message("system"), Message("system", " \n"), Message("developer")])
+def test_a_blank_system_message_does_not_replace_the_preset(blank):
+    assert applied({"system": "Be brief."}, messages=(blank, ASKED)).messages == (Message("system", "Be brief."), ASKED)
+    assert applied({"system": "Be brief."}, messages=(blank, OWN, ASKED)).messages == (OWN, ASKED)
+    assert applied({}, messages=(blank, ASKED)).messages == (blank, ASKED)
+
+
 @pytest.mark.parametrize(
     ("thinking", "field", "value"),
     [
