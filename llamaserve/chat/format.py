@@ -52,7 +52,7 @@ class ChatFormat:
         self.template_source = self._source.text
         self.template_origin = self._source.origin
         self.notices: tuple[Notice, ...] = (_BASE_MODEL,) if self._source.is_guess and info.kind == "chat" else ()
-        self._fault = ""
+        self._fault = self._source.fault
         try:
             self._chat = Prompter(self._source.text, info.vocabulary)
             for_tools = self._source.for_tools
@@ -63,6 +63,7 @@ class ChatFormat:
             # Completions need no template, so the model still serves those.
             self._chat = self._tools = Prompter(builtin_template("plain"), info.vocabulary)
             self._fault = f"{error.message} {_FIX}"
+        if self._fault:
             self.notices = (Notice("broken_template", self._fault),)
         self.thinks = self._chat.syntax.channels is not None
         self.end_markers = find_end_markers(spec, info.vocabulary, [self._chat.turns, self._tools.turns])

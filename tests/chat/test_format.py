@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from llamaserve.chat.parsing.parser import ReplyParser
@@ -74,6 +76,67 @@ def test_a_bad_file_is_reported_with_its_catalog_line(tmp_path, content, complai
         path.write_bytes(content)
     with pytest.raises(CatalogError, match=f"models.yaml:3: .*{complaint}"):
         chat_format(model_info(CHATML), template=path, origins={"template": "models.yaml:3"})
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        CHATML,
+        [{"name": "rag", "template": "other"}, {"name": "default", "template": CHATML}],
+        [{"name": "chat", "template": CHATML}],
+        {"default": CHATML, "rag": "other"},
+    ],
+)
+def test_the_catalogs_file_may_be_json_that_holds_the_template(tmp_path, stored):
+    path = tmp_path / "tokenizer_config.json"
+    path.write_text(json.dumps({"added_tokens_decoder": ["<unused>"] * 100_000, "chat_template": stored}, indent=2))
+    format = chat_format(model_info(None), template=path)
+    assert parts(format, chat("Ready?")) == ("<|im_start|>user\nReady?<|im_end|>\n<|im_start|>assistant\n",)
+
+
+def test_a_json_files_template_for_tools_serves_requests_with_tools(tmp_path):
+    named = [{"name": "default", "template": CHATML}, {"name": "tool_use", "template": AGENT}]
+    path = tmp_path / "chat_template.json"
+    path.write_text(json.dumps({"chat_template": named}))
+    format = chat_format(model_info(None), template=path)
+    assert "Functions:" in parts(format, chat("Hi", tools=(Tool("f", "", {}),)))[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ('{"eos_token": "</s>"}', "no `chat_template`"),
+        ('{"chat_template": {"a": "x", "b": "y"}}', "a, b, and none is named `default`"),
+        ('{"chat_template": "{{ messages', "damaged JSON"),
+        ("{{- if .System }}{{ .System }}{{ end }} {{ .Prompt }}", "Go template"),
+        ("{{ range $i, $m := .Messages }}{{ $m.Content }}{{ end }}", "Go template"),
+    ],
+)
+def test_a_file_that_holds_no_jinja_template_is_refused_with_what_it_holds(tmp_path, content, complaint):
+    path = tmp_path / "template.json"
+    path.write_text(content)
+    with pytest.raises(CatalogError, match=complaint):
+        chat_format(model_info(CHATML), template=path)
+
+
+def test_a_go_template_in_place_of_a_files_name_is_refused_as_such(tmp_path):
+    with pytest.raises(CatalogError, match="is a Go template"):
+        chat_format(model_info(CHATML), template=tmp_path / "[INST] {{ .Prompt }} [/INST]")
+
+
+def test_the_fallback_template_is_for_a_file_that_has_none():
+    entry = {"fallback_template": "vicuna", "origins": {"fallback_template": "manifest"}}
+    format = chat_format(model_info(None), **entry)
+    assert parts(format, EXCHANGE)[0].startswith("S USER: U")
+    assert (format.template_origin, format.notices) == ("manifest", ())
+    assert chat_format(model_info(CHATML), **entry).template_source == CHATML
+
+
+def test_a_fallback_of_an_unknown_format_stops_chat_but_not_completions():
+    format = chat_format(model_info(None), fallback_template="unknown")
+    with pytest.raises(InvalidRequest, match="Ollama's template"):
+        format.prepare(chat("Hi"))
+    assert parts(format, RAW) == ("Once",)
 
 
 def test_an_unknown_name_lists_the_built_ins():

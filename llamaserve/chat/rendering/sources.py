@@ -1,15 +1,21 @@
-"""Chooses a model's template: the catalog's, else the file's own, else a plain transcript."""
+"""Chooses a model's template: the catalog's, else the file's own, else its store's, else a plain transcript."""
 
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-from llamaserve.chat.rendering.sandbox.environment import MOST_SOURCE
+from llamaserve.chat.rendering.template_files import GO_TEMPLATE, UnusableTemplate, is_go_template, read_templates
 from llamaserve.core.errors import CatalogError
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.spec import TEMPLATE_NAMES, ModelSpec
 
 BUILT_INS = ", ".join(TEMPLATE_NAMES)
+
+_FIX = f"Give a Jinja file, or one of {BUILT_INS}."
+_UNKNOWN_FORMAT = (
+    "The file has no chat template, and Ollama's template for it is of a format that llamaserve does not have. "
+    "Give the model a catalog entry with its `path`, and with `template:` set to a Jinja file."
+)
 
 
 @dataclass(frozen=True)
@@ -18,37 +24,37 @@ class TemplateSource:
     origin: str
     for_tools: str | None = None
     is_guess: bool = False  # nothing says what the model was trained on
+    fault: str = ""  # why the model can't chat; the text is then only a stand-in
 
 
 def choose_template(spec: ModelSpec, info: ModelInfo) -> TemplateSource:
-    where = spec.origins.get("template", "catalog")
-    if isinstance(spec.template, Path):
-        return TemplateSource(_read(spec.template, where), where)
-    if spec.template in TEMPLATE_NAMES:
-        return TemplateSource(builtin_template(spec.template), where)
     if spec.template:
-        raise CatalogError(
-            f"{where}: there is no template named {spec.template!r}. Give a file, or one of {BUILT_INS}."
-        )
+        return _from_catalog(spec.template, spec.origins.get("template", "catalog"))
     own = info.template or info.tool_template or ""
     if own.strip() in TEMPLATE_NAMES:  # llama.cpp lets a file name a template
         return TemplateSource(builtin_template(own.strip()), "GGUF")
     if own.strip():
         return TemplateSource(own, "GGUF", info.tool_template)
-    return TemplateSource(builtin_template("plain"), "default", is_guess=True)
+    if not spec.fallback_template:
+        return TemplateSource(builtin_template("plain"), "default", is_guess=True)
+    origin = spec.origins.get("fallback_template", "catalog")
+    if spec.fallback_template in TEMPLATE_NAMES:
+        return TemplateSource(builtin_template(spec.fallback_template), origin)
+    return TemplateSource(builtin_template("plain"), origin, fault=_UNKNOWN_FORMAT)
 
 
-def _read(path: Path, where: str) -> str:
+def _from_catalog(template: Path | str, where: str) -> TemplateSource:
+    if template in TEMPLATE_NAMES:
+        return TemplateSource(builtin_template(str(template)), where)
+    if is_go_template(str(template)):
+        raise CatalogError(f"{where}: the template {GO_TEMPLATE}. {_FIX}")
+    if isinstance(template, str):
+        raise CatalogError(f"{where}: there is no template named {template!r}. {_FIX}")
     try:
-        if path.is_file():  # opening a pipe would wait for ever
-            with path.open(encoding="utf-8-sig") as file:
-                return file.read(MOST_SOURCE + 1)
-        problem = "is not a file"
-    except UnicodeError:
-        problem = "is not UTF-8 text"
-    except OSError as error:
-        problem = f"can't be read ({error.strerror})"
-    raise CatalogError(f"{where}: the template {path} {problem}. Give a Jinja file, or one of {BUILT_INS}.")
+        default, for_tools = read_templates(template)
+    except UnusableTemplate as problem:
+        raise CatalogError(f"{where}: the template {template} {problem}. {_FIX}") from None
+    return TemplateSource(default, where, for_tools)
 
 
 def builtin_template(name: str) -> str:
