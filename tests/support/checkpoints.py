@@ -55,7 +55,7 @@ def llama_repo(width=WIDTH, **config):
     shapes = {"model.embed_tokens.weight": (288, width), "model.norm.weight": (width,)}
     if not config.get("tie_word_embeddings"):
         shapes["lm_head.weight"] = (288, width)
-    for layer in range(LAYERS):
+    for layer in range(config["num_hidden_layers"]):
         attention = {"q": (HEADS * head, width), "k": (2 * head, width), "v": (2 * head, width)}
         parts = {f"self_attn.{name}_proj": shape for name, shape in (attention | {"o": (width, HEADS * head)}).items()}
         if config.get("attention_bias"):
@@ -163,11 +163,14 @@ def llama_states(repo, tokens, frequencies=None):
         return x * np.cos(angles) + np.concatenate([-x[..., head // 2 :], x[..., : head // 2]], -1) * np.sin(angles)
 
     x = w["model.embed_tokens.weight"][tokens]
-    for layer in (f"model.layers.{n}" for n in range(LAYERS)):
+    for index in range(repo.config["num_hidden_layers"]):
+        layer = f"model.layers.{index}"
         h = norm(x, f"{layer}.input_layernorm")
         q, k, v = (_heads(_linear(w, f"{layer}.self_attn.{name}_proj", h), head) for name in "qkv")
         future = np.triu(np.full((len(tokens), len(tokens)), -np.inf), 1)
-        mixed = _attend(rotate(q), rotate(k).repeat(2, 0), v.repeat(2, 0), future)
+        if "no_rope_layers" not in repo.config or repo.config["no_rope_layers"][index]:
+            q, k = rotate(q), rotate(k)
+        mixed = _attend(q, k.repeat(2, 0), v.repeat(2, 0), future)
         x = x + _linear(w, f"{layer}.self_attn.o_proj", mixed)
         h = norm(x, f"{layer}.post_attention_layernorm")
         gate, up = _linear(w, f"{layer}.mlp.gate_proj", h), _linear(w, f"{layer}.mlp.up_proj", h)

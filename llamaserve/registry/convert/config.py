@@ -45,6 +45,7 @@ class TransformerConfig(_Section):
 
 
 class LlamaConfig(TransformerConfig):
+    architecture: ClassVar[str] = "llama"  # the engine's name for it
     text_root: ClassVar[str] = "model"  # of its tensors' names
 
     hidden_act: Literal["silu"] = "silu"
@@ -68,6 +69,30 @@ class LlamaConfig(TransformerConfig):
     @property
     def rope_base(self) -> float:
         return (self.rope and self.rope.rope_theta) or self.rope_theta
+
+
+class SmolLM3Config(LlamaConfig):
+    """A Llama in which every fourth layer has no RoPE. The defaults are those of Transformers."""
+
+    architecture: ClassVar[str] = "smollm3"
+
+    num_key_value_heads: Size | None = 4
+    tie_word_embeddings: bool = True
+    rope_theta: Positive = 2_000_000
+    no_rope_layer_interval: Size = 4
+    no_rope_layers: list[int] | None = None  # despite the name, 1 marks a layer that has RoPE
+    # The engine has none of these for this architecture.
+    use_sliding_window: Literal[False] = False
+    attention_bias: Literal[False] = False
+    mlp_bias: Literal[False] = False
+
+    @property
+    def layers_without_rope(self) -> list[int]:
+        """Counted from 1."""
+        if self.no_rope_layers is None:
+            return list(range(self.no_rope_layer_interval, self.num_hidden_layers + 1, self.no_rope_layer_interval))
+        flags = self.no_rope_layers[: self.num_hidden_layers]
+        return [layer for layer, has_rope in enumerate(flags, start=1) if not has_rope]
 
 
 class VisionConfig(_Section):
@@ -134,6 +159,7 @@ class RobertaConfig(BertConfig):
 
 _ARCHITECTURES: Mapping[str, type[LlamaConfig | BertConfig]] = {
     "LlamaForCausalLM": LlamaConfig,
+    "SmolLM3ForCausalLM": SmolLM3Config,
     "BertModel": BertConfig,
     "BertForMaskedLM": BertConfig,
     "BertForSequenceClassification": BertConfig,
@@ -153,7 +179,7 @@ def parse_config(raw: object) -> LlamaConfig | BertConfig:
         case {"architectures": [str(name), *_]} if name in _ARCHITECTURES:
             config = _validate(_ARCHITECTURES[name], raw)
         case {"architectures": [str(name), *_]}:
-            known = "Llama, SmolVLM, BERT and XLM-RoBERTa"
+            known = "Llama, SmolLM3, SmolVLM, BERT and XLM-RoBERTa"
             raise unsupported(f"its architecture is {name!r:.80}, and only {known} are converted")
         case _:
             raise unsupported("its config.json names no architecture")
@@ -163,7 +189,15 @@ def parse_config(raw: object) -> LlamaConfig | BertConfig:
         raise unsupported("its pad_token_id is beyond its max_position_embeddings")
     if isinstance(config, LlamaConfig) and config.head_size % 2:
         raise unsupported("its attention heads have an odd size, which RoPE can't rotate")
+    if isinstance(config, SmolLM3Config):
+        _check_layers_without_rope(config)
     return config
+
+
+def _check_layers_without_rope(config: SmolLM3Config) -> None:
+    """Refuses any pattern but the engine's, since no GGUF key can change that."""
+    if config.layers_without_rope != list(range(4, config.num_hidden_layers + 1, 4)):
+        raise unsupported("its layers without RoPE are not every fourth one, as the engine expects of SmolLM3")
 
 
 def _validate(kind: type[LlamaConfig | BertConfig], raw: object) -> LlamaConfig | BertConfig:

@@ -2,11 +2,13 @@ import gguf
 import numpy as np
 import pytest
 
+from llamaserve.core.errors import ModelUnavailable
 from tests.support.checkpoints import llama_repo, llama_states
 from tests.support.logits import TOKENS, last_logits
 
 FREQUENCIES = 10_000 ** -(np.arange(0, 16, 2) / 16)
 LLAMA3 = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
+SMOLLM3 = {"architectures": ["SmolLM3ForCausalLM"], "num_hidden_layers": 4, "rope_theta": 10_000}
 
 
 def expected_logits(repo, frequencies=None):
@@ -35,6 +37,26 @@ def test_rope_settings_reach_the_engine(tmp_path, config, frequencies):
     logits = last_logits(repo.convert(tmp_path))
     assert logits == pytest.approx(expected_logits(repo, frequencies), abs=0.02)
     assert logits != pytest.approx(expected_logits(repo), abs=0.1)
+
+
+def test_smollm3_has_no_rope_in_every_fourth_layer(tmp_path):
+    repo = llama_repo(**SMOLLM3, no_rope_layers=[1, 1, 1, 0])
+    logits = last_logits(repo.convert(tmp_path))
+    assert logits == pytest.approx(expected_logits(repo), abs=0.02)
+    assert logits != pytest.approx(expected_logits(llama_repo(num_hidden_layers=4)), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"no_rope_layers": [1, 0, 1, 0]}, "every fourth"),
+        ({"no_rope_layer_interval": 2}, "every fourth"),
+        ({"use_sliding_window": True}, "use_sliding_window"),
+    ],
+)
+def test_a_smollm3_that_the_engine_would_run_wrongly_is_refused(tmp_path, config, cause):
+    with pytest.raises(ModelUnavailable, match=cause):
+        llama_repo(**SMOLLM3, **config).convert(tmp_path)
 
 
 def test_yarn_settings_are_written(tmp_path):
