@@ -32,6 +32,10 @@ class PullBody(NamedModel):
     stream: bool = True
 
 
+class DeleteBody(NamedModel):
+    force: bool = Field(False, description="Deletes the files even if other entries of the catalog use them.")
+
+
 class PullLines(Framing[Download]):
     media_type = "application/x-ndjson"
 
