@@ -18,6 +18,8 @@ _PARTS = (
     ("compute", "+", "yellow"),
     ("checkpoints", "*", "cyan"),
     ("drafter", "~", "magenta"),
+    ("adapters", "^", "red"),
+    ("prompt cache", "-", "white"),
 )
 
 
@@ -57,7 +59,7 @@ def _print_memory(heading: str, footprint: Footprint, whole: int) -> None:
     bar, legend = Text(), Text()
     for (label, mark, color), size, (start, end) in zip(_PARTS, sizes, pairwise(edges), strict=True):
         bar.append(mark * (end - start), color)
-        if size or label not in ("checkpoints", "drafter"):
+        if size or label in ("weights", "KV", "compute"):
             legend.append(f"  {mark} {label} {format_size(size)}", color)
     console.print(Text(one_line(heading), "bold"))
     console.print(Text.assemble("  [", bar, "." * (_BAR_WIDTH - len(bar)), "]\n", legend))

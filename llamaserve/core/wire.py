@@ -15,7 +15,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from llamaserve.core.events import Notice
 from llamaserve.core.jobs import EncodeJob, Job, Prompt, new_id
-from llamaserve.core.model.plan import CHECKPOINTS, DraftPlan, LoadOptions, ProjectorPlan
+from llamaserve.core.model.plan import CHECKPOINTS, MOST_PROMPT_CACHE, DraftPlan, LoadOptions, ProjectorPlan
 
 _HEADER = struct.Struct("<Q")  # the length of the pickle that follows
 Result = TypeVar("Result")
@@ -60,7 +60,7 @@ class Resources:
     """What the server's settings allow each worker."""
 
     threads: int | None = None  # None counts the cores
-    ram_cache_bytes: int | None = None  # None takes a share of the free memory
+    ram_cache_bytes: int = MOST_PROMPT_CACHE  # each model's plan sets it
     disk_cache: Path | None = None  # one folder for all models
     disk_cache_bytes: int = 0
     stall_seconds: float = 20  # without progress, after which the front kills it

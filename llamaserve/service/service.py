@@ -56,7 +56,7 @@ _KINDS = {"chat": "a model that writes text", "embedding": "an embedding model",
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._store, self._planner = ModelStore(settings.cache_dir), Planner(settings.cache_dir)
+        self._store, self._planner = ModelStore(settings.cache_dir), Planner(settings.cache_dir, settings.ram_cache)
         self._source = CatalogSource(settings.catalog, self._store, settings.models, settings.overrides)
         for spec in map(self._source.current().find, self._source.extra_names):
             if spec.path:
@@ -74,7 +74,6 @@ class Service:
         settings, store, planner = self.settings, self._store, self._planner
         resources = wire.Resources(
             threads=settings.threads,
-            ram_cache_bytes=settings.ram_cache,
             disk_cache=settings.cache_dir / "prompts" if settings.disk_cache else None,
             disk_cache_bytes=settings.disk_cache,
             stall_seconds=settings.stall_seconds,

@@ -9,10 +9,11 @@ from tests.release import stored
 from tests.release.stored import SAMPLES
 
 
-def test_the_memo_still_answers(tmp_path):
+def test_an_older_memo_is_not_trusted(tmp_path):
+    """Version 2 could hold a KV cache of no bytes."""
     catalog, model = stored.write_memo_catalog(tmp_path)
     survey, plan = (json.loads((SAMPLES / f"memo-{kind}.json").read_bytes()) for kind in ("survey", "plan"))
-    # No dry load would give these two, so they show that the answers came from the files.
+    # No dry load would give these two, so they would show that an answer came from the files.
     survey["info"]["sampling"] = {"top_k": 77}
     plan["notices"] = [{"code": "remembered", "message": "From the memo."}]
     (folder := tmp_path / "cache" / "dry-loads" / "v2").mkdir(parents=True)
@@ -20,8 +21,8 @@ def test_the_memo_still_answers(tmp_path):
         (folder / name).write_text(json.dumps(answer))
 
     shown = json.loads(stored.command("show", "m", "--json", "--catalog", catalog))
-    assert shown["settings"]["sampling.top_k"] == {"value": 77, "source": "GGUF"}
-    assert plan["notices"][0] in shown["warnings"]
+    assert shown["settings"]["sampling.top_k"]["source"] == "default"
+    assert plan["notices"][0] not in shown["warnings"]
     assert "<|im_end|>" in [marker["text"] for marker in shown["end_markers"]]
 
 

@@ -52,5 +52,7 @@ def _parts(plan: Plan, footprint: Footprint, device: str | None) -> dict[str, in
         "compute": footprint.compute,
         "checkpoints": footprint.checkpoints,
         "drafter": footprint.draft,
+        "adapters": footprint.adapters,
+        "prompt cache": footprint.prompt_cache,
         "projector": plan.projector.bytes if plan.projector and plan.projector.device == device else 0,
     }

@@ -11,6 +11,7 @@ import site
 import sys
 import sysconfig
 from dataclasses import dataclass
+from importlib.metadata import requires
 from pathlib import Path
 
 from llamaserve.core.machine.facts import read
@@ -26,6 +27,12 @@ class Build:
     version: str
     features: tuple[str, ...]  # such as AVX2
     has_rpc: bool
+
+
+def pinned_version() -> str:
+    """Returns the one version of llama-cpp-python whose C structs and log lines this code knows."""
+    pins = (line for line in requires("llamaserve") or () if line.startswith("llama-cpp-python=="))
+    return next(pins).partition("==")[2]
 
 
 def site_folder() -> Path:

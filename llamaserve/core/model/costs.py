@@ -31,6 +31,7 @@ class Weights:
     layers: tuple[int, ...]  # the blocks, then the output layer
     experts: tuple[int, ...]  # the part of each layer that is a mixture's experts
     tied: int = 0  # the input embedding, when the output layer is the same tensor: a device needs its own copy
+    adapters: int = 0  # of the entry's LoRA adapters together
 
 
 @dataclass(frozen=True)

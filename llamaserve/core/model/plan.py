@@ -12,6 +12,7 @@ from llamaserve.core.model.spec import KvType, Rope
 CONTEXT_STEP = 256  # the engine rounds a context up to this
 BATCH = 512  # the most tokens in a step, unless a plan says otherwise
 CHECKPOINTS = 4  # for each slot, when memory allows
+MOST_PROMPT_CACHE = 2 * 2**30  # bytes of RAM for each model, unless the settings say otherwise
 _PROJECTOR_COMPUTE = 2**29  # an allowance, since the engine has no dry load of a projector
 _ALWAYS_IN_KEY = "context", "kind", "parallel", "kv_cache", "rope", "gpu_layers", "split", "cpu_experts", "rpc"
 
@@ -58,10 +59,17 @@ class Footprint:
     compute: int = 0
     checkpoints: int = 0
     draft: int = 0  # a draft model or an MTP head
+    adapters: int = 0
+    prompt_cache: int = 0  # conversations that have left the context
 
     @property
     def total(self) -> int:
-        return self.weights + self.kv + self.compute + self.checkpoints + self.draft
+        return self.weights + self.kv + self.compute + self.checkpoints + self.draft + self.adapters + self.prompt_cache
+
+    @property
+    def taken_with_use(self) -> int:
+        """The part of the total that requests fill, so that a loaded model may not hold it yet."""
+        return self.checkpoints + self.prompt_cache
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ import re
 
 import llama_cpp
 
-from llamaserve.core.errors import ModelUnavailable
+from llamaserve.core.errors import EngineBroken, ModelUnavailable
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.costs import DraftCosts
 from llamaserve.core.model.plan import DraftPlan, LoadOptions
-from llamaserve.llama.loading.buffers import HOST, buffer_sizes, caches
+from llamaserve.llama.loading.buffers import HOST, caches, compute_sizes
 from llamaserve.llama.loading.header import Header, read_header
 from llamaserve.llama.loading.model import Model, open_context, open_drafter, open_model, shares_cache
 from llamaserve.llama.log import listen
@@ -20,6 +20,8 @@ _FIRST_COMPARED = 5  # the tokens before it are often renamed
 def measure_draft(options: LoadOptions, files: ModelFiles) -> DraftCosts:
     try:
         return _measure(options, files)
+    except EngineBroken:
+        raise  # no fault of this file's, so it must not be remembered as one
     except ModelUnavailable as error:
         return DraftCosts(problem=error.message)
 
@@ -44,7 +46,7 @@ def _measure(options: LoadOptions, files: ModelFiles) -> DraftCosts:
             its_caches = () if shares_cache(its_header) else caches(log, cells, len(its_header.tensors))
             kv = sum(len(cache.layers) * cache.cell_bytes * (cache.most_cells or cells) for cache in its_caches)
             return DraftCosts(
-                is_head, _weights(its_header, first) + round(kv) + buffer_sizes(log, (), "compute|output")[HOST]
+                is_head, _weights(its_header, first) + round(kv) + compute_sizes(log)[HOST]
             )
 
 

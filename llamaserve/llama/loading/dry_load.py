@@ -1,26 +1,24 @@
 """Asks the engine what a model would cost, without reading its weights."""
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 
 import llama_cpp
 
-from llamaserve.core.errors import ModelUnavailable
+from llamaserve.core.errors import EngineBroken, ModelUnavailable
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.costs import EXPERT_TENSORS, ContextCosts, MeasuredPlan, Survey, Weights, auto_context
 from llamaserve.core.model.plan import BATCH, LoadOptions, padded
 from llamaserve.core.model.spec import KvType
 from llamaserve.llama.loading import rope
-from llamaserve.llama.loading.buffers import HOST, buffer_sizes, caches
+from llamaserve.llama.loading.buffers import HOST, caches, compute_sizes
 from llamaserve.llama.loading.describe import describe_open
 from llamaserve.llama.loading.devices import name_of
 from llamaserve.llama.loading.header import Header, read_header
 from llamaserve.llama.loading.model import Model, claim_for, open_context, open_model
-from llamaserve.llama.log import Transcript, listen
+from llamaserve.llama.log import listen
 
 _LARGE_CONTEXT = 32768
-_COMPUTE = "compute|output"
 _QUANTIZED: tuple[KvType, ...] = ("q8_0", "q4_0")
 
 
@@ -33,8 +31,12 @@ def survey(files: ModelFiles, parallel: int) -> Survey:
             options = replace(options, kind=info.kind, context=padded(auto_context(info)))
         contexts: dict[KvType, ContextCosts] = {"f16": _context_costs(model, options, header)}
         for kv_cache in _QUANTIZED:
-            with suppress(ModelUnavailable):  # the type's blocks must divide the model's heads
+            try:
                 contexts[kv_cache] = _context_costs(model, replace(options, kv_cache=kv_cache), header)
+            except EngineBroken:
+                raise
+            except ModelUnavailable:
+                continue  # the type's blocks must divide the model's heads
         return Survey(info, _weights(model, header), contexts)
 
 
@@ -47,19 +49,18 @@ def measure_plan(options: LoadOptions) -> MeasuredPlan:
         open_context(model, options, header),
     ):
         names = list(map(name_of, devices))
-        compute = buffer_sizes(log, names, _COMPUTE)
+        compute = compute_sizes(log, names)
         return MeasuredPlan({name: compute[name] for name in names}, compute[HOST], rope.dropped(options.rope, log))
 
 
 def _context_costs(model: Model, options: LoadOptions, header: Header) -> ContextCosts:
-    def run(context: int) -> Transcript:
-        with listen() as log, open_context(model, replace(options, context=context), header):
-            return log
-
     small, large = min(BATCH, options.context), options.context
-    logs = run(small), run(large)
-    low, high = (buffer_sizes(log, (), _COMPUTE)[HOST] for log in logs)
-    return ContextCosts(caches(logs[1], large, _blocks(model)), ((small, low), (large, high)))
+    with listen() as log, open_context(model, replace(options, context=small), header):
+        low = compute_sizes(log)[HOST]
+    with listen() as log, open_context(model, options, header) as context:
+        high = compute_sizes(log)[HOST]
+        its_caches = caches(log, large, _blocks(model)) if llama_cpp.llama_get_memory(context) else ()
+    return ContextCosts(its_caches, ((small, low), (large, high)))
 
 
 def _blocks(model: Model) -> int:

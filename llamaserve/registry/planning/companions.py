@@ -1,16 +1,19 @@
-"""Finds room beside a model for what comes with it: its drafter and its projector. Pure functions."""
+"""Finds room beside a model for what comes with it: its drafter, projector and prompt cache. Pure functions."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from llamaserve.core.errors import BadModelFile, DoesNotFit
+from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.costs import DraftCosts, Survey
-from llamaserve.core.model.plan import DraftPlan, Plan, ProjectorPlan
+from llamaserve.core.model.plan import MOST_PROMPT_CACHE, DraftPlan, Plan, ProjectorPlan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
 from llamaserve.registry.planning.fitting import ROOMY_CONTEXT
 from llamaserve.registry.planning.layout import MemoryLimits
+
+_CACHED_CONTEXTS = 32  # a small model's prompt cache need not hold more full contexts than this
 
 
 def draft_files(spec: ModelSpec, files: ModelFiles, survey: Survey) -> ModelFiles | None:
@@ -71,6 +74,28 @@ def with_projector(plan: Plan, spec: ModelSpec) -> Plan:
         return plan
     projector = ProjectorPlan(files, spec.image_tokens)
     return replace(plan, projector=replace(projector, device=_device_with_room(plan, projector.bytes)))
+
+
+def with_prompt_cache(plan: Plan, ram: int, wanted: int | None) -> Plan:
+    """Gives the prompt cache `wanted` bytes, or a share, of the RAM that the plan leaves. It never costs context."""
+    if plan.options.kind != "chat":
+        return plan
+    spare = ram - plan.ram_bytes
+    if plan.projector and (plan.projector.device is None or plan.projector.device in plan.in_ram):
+        spare -= plan.projector.bytes
+    spare = max(spare, 0)
+    if wanted is None:
+        full_context = sum(each.kv + each.checkpoints for each in (plan.host, *plan.devices.values()))
+        size = min(spare // 4, MOST_PROMPT_CACHE, _CACHED_CONTEXTS * full_context)
+    else:
+        size = min(spare, wanted)
+    if wanted and size < wanted:
+        message = (
+            f"The prompt cache gets {format_size(size)}, not the {format_size(wanted)} of LLAMASERVE_RAM_CACHE, "
+            "since no more RAM is free beside the model."
+        )
+        plan = replace(plan, notices=(*plan.notices, Notice("memory_short", message)))
+    return replace(plan, host=replace(plan.host, prompt_cache=size))
 
 
 def _device_with_room(plan: Plan, size: int) -> str | None:

@@ -36,9 +36,9 @@ def measure_ram() -> Ram:
 def ram_for_a_model(
     ram: Ram, loaded: Sequence[Plan] = (), unloading: Sequence[Plan] = (), starting: Sequence[Plan] = ()
 ) -> int:
-    # Checkpoints come with use. So a loaded model may yet take their memory, and one that goes may not return it.
-    free = ram.free - sum(plan.host.checkpoints for plan in loaded)
-    free += sum(plan.ram_bytes - plan.host.checkpoints for plan in unloading)
+    # A loaded model may yet fill its checkpoints and prompt cache, and one that goes may never have filled them.
+    free = ram.free - sum(plan.host.taken_with_use for plan in loaded)
+    free += sum(plan.ram_bytes - plan.host.taken_with_use for plan in unloading)
     if ram.is_mac:
         held = sum(plan.ram_bytes + WORKER_BYTES for plan in loaded)
         free = max(free, ram.total - max(ram.total // 5, _MACOS_BYTES) - held)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
-from llamaserve.core.model.costs import Survey
+from llamaserve.core.model.costs import Survey, Weights
 from llamaserve.core.model.plan import BATCH, CHECKPOINTS, Footprint
 from llamaserve.core.model.spec import KvType
 
@@ -56,13 +56,14 @@ def lay_out(placement: Placement, survey: Survey, room: MemoryLimits) -> Layout:
     moved = [size - experts for size, experts in zip(weights.layers, left_behind, strict=True)]
     host_weights = weights.input + sum(left_behind) + sum(moved[:first])
     states = placement.checkpoints + (placement.drafts and costs.is_recurrent)
-    host = Footprint(host_weights, sum(kv[:first]), compute, checkpoint * states)
+    adapters = _adapter_bytes(weights)
+    host = Footprint(host_weights, sum(kv[:first]), compute, checkpoint * states, adapters=sum(adapters[:first]))
     moved[-1] += weights.tied
 
-    sizes = [size + cache for size, cache in zip(moved[first:], kv[first:], strict=True)]
+    sizes = [sum(parts) for parts in zip(moved[first:], kv[first:], adapters[first:], strict=True)]
     split = _deal(sizes, [max(budget - compute, 0) for budget in room.devices.values()])
     devices = {
-        name: Footprint(sum(moved[start:end]), sum(kv[start:end]), compute)
+        name: Footprint(sum(moved[start:end]), sum(kv[start:end]), compute, adapters=sum(adapters[start:end]))
         for name, (start, end) in zip(room.devices, pairwise(accumulate(split, initial=first)), strict=True)
         if end > start
     }
@@ -75,6 +76,13 @@ def lay_out(placement: Placement, survey: Survey, room: MemoryLimits) -> Layout:
     short = max(host.total + shared - room.ram, 0)
     paged = min(short, host.weights) if placement.pages else 0
     return Layout(placement, split, devices, host, device_excess, short - paged, paged)
+
+
+def _adapter_bytes(weights: Weights) -> list[int]:
+    """Returns the adapters' bytes in each layer, as equal shares of the blocks. The engine puts each with its block."""
+    blocks = len(weights.layers) - 1
+    share, rest = divmod(weights.adapters, max(blocks, 1))
+    return [share] * blocks + [rest]
 
 
 def _deal(sizes: Sequence[int], capacities: Sequence[int]) -> tuple[int, ...]:

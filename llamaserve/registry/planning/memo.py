@@ -16,7 +16,7 @@ from llamaserve.core.files import FileVersion, ModelFiles, atomic_write, file_ve
 from llamaserve.core.machine.engine import engine_libraries
 from llamaserve.registry.cache_warning import warn_unwritable
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MOST_IN_MEMORY = 256
 
 Answer = TypeVar("Answer")
@@ -58,5 +58,4 @@ class DryLoadMemo(Generic[Answer]):
 
 
 def _key_part(path: Path, version: FileVersion | None) -> tuple[object, ...]:
-    """Stored files are named after this, so its form can't change within a version."""
     return (os.path.realpath(path), version.inode, version.size, version.modified_ns) if version else (str(path),)

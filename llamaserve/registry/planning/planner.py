@@ -18,7 +18,7 @@ from llamaserve.core.model.spec import ModelSpec, Rope
 from llamaserve.core.units import format_size
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.planning import hardware
-from llamaserve.registry.planning.companions import draft_files, with_drafter, with_projector, with_undo_state
+from llamaserve.registry.planning.companions import draft_files, with_drafter, with_projector, with_prompt_cache, with_undo_state
 from llamaserve.registry.planning.fitting import ideal
 from llamaserve.registry.planning.layout import MemoryLimits
 from llamaserve.registry.planning.memo import DryLoadMemo
@@ -31,7 +31,9 @@ _MOST_ATTEMPTS = 4
 class Planner:
     """Every method blocks."""
 
-    def __init__(self, cache_dir: Path) -> None:
+    def __init__(self, cache_dir: Path, ram_cache: int | None = None) -> None:
+        """`ram_cache` is the bytes of each model's prompt cache. None takes a share of the free RAM."""
+        self._ram_cache = ram_cache
         self._surveys = DryLoadMemo(cache_dir / "dry-loads", Survey)
         self._measurements = DryLoadMemo(cache_dir / "dry-loads", MeasuredPlan)
         self._drafters = DryLoadMemo(cache_dir / "dry-loads", DraftCosts)
@@ -56,9 +58,8 @@ class Planner:
         """
         survey = self._survey(files, spec.parallel)
         if vram is not None:
-            return _imagine(
-                spec, vram, partial(self._whole_plan, spec, files, survey, partial(plan_within, spec, files, survey))
-            )
+            estimated = partial(plan_within, spec, files, survey)
+            return _imagine(spec, vram, self._ram_cache, partial(self._whole_plan, spec, files, survey, estimated))
         devices = []
         if spec.gpu_layers != 0:
             _check_not_held(spec.rpc, (*loaded, *unloading, *starting))
@@ -66,23 +67,25 @@ class Planner:
         ram = hardware.ram_for_a_model(hardware.measure_ram(), loaded, unloading, starting)
         measured = partial(self._measured_plan, spec, files, survey)
         plan = _on(devices, ram, spec, partial(self._whole_plan, spec, files, survey, measured))
-        return _noting(plan, *_missing_gpu(spec, devices))
+        return _noting(with_prompt_cache(plan, ram, self._ram_cache), *_missing_gpu(spec, devices))
 
     def smaller(self, spec: ModelSpec, failed: Plan) -> Plan | None:
         """A plan to try after one that would not load. None when no `auto` has anything left to give."""
-        files, host = failed.options.files, failed.host
+        files, host = failed.options.files, replace(failed.host, prompt_cache=0)
+        free_ram = hardware.ram_for_a_model(hardware.measure_ram())
         if failed.devices:
             used = {name: failed.devices[name].total if name in failed.devices else 0 for name in failed.budgets}
             budgets = {name: size * 3 // 4 for name, size in used.items()}
-            room = MemoryLimits(hardware.ram_for_a_model(hardware.measure_ram()), budgets, failed.in_ram, may_page=True)
+            room = MemoryLimits(free_ram, budgets, failed.in_ram, may_page=True)
         else:
             ram = (0 if failed.paged else host.weights) + (host.total - host.weights) // 2
             room = MemoryLimits(ram, dict.fromkeys(failed.budgets, 0), may_page=bool(failed.paged))
         survey = self._survey(files, spec.parallel)
         try:
-            return self._whole_plan(spec, files, survey, partial(self._measured_plan, spec, files, survey), room)
+            plan = self._whole_plan(spec, files, survey, partial(self._measured_plan, spec, files, survey), room)
         except DoesNotFit:
             return None
+        return with_prompt_cache(plan, free_ram, self._ram_cache)
 
     def _whole_plan(
         self,
@@ -163,11 +166,12 @@ def _on(devices: Sequence[Device], ram: int | None, spec: ModelSpec, plan_for: C
     return plan_for(hardware.room_on(devices, spec.gpu_memory, ram, margins=False))
 
 
-def _imagine(spec: ModelSpec, vram: int, plan_for: Callable[[MemoryLimits], Plan]) -> Plan:
+def _imagine(spec: ModelSpec, vram: int, ram_cache: int | None, plan_for: Callable[[MemoryLimits], Plan]) -> Plan:
     # The card may be meant for another machine, so this one's RAM sets no limit.
     plan = _on([Device("GPU", "imagined", vram, vram)], None, spec, plan_for)
-    if plan.host_bytes <= (ram := hardware.ram_for_a_model(hardware.measure_ram())):
-        return plan
+    ram = hardware.ram_for_a_model(hardware.measure_ram())
+    if plan.host_bytes <= ram:
+        return with_prompt_cache(plan, ram, ram_cache)
     message = f"This plan needs {format_size(plan.host_bytes)} of RAM, and this machine has {format_size(ram)} free."
     return _noting(plan, Notice("ram_short", message))
 

@@ -15,6 +15,7 @@ from llamaserve.registry.planning.layout import Layout, MemoryLimits, Placement
 
 
 def plan_within(spec: ModelSpec, files: ModelFiles, survey: Survey, room: MemoryLimits) -> Plan:
+    survey = replace(survey, weights=replace(survey.weights, adapters=sum(each.size for each in files.adapters)))
     layout, info = fit(spec, survey, room), survey.info
     placement, layers = layout.placement, len(survey.weights.layers)
     options = LoadOptions(

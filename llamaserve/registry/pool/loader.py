@@ -79,7 +79,7 @@ class Loader:
             load = wire.Load(
                 attempt.options,
                 spec.speculation != "off",
-                self._resources,
+                replace(self._resources, ram_cache_bytes=attempt.host.prompt_cache),
                 attempt.checkpoints,
                 attempt.projector,
                 attempt.draft,

@@ -1,9 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
-from llamaserve.core.errors import BadModelFile, DoesNotFit
+from llamaserve.core.errors import BadModelFile, DoesNotFit, EngineBroken
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.machine.gpus import Gpu
 from llamaserve.core.model.spec import ModelSpec
@@ -17,6 +18,7 @@ from llamaserve.registry.planning import planner as planner_module
 from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.tiny_model import write_tiny_model
 from scripts.published_models import real_model
+from tests.support.engines import engine_on_path
 from tests.support.metadata import with_metadata
 from tests.support.nodes import node
 from tests.support.random_models import write_random_model
@@ -57,7 +59,7 @@ def children(monkeypatch):
 
 def assert_as_planned(plan):
     with closing(load(plan.options, threads=1)) as loaded:
-        assert plan.host_bytes - plan.host.checkpoints == pytest.approx(loaded.report.host_bytes, rel=0.05)
+        assert plan.host_bytes - plan.host.taken_with_use == pytest.approx(loaded.report.host_bytes, rel=0.05)
         planned = {name: footprint.total for name, footprint in plan.devices.items()}
         assert planned == pytest.approx(loaded.report.device_buffers, rel=0.05)
         assert not loaded.report.notices
@@ -98,7 +100,8 @@ def test_the_plan_has_room_for_every_checkpoint(planner, tmp_path, architecture)
 def test_a_model_whose_weights_are_paged_runs_from_its_file(planner, tmp_path, children, monkeypatch):
     files = ModelFiles.of(write_tiny_model(tmp_path / "tiny.gguf"))
     spec = ModelSpec(name="m", context=512)
-    ram = planner.plan(spec, files).host_bytes + hardware.WORKER_BYTES - 1000
+    host = planner.plan(spec, files).host
+    ram = host.total - host.prompt_cache + hardware.WORKER_BYTES - 1000
     monkeypatch.setattr(hardware, "measure_ram", lambda: hardware.Ram(ram, 2**30))
     plan = planner.plan(spec, files)
     with listen() as log, closing(load(plan.options, threads=1)):
@@ -159,7 +162,7 @@ def test_memory_of_models_that_would_be_unloaded_counts_as_free(planner, puppet,
     monkeypatch.setattr(hardware, "measure_ram", lambda: hardware.Ram(hardware.WORKER_BYTES, 2**30))
     with pytest.raises(DoesNotFit):
         planner.plan(SPEC, puppet, loaded=[whole])
-    assert planner.plan(SPEC, puppet, unloading=[whole]) == whole
+    assert planner.plan(SPEC, puppet, unloading=[whole]).options == whole.options
 
 
 def test_an_imagined_card_is_planned_whatever_this_machines_ram(planner, puppet, monkeypatch):
@@ -176,3 +179,71 @@ def test_layers_asked_of_an_engine_without_a_gpu_say_what_it_lacks(planner, pupp
     plan = planner.plan(ModelSpec(name="m", gpu_layers="all"), puppet)
     assert plan.options.gpu_layers == 0
     assert words in plan.notices[0].message
+
+
+REWORDED_LOG = """
+_log_set = llama_log_set
+def llama_log_set(callback, data):
+    global _reworded
+    _reworded = llama_log_callback(lambda level, text, data: callback(level, text.replace({old!r}, {new!r}), data))
+    _log_set(_reworded, data)
+"""
+
+
+def use_engine(monkeypatch, folder, last_lines):
+    for name, value in engine_on_path(folder, last_lines).items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "old", "new", "what"),
+    [
+        ("llama", b": size = ", b": total = ", "the KV cache"),
+        ("llama", b": dev = ", b": device = ", "the KV cache"),
+        ("llama", b" cells, ", b" tokens, ", "the KV cache"),
+        ("qwen35", b"llama_kv_cache: size", b"llama_kv_cache: total", "the KV cache"),
+        ("qwen35", b"recurrent: size", b"recurrent: total", "the KV cache"),
+        ("qwen35", b"recurrent, layer", b"recurrent, block", "the KV cache"),
+        ("llama", b"compute buffer", b"graph buffer", "its compute buffer"),
+        ("llama", b"output buffer", b"logits buffer", "its output buffer"),
+    ],
+)
+def test_a_changed_log_line_is_an_error_and_is_not_remembered(tmp_path, monkeypatch, architecture, old, new, what):
+    files = ModelFiles.of(write_random_model(tmp_path / "model.gguf", architecture))
+    use_engine(monkeypatch, tmp_path / "engine", REWORDED_LOG.format(old=old, new=new))
+    with pytest.raises(EngineBroken, match=f"does not give the size of {what}.*engine install"):
+        Planner(tmp_path / "cache").plan(SPEC, files)
+    assert not list(tmp_path.glob("cache/**/*.json"))
+
+
+def test_another_version_of_the_engine_is_refused(tmp_path, puppet, monkeypatch):
+    use_engine(monkeypatch, tmp_path / "engine", "__version__ = '0.2.90'")
+    with pytest.raises(EngineBroken, match=r"(?s)0\.2\.90, and llamaserve needs version \d.*engine install"):
+        Planner(tmp_path / "cache").plan(SPEC, puppet)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "spare", "size", "codes"),
+    [(None, 40, 10, []), (0, 40, 0, []), (30 * MIB, 40, 30, []), (50 * MIB, 40, 40, ["memory_short"])],
+)
+def test_the_prompt_cache_takes_only_spare_ram(tmp_path, puppet, children, monkeypatch, wanted, spare, size, codes):
+    spec = ModelSpec(name="m", gpu_layers=0)
+    bare = Planner(tmp_path, ram_cache=0).plan(spec, puppet)
+    free = hardware.WORKER_BYTES + bare.host_bytes + spare * MIB
+    monkeypatch.setattr(hardware, "measure_ram", lambda: hardware.Ram(free, 2**32))
+    plan = Planner(tmp_path, ram_cache=wanted).plan(spec, puppet)
+    assert (plan.options, plan.host_bytes) == (bare.options, bare.host_bytes + size * MIB)
+    assert [notice.code for notice in plan.notices] == codes
+    left = hardware.ram_for_a_model(hardware.Ram(hardware.WORKER_BYTES + 100 * MIB, 2**32), loaded=[plan])
+    assert left == (100 - size) * MIB
+
+
+def test_adapters_are_counted_where_their_layers_are(planner, puppet, tmp_path):
+    (tmp_path / "adapter.gguf").write_bytes(bytes(3 * MIB))
+    adapted = replace(puppet, adapters=(ModelFiles.of(tmp_path / "adapter.gguf"),))
+    on_cpu = ModelSpec(name="m", gpu_layers=0)
+    assert planner.plan(on_cpu, adapted).host.adapters == 3 * MIB
+    plain, with_adapter = (planner.plan(SPEC, files, vram=1024 * MIB) for files in (puppet, adapted))
+    assert (with_adapter.device_bytes, with_adapter.host.adapters) == (plain.device_bytes + 3 * MIB, 0)
+    tight = ModelSpec(name="m", gpu_memory=plain.device_bytes)
+    assert planner.plan(tight, adapted, vram=1024 * MIB).options.context < plain.options.context
