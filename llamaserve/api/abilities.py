@@ -17,7 +17,7 @@ class Abilities:
 
 async def abilities_of(service: Service, card: ModelCard) -> Abilities:
     if card.info is None or card.info.kind != "chat":
-        return Abilities(card.info.kind) if card.info else Abilities()
+        return Abilities(card.kind or "chat")
     infills = "middle" in card.info.vocabulary.infill
     try:
         chat_format = await service.chat_format(card.spec.name)

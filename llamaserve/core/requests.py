@@ -10,6 +10,7 @@ from llamaserve.core.sampling import Sampling
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 ToolMode = Literal["none", "auto", "required"]
+InputType = Literal["query", "document"]
 JsonSchema = Mapping[str, Any]
 RawPrompt = tuple[str | int | Picture, ...]  # an int is a token id
 
@@ -116,7 +117,9 @@ class EmbedRequest:
     model: str | None = None
     inputs: Sequence[str | Sequence[int]]
     dimensions: int | None = None
-    truncate: bool | None = None  # None leaves it to the catalog
+    input_type: InputType | None = None
+    prefix: str = ""  # goes before each text. The service chooses it by `input_type`.
+    truncate: bool | None = None  # True cuts a long input and False refuses it. None is the catalog's, or else windows.
     hints: LoadHints = LoadHints()
     notices: tuple[Notice, ...] = ()
 
@@ -126,7 +129,7 @@ class RerankRequest:
     model: str | None = None
     query: str
     documents: Sequence[str]
-    truncate: bool | None = None  # None leaves it to the catalog
+    truncate: bool | None = None  # as in EmbedRequest
     hints: LoadHints = LoadHints()
     notices: tuple[Notice, ...] = ()
 

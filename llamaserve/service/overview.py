@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from llamaserve.chat.format import ChatFormat
 from llamaserve.core.errors import InvalidRequest
@@ -11,8 +11,9 @@ from llamaserve.core.events import Notice
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import Entry, ModelSpec
-from llamaserve.core.requests import ChatRequest, Message
+from llamaserve.core.requests import ChatRequest, InputType, Message
 from llamaserve.registry.planning.rope import effective_rope, file_rope, has_rope
+from llamaserve.service.prefixes import prefix_for
 
 
 class ShownSetting(NamedTuple):
@@ -58,13 +59,14 @@ def as_data(overview: Overview) -> dict[str, Any]:
 def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
     """In the catalog's own order and words."""
     spec, options = overview.spec, overview.plan.options
+    groups = {"prefixes": _prefixes, "rope": _rope, "sampling": _sampling}
     for name in Entry.model_fields:
         written, source = getattr(spec, name), spec.origins.get(name, "default")
         match name:
-            case "rope":
-                yield from _rope(overview)
-            case "sampling":
-                yield from _sampling(overview)
+            case _ if name in groups:
+                yield from groups[name](overview)
+            case "pooling":
+                yield ShownSetting(name, options.pooling, source if written or not options.pooling else "GGUF")
             case "template":
                 yield _template(overview)
             case "path":
@@ -123,10 +125,21 @@ def _sampling(overview: Overview) -> Iterator[ShownSetting]:
         yield ShownSetting(f"sampling.{key}", value, spec.origins.get(f"sampling.{key}", fallback))
 
 
+def _prefixes(overview: Overview) -> Iterator[ShownSetting]:
+    spec, info = overview.spec, overview.info
+    if info.kind != "embedding":
+        return
+    for input_type in get_args(InputType):
+        key, prefix = f"prefixes.{input_type}", prefix_for(input_type, spec, info)
+        yield ShownSetting(key, prefix or None, spec.origins.get(key, "GGUF" if prefix else "default"))
+
+
 def _template(overview: Overview) -> ShownSetting:
     spec = overview.spec
     if spec.template:
         return ShownSetting("template", str(spec.template), spec.origins.get("template", "catalog"))
     if overview.info.template:
         return ShownSetting("template", "embedded", "GGUF")
+    if spec.fallback_template and overview.format:
+        return ShownSetting("template", spec.fallback_template, spec.origins.get("fallback_template", "Ollama's store"))
     return ShownSetting("template", "plain" if overview.format else None, "default")

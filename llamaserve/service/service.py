@@ -39,6 +39,7 @@ from llamaserve.service.models.overviews import Overviews
 from llamaserve.service.models.sight import Sight
 from llamaserve.service.next_turns import NextTurns
 from llamaserve.service.pictures import PictureReader, pictures_in, without_pictures
+from llamaserve.service.prefixes import prefix_for
 from llamaserve.service.reply import Choice
 from llamaserve.service.request_log import RequestRecord, log_request
 from llamaserve.service.response_store import ResponseStore
@@ -144,6 +145,8 @@ class Service:
             request = replace(request, truncate=spec.truncate) if request.truncate is None else request
             async with self._pool.lease(loadable, request.hints) as model:
                 _check_kind(spec, model, "embedding" if isinstance(request, EmbedRequest) else "rerank")
+                if isinstance(request, EmbedRequest):
+                    request = replace(request, prefix=prefix_for(request.input_type, spec, model.info))
                 began = time.perf_counter()
                 await model.worker.run(EncodeJob(request, scaled_adapters(loadable)), outputs.append)
             self._pool.replied(loadable)
@@ -287,5 +290,12 @@ class Service:
 
 
 def _check_kind(spec: ModelSpec, model: RunningModel, kind: ModelKind) -> None:
-    if (actual := model.info.kind) != kind:
-        raise InvalidRequest(f"'{spec.name}' is {_KINDS[actual]}, and this route needs {_KINDS[kind]}.", "model")
+    actual = model.info.kind
+    if actual == kind:
+        return
+    message = f"'{spec.name}' is {_KINDS[actual]}, and this route needs {_KINDS[kind]}."
+    if (actual, kind) == ("chat", "embedding"):
+        message += (
+            " If it is one whose GGUF does not say so, add `pooling: last`, `mean` or `cls` to its catalog entry."
+        )
+    raise InvalidRequest(message, "model")

@@ -1,4 +1,4 @@
-"""Runs an embedding or rerank model. Inputs go in the order of their jobs, as many to a step as fit."""
+"""Runs an embedding or rerank model. Windows go in the order of their jobs, as many to a step as fit."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,7 @@ from llamaserve.core.jobs import EncodeJob, Output
 from llamaserve.engine.tokens import AdapterSet
 from llamaserve.llama.adapters import adapter_set
 from llamaserve.llama.encoding.encoder import Encoder, Rows
-from llamaserve.llama.encoding.inputs import Input
+from llamaserve.llama.encoding.inputs import Window
 
 
 @dataclass(eq=False)
@@ -15,9 +15,9 @@ class Encoding:
     """One job in progress."""
 
     job: EncodeJob
-    inputs: list[Input]
+    windows: list[Window]
     adapters: AdapterSet
-    rows: list[Rows] = field(default_factory=list)  # of the inputs that have run
+    rows: list[Rows] = field(default_factory=list)  # of the windows that have run
 
 
 class EncodingRunner:
@@ -28,8 +28,8 @@ class EncodingRunner:
         self._queue: dict[int, Encoding] = {}  # by job
 
     def prepare(self, job: EncodeJob) -> tuple[Encoding, int]:
-        inputs = self._encoder.read(job.request)
-        return Encoding(job, inputs, adapter_set(job.adapters)), sum(len(item.tokens) for item in inputs)
+        windows = self._encoder.read(job.request)
+        return Encoding(job, windows, adapter_set(job.adapters)), sum(len(window.tokens) for window in windows)
 
     def add(self, encoding: Encoding) -> None:
         self._queue[encoding.job.id] = encoding
@@ -45,33 +45,33 @@ class EncodingRunner:
         batch = self._pick()
         self.adapters.use(batch[0][0].adapters)
         try:
-            rows = self._encoder.run([item for _, item in batch])
+            rows = self._encoder.run([window for _, window in batch])
         except LlamaserveError as error:
             return [Output(self._queue.pop(job).job.id, error=error) for job in {each.job.id for each, _ in batch}]
         for (encoding, _), row in zip(batch, rows, strict=True):
             encoding.rows.append(row)
-        return [self._finish(each) for each in list(self._queue.values()) if len(each.rows) == len(each.inputs)]
+        return [self._finish(each) for each in list(self._queue.values()) if len(each.rows) == len(each.windows)]
 
     def close(self) -> None:
         """An encoder has no cache to save."""
 
-    def _pick(self) -> list[tuple[Encoding, Input]]:
-        """An input that is longer than a step gets one to itself."""
-        batch: list[tuple[Encoding, Input]] = []
+    def _pick(self) -> list[tuple[Encoding, Window]]:
+        """A window that is longer than a step gets one to itself."""
+        batch: list[tuple[Encoding, Window]] = []
         room = self._encoder.step_tokens
         for encoding in self._queue.values():
             if batch and encoding.adapters != batch[0][0].adapters:
                 break
-            for item in encoding.inputs[len(encoding.rows) :]:
-                room -= len(item.tokens)
-                if batch and (room < 0 or len(batch) == self._encoder.step_inputs):
+            for window in encoding.windows[len(encoding.rows) :]:
+                room -= len(window.tokens)
+                if batch and (room < 0 or len(batch) == self._encoder.step_windows):
                     return batch
-                batch.append((encoding, item))
+                batch.append((encoding, window))
         return batch
 
     def _finish(self, encoding: Encoding) -> Output:
         job = self._queue.pop(encoding.job.id).job
         try:
-            return Output(job.id, encoded=self._encoder.result(job.request, encoding.inputs, encoding.rows))
+            return Output(job.id, encoded=self._encoder.result(job.request, encoding.windows, encoding.rows))
         except LlamaserveError as error:
             return Output(job.id, error=error)

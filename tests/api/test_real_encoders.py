@@ -72,10 +72,10 @@ def test_token_ids_give_the_vector_of_their_text(server):
     assert text.usage.prompt_tokens == 4
 
 
-def test_too_long_an_input_is_refused_unless_it_may_be_cut(server):
+def test_too_long_an_input_is_refused_or_cut_as_truncate_says(server):
     texts = ["short", "word " * 600]
     with pytest.raises(openai.BadRequestError, match=r"512 tokens, and input\[1\] has 602"):
-        embed(server, texts)
+        embed(server, texts, extra_body={"truncate": False})
     reply = embed(server, texts, extra_body={"truncate": True})
     assert reply.usage.prompt_tokens == 3 + 512
     assert [warning["code"] for warning in reply.warnings] == ["input_truncated"]
@@ -86,6 +86,13 @@ def test_rerank_scores_are_the_original_models(server):
     assert [result["index"] for result in results] == [1, 0, 2]
     logits = [math.log(result["relevance_score"] / (1 - result["relevance_score"])) for result in results]
     assert logits == pytest.approx([8.607, -4.320, -11.217], abs=0.02)
+
+
+def test_rerank_finds_an_answer_at_the_end_of_a_long_document(server):
+    filler = "Practice every day, and build small Python projects of your own. " * 80
+    best, other = rerank(server, documents=[filler, filler + DOCUMENTS[1]]).json()["results"]
+    assert best["index"] == 1
+    assert best["relevance_score"] > 100 * other["relevance_score"]
 
 
 def test_each_model_refuses_the_others_route(server):

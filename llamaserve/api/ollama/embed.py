@@ -5,6 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from llamaserve.api.encoding import Json, numbers_response, warnings
+from llamaserve.api.fields.embedding import InputTypeName, Truncate, input_type
 from llamaserve.api.fields.generation import Texts
 from llamaserve.api.http.route import Result
 from llamaserve.api.ollama.body import ModelBody
@@ -19,7 +20,8 @@ class EmbedBody(ModelBody):
 
     input: Texts = Field([])
     dimensions: int | None = Field(None, ge=1)
-    truncate: bool | None = Field(None, description="Cut an input that is too long, in place of refusing it.")
+    input_type: InputTypeName = None
+    truncate: Truncate = None
 
 
 async def _embed(service: Service, body: EmbedBody) -> Json:
@@ -34,6 +36,7 @@ async def _embed(service: Service, body: EmbedBody) -> Json:
         model=body.model or None,
         inputs=body.input,
         dimensions=body.dimensions,
+        input_type=input_type(body.input_type),
         truncate=body.truncate,
         notices=body.notices(),
         hints=body.hints(),

@@ -17,7 +17,7 @@ class ModelPath(Body):
 
 
 def _kind(card: ModelCard) -> str:
-    return card.info.kind if card.info else "chat"
+    return card.kind or "chat"
 
 
 def _entry(card: ModelCard) -> Json:
@@ -38,7 +38,7 @@ def _entry(card: ModelCard) -> Json:
         "created_at": timestamp(card.modified),
         "max_input_tokens": card.context,
         "aliases": card.spec.aliases,
-        "kind": info.kind if info else None,
+        "kind": card.kind,
         "default": card.is_default,
         "state": card.state,
         "context_length": card.context,

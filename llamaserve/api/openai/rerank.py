@@ -8,6 +8,7 @@ from pydantic import Field
 
 from llamaserve.api.encoding import json_response, warnings
 from llamaserve.api.fields.body import Body, Items
+from llamaserve.api.fields.embedding import Truncate
 from llamaserve.api.http.route import Result
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.requests import RerankRequest
@@ -35,7 +36,7 @@ class RerankBody(Body):
     raw_scores: bool = Field(False, description="Give logits in place of scores from 0 to 1.")
     top_n: int | None = Field(None, ge=1)
     return_documents: bool = False
-    truncate: bool | None = Field(None, description="Cut a document that is too long, in place of refusing it.")
+    truncate: Truncate = None
 
 
 def _sigmoid(logit: float) -> float:

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from llamaserve.core.model.spec import Rope
+from llamaserve.core.model.spec import Pooling, Rope
 from llamaserve.core.sampling import Sampling
 
 ModelKind = Literal["chat", "embedding", "rerank"]
 # How a model tells positions apart. Llama 3 has a tensor of "rope_factors"; Phi-3 has two, for "long_rope".
 Positions = Literal["rope", "rope_factors", "long_rope", "learned", "other"]
+# Our converter keeps a repo's prompts under this key and an input type, or "default" for a request that has none.
+PREFIX_KEY = "llamaserve.prefix."
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,3 +51,6 @@ class ModelInfo:
     parameters: int = 0
     quantization: str = ""
     file_bytes: int = 0
+    name: str = ""
+    pooling: Pooling | None = None  # of an embedding model
+    prefixes: Mapping[str, str] = field(default_factory=dict)  # by input type, or "default"

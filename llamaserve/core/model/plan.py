@@ -7,7 +7,7 @@ from pathlib import Path
 from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.info import ModelKind
-from llamaserve.core.model.spec import KvType, Rope
+from llamaserve.core.model.spec import KvType, Pooling, Rope
 
 CONTEXT_STEP = 256  # the engine rounds a context up to this
 BATCH = 512  # the most tokens in a step, unless a plan says otherwise
@@ -35,6 +35,7 @@ class LoadOptions:
     rpc: tuple[str, ...] = ()
     batch: int = BATCH
     repack: bool = True  # whether the CPU gets a faster copy of its weights, which can't be paged in from the file
+    pooling: Pooling | None = None  # None is the file's own
 
     def cache_key(self, path: Path) -> str:
         """The options as the caches on disk name them. `path` stands for the files, which each cache identifies itself.

@@ -11,6 +11,7 @@ from llamaserve.core.sampling import Sampling
 
 KvType = Literal["f16", "q8_0", "q4_0"]
 Effort = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
+Pooling = Literal["mean", "cls", "last"]
 TokenCount = Annotated[int, Field(ge=1, le=2**24)]
 Text = Annotated[str, Field(min_length=1)]
 
@@ -28,6 +29,15 @@ class Rope(BaseModel):
     )
     original_context: int | None = Field(None, gt=0, lt=2**32, description="The trained length, before scaling.")
     base: float | None = Field(None, gt=0, description="The base frequency, also called theta.")
+
+
+class Prefixes(BaseModel):
+    """Texts that go before what is embedded. A field left out keeps the model's own."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    query: str | None = Field(None, description="For a request whose `input_type` is `query`.")
+    document: str | None = Field(None, description="For a request whose `input_type` is `document`, or that has none.")
 
 
 class Adapter(BaseModel):
@@ -61,8 +71,13 @@ class Entry(BaseModel):
         None, description="For requests that say nothing of thinking: a switch, an effort or a budget in tokens."
     )
     template_vars: dict[str, Any] = Field({}, description="Defaults for a request's `chat_template_kwargs`.")
-    truncate: bool = Field(
-        False, description="Cuts texts that are too long to embed or rerank, for requests that say nothing."
+    pooling: Pooling | None = Field(
+        None, description="How one vector is made of a text's tokens. It also marks the file as an embedding model."
+    )
+    prefixes: Prefixes = Field(Prefixes(), description="Texts that go before what is embedded.")
+    truncate: bool | None = Field(
+        None,
+        description="`true` cuts a text too long to embed or rerank, `false` refuses it. Unset reads it in windows.",
     )
     context: TokenCount | Literal["auto"] = Field(
         "auto", description="Tokens of context. `auto` is the trained length, at most 32768, less if memory is short."

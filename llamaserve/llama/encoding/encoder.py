@@ -14,7 +14,7 @@ from llamaserve.core.events import Encoded
 from llamaserve.core.model.spec import Rope
 from llamaserve.core.requests import EmbedRequest, EncodeRequest, RerankRequest
 from llamaserve.llama.adapters import Adapters
-from llamaserve.llama.encoding.inputs import Input, InputReader, truncation_notices
+from llamaserve.llama.encoding.inputs import InputReader, Window, length_notices
 from llamaserve.llama.encoding.rerank import RerankHead, open_segments
 from llamaserve.llama.loading.header import Header, read_header
 from llamaserve.llama.loading.model import LoadedModel
@@ -34,13 +34,14 @@ class Encoder:
         self.adapters = Adapters(model)
         self._limit = _longest_input(model, header)
         self.step_tokens = min(self._limit, DEVICE_STEP if model.options.gpu_layers else CPU_STEP)
-        self.step_inputs: int = llama_cpp.llama_n_seq_max(model.context)
-        self._reader = InputReader(model.model, self._limit)
+        self.step_windows: int = llama_cpp.llama_n_seq_max(model.context)
+        pools_last = llama_cpp.llama_pooling_type(model.context) == llama_cpp.LLAMA_POOLING_TYPE_LAST
+        self._reader = InputReader(model.model, header, self._limit, pools_last=pools_last)
         self._width: int = llama_cpp.llama_model_n_embd_out(model.model)
         self._head = RerankHead(model.model, header) if reranks else None
         self._segments = open_segments(model.model, model.options.files) if reranks else None
 
-    def read(self, request: EncodeRequest) -> list[Input]:
+    def read(self, request: EncodeRequest) -> list[Window]:
         if isinstance(request, RerankRequest):
             if not self._head:
                 raise InvalidRequest("This model gives embeddings and can't rerank. Use /v1/embeddings.", "model")
@@ -51,10 +52,10 @@ class Encoder:
             raise InvalidRequest(f"dimensions must be from 1 to {self._width} for this model.", "dimensions")
         return self._reader.texts(request)
 
-    def run(self, inputs: Sequence[Input]) -> Rows:
-        """One step, which gives the pooled values of each input."""
-        rows = np.empty((len(inputs), self._head.width if self._head else self._width), np.float32)
-        self._decode(inputs)
+    def run(self, windows: Sequence[Window]) -> Rows:
+        """One step, which gives the pooled values of each window."""
+        rows = np.empty((len(windows), self._head.width if self._head else self._width), np.float32)
+        self._decode(windows)
         for sequence, row in enumerate(rows):
             pooled = llama_cpp.llama_get_embeddings_seq(self._model.context, sequence)
             if not pooled:
@@ -62,24 +63,29 @@ class Encoder:
             ctypes.memmove(row.ctypes.data, pooled, row.nbytes)
         return rows
 
-    def result(self, request: EncodeRequest, inputs: Sequence[Input], pooled: Sequence[Rows]) -> Encoded:
-        rows = np.stack(pooled)[:, : request.dimensions if isinstance(request, EmbedRequest) else None]
+    def result(self, request: EncodeRequest, windows: Sequence[Window], pooled: Sequence[Rows]) -> Encoded:
+        """Returns one row for each input: its best window's score, or its windows' mean, weighted by their tokens."""
+        rows = np.stack(pooled)
         if not np.isfinite(rows).all():
             raise BadModelFile("The model's output is not a number. Its GGUF may be damaged: download it again.")
+        _, first_windows = np.unique([window.index for window in windows], return_index=True)
         if self._head:
-            rows = self._head.logits(rows)
-            notices = self._head.notices + truncation_notices(inputs, "documents", self._limit)
+            rows = np.maximum.reduceat(self._head.logits(rows), first_windows)
+            notices = length_notices(windows, "documents", self._limit, "the best one's score")
         else:
-            lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-            np.divide(rows, lengths, out=rows, where=lengths > 0)
-            notices = truncation_notices(inputs, "input", self._limit)
-        return Encoded([array("f", row.tobytes()) for row in rows], sum(len(item.tokens) for item in inputs), notices)
+            assert isinstance(request, EmbedRequest)
+            weights = np.array([[window.weight] for window in windows], np.float32)
+            sums = np.add.reduceat(_unit(rows) * weights, first_windows)
+            rows = _unit(sums[:, : request.dimensions])
+            notices = length_notices(windows, "input", self._limit, "the mean of their vectors")
+        tokens = sum(len(window.tokens) for window in windows)
+        return Encoded([array("f", row.tobytes()) for row in rows], tokens, notices)
 
-    def _decode(self, inputs: Sequence[Input]) -> None:
-        lengths = [len(item.tokens) for item in inputs]
-        tokens = np.concatenate([item.tokens for item in inputs], dtype=np.int32)
+    def _decode(self, windows: Sequence[Window]) -> None:
+        lengths = [len(window.tokens) for window in windows]
+        tokens = np.concatenate([window.tokens for window in windows], dtype=np.int32)
         positions = np.concatenate([np.arange(length) for length in lengths], dtype=np.int32)
-        sequences = np.arange(len(inputs), dtype=np.int32)
+        sequences = np.arange(len(windows), dtype=np.int32)
         sequence_pointers = np.repeat(sequences * sequences.itemsize, lengths).astype(np.uintp) + sequences.ctypes.data
         ones, outputs = np.ones(len(tokens), np.int32), np.ones(len(tokens), np.int8)
 
@@ -91,7 +97,7 @@ class Encoder:
             "logits": outputs,
         }
         if self._segments:
-            second = positions >= np.repeat([item.document_start for item in inputs], lengths)
+            second = positions >= np.repeat([window.document_start for window in windows], lengths)
             arrays["embd"] = self._segments.vectors(tokens, second)
         else:
             arrays["token"] = tokens
@@ -102,6 +108,11 @@ class Encoder:
             llama_cpp.llama_memory_clear(memory, False)
         if status := llama_cpp.llama_decode(self._model.context, batch):
             raise LlamaserveError(f"The engine failed to encode the input (status {status}). See the server's log.")
+
+
+def _unit(rows: Rows) -> Rows:
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.asarray(rows / np.where(lengths > 0, lengths, 1), np.float32)
 
 
 def _longest_input(model: LoadedModel, header: Header) -> int:

@@ -1,8 +1,11 @@
-"""Turns what is to be embedded or reranked into tokens that the engine can safely be given."""
+"""Turns what is to be embedded or reranked into windows of tokens that the engine can safely be given.
+
+An input that is too long is split into several windows, or else cut or refused, as the request's `truncate` says.
+"""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import llama_cpp
 
@@ -10,113 +13,188 @@ from llamaserve.core.errors import InputTooLong, InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.jobs import Prompt
 from llamaserve.core.requests import EmbedRequest, RerankRequest
+from llamaserve.llama.encoding.frame import frame_of
+from llamaserve.llama.encoding.token_ids import unframed
+from llamaserve.llama.loading.header import Header
 from llamaserve.llama.vocabulary import Vocabulary
 
 _QUERY, _DOCUMENT = "{query}", "{document}"
 _CHARACTERS_A_TOKEN = 16  # a first guess, far above the usual four
 _MOST_NAMED = 10
+_MOST_SPLIT_TOKENS = 2**22  # in the split inputs of one request, which are all in memory at once
 
 
 @dataclass(frozen=True, slots=True)
-class Input:
+class Window:
+    """One sequence for the engine: a whole input, or a part of one."""
+
     tokens: Sequence[int]
+    index: int = 0  # of its input in the request
+    weight: int = 1  # in its input's mean
     truncated: bool = False
+    is_part: bool = False
     document_start: int = 0  # in a pair: where the second segment begins
 
 
 class InputReader:
-    def __init__(self, model: llama_cpp.llama_model_p, limit: int) -> None:
+    def __init__(self, model: llama_cpp.llama_model_p, header: Header, limit: int, *, pools_last: bool) -> None:
         self._limit = limit
         self._vocabulary = Vocabulary(model)
-        self._start, self._between, self._end = self._vocabulary.surrounding
+        self._frame = frame_of(self._vocabulary, header, pools_last=pools_last)
         template = llama_cpp.llama_model_chat_template(model, b"rerank") or b""
         self._template = re.split(r"(\{query\}|\{document\})", template.decode(errors="replace")) if template else []
 
-    def texts(self, request: EmbedRequest) -> list[Input]:
-        return [
-            self._text(item, f"input[{index}]", bool(request.truncate)) for index, item in enumerate(request.inputs)
-        ]
+    def texts(self, request: EmbedRequest) -> list[Window]:
+        return _collect((self._text_windows(request, index) for index in range(len(request.inputs))), "input")
 
-    def pairs(self, request: RerankRequest) -> list[Input]:
-        query = self._read(request.query)
-        frame = len(self._pair([], []).tokens)
-        return [self._fit_pair(request, index, query, frame) for index in range(len(request.documents))]
+    def pairs(self, request: RerankRequest) -> list[Window]:
+        query = self._tokenize(request.query, 2 * self._limit)
+        windows = (self._pair_windows(request, index, query) for index in range(len(request.documents)))
+        return _collect(windows, "documents")
 
-    def _text(self, item: str | Sequence[int], name: str, truncate: bool) -> Input:
-        tokens = [*self._start, *self._read(item), *self._end] if isinstance(item, str) else self._ids(item, name)
-        if not tokens:
+    def _text_windows(self, request: EmbedRequest, index: int) -> Iterator[Window]:
+        item, name = request.inputs[index], f"input[{index}]"
+        if isinstance(item, str):
+            prefix, body = self._tokenize_after(request.prefix, item, self._most_tokens(request.truncate))
+        else:
+            prefix, body = [], unframed(list(item), name, self._vocabulary, self._frame)
+        start, end = [*self._frame.start, *prefix], self._frame.end
+        room = self._limit - len(start) - len(end)
+        if not (start or body or end):
             raise InvalidRequest(f"{name} is empty, and this model needs at least one token.", "input")
-        if len(tokens) <= self._limit:
-            return Input(tokens)
-        if not truncate:
-            raise self._too_long(name, len(tokens), "input")
-        end = self._end if tokens[-1:] == self._end else []  # some models pool at the last token
-        return Input([*tokens[: self._limit - len(end)], *end], truncated=True)
-
-    def _ids(self, ids: Sequence[int], name: str) -> list[int]:
-        size = self._vocabulary.size
-        if (bad := next((token for token in ids if not 0 <= token < size), None)) is not None:
-            raise InvalidRequest(
-                f"{name} has the token id {bad}, but this model's ids run from 0 to {size - 1}. "
-                "Send text, or ids from this model's own tokenizer.",
+        if len(body) <= room:
+            yield Window([*start, *body, *end])
+        elif room < 1:
+            raise InputTooLong(
+                f"This model's maximum context length is {self._limit} tokens, and its prefix and special tokens "
+                "leave no room for text. Raise `context` or shorten `prefixes` in the catalog.",
                 "input",
             )
-        return list(ids)
+        elif request.truncate is False:
+            raise self._too_long(name, len(start) + len(body) + len(end), "input")
+        elif request.truncate:
+            yield Window([*start, *body[:room], *end], truncated=True)
+        else:
+            for offset in range(0, len(body), room):
+                part = body[offset : offset + room]
+                yield Window([*start, *part, *end], weight=len(part), is_part=True)
 
-    def _fit_pair(self, request: RerankRequest, index: int, query: list[int], frame: int) -> Input:
-        document = self._read(request.documents[index])
+    def _pair_windows(self, request: RerankRequest, index: int, query: list[int]) -> Iterator[Window]:
+        document = self._tokenize(request.documents[index], self._most_tokens(request.truncate))
         whole = self._pair(query, document)
         if self._template and len(whole.tokens) <= 2 * self._limit:
             whole = self._in_one_piece(request.query, request.documents[index], whole)
         if not whole.tokens:
             raise InvalidRequest(f"The query and documents[{index}] are both empty.", "documents")
         if len(whole.tokens) <= self._limit:
-            return whole
-        if request.truncate:
-            # The longer of the two is cut first, as Transformers does.
-            room = max(self._limit - frame, 0)
-            query = query[: max(room - len(document), room // 2)]
-            cut = self._pair(query, document[: room - len(query)])
-            if room and len(cut.tokens) <= self._limit:
-                return Input(cut.tokens, True, cut.document_start)
-        raise self._too_long(f"documents[{index}] with the query", len(whole.tokens), "documents")
+            yield whole
+            return
+        too_long = self._too_long(f"documents[{index}] with the query", len(whole.tokens), "documents")
+        if request.truncate is False:
+            raise too_long
+        for window in [self._cut_pair(query, document)] if request.truncate else self._split_pair(query, document):
+            if len(window.tokens) > self._limit:
+                raise too_long
+            yield window
 
-    def _pair(self, query: list[int], document: list[int]) -> Input:
+    def _cut_pair(self, query: list[int], document: list[int]) -> Window:
+        """Cuts the longer of the two first, as Transformers does."""
+        room = max(self._limit - len(self._pair([], []).tokens), 1)
+        query = query[: max(room - len(document), room // 2)]
+        return replace(self._pair(query, document[: room - len(query)]), truncated=True)
+
+    def _split_pair(self, query: list[int], document: list[int]) -> Iterator[Window]:
+        """Pairs the whole query with each part of the document. Parts overlap, so that a passage is whole in one."""
+        room = self._limit - len(self._pair(query, []).tokens)
+        if room < max(self._limit // 8, 1):
+            raise InputTooLong(
+                f"This model's maximum context length is {self._limit} tokens, and the query leaves too little of it "
+                'for a document. Shorten the query, or set "truncate": true.',
+                "query",
+            )
+        overlap = room // 4
+        for offset in range(0, max(len(document) - overlap, 1), room - overlap):
+            yield replace(self._pair(query, document[offset : offset + room]), is_part=True)
+
+    def _pair(self, query: list[int], document: list[int]) -> Window:
         if not self._template:
-            first = [*self._start, *query, *self._between]
-            return Input([*first, *document, *self._end], document_start=len(first))
+            first = [*self._frame.start, *query, *self._frame.between]
+            return Window([*first, *document, *self._frame.end], document_start=len(first))
         fields = {_QUERY: query, _DOCUMENT: document}
-        parts = tuple(part for text in self._template for part in fields.get(text, [text]))
-        return Input(self._vocabulary.tokenize(Prompt(parts, add_bos=False)))
+        tokens: list[int] = []
+        for text in self._template:
+            tokens += fields[text] if text in fields else self._vocabulary.encode(text)
+        return Window(tokens)
 
-    def _in_one_piece(self, query: str, document: str, piecewise: Input) -> Input:
+    def _in_one_piece(self, query: str, document: str, piecewise: Window) -> Window:
         """The filled template as the model saw it in training, unless that would turn some text into a marker."""
         fields = {_QUERY: query, _DOCUMENT: document}
         filled = "".join(fields.get(text, text) for text in self._template)
         tokens = self._vocabulary.tokenize(Prompt((filled,), add_bos=False))
         is_control = self._vocabulary.is_control
-        return Input(tokens) if sum(map(is_control, tokens)) == sum(map(is_control, piecewise.tokens)) else piecewise
+        return Window(tokens) if sum(map(is_control, tokens)) == sum(map(is_control, piecewise.tokens)) else piecewise
 
-    def _read(self, text: str) -> list[int]:
-        """The text's tokens. Reading stops early once they are more than twice the limit."""
+    def _most_tokens(self, truncate: bool | None) -> int:
+        """Returns how much of a text is worth tokenizing. One that is cut or refused needs only its start."""
+        return _MOST_SPLIT_TOKENS if truncate is None else 2 * self._limit
+
+    def _tokenize_after(self, prefix: str, text: str, most: int) -> tuple[list[int], list[int]]:
+        """Returns the prefix's tokens and the text's. They are tokenized as one, since a token may span the two."""
+        tokens = self._tokenize(prefix + text, most)
+        shared = 0
+        for alone, joined in zip(self._tokenize(prefix, most), tokens, strict=False):
+            if alone != joined:
+                break
+            shared += 1
+        return tokens[:shared], tokens[shared:]
+
+    def _tokenize(self, text: str, most: int) -> list[int]:
+        """Returns the text's tokens, or only the first `most` + 1 of them."""
         characters = self._limit * _CHARACTERS_A_TOKEN
         while True:
             tokens = self._vocabulary.encode(text[:characters], controls=False)
-            if characters >= len(text) or len(tokens) > 2 * self._limit:
-                return tokens[: 2 * self._limit + 1]
+            if characters >= len(text) or len(tokens) > most:
+                return tokens[: most + 1]
             characters *= 4
 
     def _too_long(self, name: str, tokens: int, param: str) -> InputTooLong:
         count = f"more than {2 * self._limit}" if tokens > 2 * self._limit else tokens
         return InputTooLong(
             f"This model's maximum context length is {self._limit} tokens, and {name} has {count}. "
-            'Split it, or set "truncate": true.',
+            "Split it, or leave `truncate` out of the request and the catalog to have it read whole, in windows.",
             param,
         )
 
 
-def truncation_notices(inputs: Sequence[Input], field: str, limit: int) -> tuple[Notice, ...]:
-    cut = [f"{field}[{index}]" for index, item in enumerate(inputs) if item.truncated]
-    more = f" and {len(cut) - _MOST_NAMED} more" if len(cut) > _MOST_NAMED else ""
-    message = f"Cut to the model's limit of {limit} tokens: {', '.join(cut[:_MOST_NAMED])}{more}."
-    return (Notice("input_truncated", message),) if cut else ()
+def _collect(inputs: Iterable[Iterable[Window]], field: str) -> list[Window]:
+    """Returns the windows of all inputs, each with its input's index."""
+    windows, split_tokens = [], 0
+    for index, its_windows in enumerate(inputs):
+        for window in its_windows:
+            windows.append(replace(window, index=index))
+            if window.is_part:
+                split_tokens += len(window.tokens)
+            if split_tokens > _MOST_SPLIT_TOKENS:
+                raise InputTooLong(
+                    f"At {field}[{index}], the request's long inputs pass the limit of {_MOST_SPLIT_TOKENS} tokens. "
+                    "Send fewer or shorter ones.",
+                    field,
+                )
+    return windows
+
+
+def length_notices(windows: Sequence[Window], field: str, limit: int, combined_by: str) -> tuple[Notice, ...]:
+    """Names the inputs that were cut or split. `combined_by` says what a split input's result is."""
+    cut = _named(field, [window.index for window in windows if window.truncated])
+    split = _named(field, sorted({window.index for window in windows if window.is_part}))
+    if cut:
+        return (Notice("input_truncated", f"Cut to the model's limit of {limit} tokens: {cut}."),)
+    if split:
+        message = f"Longer than the model's limit of {limit} tokens, so read in windows, for {combined_by}: {split}."
+        return (Notice("input_split", message),)
+    return ()
+
+
+def _named(field: str, indices: Sequence[int]) -> str:
+    names = ", ".join(f"{field}[{index}]" for index in indices[:_MOST_NAMED])
+    return f"{names} and {len(indices) - _MOST_NAMED} more" if len(indices) > _MOST_NAMED else names

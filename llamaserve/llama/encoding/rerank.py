@@ -9,19 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llamaserve.core.errors import BadModelFile
-from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
 from llamaserve.llama import native
 from llamaserve.llama.loading.header import Header
 
 _find_tensor = native.declare("gguf_find_tensor", c_int64, c_void_p, c_char_p)
 _tensor_type = native.declare("gguf_get_tensor_type", c_int, c_void_p, c_int64)
-
-_NO_POOLER = Notice(
-    "rerank_pooler_missing",
-    "This GGUF lacks BERT's pooler layer, which llama.cpp's converter drops, so its scores and their order are not "
-    "the original model's. Name the original safetensors repo under `hf:` instead.",
-)
 
 
 class RerankHead:
@@ -32,7 +25,14 @@ class RerankHead:
             raise BadModelFile("This GGUF has no scoring layer, so it can't rerank. Use another conversion of it.")
         if self.width != (2 if self._gives_probabilities else 1):
             raise BadModelFile(f"This model is a classifier with {self.width} labels. Choose a reranker instead.")
-        self.notices = (_NO_POOLER,) if header.architecture == "bert" and "cls.weight" not in header.tensors else ()
+        # An encoder's head is a pooler and then a classifier. With one of them, the engine still gives a number.
+        is_encoder = header.architecture == "bert" or header.get(".attention.causal", bool) is False
+        if is_encoder and not {"cls.weight", "cls.output.weight"} <= header.tensors.keys():
+            raise BadModelFile(
+                "This GGUF lacks a layer of the reranker's head, so its scores and their order would be wrong. "
+                "llama.cpp's converter drops BERT's pooler. Name the original safetensors repo under `hf:` instead, "
+                "or choose another reranker."
+            )
 
     def logits(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         if not self._gives_probabilities:

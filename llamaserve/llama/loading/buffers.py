@@ -24,7 +24,7 @@ _CACHE_LINE = (
 
 
 def buffer_sizes(log: Transcript, devices: Iterable[str], purpose: str | None = None) -> Counter[str]:
-    """Returns bytes by device, with all others under HOST, in the buffers of one purpose, such as "model", or of all."""
+    """Returns bytes by device, with all others under HOST, in all buffers or those of a purpose such as "model"."""
     purposes = purpose or r"[\w ]+"
     lines = log.find(rf"\w+: +(\S+) +{purposes} buffer size = +([\d.]+) MiB")
     if not lines:

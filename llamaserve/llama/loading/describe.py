@@ -10,11 +10,11 @@ import llama_cpp
 from pydantic import BaseModel, ValidationError
 
 from llamaserve.core.errors import BadModelFile
-from llamaserve.core.model.info import ModelInfo, ModelKind, Positions, SpecialToken, VocabularyInfo
-from llamaserve.core.model.spec import Rope
+from llamaserve.core.model.info import PREFIX_KEY, ModelInfo, ModelKind, Positions, SpecialToken, VocabularyInfo
+from llamaserve.core.model.spec import Pooling, Rope
 from llamaserve.core.sampling import Sampling
 from llamaserve.llama.loading.header import Header
-from llamaserve.llama.loading.model import Model
+from llamaserve.llama.loading.model import POOLING_TYPES, Model
 
 Settings = TypeVar("Settings", bound=BaseModel)
 Vocab = llama_cpp.llama_vocab_p
@@ -41,9 +41,10 @@ def describe_open(path: Path, model: Model, header: Header) -> ModelInfo:
     if flaw := _flaw(model, vocab):
         raise BadModelFile(f"{path} can't be served: {flaw}. Choose another file.")
     sampling = {field: header.metadata.get(f"general.sampling.{key}") for field, key in _SAMPLING_KEYS.items()}
+    kind = _kind(model, header)
     return ModelInfo(
         architecture=header.architecture,
-        kind=_kind(model, header),
+        kind=kind,
         trained_context=llama_cpp.llama_model_n_ctx_train(model),
         vocabulary=_vocabulary(vocab, header),
         template=header.get("tokenizer.chat_template", str) or None,
@@ -55,6 +56,9 @@ def describe_open(path: Path, model: Model, header: Header) -> ModelInfo:
         parameters=llama_cpp.llama_model_n_params(model),
         quantization=_quantization(model),
         file_bytes=header.file_bytes,
+        name=header.get("general.name", str) or "",
+        pooling=_pooling(header) if kind == "embedding" else None,
+        prefixes=_prefixes(header),
     )
 
 
@@ -87,6 +91,19 @@ def _kind(model: Model, header: Header) -> ModelKind:
     if pooling or header.get(".attention.causal", bool) is False or not llama_cpp.llama_model_has_decoder(model):
         return "embedding"
     return "chat"
+
+
+def _pooling(header: Header) -> Pooling | None:
+    named = header.get(".pooling_type", int)
+    return next((pooling for pooling, number in POOLING_TYPES.items() if number == named), None)
+
+
+def _prefixes(header: Header) -> dict[str, str]:
+    return {
+        key.removeprefix(PREFIX_KEY): text
+        for key, text in header.metadata.items()
+        if key.startswith(PREFIX_KEY) and isinstance(text, str)
+    }
 
 
 def _positions(model: Model, header: Header) -> Positions:

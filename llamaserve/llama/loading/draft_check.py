@@ -45,9 +45,7 @@ def _measure(options: LoadOptions, files: ModelFiles) -> DraftCosts:
             cells, first = drafter.options.context, llama_cpp.llama_model_n_layer(model) if is_own else 0
             its_caches = () if shares_cache(its_header) else caches(log, cells, len(its_header.tensors))
             kv = sum(len(cache.layers) * cache.cell_bytes * (cache.most_cells or cells) for cache in its_caches)
-            return DraftCosts(
-                is_head, _weights(its_header, first) + round(kv) + compute_sizes(log)[HOST]
-            )
+            return DraftCosts(is_head, _weights(its_header, first) + round(kv) + compute_sizes(log)[HOST])
 
 
 def _has_head(header: Header) -> bool:

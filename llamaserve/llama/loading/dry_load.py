@@ -9,7 +9,7 @@ from llamaserve.core.errors import EngineBroken, ModelUnavailable
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.costs import EXPERT_TENSORS, ContextCosts, MeasuredPlan, Survey, Weights, auto_context
 from llamaserve.core.model.plan import BATCH, LoadOptions, padded
-from llamaserve.core.model.spec import KvType
+from llamaserve.core.model.spec import KvType, Pooling
 from llamaserve.llama.loading import rope
 from llamaserve.llama.loading.buffers import HOST, caches, compute_sizes
 from llamaserve.llama.loading.describe import describe_open
@@ -22,13 +22,16 @@ _LARGE_CONTEXT = 32768
 _QUANTIZED: tuple[KvType, ...] = ("q8_0", "q4_0")
 
 
-def survey(files: ModelFiles, parallel: int) -> Survey:
+def survey(files: ModelFiles, parallel: int, pooling: Pooling | None = None) -> Survey:
+    """Measures the file as what it says it is, or with `pooling` as an embedding model that pools that way."""
     header = read_header(files)
     options = LoadOptions(files=files, context=_LARGE_CONTEXT, parallel=parallel)
     with open_model(options, header, dry=True) as model:
         info = describe_open(files.path, model, header)
+        if pooling:
+            info = replace(info, kind="embedding", pooling=pooling)
         if info.kind != "chat":
-            options = replace(options, kind=info.kind, context=padded(auto_context(info)))
+            options = replace(options, kind=info.kind, pooling=info.pooling, context=padded(auto_context(info)))
         contexts: dict[KvType, ContextCosts] = {"f16": _context_costs(model, options, header)}
         for kv_cache in _QUANTIZED:
             try:

@@ -15,7 +15,7 @@ from llamaserve.core.events import Notice
 from llamaserve.core.machine.cores import usable_cores
 from llamaserve.core.model.costs import EXPERT_TENSORS
 from llamaserve.core.model.plan import DraftPlan, LoadOptions, padded
-from llamaserve.core.model.spec import Rope
+from llamaserve.core.model.spec import Pooling, Rope
 from llamaserve.core.wire import Loaded
 from llamaserve.llama import native
 from llamaserve.llama.loading import rope
@@ -27,6 +27,11 @@ from llamaserve.llama.log import Transcript, listen
 ENCODER_SEQUENCES = 64
 DRAFT_CONTEXT = 4096  # for all slots together
 _DRAFT_BATCH, _ALL_LAYERS = 256, 999
+POOLING_TYPES: dict[Pooling, int] = {
+    "mean": llama_cpp.LLAMA_POOLING_TYPE_MEAN,
+    "cls": llama_cpp.LLAMA_POOLING_TYPE_CLS,
+    "last": llama_cpp.LLAMA_POOLING_TYPE_LAST,
+}
 _KV_TYPES = {"f16": llama_cpp.GGML_TYPE_F16, "q8_0": llama_cpp.GGML_TYPE_Q8_0, "q4_0": llama_cpp.GGML_TYPE_Q4_0}
 _OUT_OF_MEMORY = re.compile("to alloc|out of memory|bad_alloc|cannot allocate|insufficient memory", re.IGNORECASE)
 
@@ -200,8 +205,8 @@ def _set_for_encoding(
     params.embeddings = True
     if options.kind == "rerank":
         params.pooling_type = llama_cpp.LLAMA_POOLING_TYPE_RANK
-    elif not header.get(".pooling_type", int):
-        params.pooling_type = llama_cpp.LLAMA_POOLING_TYPE_MEAN
+    elif options.pooling:
+        params.pooling_type = POOLING_TYPES[options.pooling]
 
 
 def _expert_placements(blocks: int) -> ctypes.Array[native.TensorPlacement]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from llamaserve.core.events import Notice
-from llamaserve.registry.catalog.entry import SYNONYMS, flatten
+from llamaserve.registry.catalog.entry import PREFIXES, SYNONYMS, flatten
 from llamaserve.registry.catalog.plain_readings import DOTTED_THOUSANDS, FRACTIONS, STOP_TEXTS, as_meant, lone_word
 from llamaserve.registry.catalog.yaml_tree import NULLS, Node
 
@@ -32,6 +32,10 @@ def _doubts(key: str, node: Node, inherited: Collection[str]) -> Iterator[tuple[
         yield from ((node, doubt) for doubt in _of_nothing(key, node, inherited))
     elif key == "template_vars":
         yield from _of_variables(node)
+    elif key in PREFIXES:
+        doubt = _of_text(key, node)
+        if doubt:
+            yield node, doubt
     elif key in _TEXTS:
         meant = as_meant(key, node)
         items = meant.value if isinstance(meant.value, list) else [meant]

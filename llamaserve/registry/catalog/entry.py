@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from llamaserve.core.errors import CatalogError
-from llamaserve.core.model.spec import Entry, ModelSpec, Rope
+from llamaserve.core.model.spec import Entry, ModelSpec, Prefixes, Rope
 from llamaserve.core.sampling import Sampling
 from llamaserve.registry.catalog.names import did_you_mean
 from llamaserve.registry.catalog.nested_values import read_adapters, read_template_vars
@@ -18,11 +18,13 @@ from llamaserve.registry.catalog.plain_readings import as_meant
 from llamaserve.registry.catalog.values import LISTS, read_value
 from llamaserve.registry.catalog.yaml_tree import Node
 
-GROUPS: Mapping[str, type[BaseModel]] = MappingProxyType({"rope": Rope, "sampling": Sampling})
+GROUPS: Mapping[str, type[BaseModel]] = MappingProxyType({"prefixes": Prefixes, "rope": Rope, "sampling": Sampling})
 KEYS = (
     *(key for key in Entry.model_fields if key not in GROUPS),
     *(f"{group}.{key}" for group, model in GROUPS.items() for key in model.model_fields),
 )
+PREFIXES = "prefixes.query", "prefixes.document"  # kept as written, with their blanks and capitals
+_EXAMPLES = {"prefixes": 'query: "query: "', "rope": "scaling: yarn", "sampling": "temperature: 0.7"}
 # Other programs' names.
 SYNONYMS = MappingProxyType(
     {"n_ctx": "context", "n_gpu_layers": "gpu_layers", "rope_freq_base": "rope.base", "rope_freq_scale": "rope.factor"}
@@ -45,7 +47,7 @@ def read_entry(entry: Node, name: str, folder: Path) -> Written:
     for spelling, node in flatten(entry, name):
         if spelling not in KEYS and spelling not in SYNONYMS:
             raise _unknown_key(spelling, node, name)
-        if node.value is None or (node.value == "" and spelling not in (*LISTS, "system")):
+        if node.value is None or (node.value == "" and spelling not in (*LISTS, *PREFIXES, "system")):
             continue
         key = SYNONYMS.get(spelling, spelling)
         value = _value(spelling, node, folder)
@@ -67,7 +69,7 @@ def make_spec(name: str, written: Written) -> ModelSpec:
 def flatten(entry: Node, name: str) -> Iterator[tuple[str, Node]]:
     for key, node in entry.mapping(repr(name), "path: ./model.gguf").items():
         if key in GROUPS:
-            example = {"rope": "scaling: yarn", "sampling": "temperature: 0.7"}[key]
+            example = _EXAMPLES[key]
             yield from ((f"{key}.{inner}", item) for inner, item in node.mapping(f"`{key}`", example).items())
         else:
             yield key, node
@@ -108,6 +110,8 @@ def _value(spelling: str, node: Node, folder: Path) -> Any:
 
 
 def _translate(spelling: str, text: str, folder: Path) -> object:
+    if spelling in PREFIXES:
+        return text
     if spelling == "system":
         return text or None  # an empty one undoes that of `defaults`
     value = read_value(SYNONYMS.get(spelling, spelling), text, folder)

@@ -8,7 +8,7 @@ from llamaserve.core.errors import CatalogError
 from llamaserve.core.model.overrides import Override
 from llamaserve.core.model.spec import Entry, ModelSpec
 from llamaserve.core.sampling import Sampling
-from llamaserve.registry.catalog.entry import GROUPS, KEYS, SYNONYMS, Setting, Written, read_entry
+from llamaserve.registry.catalog.entry import GROUPS, KEYS, PREFIXES, SYNONYMS, Setting, Written, read_entry
 from llamaserve.registry.catalog.file import OWN_KEYS
 from llamaserve.registry.catalog.values import LISTS
 from llamaserve.registry.catalog.yaml_tree import Node, read_yaml
@@ -70,7 +70,7 @@ def _read(override: Override, folder: Path) -> Written:
 def _node(key: str, text: str, source: str) -> Node:
     """The shell has taken any quotes, so the text stands as it is, unless it is a list or a mapping."""
     openings = ('["', "['", "[]") if key in _FREE_TEXT else ("[", "{")
-    if key in ("system", "template") or not text.startswith(openings):
+    if key in ("system", "template", *PREFIXES) or not text.startswith(openings):
         return Node(text or None, source)
     try:
         return _placed(read_yaml(text.encode(errors="replace"), Path(source)), source)

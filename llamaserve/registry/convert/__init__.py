@@ -15,8 +15,9 @@ from llamaserve.registry.child import run_in_child
 from llamaserve.registry.convert.config import BertConfig, Idefics3Config, parse_config
 from llamaserve.registry.convert.refusals import reading
 from llamaserve.registry.convert.tokenizers import check_encoder, pretokenizer_name
+from llamaserve.registry.gguf_file import leading_metadata
 
-FORMAT_VERSION = 1  # raise it when the same source would give a different file
+FORMAT_VERSION = 2  # raise it when the same source would give a different file, and say which in `is_current`
 QUANTS = ("F16", "Q8_0", "Q4_0", "Q4_K_M")
 PROJECTOR = "mmproj"  # in place of a quant: the half of the model that sees, always in F16
 SOURCE_FILES = (
@@ -31,8 +32,17 @@ SOURCE_FILES = (
     "additional_chat_templates/*.jinja",
     "preprocessor_config.json",
     "modules.json",
+    "config_sentence_transformers.json",
     "*_Pooling/config.json",
 )
+
+
+def is_current(gguf: Path, version: int) -> bool:
+    """Returns whether a file that `version` of the converter made is as good as today's would be."""
+    if version != 1:
+        return version == FORMAT_VERSION
+    # Version 1 left out a BERT repo's prompts.
+    return leading_metadata(gguf).get("general.architecture") != "bert"
 
 
 def check_tokenizer(config: Mapping[str, Any], folder: Path) -> None:

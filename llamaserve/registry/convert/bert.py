@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gguf
 
+from llamaserve.core.model.info import PREFIX_KEY
 from llamaserve.registry.convert.checkpoint import Checkpoint, Tensor
 from llamaserve.registry.convert.config import BertConfig
 from llamaserve.registry.convert.refusals import reading, unsupported
@@ -24,10 +25,15 @@ _POOLING: Mapping[str, gguf.PoolingType] = {
 def add_metadata(out: gguf.GGUFWriter, checkpoint: Checkpoint, config: BertConfig) -> None:
     out.add_layer_norm_eps(config.layer_norm_eps)
     out.add_causal_attention(False)
-    out.add_token_type_count(config.type_vocab_size)
-    out.add_pooling_type(gguf.PoolingType.RANK if config.reranks else _pooling(checkpoint))
     if config.reranks:
+        out.add_pooling_type(gguf.PoolingType.RANK)
         out.add_classifier_output_labels(list(config.id2label.values()))
+    else:
+        prefixes = _prefixes(checkpoint)
+        out.add_pooling_type(_pooling(checkpoint, has_prefix=any(prefixes.values())))
+        for input_type, text in prefixes.items():
+            out.add_key_value(PREFIX_KEY + input_type, text, gguf.GGUFValueType.STRING)  # add_string skips ""
+    out.add_token_type_count(config.type_vocab_size)  # the first key of the vocabulary, where a quick read stops
     with reading("tokenizer.json"):
         has_unigram = is_unigram(checkpoint.json("tokenizer.json"))
     if has_unigram and config.reranks and config.type_vocab_size > 1:
@@ -75,7 +81,24 @@ def tensors(checkpoint: Checkpoint, config: BertConfig) -> Iterator[Tensor]:
         yield from part("cls.output", classifier, (1, width), exact=True)
 
 
-def _pooling(checkpoint: Checkpoint) -> gguf.PoolingType:
+def _prefixes(checkpoint: Checkpoint) -> dict[str, str]:
+    """Returns the prompts that sentence-transformers puts before a query, before a document, and by default."""
+    name = "config_sentence_transformers.json"
+    with reading(name):
+        settings = checkpoint.json(name, {})
+        prompts, default = settings.get("prompts") or {}, settings.get("default_prompt_name")
+        found = {"default": prompts[default]} if default else {}
+        for input_type, names in (("query", ["query"]), ("document", ["document", "passage", "corpus"])):
+            # The library saves an empty `document` beside a repo's own `passage`, so a text comes before none.
+            texts = [prompts[each] for each in names if prompts.get(each) is not None]
+            if texts:
+                found[input_type] = next(filter(None, texts), "")
+        if not all(isinstance(text, str) for text in found.values()):
+            raise ValueError("a prompt is not a text")
+    return found
+
+
+def _pooling(checkpoint: Checkpoint, *, has_prefix: bool) -> gguf.PoolingType:
     """How sentence-transformers makes one vector of the tokens' vectors. It takes the mean when nothing is said."""
     with reading("modules.json"):
         modules = checkpoint.json("modules.json", [])
@@ -91,4 +114,6 @@ def _pooling(checkpoint: Checkpoint) -> gguf.PoolingType:
         mode = str(settings.get("pooling_mode") or " and ".join(flags))
     if mode not in _POOLING:
         raise unsupported(f"it pools by {mode!r:.80}, and the engine only by the mean, the first or the last token")
+    if has_prefix and _POOLING[mode] == gguf.PoolingType.MEAN and not settings.get("include_prompt", True):
+        raise unsupported("it leaves its prompt out of the mean, and the engine takes the mean of every token")
     return _POOLING[mode]

@@ -33,7 +33,7 @@ def write_f16(source: Path, target: Path, on_progress: Callable[[float], None]) 
         bert.add_metadata(out, checkpoint, config)
     else:
         tensors = list(llama.tensors(checkpoint, config))
-        out = _start(target, "llama", config)
+        out = _start(target, config.architecture, config)
         llama.add_metadata(out, checkpoint, config)
     if isinstance(config, Idefics3Config):
         list(idefics3.tensors(checkpoint, config))  # they go in a file of their own, but are checked now

@@ -14,15 +14,22 @@ from llamaserve.core.machine.gpus import find_gpus
 from llamaserve.core.model.costs import Device, DraftCosts, MeasuredPlan, Survey, auto_context
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.plan import LoadOptions, Plan
-from llamaserve.core.model.spec import ModelSpec, Rope
+from llamaserve.core.model.spec import ModelSpec, Pooling, Rope
 from llamaserve.core.units import format_size
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.planning import hardware
-from llamaserve.registry.planning.companions import draft_files, with_drafter, with_projector, with_prompt_cache, with_undo_state
+from llamaserve.registry.planning.companions import (
+    draft_files,
+    with_drafter,
+    with_projector,
+    with_prompt_cache,
+    with_undo_state,
+)
 from llamaserve.registry.planning.fitting import ideal
 from llamaserve.registry.planning.layout import MemoryLimits
 from llamaserve.registry.planning.memo import DryLoadMemo
 from llamaserve.registry.planning.plans import corrected, is_within, less_the_error, plan_within
+from llamaserve.registry.planning.pooling import pooling_override
 from llamaserve.registry.probe import CHILD_SECONDS, describe_build, find_devices, unused_gpu
 
 _MOST_ATTEMPTS = 4
@@ -38,8 +45,10 @@ class Planner:
         self._measurements = DryLoadMemo(cache_dir / "dry-loads", MeasuredPlan)
         self._drafters = DryLoadMemo(cache_dir / "dry-loads", DraftCosts)
 
-    def describe(self, files: ModelFiles) -> ModelInfo:
-        return self._survey(files, LoadOptions.parallel).info
+    def describe(self, files: ModelFiles, spec: ModelSpec | None = None) -> ModelInfo:
+        """Returns what the file says of itself. With its entry, the kind and pooling are those it runs with."""
+        parallel = LoadOptions.parallel
+        return (self._survey_for(spec, files, parallel) if spec else self._survey(files, parallel)).info
 
     def plan(
         self,
@@ -56,7 +65,7 @@ class Planner:
         `loaded` and `unloading` are the models in memory. What the second hold counts as free.
         `starting` are being loaded, and count as if they had taken nothing yet.
         """
-        survey = self._survey(files, spec.parallel)
+        survey = self._survey_for(spec, files, spec.parallel)
         if vram is not None:
             estimated = partial(plan_within, spec, files, survey)
             return _imagine(spec, vram, self._ram_cache, partial(self._whole_plan, spec, files, survey, estimated))
@@ -80,7 +89,7 @@ class Planner:
         else:
             ram = (0 if failed.paged else host.weights) + (host.total - host.weights) // 2
             room = MemoryLimits(ram, dict.fromkeys(failed.budgets, 0), may_page=bool(failed.paged))
-        survey = self._survey(files, spec.parallel)
+        survey = self._survey_for(spec, files, spec.parallel)
         try:
             plan = self._whole_plan(spec, files, survey, partial(self._measured_plan, spec, files, survey), room)
         except DoesNotFit:
@@ -133,10 +142,17 @@ class Planner:
             room = less_the_error(allowed, estimate, plan)
         raise DoesNotFit(f"{spec.name} needs more working memory than there is. Lower `context` or `gpu_layers`.")
 
-    def _survey(self, files: ModelFiles, parallel: int) -> Survey:
+    def _survey_for(self, spec: ModelSpec, files: ModelFiles, parallel: int) -> Survey:
+        survey = self._survey(files, parallel)
+        pooling = pooling_override(spec, files, survey.info)
+        return self._survey(files, parallel, pooling) if pooling else survey
+
+    def _survey(self, files: ModelFiles, parallel: int, pooling: Pooling | None = None) -> Survey:
         def dry_load() -> Any:
             try:
-                return run_in_child("llamaserve.llama.loading.dry_load:survey", files, parallel, timeout=CHILD_SECONDS)
+                return run_in_child(
+                    "llamaserve.llama.loading.dry_load:survey", files, parallel, pooling, timeout=CHILD_SECONDS
+                )
             except WorkerDied as death:
                 if type(death) is not WorkerDied:  # its cause is known
                     raise
@@ -146,7 +162,7 @@ class Planner:
                     f"{files.path} is corrupt, or too new for this engine. {fix}. {death.message}"
                 ) from death
 
-        return self._surveys.get(files, str(parallel), dry_load)
+        return self._surveys.get(files, f"{parallel} {pooling}", dry_load)
 
     def _measure(self, options: LoadOptions) -> MeasuredPlan:
         return self._measurements.get(

@@ -12,15 +12,18 @@ from llamaserve.core.units import format_size
 from llamaserve.registry.planning import rope
 from llamaserve.registry.planning.fitting import fit, ideal
 from llamaserve.registry.planning.layout import Layout, MemoryLimits, Placement
+from llamaserve.registry.planning.pooling import check_pooling
 
 
 def plan_within(spec: ModelSpec, files: ModelFiles, survey: Survey, room: MemoryLimits) -> Plan:
+    check_pooling(spec, survey.info)
     survey = replace(survey, weights=replace(survey.weights, adapters=sum(each.size for each in files.adapters)))
     layout, info = fit(spec, survey, room), survey.info
     placement, layers = layout.placement, len(survey.weights.layers)
     options = LoadOptions(
         files=files,
         kind=info.kind,
+        pooling=info.pooling,
         context=placement.context,
         parallel=spec.parallel,
         kv_cache=placement.kv_cache,

@@ -7,7 +7,18 @@ from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
 
 # An edit to any other key takes effect with the next request, with no reload, unless it names another file.
-_LOAD_KEYS = "image_tokens", "context", "parallel", "rope", "gpu_layers", "gpu_memory", "kv_cache", "speculation", "rpc"
+_LOAD_KEYS = (
+    "image_tokens",
+    "context",
+    "parallel",
+    "rope",
+    "gpu_layers",
+    "gpu_memory",
+    "kv_cache",
+    "speculation",
+    "rpc",
+    "pooling",
+)
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class Loader:
 
     async def start(self, spec: ModelSpec, plan: Plan, report: Callable[[float], None]) -> RunningModel:
         """Loads by `plan`, or by the first smaller one that works."""
-        info = await self._on_thread(partial(self._planner.describe, plan.options.files))
+        info = await self._on_thread(partial(self._planner.describe, plan.options.files, spec))
         attempt = plan
         while True:
             load = wire.Load(

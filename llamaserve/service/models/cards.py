@@ -1,14 +1,14 @@
 """Describes models without loading them. Apps give a model list only a few seconds."""
 
 import asyncio
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from llamaserve.core.errors import BadModelFile, LlamaserveError, WorkerDied
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.card import ModelCard
-from llamaserve.core.model.info import ModelInfo
+from llamaserve.core.model.info import ModelInfo, ModelKind
 from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.downloads.downloads import Download, Downloads
@@ -17,6 +17,7 @@ from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pool import Pool
 from llamaserve.registry.pool.pooled_model import PooledModel
+from llamaserve.service.models.kinds import expected_kind
 from llamaserve.service.models.task_cache import TaskCache, has_failed
 
 
@@ -46,12 +47,15 @@ class Cards:
         if awaited := [read for name, read in reads.items() if name not in active and not read.done()]:
             await asyncio.wait(awaited, timeout=self._patience)
         facts = {name: read.result() for name, read in reads.items() if read.done() and not has_failed(read)}
+        unread = [spec for spec in specs if not facts.get(spec.name, _Facts()).info]
+        kinds = await asyncio.to_thread(_expected_kinds, unread, found) if unread else {}
         cards = []
         for spec in specs:
             loadable = found.get(spec.name)
             card = _card_at_rest(
                 spec, loadable.files if loadable else None, facts.get(spec.name, _Facts()), spec.name == default
             )
+            card = replace(card, expected_kind=kinds.get(spec.name))
             card = _with_download(card, self._downloads.of(spec))
             cards.append(_with_pool(card, loadable, [each for each in self._pool.models if spec.name in each.entries]))
         return cards
@@ -66,7 +70,7 @@ class Cards:
         def read(others: Sequence[Plan]) -> _Facts:
             facts, spec, files = _Facts(), loadable.spec, loadable.files
             try:
-                facts.info = self._planner.describe(files)
+                facts.info = self._planner.describe(files, spec)
                 if spec.context == "auto":
                     facts.context = self._planner.plan(spec, files, unloading=others).options.context
             except LlamaserveError as error:  # one bad file must not fail the list. A request for it gets the error.
@@ -77,6 +81,10 @@ class Cards:
             return await asyncio.wrap_future(self._reading.submit(read, self._pool.plans))
 
         return self._facts.get(loadable.spec.name, (loadable.settings, loadable.identity), start)
+
+
+def _expected_kinds(specs: Sequence[ModelSpec], found: Mapping[str, Loadable]) -> dict[str, ModelKind | None]:
+    return {spec.name: expected_kind(spec, found[spec.name].files if spec.name in found else None) for spec in specs}
 
 
 def _card_at_rest(spec: ModelSpec, files: ModelFiles | None, facts: _Facts, is_default: bool) -> ModelCard:

@@ -29,7 +29,9 @@ class Overviews:
             info, plan = model.info, model.plan
         else:
             planner, others = self._planner, self._pool.plans
-            work = self._planning.submit(lambda: (planner.describe(files), planner.plan(spec, files, unloading=others)))
+            work = self._planning.submit(
+                lambda: (planner.describe(files, spec), planner.plan(spec, files, unloading=others))
+            )
             info, plan = await asyncio.wrap_future(work)
         format = (await self._formats.of(spec, files, info)).format if info.kind == "chat" else None
         return Overview(spec, info, plan, format)

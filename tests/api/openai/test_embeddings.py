@@ -3,6 +3,7 @@
 import math
 
 import httpx
+import numpy as np
 import ollama
 import openai
 import pytest
@@ -50,14 +51,19 @@ def test_dimensions(server):
     assert (len(vector), math.hypot(*vector)) == (16, pytest.approx(1))
 
 
-def test_a_long_input_is_refused_unless_truncation_is_asked_for(server):
-    texts = ["short", "word " * 600]
-    with pytest.raises(openai.BadRequestError, match="512"):
-        vectors(server, texts)
+def test_a_long_input_is_embedded_whole_at_each_clients_defaults(server):
+    text = "The cat sleeps on the mat. " * 74 + "Stocks fell as rates rose. " * 74
+    [whole], [stocks] = vectors(server, text), vectors(server, "Stocks fell as rates rose.")
+    [cut] = vectors(server, text, extra_body={"truncate": True})
+    assert np.dot(whole, stocks) > np.dot(cut, stocks) + 0.15
+    assert ollama.Client(server.url).embed("embedder", text).embeddings[0] == pytest.approx(whole, abs=1e-3)
     with pytest.raises(ollama.ResponseError, match="512"):
-        ollama.Client(server.url).embed("embedder", texts)
-    reply = server.openai.embeddings.create(model="embedder", input=texts, extra_body={"truncate": True})
-    assert len(reply.data) == 2 and reply.warnings
+        ollama.Client(server.url).embed("embedder", text, truncate=False)
+
+
+def test_openais_token_ids_are_refused(server):
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        vectors(server, [[15339, 1917]])  # "hello world"
 
 
 def test_rerank(server):

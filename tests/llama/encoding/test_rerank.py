@@ -44,7 +44,22 @@ def test_a_quantised_file_keeps_its_second_segment(path):
 
 def test_too_long_a_pair_is_named(encoder):
     with pytest.raises(InvalidRequest, match=r"64 tokens, and documents\[1\] with the query has 65"):
-        rerank(encoder, "cat", ["a", "a " * 59])
+        rerank(encoder, "cat", ["a", "a " * 59], truncate=False)
+
+
+def test_a_long_document_gets_the_score_of_its_best_window(encoder):
+    words = [*"a" * 44, *"z" * 44, *"q" * 30]
+    windows = [bert_score(BERT, "cat", " ".join(words[start : start + 58])) for start in (0, 44, 88)]
+    assert max(windows) - min(windows) > 0.05
+    result = rerank(encoder, "cat", ["dog", " ".join(words), "a"])
+    expected = [bert_score(BERT, "cat", "dog"), max(windows), bert_score(BERT, "cat", "a")]
+    assert scores(result) == pytest.approx(expected, abs=0.005)
+    assert [notice.code for notice in result.notices] == ["input_split"]
+
+
+def test_a_query_that_leaves_no_room_for_windows_is_refused(encoder):
+    with pytest.raises(InvalidRequest, match="Shorten the query"):
+        rerank(encoder, "q " * 58, ["d " * 9])
 
 
 @pytest.mark.parametrize(("lengths", "kept"), [((3, 999), (3, 58)), ((999, 3), (58, 3)), ((99, 99), (30, 31))])
@@ -59,9 +74,13 @@ def test_the_wrong_kind_of_request_is_refused(encoder):
         encoder.encode(EmbedRequest(inputs=["a"]))
 
 
-def test_a_file_that_lost_its_pooler_says_so(path):
-    dropped = rewrite(path, metadata={"bert.pooling_type": None}, tensors={"cls.weight": None, "cls.bias": None})
-    assert [notice.code for notice in rerank(open_encoder(dropped), "a", ["b"]).notices] == ["rerank_pooler_missing"]
+@pytest.mark.parametrize("layer", ["cls", "cls.output"])
+def test_a_file_that_lost_a_layer_of_its_head_is_refused(path, layer):
+    dropped = rewrite(
+        path, metadata={"bert.pooling_type": None}, tensors={f"{layer}.weight": None, f"{layer}.bias": None}
+    )
+    with pytest.raises(BadModelFile, match=r"pooler.*safetensors repo"):
+        open_encoder(dropped)
 
 
 def test_a_file_with_no_scoring_layer_is_refused(path):
@@ -83,7 +102,17 @@ def judge(tmp_path_factory):
     head = np.random.default_rng(0).normal(0, 0.2, (2, 64)).astype(np.float32)
     norms = {f"blk.{n}.attn_{part}_norm.weight": np.ones(16, np.float32) for n in range(2) for part in "qk"}
     norms["output_norm.weight"] = np.ones(64, np.float32)  # so that the state's length is 8
-    embedder = rewrite(base, "qwen3", {"qwen3.pooling_type": 3}, norms)
+    embedder = rewrite(
+        base,
+        "qwen3",
+        {
+            "qwen3.pooling_type": 3,
+            "tokenizer.ggml.eos_token_id": 260,
+            "tokenizer.ggml.add_eos_token": True,
+            "tokenizer.ggml.add_bos_token": False,
+        },
+        norms,
+    )
     states = open_encoder(embedder.rename(base.with_name("embedder.gguf")))
     metadata = {"qwen3.classifier.output_labels": ["yes", "no"], "tokenizer.chat_template.rerank": TEMPLATE}
     reranker = open_encoder(rewrite(base, "qwen3", metadata, norms | {"cls.output.weight": head}))
@@ -110,6 +139,12 @@ def test_a_document_stays_text_in_the_template(judge, text):
 def test_truncation_keeps_the_end_of_the_template(judge):
     reranker, expected = judge
     assert scores(rerank(reranker, "b", ["c" * 99], truncate=True)) == expected(*"Q:ĠbĊD:Ġ", *"c" * 55, "<|turn|>")
+
+
+def test_every_window_has_the_whole_template(judge):
+    reranker, expected = judge
+    windows = [expected(*"Q:ĠbĊD:Ġ", *text, "<|turn|>") for text in ("c" * 55, "c" * 13 + "d" * 20)]
+    assert scores(rerank(reranker, "b", ["c" * 55 + "d" * 20])) == max(windows, key=lambda score: score.expected)
 
 
 def test_robertas_family_doubles_the_separator_and_has_one_segment(path):

@@ -2,7 +2,8 @@ import gguf
 import pytest
 
 from llamaserve.core.errors import ModelUnavailable
-from tests.support.checkpoints import bert_repo
+from llamaserve.registry.convert import FORMAT_VERSION, is_current
+from tests.support.checkpoints import bert_repo, llama_repo
 from tests.support.described import describe
 
 
@@ -49,3 +50,30 @@ def test_an_old_checkpoint_gives_the_same_file(tmp_path):
         for name, weight in old.weights.items()
     } | {"cls.predictions.bias": old.weights["pooler.dense.bias"]}
     assert old.convert(tmp_path / "old").read_bytes() == bert_repo().convert(tmp_path / "new").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("settings", "prefixes"),
+    [
+        ({"prompts": {}, "default_prompt_name": None}, {}),
+        ({"prompts": {"query": "Q: ", "document": "", "passage": "P: "}}, {"query": "Q: ", "document": "P: "}),
+        ({"prompts": {"sts": "S: ", "document": ""}, "default_prompt_name": "sts"}, {"default": "S: ", "document": ""}),
+    ],
+)
+def test_the_repos_prompts_are_kept(tmp_path, settings, prefixes):
+    repo = bert_repo()
+    repo.files["config_sentence_transformers.json"] = settings
+    assert describe(repo.convert(tmp_path)).prefixes == prefixes
+
+
+def test_a_mean_that_leaves_out_the_prompt_is_refused(tmp_path):
+    repo = pooled({"pooling_mode": "mean", "include_prompt": False})
+    repo.files["config_sentence_transformers.json"] = {"prompts": {"query": "Q: "}}
+    with pytest.raises(ModelUnavailable, match="leaves its prompt out"):
+        repo.convert(tmp_path)
+
+
+@pytest.mark.parametrize(("repo", "stays"), [(bert_repo(), False), (llama_repo(), True)])
+def test_only_a_bert_of_the_first_version_needs_converting_again(tmp_path, repo, stays):
+    path = repo.convert(tmp_path)
+    assert (is_current(path, 1), is_current(path, FORMAT_VERSION)) == (stays, True)
