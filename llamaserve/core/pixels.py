@@ -8,55 +8,108 @@ import math
 import re
 from contextlib import suppress
 
-from PIL import ExifTags, Image, ImageOps, ImageStat
+from PIL import ExifTags, Image, ImageOps
 
+from llamaserve.core.backgrounds import background_for
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
+from llamaserve.core.picture_metadata import split_metadata
 
 MOST_PIXELS = 2**23  # a 4K screen. A larger picture is scaled down, since no model reads more.
 _LONGEST_SIDE = 2**14
 _STRIP_PIXELS = 2**19
 _NARROWEST = 64  # the ratio of the sides, past which some projectors round the short one to nothing
-_NEARLY_WHITE = 230
 _FORMATS = "PNG", "JPEG", "WEBP", "GIF", "BMP", "AVIF", "HEIF"
 _HEIF = re.compile(rb"(?s)....ftyp(?:he[iv][cxms]|m[is]f1)")
+_OTHER_FORMATS = {
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "SVG": rb"(?s)(\xef\xbb\xbf)?\s*(<.*)?<svg",
+    "PDF": rb"%PDF",
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "JPEG 2000": rb"\0\0\0\x0cjP  ",
+    "ICO": rb"\0\0\x01\0",
+    "PSD": rb"8BPS",
+}
+_TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_URL_ESCAPES = {"%2B": "+", "%2F": "/", "%3D": "=", "%0A": "", "%0D": ""}
 _ADDRESS = re.compile(r"(?i)[a-z][a-z0-9+.-]*:|[~.\\]|.{1,500}\.[a-z]{3,4}$")
 _SEND_DATA = "Send the file's bytes in base64, or as a data URL such as data:image/png;base64,iVBOR..."
 
 
 def open_picture(source: str, most_pixels: float = math.inf) -> Image.Image:
-    """Reads no more than the file's header."""
+    """Returns the decoded file, or the first frame of an animation. Its size is checked before any pixel is read."""
     data = _file_bytes(source)
+    with suppress(_Unreadable):
+        return _decoded(data, most_pixels)
+    bare, exif = split_metadata(data)
+    try:
+        image = _decoded(bare, most_pixels)
+    except _Unreadable as error:
+        raise InvalidRequest(str(error)) from None
+    image.info["exif"] = exif
+    return image
+
+
+def as_rgb(image: Image.Image) -> Image.Image:
+    turn, size = _turn_upright(image), _scaled_size(image)
+    image = _in_colour(image) if size == image.size else _scaled(image, size)
+    if turn is not None:
+        image = image.transpose(turn)
+    return _padded(_opaque(image) if image.mode == "RGBA" else image)
+
+
+class _Unreadable(Exception):
+    pass
+
+
+def _decoded(data: bytes, most_pixels: float) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data), formats=_known_formats())
     except Image.DecompressionBombError:
         raise _too_large("far more pixels than that", most_pixels) from None
     except Exception:  # each format's reader has errors of its own
-        if _HEIF.match(data) and "HEIF" not in _known_formats():
-            fix = "Send it as JPEG, or install pillow-heif with the pip of the server's Python and restart it"
-            raise InvalidRequest(f"is a HEIC file, which needs one more library. {fix}.") from None
-        raise InvalidRequest("is damaged, or is not a PNG, JPEG, WebP, GIF or BMP file. Send one of those.") from None
+        raise _Unreadable(_why_not_opened(data)) from None
     if image.width * image.height > most_pixels:
         raise _too_large(f"{image.width} x {image.height}", most_pixels)
+    try:
+        image.draft("RGB", _scaled_size(image))  # JPEG can skip the detail that would be lost
+        image.load()
+    except Exception as error:
+        raise _Unreadable(f"is damaged or cut short ({error!s:.100}). Send the whole file.") from None
     return image
 
 
-def as_rgb(image: Image.Image) -> Image.Image:
-    """Of an animation, the first frame."""
+def _why_not_opened(data: bytes) -> str:
+    if _HEIF.match(data) and "HEIF" not in _known_formats():
+        fix = "Send it as JPEG, or install pillow-heif with the pip of the server's Python and restart it"
+        return f"is a HEIC file, which needs one more library. {fix}."
+    for name, signature in _OTHER_FORMATS.items():
+        if re.match(signature, data[:1024]):
+            return f"is not a PNG, JPEG, WebP, GIF or BMP file, but {name}. Convert it to one of those."
+    return "is damaged, or is not a PNG, JPEG, WebP, GIF or BMP file. Send one of those."
+
+
+def _turn_upright(image: Image.Image) -> Image.Transpose | None:
+    """Returns the turn that EXIF asks for. Unreadable EXIF asks for none, as in a viewer."""
     try:
-        image.draft("RGB", _scaled_size(image))  # JPEG can skip the detail that would be lost
-        if (size := _scaled_size(image)) != image.size:
-            image = _scaled(image, size)
-        ImageOps.exif_transpose(image, in_place=True)
-        image = _in_colour(image)
-    except Exception as error:
-        raise InvalidRequest(f"is damaged or cut short ({error!s:.100}). Send the whole file.") from None
-    return _padded(_opaque(image) if image.mode == "RGBA" else image)
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # its parser has many errors
+        return None
 
 
 def _file_bytes(source: str) -> bytes:
     source = source.strip()
     if source[:5].lower() == "data:":
         source = source.partition(",")[2]  # its media type is often wrong, and the file tells its own
+        for escape, character in _URL_ESCAPES.items():
+            source = source.replace(escape, character).replace(escape.lower(), character)
     elif _ADDRESS.match(source):
         raise InvalidRequest(f"is a URL or a path, and this server fetches no URL and reads no file. {_SEND_DATA}")
     try:
@@ -96,22 +149,27 @@ def _scaled(image: Image.Image, size: tuple[int, int]) -> Image.Image:
         start, end = max(0, int(top) - margin), min(image.height, int(bottom) + margin)  # the filter reads past a strip
         strip = _in_colour(image.crop((0, start, image.width, end)))
         scaled.paste(strip.resize((width, count), box=(0, top - start, image.width, bottom - start)), (0, row))
-    scaled.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
     return scaled
 
 
 def _in_colour(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
-        image = image.convert("I").point(lambda value: value / 257).convert("L")
+        image = _in_8_bits(image)
     mode = "RGBA" if image.has_transparency_data else "RGB"
     return image if image.mode == mode else image.convert(mode)
 
 
+def _in_8_bits(image: Image.Image) -> Image.Image:
+    deep = image.convert("I")
+    grey = deep.point(lambda value: value / 257).convert("L")
+    clear = grey.info.pop("transparency", None)
+    if clear is not None:
+        grey.putalpha(deep.point([0 if value == clear else 255 for value in range(2**16)], "L"))
+    return grey
+
+
 def _opaque(image: Image.Image) -> Image.Image:
-    """On white, unless what is drawn is white itself."""
-    drawn = ImageStat.Stat(image.convert("L"), mask=image.getchannel("A"))
-    is_white = drawn.count[0] and drawn.mean[0] > _NEARLY_WHITE and drawn.extrema[0][0] > _NEARLY_WHITE / 2
-    background = Image.new("RGB", image.size, "black" if is_white else "white")
+    background = Image.new("RGB", image.size, background_for(image))
     background.paste(image, mask=image)
     return background
 

@@ -1,9 +1,12 @@
 import base64
+import struct
 import textwrap
+import zlib
+from urllib.parse import quote
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageChops
+from PIL import ExifTags, Image, ImageChops, ImageOps
 
 from llamaserve.core import pixels
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
@@ -37,8 +40,9 @@ def test_every_format(kind):
         "\r\n".join(textwrap.wrap(DATA, 76)),
         DATA.rstrip("="),
         DATA.replace("+", "-").replace("/", "_"),
+        f"data:image/png;base64,{quote(DATA, safe='')}",
     ],
-    ids=["data URL", "wrong media type", "line breaks", "no padding", "URL alphabet"],
+    ids=["data URL", "wrong media type", "line breaks", "no padding", "URL alphabet", "URL escapes"],
 )
 def test_base64_as_people_write_it(source):
     assert distance(read(source), PICTURE) == 0
@@ -49,6 +53,57 @@ def test_a_photo_is_turned_upright(kind):
     exif = Image.Exif()
     exif[0x0112] = 6
     assert distance(read(base64_of(PICTURE.rotate(90, expand=True), kind, exif=exif)), PICTURE) < 10
+
+
+def turned(orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    return exif
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation(orientation):
+    source = base64_of(PICTURE, exif=turned(orientation))
+    assert distance(read(source), ImageOps.exif_transpose(open_picture(source))) == 0
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("exif", [b"Exif\0\0written by a careless app", b"Exif\0\0MM\0*", b"Exif\0\0II*\0\xff\xff\0\0"])
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+def test_unreadable_exif_is_passed_over(kind, exif):
+    assert distance(read(base64_of(PICTURE, kind, dpi=(96, 96), exif=exif)), PICTURE) < 10
+
+
+def chunk(kind, data):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+LONG = zlib.compress(b"moved a layer; " * 100_000)
+PNG_METADATA = {
+    "long notes": chunk(b"zTXt", b"Comment\0\0" + LONG),
+    "long XMP": chunk(b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + LONG),
+    "long profile": chunk(b"iCCP", b"Screen\0\0" + LONG),
+    "short field": chunk(b"pHYs", b"\0"),
+    "wrong checksum": chunk(b"tEXt", b"Title\0Cat")[:-4] + bytes(4),
+}
+
+
+@pytest.mark.parametrize("name", PNG_METADATA)
+@pytest.mark.parametrize("place", [33, -12], ids=["before the pixels", "after them"])
+def test_a_png_is_read_upright_whatever_its_metadata(name, place):
+    file = file_of(PICTURE.rotate(90, expand=True), exif=turned(6))
+    assert distance(read(base64.b64encode(file[:place] + PNG_METADATA[name] + file[place:]).decode()), PICTURE) == 0
+
+
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+@pytest.mark.parametrize(
+    ("marker", "content"),
+    [(0xE0, b"JFIF"), (0xE2, b"ICC_PROFILE\0"), (0xED, b"Photoshop 3.0\08BIM\4\4"), (0xEE, b"Adobe")],
+)
+def test_a_jpeg_is_read_upright_whatever_its_metadata(mode, marker, content):
+    file = file_of(PICTURE.convert(mode).rotate(90, expand=True), "JPEG", exif=turned(6))
+    segment = struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content
+    assert distance(read(base64.b64encode(file[:2] + segment + file[2:]).decode()), PICTURE) < 10
 
 
 def test_grey_16_bits_and_cmyk():
@@ -100,8 +155,8 @@ def test_too_many_pixels_are_refused_from_the_header(side):
         ("~/cat", "reads no file"),
         ("é", "not valid base64"),
         ("", "is damaged, or is not"),
-        (base64.b64encode(b"<svg></svg>").decode(), "is not a PNG"),
-        (base64_of(PICTURE, "TIFF"), "is not a PNG"),
+        (base64.b64encode(b"<svg></svg>").decode(), "^is not a PNG.*but SVG"),
+        (base64_of(PICTURE, "TIFF"), "^is not a PNG.*but TIFF"),
         (base64.b64encode(file_of(PICTURE)[:900]).decode(), "cut short"),
         (base64.b64encode(file_of(PICTURE, "JPEG")[:900]).decode(), "cut short"),
     ],
