@@ -18,14 +18,14 @@ class ResponseId(Body):
 
 async def create_response(service: Service, body: ResponsesBody) -> Result:
     """Reply to input items, which may follow a stored response."""
-    body = await with_stored_items(body, service.responses)
+    body = await with_stored_items(body, service.responses, service.settings.max_body)
     writer = ResponseWriter(body, await keeper(body, service.responses))
     return await respond(service, body.to_request(), writer, body.stream)
 
 
 async def count_input_tokens(service: Service, body: ResponsesBody) -> Result:
     """Count the tokens of a response's input."""
-    request = (await with_stored_items(body, service.responses)).to_request()
+    request = (await with_stored_items(body, service.responses, service.settings.max_body)).to_request()
     return {"object": "response.input_tokens", "input_tokens": await service.count_tokens(request)}
 
 
@@ -33,7 +33,7 @@ async def get_response(service: Service, path: ResponseId) -> Result:
     """Give a stored response."""
     if not (stored := service.responses.get(path.id)):
         raise UnknownResponse(f"There is no response {path.id!r:.100}. {NOT_KEPT}")
-    return Response(stored.response, media_type="application/json")
+    return Response(stored.json, media_type="application/json")
 
 
 async def delete_response(service: Service, path: ResponseId) -> Result:

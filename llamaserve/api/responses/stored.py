@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from llamaserve.api.encoding import Json, to_json
 from llamaserve.api.responses.body import ResponsesBody
 from llamaserve.api.responses.items import ReferenceItem
-from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.errors import InvalidRequest, LimitExceeded
 from llamaserve.service.response_store import ResponseStore, StoredResponse
 
 ID_LENGTH = 24  # of the random part that a response's id shares with those of its items
@@ -22,32 +22,42 @@ class PreviousResponseNotFound(InvalidRequest):
     code = "previous_response_not_found"  # on which clients send the conversation again
 
 
-async def with_stored_items(body: ResponsesBody, store: ResponseStore) -> ResponsesBody:
+async def with_stored_items(body: ResponsesBody, store: ResponseStore, most_bytes: int) -> ResponsesBody:
+    """Returns the body with its whole conversation in `input`. Its references may stand for `most_bytes` in all."""
     previous = body.previous_response_id
     references = [item.id for item in body.input if isinstance(item, ReferenceItem)]
     if not (previous or references):
         return body
-    if previous and not store.get(previous):
-        message = f"Previous response with id {previous!r:.100} not found. {NOT_KEPT} {_RESEND}"
-        raise PreviousResponseNotFound(message, "previous_response_id")
     wanted = {previous, *(f"resp_{id.partition('_')[2][:ID_LENGTH]}" for id in references)}
     found = {id: stored for id in wanted if (stored := store.get(id))}
-    return await asyncio.to_thread(lambda: ResponsesBody.parse(body.given | {"input": [*_items(body, found)]}))
+    if previous and previous not in found:
+        message = f"Previous response with id {previous!r:.100} not found. {NOT_KEPT} {_RESEND}"
+        raise PreviousResponseNotFound(message, "previous_response_id")
+    return await asyncio.to_thread(
+        lambda: ResponsesBody.parse(body.given | {"input": [*_items(body, found, most_bytes)]})
+    )
 
 
-def _items(body: ResponsesBody, found: dict[str, StoredResponse]) -> Iterator[Json]:
-    outputs = {id: json.loads(stored.response)["output"] for id, stored in found.items()}
+def _items(body: ResponsesBody, found: dict[str, StoredResponse], most_bytes: int) -> Iterator[Json]:
+    outputs = {id: json.loads(stored.json)["output"] for id, stored in found.items()}
     by_id = {item["id"]: item for output in outputs.values() for item in output}
     if previous := body.previous_response_id:
-        yield from json.loads(found[previous].input) + outputs[previous]
-    used = set()
+        yield from map(json.loads, found[previous].input)
+        yield from outputs[previous]
+    referred_bytes = 0
     for item, given in zip(body.input, body.given["input"], strict=True):
         if not isinstance(item, ReferenceItem):
             yield given
         elif item.id not in by_id:
             raise InvalidRequest(f"Item with id {item.id!r:.100} not found. {NOT_KEPT} {_RESEND}", "input")
-        elif item.id not in used:  # or a small request could ask for any amount of text
-            used.add(item.id)
+        else:
+            referred_bytes += len(to_json(by_id[item.id]))
+            if referred_bytes > most_bytes:  # or a small request could ask for any amount of text
+                raise LimitExceeded(
+                    f"The items that `input` refers to have more than {most_bytes} bytes, which is the limit "
+                    "(max_body). Refer to fewer, or start the server with a higher LLAMASERVE_MAX_BODY.",
+                    "input",
+                )
             yield by_id[item.id]
 
 
@@ -55,5 +65,10 @@ async def keeper(body: ResponsesBody, store: ResponseStore) -> Callable[[Json], 
     """A function that stores the finished response, and says whether it did."""
     if not body.store:
         return lambda _: False
-    items = await asyncio.to_thread(to_json, body.given["input"])
-    return lambda response: store.put(response["id"], StoredResponse(to_json(response), items))
+    items = await asyncio.to_thread(lambda: tuple(map(to_json, body.given["input"])))
+
+    def keep(response: Json) -> bool:
+        fields = tuple(f"{to_json(name)}:{to_json(value)}" for name, value in response.items())
+        return store.put(response["id"], StoredResponse(fields, items))
+
+    return keep
