@@ -9,7 +9,8 @@ from llamaserve.registry.pool.loadable import Loadable
 
 def scaled_adapters(loadable: Loadable, scales: Mapping[int, float] | None = None) -> tuple[ScaledAdapter, ...]:
     """A request's `scales` replace all of the catalog's, as in llama-server."""
-    scales = scales or {index: adapter.scale for index, adapter in enumerate(loadable.spec.adapters)}
+    if scales is None:
+        scales = {index: adapter.scale for index, adapter in enumerate(loadable.spec.adapters)}
     listed = enumerate(zip(loadable.files.adapters, loadable.adapter_digests, strict=True))
     return tuple(ScaledAdapter(files.path, digest, scales[id]) for id, (files, digest) in listed if scales.get(id))
 

@@ -80,6 +80,7 @@ def test_a_peft_folder_or_repo_gives_what_its_gguf_gives(server):
 
 def test_lora_scales_the_entry_s_own_adapters(server):
     assert tokens(server, "pirate", lora=[{"id": 0, "scale": 0}]) == tokens(server, "plain")
+    assert tokens(server, "pirate", lora=[]) == tokens(server, "plain") != tokens(server, "pirate", lora=None)
     assert (
         tokens(server, "pirate", lora=[{"id": 0, "scale": 0.5}]) == tokens(server, "half") != tokens(server, "pirate")
     )

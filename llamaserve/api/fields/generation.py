@@ -192,12 +192,13 @@ class TextBody(SamplerFields):
         return "the request has it outside `options` too" if name.startswith("options.") else super().why_not(name)
 
     def generation(self) -> Generation:
+        scales = {adapter.id: adapter.scale for adapter in self.lora}
         return replace(
             super().generation(),
             model=self.model or None,
             loop_guard=self.loop_guard,
             bad_words=tuple(self.bad_words),
-            adapter_scales={adapter.id: adapter.scale for adapter in self.lora} or None,
+            adapter_scales=scales if "lora" in self.model_fields_set else None,
             reports_progress=self.streams_progress() and (self.return_progress or self.timings_per_token),
         )
 

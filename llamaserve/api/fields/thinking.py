@@ -12,7 +12,6 @@ from llamaserve.core.requests import ChatRequest
 
 _BUDGET_NAMES = AliasChoices("reasoning_budget", "reasoning_budget_tokens", "thinking_budget_tokens", "thinking_budget")
 _SWITCH = {"enabled": True, "on": True, "true": True, "disabled": False, "off": False, "false": False}
-_SWITCH_OR_AUTO = {**_SWITCH, "auto": None, "adaptive": None}
 
 
 class Thinking(Body):
@@ -21,7 +20,7 @@ class Thinking(Body):
     synonyms: ClassVar[Mapping[str, str]] = {"max_tokens": "budget_tokens"}
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {"summary": ("auto",)}
 
-    type: str = Field("adaptive", description="`enabled` or `disabled`. Any other leaves it to the model.")
+    type: str = Field("auto", description="`enabled`, `adaptive` or `disabled`. Any other leaves it to the model.")
     enabled: bool | None = None
     effort: str | None = None
     budget_tokens: int = Field(-1, ge=-1)
@@ -34,7 +33,7 @@ class Thinking(Body):
         if not isinstance(given, bool | str):
             return given
         word = str(given).lower()
-        return {"enabled": _SWITCH_OR_AUTO[word]} if word in _SWITCH_OR_AUTO else {"effort": word}
+        return {"type": word} if word in (*_SWITCH, "auto", "adaptive") else {"effort": word}
 
     @property
     def is_on(self) -> bool | None:
@@ -59,10 +58,15 @@ class ThinkingFields(Body):
         switches = self.enable_thinking, *(form.is_on for form in forms)
         budgets = self.reasoning_budget, *(form.budget_tokens for form in forms)
         switch = next(({"enable_thinking": is_on} for is_on in switches if is_on is not None), {})
+        effort = next(filter(None, (self.reasoning_effort, effort, *(form.effort for form in forms))), None)
+        budget = next((budget for budget in budgets if budget >= 0), None)
+        # An effort or a budget says by itself whether to think, and `none` or 0 wins over `adaptive`.
+        if any(form.type == "adaptive" for form in forms) and not switch and effort is None and budget is None:
+            switch = {"enable_thinking": True}
         return replace(
             request,
-            reasoning_effort=next(filter(None, (self.reasoning_effort, effort, *(f.effort for f in forms))), None),
-            reasoning_budget=next((budget for budget in budgets if budget >= 0), None),
+            reasoning_effort=effort,
+            reasoning_budget=budget,
             shows_reasoning=self.include_reasoning and not any(f.exclude or f.display == "omitted" for f in forms),
             template_variables=switch | self.chat_template_kwargs,
         )

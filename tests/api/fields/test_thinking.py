@@ -4,6 +4,7 @@ from llamaserve.api.anthropic.body import MessagesBody
 from llamaserve.api.ollama.replies import OllamaChatBody
 from llamaserve.api.openai.chat import ChatBody
 from llamaserve.api.responses.body import ResponsesBody
+from llamaserve.chat.syntax import wants_thinking
 from llamaserve.core.requests import ChatRequest
 
 CONVERSATION = {"messages": [{"role": "user", "content": "Hi"}], "input": "Hi"}
@@ -23,3 +24,21 @@ def test_ollamas_switch_may_be_a_string():
     )
     assert (off.template_variables, off.reasoning_effort) == ({"enable_thinking": False}, None)
     assert (low.template_variables, low.reasoning_effort) == ({}, "low")
+
+
+@pytest.mark.parametrize("dialect", [ChatBody, MessagesBody, ResponsesBody])
+@pytest.mark.parametrize(
+    ("fields", "wanted"),
+    [
+        ({}, None),
+        ({"thinking": "auto"}, None),
+        ({"thinking": {"display": "omitted"}}, None),
+        ({"thinking": "adaptive"}, True),
+        ({"thinking": {"type": "adaptive"}}, True),
+        ({"thinking": {"type": "adaptive"}, "reasoning_effort": "low"}, True),
+        ({"thinking": {"type": "adaptive"}, "reasoning_effort": "none"}, False),
+        ({"thinking": {"type": "adaptive"}, "enable_thinking": False}, False),
+    ],
+)
+def test_adaptive_turns_thinking_on(dialect, fields, wanted):
+    assert wants_thinking(dialect.parse(CONVERSATION | fields).to_request()) is wanted
