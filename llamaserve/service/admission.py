@@ -23,6 +23,7 @@ from llamaserve.core.requests import (
 )
 from llamaserve.registry.catalog.names import Catalog
 from llamaserve.registry.pool.pooled_model import RunningModel
+from llamaserve.service.billing_line import without_billing_line
 from llamaserve.settings import Settings
 
 Request = TypeVar("Request", bound=TextRequest | EncodeRequest)
@@ -37,6 +38,8 @@ def admit(request: Request, catalog: Catalog, settings: Settings) -> tuple[Reque
     spec, notices = find_model(request.model, catalog, settings)
     if whole != request:
         notices = (Notice("invalid_unicode", "Half a character (a lone surrogate) was read as U+FFFD."), *notices)
+    if isinstance(whole, ChatRequest):
+        whole = dataclasses.replace(whole, messages=without_billing_line(whole.messages))
     return dataclasses.replace(whole, notices=(*notices, *spec.notices, *whole.notices)), spec
 
 

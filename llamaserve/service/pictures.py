@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -11,14 +12,14 @@ from cachetools import LRUCache
 
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
 from llamaserve.core.events import Notice
-from llamaserve.core.pictures import Picture
+from llamaserve.core.pictures import MARK, STAND_IN, Picture
 from llamaserve.core.requests import ChatRequest, CompletionRequest, Message, TextRequest
 from llamaserve.settings import Settings
 
 Request = TypeVar("Request", bound=TextRequest)
 
 _REMEMBERED = 4096  # files. Every turn of a conversation brings its pictures again.
-_STAND_IN = "[left out: not text]"
+_OLDER_PICTURE = "[left out: an older picture]"
 
 
 class PictureReader:
@@ -29,13 +30,8 @@ class PictureReader:
 
     async def read(self, request: Request) -> Request:
         """The request with each picture's size and digest. In a tool's result, a bad picture is only left out."""
-        pictures, limit = list(pictures_in(request)), self._settings.max_pictures
-        if len(pictures) > limit:
-            raise LimitExceeded(
-                f"The request has {len(pictures)} pictures, and the limit (max_pictures) is {limit}. "
-                "Send fewer, or start the server with a higher LLAMASERVE_MAX_PICTURES.",
-                _field(request),
-            )
+        request = _within_limit(request, self._settings.max_pictures)
+        pictures = list(pictures_in(request))
         read: dict[str, Picture] = {}
         notices = []
         for number, (picture, is_result) in enumerate(pictures, start=1):
@@ -62,9 +58,16 @@ class PictureReader:
 
 
 def pictures_in(request: TextRequest) -> Iterator[tuple[Picture, bool]]:
-    """Each with whether a tool returned it."""
+    """Yields each picture, with whether a tool returned it.
+
+    Chat completions allow no picture in a tool's result, so agents send it in a user message before the next reply.
+    """
     if isinstance(request, ChatRequest):
-        yield from ((picture, each.role == "tool") for each in request.messages for picture in each.pictures)
+        follows_result = False
+        for message in request.messages:
+            if message.role in ("tool", "assistant"):
+                follows_result = message.role == "tool"
+            yield from ((picture, follows_result) for picture in message.pictures)
     elif isinstance(request, CompletionRequest):
         yield from ((part, False) for prompt in request.prompts for part in prompt if isinstance(part, Picture))
 
@@ -76,11 +79,34 @@ def without_pictures(request: Request, why: str) -> Request:
     return _with_only({}, request, [Notice("ignored_content", f"A picture in a tool's result was left out. {why}")])
 
 
-def _with_only(kept: Mapping[str, Picture], request: Request, notices: list[Notice]) -> Request:
+def _within_limit(request: Request, limit: int) -> Request:
+    """Leaves out the oldest pictures that tools returned, or raises if the user's own are too many.
+
+    They go a quarter at a time, so that the following requests find their prompt in the cache.
+    """
+    pictures = list(pictures_in(request))
+    if len(pictures) <= limit:
+        return request
+    count = f"The request has {len(pictures)} pictures, and the limit (max_pictures) is {limit}."
+    results = [picture for picture, is_result in pictures if is_result]
+    room = limit - (len(pictures) - len(results))
+    if room <= 0:
+        fix = "Send fewer, or start the server with a higher LLAMASERVE_MAX_PICTURES."
+        raise LimitExceeded(f"{count} {fix}", _field(request))
+    step = max(1, room // 4)
+    dropped = step * math.ceil((len(results) - room) / step)
+    oldest = {picture.mark for picture in results[:dropped]}
+    kept = {picture.mark: picture for picture, _ in pictures if picture.mark not in oldest}
+    notice = Notice("ignored_content", f"The oldest pictures that tools returned ({dropped}) were left out. {count}")
+    return _with_only(kept, request, [notice], _OLDER_PICTURE)
+
+
+def _with_only(
+    kept: Mapping[str, Picture], request: Request, notices: list[Notice], stand_in: str = STAND_IN
+) -> Request:
     def changed(message: Message) -> Message:
-        content = message.content
-        for picture in message.pictures:
-            content = content if picture.mark in kept else content.replace(picture.mark, _STAND_IN)
+        gone = {picture.mark for picture in message.pictures if picture.mark not in kept}
+        content = MARK.sub(lambda found: stand_in if found[0] in gone else found[0], message.content)
         pictures = tuple(kept[picture.mark] for picture in message.pictures if picture.mark in kept)
         return replace(message, content=content, pictures=pictures)
 

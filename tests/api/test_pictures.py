@@ -194,6 +194,84 @@ def test_in_a_tool_s_result_it_is_only_a_warning(post, model, source):
     assert "ignored_content" in [warning["code"] for warning in reply["warnings"]]
 
 
+@pytest.mark.parametrize("place", ["result", "user"])
+def test_a_long_run_of_screenshots_loses_its_oldest_in_blocks(post, place):
+    def history(steps):
+        messages = [user(text("Copy this"), image(CAT))]
+        for step in range(steps):
+            shot = [text(f"Step {step}:"), image(noise(step))]
+            result = {"role": "tool", "content": shot if place == "result" else "Taken"}
+            messages += [
+                {"role": "assistant", "tool_calls": [CALL]},
+                result,
+                *([user(*shot)] if place == "user" else []),
+            ]
+        return messages
+
+    whole, cut, later = (post("/apply-template", messages=history(steps)).json() for steps in (29, 30, 36))
+    assert (whole["prompt"].count(MARK), cut["prompt"].count(MARK), later["prompt"].count(MARK)) == (30, 24, 30)
+    assert all(
+        each in cut["prompt"] for each in (f"this{MARK}", "Step 6:[left out: an older picture]", f"Step 7:{MARK}")
+    )
+    assert later["prompt"].startswith(cut["prompt"].removesuffix("<|im_start|>assistant\n"))
+    reply = post("/v1/chat/completions", messages=history(30), max_tokens=1).json()
+    assert "ignored_content" in [warning["code"] for warning in reply["warnings"]]
+
+
+def test_screenshots_pass_the_limit_in_the_other_dialects(post):
+    def count(path, field, call, result):
+        def tokens(steps):
+            items = [user(text("Go")), *(each for _ in range(steps) for each in (call, result))]
+            reply = post(path, **{field: items}, stream=False, options={"num_predict": 1}).json()
+            return reply.get("input_tokens") or reply["prompt_eval_count"]
+
+        # The 31st step adds its own tokens, and 7 pictures become stand-ins at a token a byte.
+        return tokens(31) - 2 * tokens(30) + tokens(29) == 7 * (len("[left out: an older picture]") - ROWS)
+
+    call = {"type": "function_call", "call_id": "a", "name": "look"}
+    result = {"type": "function_call_output", "call_id": "a", "output": [image(CAT)]}
+    assert count("/v1/responses/input_tokens", "input", call, result)
+    call = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "look"}]}
+    result = user({"type": "tool_result", "tool_use_id": "a", "content": [block(CAT)]})
+    assert count("/v1/messages/count_tokens", "messages", call, result)
+    call, result = {"role": "assistant", "tool_calls": [CALL]}, {"role": "tool", "images": [base64_of(CAT)]}
+    assert count("/api/chat", "messages", call, result)
+
+
+@pytest.mark.parametrize(
+    ("words", "count", "placed"),
+    [
+        ("a[img]b[img]c", 2, f"a{MARK}b{MARK}c"),
+        ("a[img]b", 2, f"{MARK}a{MARK}b"),
+        ("a[img]b[img]", 1, f"a{MARK}b[img]"),
+        ("a[img]b[img-0]", 0, "a[img]b[img-0]"),
+    ],
+)
+def test_ollamas_tags_say_where_the_pictures_go(post, words, count, placed):
+    message = {"role": "user", "content": words, "images": [base64_of(CAT)] * count}
+    assert f"user\n{placed}<|im_end|>" in post("/apply-template", messages=[message]).json()["prompt"]
+
+
+def test_ollamas_tags_give_the_model_the_same_prompt_on_each_route(post):
+    cat, dog = base64_of(CAT), base64_of(DOG)
+    greedy = {"model": "keen", "stream": False, "options": {"temperature": 0, "num_predict": 24}}
+    parts = user(text("a"), image(CAT), text("b"), image(DOG))
+    raw = "<|im_start|>user\na[img-1]b[img-0]<|im_end|>\n<|im_start|>assistant\n"
+    replies = [
+        post("/api/chat", messages=[parts], **greedy).json(),
+        post(
+            "/api/chat", messages=[{"role": "user", "content": "a[img]b[img]", "images": [cat, dog]}], **greedy
+        ).json(),
+        post("/api/generate", prompt="a[img]b[img]", images=[cat, dog], **greedy).json(),
+        post("/api/generate", prompt=raw, raw=True, images=[dog, cat], **greedy).json(),
+    ]
+    said = [
+        (each["prompt_eval_count"], each["message"]["content"] if "message" in each else each["response"])
+        for each in replies
+    ]
+    assert said == said[:1] * 4
+
+
 def test_detail_low_is_not_ignored_in_silence(post):
     (warning,) = post("/apply-template", messages=[user(image(CAT, detail="low"))]).json()["warnings"]
     assert "image_tokens" in warning["message"]

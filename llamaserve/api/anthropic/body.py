@@ -4,19 +4,17 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from llamaserve.api.anthropic.conversation import Turn
+from llamaserve.api.anthropic.conversation import Turn, has_tool_result
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
 from llamaserve.api.fields.content import Part, pieces_of, with_content
 from llamaserve.api.fields.generation import ResponseFormat, TextBody
 from llamaserve.api.fields.thinking import ThinkingFields
+from llamaserve.api.fields.tool_files import with_file_notice, without_tool_files
 from llamaserve.core.events import Notice
 from llamaserve.core.requests import ChatRequest, Message, Tool
-
-# Claude Code's first system line is a header for Anthropic's billing. It varies, so it would defeat the prefix cache.
-_ATTRIBUTION = "x-anthropic-billing-header:"
 
 
 class ToolDefinition(Body):
@@ -60,6 +58,11 @@ class MessagesBody(TextBody, ThinkingFields):
     output_config: OutputConfig = Field(default_factory=OutputConfig)
     output_format: ResponseFormat = Field(default_factory=ResponseFormat)
 
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _without_tool_files(cls, turns: object) -> object:
+        return without_tool_files(turns, has_tool_result)
+
     def to_request(self) -> ChatRequest:
         messages = [message for turn in self.messages for message in turn.to_messages()]
         last, choice = messages[-1], self.tool_choice
@@ -76,7 +79,7 @@ class MessagesBody(TextBody, ThinkingFields):
             required_tool=choice.name if choice.type == "tool" else None,
             most_calls=1 if choice.disable_parallel_tool_use else None,
         )
-        return self.with_thinking(request, self.output_config.effort)
+        return self.with_thinking(with_file_notice(request), self.output_config.effort)
 
     def notices(self) -> tuple[Notice, ...]:
         notices = super().notices() + tuple(dict.fromkeys(each for turn in self.messages for each in turn.omissions()))
@@ -89,6 +92,4 @@ class MessagesBody(TextBody, ThinkingFields):
 
     def _system(self) -> list[Message]:
         message = with_content(Message("system"), pieces_of(self.system))
-        if message.content.startswith(_ATTRIBUTION):
-            message = replace(message, content=message.content.partition("\n")[2])
         return [message] if message.content else []

@@ -9,16 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items
-from llamaserve.api.fields.content import (
-    LEFT_OUT,
-    NOT_READ,
-    PictureSource,
-    Piece,
-    ToolResult,
-    has_files,
-    pieces_of,
-    with_content,
-)
+from llamaserve.api.fields.content import NOT_READ, PictureSource, Piece, ToolResult, pieces_of, with_content
 from llamaserve.core.events import Notice
 from llamaserve.core.pictures import Picture
 from llamaserve.core.requests import Message, ToolCall
@@ -84,7 +75,13 @@ class Turn(Body):
 
     def omissions(self) -> Iterator[Notice]:
         yield from (_UNREAD for block in self.content if block.type not in _READ)
-        yield from (LEFT_OUT for block in self.content if has_files(block.content))
 
     def _blocks(self, *kinds: str) -> list[ContentBlock]:
         return [block for block in self.content if block.type in kinds]
+
+
+def has_tool_result(turn: Json) -> bool:
+    """Takes a turn's JSON before it is validated."""
+    content = turn.get("content")
+    blocks = content if isinstance(content, list) else []
+    return any(isinstance(block, dict) and block.get("type") == "tool_result" for block in blocks)

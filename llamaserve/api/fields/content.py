@@ -8,15 +8,14 @@ from pydantic import Field, model_validator
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items
-from llamaserve.core.events import Notice
-from llamaserve.core.pictures import Picture
+from llamaserve.core.pictures import STAND_IN, Picture
 from llamaserve.core.requests import Message
 
 Piece = str | Picture
 
 NOT_READ = "This server reads text and pictures: audio, video and files are not supported"
-LEFT_OUT = Notice("ignored_content", "A file in a tool's result was left out: this server reads text and pictures.")
 PICTURE_TYPES = "image_url", "input_image", "image"
+TEXT_TYPES = "text", "input_text", "output_text", "refusal", "tool_reference"
 
 
 class PictureSource(Body):
@@ -41,14 +40,14 @@ class Part(Body):
 
     @classmethod
     def spelled_out(cls, data: Json) -> Json:
-        return {"type": data["type"], "image_url": _source(data)} if data.get("type") in PICTURE_TYPES else data
+        return {"type": data["type"], "image_url": picture_source(data)} if data.get("type") in PICTURE_TYPES else data
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
         if self.type in PICTURE_TYPES:
             if not (self.image_url and self.image_url.url):
                 raise ValueError("This picture has no data. Send it in base64: this server stores no files")
-        elif self.type not in ("text", "input_text", "output_text", "refusal", "tool_reference"):
+        elif self.type not in TEXT_TYPES:
             raise ValueError(f"{NOT_READ}. Remove this part of type {self.type!r:.40}")
         elif not self.model_fields_set & {"type", "text"} or self.image_url:
             raise ValueError("This part has no `text`. If it is a picture, give it the type `image_url`")
@@ -70,21 +69,35 @@ class ResultPart(Body):
     @classmethod
     def spelled_out(cls, data: Json) -> Json:
         if data.get("type") in PICTURE_TYPES:
-            return {"image_url": _source(data)}
-        return data if data.get("text") or data.get("tool_name") else {"text": data.get("text")}
+            return {"image_url": picture_source(data)}
+        return data if data.get("text") or data.get("tool_name") else {"text": text_inside(data)}
 
     def piece(self) -> Piece:
         if self.image_url:
             return Picture(self.image_url.url)
-        return "[left out: not text]" if self.text is None else self.text
+        return STAND_IN if self.text is None else self.text
 
 
 ToolResult = str | Items[ResultPart]
 
 
-def _source(part: Json) -> Json:
+def picture_source(part: Json) -> Json:
     source = next(filter(None, map(part.get, ("image_url", "source", "image", "data"))), None)
     return source if isinstance(source, dict) else {"url": source, "detail": part.get("detail")}
+
+
+def text_inside(part: Json) -> str | None:
+    """Returns the text of a part that holds only text, such as a plain document, and None for any other part."""
+    match part:
+        case {"text": str(text)} | {"source": {"type": "text", "data": str(text)}} | {"resource": {"text": str(text)}}:
+            return text
+        case {"source": {"content": str(text)}}:
+            return text
+        case {"source": {"content": list(blocks)}} | {"type": "search_result", "content": list(blocks)}:
+            labels = [label for label in (part.get("title"), part.get("source")) if isinstance(label, str)]
+            texts = [block.get("text") if isinstance(block, dict) else None for block in blocks]
+            return "\n".join([*labels, *(text if isinstance(text, str) else STAND_IN for text in texts)])
+    return None
 
 
 def pieces_of(content: str | list[Part] | list[ResultPart]) -> list[Piece]:
@@ -94,10 +107,6 @@ def pieces_of(content: str | list[Part] | list[ResultPart]) -> list[Piece]:
 def text_of(content: str | list[Part] | list[ResultPart]) -> str:
     """For reasoning, which holds no pictures."""
     return "\n".join(piece for piece in pieces_of(content) if isinstance(piece, str))
-
-
-def has_files(result: ToolResult) -> bool:
-    return not isinstance(result, str) and any(part.text is None and not part.image_url for part in result)
 
 
 def with_content(message: Message, pieces: Iterable[Piece]) -> Message:

@@ -4,14 +4,15 @@ import json
 from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
 from llamaserve.api.fields.content import NOT_READ, Part, Piece, text_of, with_content
+from llamaserve.api.fields.picture_tags import with_pictures_at_tags
+from llamaserve.api.fields.tool_files import without_tool_files
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
-from llamaserve.core.pictures import Picture
 from llamaserve.core.requests import Message, Tool, ToolCall
 
 ThinkingType = Literal["thinking", "reasoning", "redacted_thinking"]
@@ -67,7 +68,9 @@ class ChatMessage(Body):
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | Items[AnyPart] = ""
-    images: Items[str] = Field([], description="Ollama's form: files in base64, which go before the text.")
+    images: Items[str] = Field(
+        [], description="Ollama's form: files in base64. Each takes the next `[img]`, or goes first."
+    )
     prefix: bool = Field(False, description="On the last message: go on with it.")
     reasoning_content: str = ""
     tool_calls: Items[Call] = Field([])
@@ -83,7 +86,7 @@ class ChatMessage(Body):
 
     def to_message(self) -> Message:
         calls = self.tool_calls or ([Call(function=self.function_call)] if self.function_call else [])
-        pieces: list[Piece] = [*map(Picture, self.images)]
+        pieces: list[Piece] = []
         thoughts = []
         for part in [self.content] if isinstance(self.content, str) else self.content:
             if not isinstance(part, ThinkingPart):
@@ -99,7 +102,14 @@ class ChatMessage(Body):
             call_id=self.tool_call_id,
             name=self.name,
         )
-        return with_content(message, pieces)
+        return with_content(message, with_pictures_at_tags(pieces, self.images))
+
+
+def _without_tool_files(messages: object) -> object:
+    return without_tool_files(messages, lambda message: message.get("role") in ("tool", "function"))
+
+
+ChatMessages = Annotated[Items[ChatMessage], BeforeValidator(_without_tool_files)]
 
 
 class Function(Body):

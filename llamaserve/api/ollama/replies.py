@@ -8,15 +8,16 @@ from pydantic import Field
 
 from llamaserve.api.encoding import Json, warnings
 from llamaserve.api.fields.body import Items, ignored
-from llamaserve.api.fields.content import Piece, with_content
-from llamaserve.api.fields.messages import ChatMessage, FunctionTool, function_tools, tool_notices
+from llamaserve.api.fields.content import with_content
+from llamaserve.api.fields.messages import ChatMessages, FunctionTool, function_tools, tool_notices
+from llamaserve.api.fields.picture_tags import raw_prompt_with_pictures, with_pictures_at_tags
+from llamaserve.api.fields.tool_files import with_file_notice
 from llamaserve.api.http.route import Result
 from llamaserve.api.ollama.body import ModelBody
 from llamaserve.api.ollama.writer import LineWriter
 from llamaserve.api.replies.writer import respond
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
-from llamaserve.core.pictures import Picture
 from llamaserve.core.requests import ChatRequest, Generation, Message, TextRequest
 from llamaserve.service.service import Service
 
@@ -50,7 +51,7 @@ class ReplyBody(ModelBody):
 
 
 class OllamaChatBody(ReplyBody):
-    messages: Items[ChatMessage] = Field([])
+    messages: ChatMessages = Field([])
     tools: Items[FunctionTool] = Field([])
     truncate: bool | None = Field(None, description="Drop the oldest turns of a conversation that is too long.")
 
@@ -64,7 +65,7 @@ class GenerateBody(ReplyBody):
     prompt: str = ""
     suffix: str = ""
     system: str = ""
-    images: Items[str] = Field([], description="Files in base64, which go before the prompt.")
+    images: Items[str] = Field([], description="Files in base64. Each takes the next `[img]`, or goes first.")
     raw: bool = Field(False, description="Use the prompt as it is, with no chat template.")
 
     def notices(self) -> tuple[Notice, ...]:
@@ -84,7 +85,7 @@ async def chat(service: Service, body: OllamaChatBody) -> Result:
         trims=body.truncate,
         continue_last=last.role == "assistant" and not last.tool_calls,
     )
-    return await respond(service, body.with_thinking(request), writer, body.stream)
+    return await respond(service, body.with_thinking(with_file_notice(request)), writer, body.stream)
 
 
 async def generate(service: Service, body: GenerateBody) -> Result:
@@ -96,13 +97,13 @@ async def generate(service: Service, body: GenerateBody) -> Result:
 
 
 def _request(body: GenerateBody, generation: Generation) -> TextRequest:
-    pieces: tuple[Piece, ...] = (*map(Picture, body.images), body.prompt)
     if body.suffix and body.images:
         raise InvalidRequest("A request with `suffix` can't have pictures. Remove one of the two.", "images")
     if body.suffix:
         return generation.infill(body.prompt, body.suffix)
     if body.raw:
-        return generation.completion((pieces,))
+        return generation.completion((tuple(raw_prompt_with_pictures(body.prompt, body.images)),))
+    pieces = with_pictures_at_tags([body.prompt], body.images)
     system = [Message("system", body.system)] if body.system else []
     return body.with_thinking(generation.chat([*system, with_content(Message("user"), pieces)]))
 

@@ -10,7 +10,7 @@ from llamaserve.api.encoding import Json, to_json, warnings
 from llamaserve.api.fields.body import Body, Items, ignored
 from llamaserve.api.fields.generation import GenerationBody, SamplerFields, TextBody
 from llamaserve.api.fields.messages import (
-    ChatMessage,
+    ChatMessages,
     Function,
     FunctionTool,
     allowed_tools,
@@ -18,6 +18,7 @@ from llamaserve.api.fields.messages import (
     tool_notices,
 )
 from llamaserve.api.fields.thinking import ThinkingFields
+from llamaserve.api.fields.tool_files import with_file_notice
 from llamaserve.api.http.route import Result
 from llamaserve.api.openai.writer import ChoicesWriter, StreamOptions
 from llamaserve.api.replies.logprobs import logprob_entries
@@ -62,7 +63,7 @@ class ChatBody(GenerationBody, ThinkingFields):
         **dict.fromkeys(["audio", "functions", "web_search_options"], ()),
     }
 
-    messages: Items[ChatMessage] = Field(min_length=1)
+    messages: ChatMessages = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=-1, description="Wins over `max_tokens`.")
     stream_options: StreamOptions = Field(default_factory=StreamOptions)
     logprobs: bool = False
@@ -88,7 +89,7 @@ class ChatBody(GenerationBody, ThinkingFields):
         )
         if self.max_completion_tokens is not None and self.max_completion_tokens >= 0:
             request = replace(request, max_tokens=self.max_completion_tokens)
-        return self.with_thinking(self._with_tool_choice(request))
+        return self.with_thinking(self._with_tool_choice(with_file_notice(request)))
 
     def notices(self) -> tuple[Notice, ...]:
         notices = super().notices() + tool_notices(self.tools)

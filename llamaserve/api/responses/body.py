@@ -5,14 +5,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, Literal
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, field_validator
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
 from llamaserve.api.fields.generation import ResponseFormat, TextBody
 from llamaserve.api.fields.messages import allowed_tools
 from llamaserve.api.fields.thinking import ThinkingFields
-from llamaserve.api.responses.items import Item, ToolsItem, omissions, to_messages
+from llamaserve.api.fields.tool_files import with_file_notice, without_tool_files
+from llamaserve.api.responses.items import Item, ToolsItem, is_tool_result, omissions, to_messages
 from llamaserve.api.responses.tools import Toolbox, ToolDefinition, joined_name
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
@@ -59,6 +60,11 @@ class ResponsesBody(TextBody, ThinkingFields):
     include: Items[str] = Field([])
     metadata: Json = Field({})
 
+    @field_validator("input", mode="before")
+    @classmethod
+    def _without_tool_files(cls, items: object) -> object:
+        return without_tool_files(items, is_tool_result)
+
     @classmethod
     def parse(cls, data: Json) -> "ResponsesBody":
         for field in ("conversation", "prompt"):
@@ -93,7 +99,7 @@ class ResponsesBody(TextBody, ThinkingFields):
             trims=None if self.truncation is None else self.truncation == "auto",
         )
         request = replace(request, tool_choice="none") if self.max_tool_calls == 0 else self._with_tool_choice(request)
-        return self.with_thinking(request)
+        return self.with_thinking(with_file_notice(request))
 
     def notices(self) -> tuple[Notice, ...]:
         notices = (*super().notices(), *self.toolbox.notices, *omissions(self.input))

@@ -8,7 +8,7 @@ from pydantic import Discriminator, Tag
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items
-from llamaserve.api.fields.content import LEFT_OUT, Part, ToolResult, has_files, pieces_of, text_of, with_content
+from llamaserve.api.fields.content import Part, ToolResult, pieces_of, text_of, with_content
 from llamaserve.api.responses.tools import ToolDefinition, joined_name, to_arguments
 from llamaserve.core.events import Notice
 from llamaserve.core.requests import Message, ToolCall
@@ -95,6 +95,10 @@ def _tag(item: object) -> str:
     return "OtherItem"
 
 
+def is_tool_result(item: Json) -> bool:
+    return _tag(item) == "OutputItem"
+
+
 Item = Annotated[
     Annotated[MessageItem, Tag("MessageItem")]
     | Annotated[ReasoningItem, Tag("ReasoningItem")]
@@ -118,8 +122,6 @@ def to_messages(items: Sequence[Item]) -> Iterator[Message]:
 def omissions(items: Sequence[Item]) -> Iterator[Notice]:
     if any(isinstance(item, OtherItem) for item in items):
         yield _UNREAD
-    if any(isinstance(item, OutputItem) and has_files(item.output) for item in items):
-        yield LEFT_OUT
 
 
 def _merged(parts: Sequence[Message]) -> Message:

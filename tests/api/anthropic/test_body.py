@@ -29,7 +29,7 @@ def test_what_claude_code_sends():
             ],
         ),
         ("user", [{"type": "tool_result", "tool_use_id": "a", "content": "No file", "is_error": True}, text("Go on")]),
-        system=[text("x-anthropic-billing-header: cc_version=2; cch=1f;"), text("You code."), text("Be brief.")],
+        system=[text("You code."), text("Be brief.")],
         thinking={"type": "adaptive"},
         context_management={"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
         output_config={"effort": "high"},
