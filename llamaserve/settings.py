@@ -49,7 +49,7 @@ class Settings(BaseSettings):
     unknown_model: Literal["error", "default"] = Field("error", description="What an unknown model name gets.")
     api_key: SecretStr | None = Field(None, description="The key that clients must send.")
     no_auth: bool = Field(False, description="Listen beyond loopback without a key.")
-    allow_origin: Names = Field([], description="More origins that may call the server.")
+    allow_origin: Names = Field([], description="More origins that may call the server and manage models.")
     allow_host: Names = Field([], description="More Host names that a loopback server answers to.")
     shutdown_seconds: float = Field(
         30, ge=0, le=86_400, description="How long running replies may go on after SIGTERM."
@@ -70,7 +70,9 @@ class Settings(BaseSettings):
     max_choices: int = Field(64, ge=1, description="The most replies to one request: `n` times its prompts.")
     max_schema: Size = Field(ByteSize(2**20), description="The largest schema, grammar or set of tools.")
     max_inputs: int = Field(2048, ge=1, description="The most texts to embed or rerank in a request.")
-    max_pictures: int = Field(100, ge=1, description="The most pictures in a request.")
+    max_pictures: int = Field(
+        100, ge=1, description="The most pictures in a request. Past it, the oldest that tools returned are left out."
+    )
     max_picture_pixels: int = Field(2**26, ge=1, le=178_000_000, description="The most pixels in one picture.")
     max_queue: int = Field(256, ge=1, description="The most requests that run or wait at once.")
     max_unread: Size = Field(ByteSize(16 * 2**20), description="The most of a stream that is kept for a slow reader.")

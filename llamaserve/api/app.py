@@ -12,10 +12,11 @@ from starlette.responses import Response
 
 from llamaserve.api import anthropic, llamacpp, ollama, openai, page, responses
 from llamaserve.api.fields.body import Body
-from llamaserve.api.http.access import CORS, AccessRules, check_binding, log_refusal
+from llamaserve.api.http.access import CORS, AccessRules, check_binding
 from llamaserve.api.http.body_budget import BodyBudget
 from llamaserve.api.http.errors import UnknownRoute, WrongMethod, error_response
 from llamaserve.api.http.openapi import openapi_document
+from llamaserve.api.http.refusal_log import log_refusal, masked_path
 from llamaserve.api.http.route import Endpoint, Result, Route
 from llamaserve.service.service import Service
 from llamaserve.settings import Settings
@@ -61,11 +62,12 @@ def create_app(settings: Settings | None = None) -> Starlette:
             yield
 
     addresses, budget = _addresses(ROUTES), BodyBudget(settings.max_bodies)
+    shapes = {path: route.errors for path, route in reversed(addresses)}  # of two at one path, the first answers
     app = Starlette(
         routes=[
             routing.Route(path, Endpoint(route, service, budget), methods=[route.method]) for path, route in addresses
         ],
-        middleware=[Middleware(AccessRules, settings, {path: route.errors for path, route in addresses}), CORS],
+        middleware=[Middleware(AccessRules, settings, shapes), CORS],
         exception_handlers={404: _no_route, 405: _no_route},
         lifespan=lifespan,
     )
@@ -90,7 +92,7 @@ async def _no_route(request: Request, raised: Exception) -> Response:
         if allow
         else UnknownRoute("There is no such route. /openapi.json lists those that exist.")
     )
-    log_refusal(request.scope, error)
+    log_refusal(request.method, masked_path(request.scope["path"], (route.path for route in ROUTES)), error)
     response = error_response(error)
     if allow:
         response.headers["allow"] = allow

@@ -32,7 +32,7 @@ def from_json(text: str) -> Any:
 
 def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:20]} is not a finite number")
+        raise ValueError(f"{text[:20]!r} is not a finite number")
     return number
 
 
@@ -49,7 +49,7 @@ def large_response(body: object, limit: int, too_large: Exception) -> Response:
     return Response(written.getbuffer(), media_type="application/json")
 
 
-async def numbers_response(body: Json, rows: Sequence[Sequence[float]]) -> Response:
+async def numbers_response(body: Json | list[Json], rows: Sequence[Sequence[float]]) -> Response:
     """For embeddings, whose floats pydantic writes many times faster than `json` does. `body` holds the `rows`."""
 
     def write() -> Response:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pydantic_core import ErrorDetails
 
 from llamaserve.api.encoding import Json
-from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.errors import InvalidRequest, LlamaserveError
 from llamaserve.core.events import Notice
 
 _MOST_FIELDS = 10_000  # unknown ones are kept, and a million would take seconds
@@ -65,6 +65,9 @@ class Body(BaseModel):
             return cls.model_validate(data)
         except ValidationError as error:
             raise _explain(error, data) from None
+
+    def forbid_unloading(self, refusal: LlamaserveError) -> None:
+        """Is called for a client that may not manage models. A body that can unload one overrides it."""
 
     def notices(self) -> tuple[Notice, ...]:
         """One for each field, at any depth, that asks for something and is not applied."""

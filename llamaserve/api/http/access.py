@@ -13,13 +13,16 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from llamaserve.api.http.errors import ErrorShape, Forbidden, Unauthorized, error_response, log, openai_error
+from llamaserve.api.http.errors import ErrorShape, Forbidden, Unauthorized, error_response, openai_error
+from llamaserve.api.http.refusal_log import log_refusal, masked_path
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.text import printable
 from llamaserve.settings import Settings
 
-# No website can send these. Tauri's `http://tauri.localhost` counts as a loopback origin.
-_APP_ORIGINS = ("app://obsidian.md", "tauri://localhost", "vscode-webview://*", "vscode-file://*", "file://*")
+# Desktop apps' origins, which no website can send.
+_APP_ORIGINS = (
+    *("app://obsidian.md", "vscode-webview://*", "vscode-file://*"),
+    *("tauri://localhost", "http://tauri.localhost", "https://tauri.localhost"),
+)
 _DOCKER_HOST = "host.docker.internal"
 
 
@@ -51,6 +54,17 @@ def check_may_manage(settings: Settings) -> None:
         )
 
 
+def management_refusal(headers: Headers, settings: Settings) -> Forbidden | None:
+    """Returns the error for an Origin that may only chat. Any dev server or saved page can have a local origin."""
+    origin = headers.get("origin")
+    if origin is None or _is_trusted_origin(origin.lower(), headers.get("host", "").lower(), settings):
+        return None
+    return Forbidden(
+        f"The Origin {origin[:200]!r} may chat, but not manage models. "
+        "To allow that, start the server with --allow-origin."
+    )
+
+
 def check_key(headers: Headers, settings: Settings) -> None:
     if not (key := _key(settings)):
         return
@@ -58,11 +72,6 @@ def check_key(headers: Headers, settings: Settings) -> None:
     offered = [token.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
     if not any(hmac.compare_digest(each.encode("latin-1"), key) for each in offered):
         raise Unauthorized("The API key is missing or wrong. Send the server's key as a bearer token or as x-api-key.")
-
-
-def log_refusal(scope: Scope, error: LlamaserveError) -> None:
-    """Most apps hide an error's text, so the log has it too. The query is left out, since it may hold a key."""
-    log.warning("%s", printable(f"Refused {scope['method']} {scope['path'][:200]}: {error.message}"))
 
 
 @dataclass(frozen=True)
@@ -78,8 +87,9 @@ class AccessRules:
             return await self.app(scope, receive, send)
         headers = Headers(scope=scope)
         if refusal := self._refusal(headers):
-            log_refusal(scope, refusal)
-            shape = self.shapes.get(scope["path"].removeprefix(scope.get("root_path", "")), openai_error)
+            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            log_refusal(scope["method"], masked_path(path, self.shapes), refusal)
+            shape = self.shapes.get(path, openai_error)
             return await error_response(refusal, shape)(scope, receive, send)
         return await self.app(scope, receive, send)
 
@@ -100,10 +110,20 @@ class AccessRules:
         return not _is_loopback(self.settings.host) or _is_loopback(name) or _matches(name, allowed)
 
     def _allows_origin(self, origin: str, host: str) -> bool:
-        scheme, _, authority = origin.partition("://")
-        if scheme in ("http", "https") and (authority == host or _is_loopback(_host_name(authority))):
-            return True
-        return _matches(origin, [*_APP_ORIGINS, *(each.rstrip("/") for each in self.settings.allow_origin)])
+        return _is_local_origin(origin) or _is_trusted_origin(origin, host, self.settings)
+
+
+def _is_local_origin(origin: str) -> bool:
+    scheme, separator, authority = origin.partition("://")
+    if scheme in ("http", "https"):
+        return _is_loopback(_host_name(authority))
+    return scheme + separator == "file://"
+
+
+def _is_trusted_origin(origin: str, host: str, settings: Settings) -> bool:
+    """Whether it is the server's own origin, a desktop app's, or one from --allow-origin."""
+    allowed = [*_APP_ORIGINS, *(each.rstrip("/") for each in settings.allow_origin)]
+    return origin in (f"http://{host}", f"https://{host}") or _matches(origin, allowed)
 
 
 def _key(settings: Settings) -> bytes:

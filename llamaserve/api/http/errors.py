@@ -1,6 +1,7 @@
 """Errors as HTTP: the status, the headers, and a body in the shape that the dialect's clients read."""
 
 import logging
+import traceback
 from collections.abc import Callable
 
 from starlette.responses import Response
@@ -87,12 +88,16 @@ def status_of(error: LlamaserveError) -> int:
 
 
 def explained(error: Exception) -> LlamaserveError:
-    """The error to show a client. A bug's details go to the log alone."""
+    """The error to show a client. A bug's traceback goes to the log, without its text, which may quote a request."""
     if isinstance(error, LlamaserveError):
         return error
     if is_out_of_files(error):
         return TooManyFiles()
-    log.error("A request failed unexpectedly", exc_info=error)
+    cause = type(error).__name__
+    if isinstance(error, OSError) and error.strerror:
+        cause += f" ({error.strerror})"
+    frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+    log.error("A request failed unexpectedly, with %s:\n%s", cause, frames)
     return LlamaserveError("The server failed unexpectedly. Its log has the details.")
 
 

@@ -11,29 +11,33 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from llamaserve.api.encoding import Json, json_response
 from llamaserve.api.fields.body import Body
-from llamaserve.api.http.access import check_key, log_refusal
+from llamaserve.api.http.access import check_key, check_may_manage, management_refusal
 from llamaserve.api.http.body_budget import BodyBudget, BodyShare
 from llamaserve.api.http.errors import ErrorShape, Forbidden, NotOffered, error_response, explained, openai_error
 from llamaserve.api.http.reading import read_body
+from llamaserve.api.http.refusal_log import log_refusal
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.service.service import Service
 
+Method = Literal["GET", "POST", "DELETE"]
 Result = Json | ASGIApp  # a JSON object, or any Starlette response
 
 
 @dataclass(frozen=True)
 class Route:
-    method: Literal["GET", "POST", "DELETE"]
+    method: Method
     path: str
     handler: Callable[[Service, Any], Awaitable[Result]]  # takes the parsed `body`; its docstring is the summary
     body: type[Body] = Body  # without a JSON body: the path's and the query's parameters
     errors: ErrorShape = openai_error
     public: bool = False  # answers without the API key
+    manages: bool = False  # pulls or deletes models, or shows their files, which not every client that may chat may do
+    takes_query: bool = False  # its parameters are in the query, and any body is left unread
 
     @property
     def has_json_body(self) -> bool:
         """A route with parameters in its path needs none."""
-        return self.method != "GET" and "{" not in self.path
+        return self.method != "GET" and "{" not in self.path and not self.takes_query
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,8 @@ class Endpoint:
         except ClientDisconnect:
             return
         except Exception as raised:
-            log_refusal(scope, error := explained(raised))
+            error = explained(raised)
+            log_refusal(self.route.method, self.route.path, error)
             await self._refusal(error)(scope, receive, send)
         else:
             async with asyncio.TaskGroup() as group:  # whichever ends first cancels the other
@@ -65,11 +70,21 @@ class Endpoint:
                 disconnect.add_done_callback(lambda _: answer.cancel())
 
     async def _admit(self, request: Request, share: BodyShare) -> Body:
+        settings = self.service.settings
         if not self.route.public:
-            check_key(request.headers, self.service.settings)
-        if not self.route.has_json_body:
-            return self.route.body.parse({**request.query_params, **request.path_params})
-        return await read_body(request, self.route.body, self.service.settings, share)
+            check_key(request.headers, settings)
+        refusal = management_refusal(request.headers, settings)
+        if self.route.manages:
+            check_may_manage(settings)
+            if refusal:
+                raise refusal
+        if self.route.has_json_body:
+            body = await read_body(request, self.route.body, settings, share)
+        else:
+            body = self.route.body.parse({**request.query_params, **request.path_params})
+        if refusal:
+            body.forbid_unloading(refusal)
+        return body
 
     async def _answer(self, body: Body, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -77,7 +92,7 @@ class Endpoint:
             await (json_response(result) if isinstance(result, dict) else result)(scope, receive, send)
         except Exception as error:  # a stream raises only while its headers have not gone
             if isinstance(error, Forbidden | NotOffered):  # the service logs the others
-                log_refusal(scope, error)
+                log_refusal(self.route.method, self.route.path, error)
             await self._refusal(explained(error))(scope, receive, send)
 
     def _refusal(self, error: LlamaserveError) -> Response:

@@ -3,10 +3,11 @@
 import math
 import re
 
-from pydantic import Field, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
-from llamaserve.api.fields.body import Body
+from llamaserve.api.fields.body import Body, ignored
 from llamaserve.api.fields.generation import SamplerFields
+from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import Notice
 from llamaserve.core.requests import LoadHints
 from llamaserve.core.units import parse_duration
@@ -27,6 +28,8 @@ class Options(SamplerFields):
 
 
 class ModelBody(Body):
+    _unload_refusal: LlamaserveError | None = PrivateAttr(None)
+
     model: str = ""
     options: Options = Field(default_factory=Options)
     keep_alive: float | str | None = Field(
@@ -43,12 +46,25 @@ class ModelBody(Body):
             given = 0 if _NO_TIME.fullmatch(time) else sign * parse_duration(time[:100])
         return given if 0 <= given < _FOR_EVER else math.inf
 
+    def forbid_unloading(self, refusal: LlamaserveError) -> None:
+        self._unload_refusal = refusal
+
     def hints(self) -> LoadHints:
         assert not isinstance(self.keep_alive, str)
-        return LoadHints(self.keep_alive, max(self.options.num_ctx or 0, 0) or None)
+        keep_alive = None if self._unload_refusal else self.keep_alive
+        return LoadHints(keep_alive, max(self.options.num_ctx or 0, 0) or None)
 
     def unloads(self) -> bool:
+        """Whether a request with no input asks to unload the model. Raises if its client may not."""
+        if self.keep_alive == 0 and self._unload_refusal:
+            raise self._unload_refusal
         return self.keep_alive == 0
+
+    def notices(self) -> tuple[Notice, ...]:
+        notices = super().notices()
+        if self.keep_alive is not None and self._unload_refusal:
+            notices += (ignored("keep_alive", "this page's Origin may not manage models without --allow-origin"),)
+        return notices
 
     def why_not(self, name: str) -> str:
         return (

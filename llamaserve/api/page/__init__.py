@@ -69,9 +69,9 @@ def _send(path: Path) -> Response:
 
 ROUTES = (
     Route("GET", "/", page, public=True),  # the page itself asks for the key
-    Route("GET", "/page/machine", library.machine),
-    Route("GET", "/page/model", library.model, library.ModelQuery),
-    Route("GET", "/page/repo", library.repo, library.RepoQuery),
+    Route("GET", "/page/machine", library.machine, manages=True),
+    Route("GET", "/page/model", library.model, library.ModelQuery, manages=True),
+    Route("GET", "/page/repo", library.repo, library.RepoQuery, manages=True),
     Route("GET", "/page/{name}", page_file, FileName, public=True),
     Route("POST", "/page/render", render, MarkdownText),
     Route("POST", "/page/pdf", attachments.pdf, attachments.PdfFile),
