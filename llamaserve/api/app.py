@@ -10,7 +10,7 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 
-from llamaserve.api import anthropic, llamacpp, ollama, openai, page, responses
+from llamaserve.api import anthropic, llamacpp, ollama, openai, page, responses, shared_paths
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.access import CORS, AccessRules, check_binding
 from llamaserve.api.http.body_budget import BodyBudget
@@ -43,6 +43,7 @@ ROUTES: tuple[Route, ...] = (
     *anthropic.ROUTES,
     *ollama.ROUTES,
     *llamacpp.ROUTES,
+    *shared_paths.ROUTES,
     Route("GET", "/metrics", metrics),
     *page.ROUTES,
     Route("GET", "/health", health, public=True),

@@ -39,7 +39,7 @@ def _exposed_colours(image: Image.Image) -> list[Colour]:
     rounded = image.point(lambda value: round(value / _ROUNDING) * _ROUNDING)
     rounded.putalpha(is_exposed)
     counts = rounded.getcolors(2 * 16**3) or []
-    return [colour[:3] for _, colour in counts if isinstance(colour, tuple) and colour[3]]
+    return [(colour[0], colour[1], colour[2]) for _, colour in counts if isinstance(colour, tuple) and colour[3]]
 
 
 def _luma_and_chroma(colour: Colour) -> tuple[float, float, float]:

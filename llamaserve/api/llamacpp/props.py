@@ -4,12 +4,17 @@ from llamaserve.api.abilities import abilities_of
 from llamaserve.api.encoding import json_response, known
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.route import Result
+from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.pictures import MEDIA_MARKER
 from llamaserve.service.service import Service
 
 
 class PropsQuery(Body):
     model: str = ""
+
+
+class SlotsQuery(PropsQuery):
+    fail_on_no_slot: bool = False
 
 
 async def props(service: Service, query: PropsQuery) -> Result:
@@ -39,3 +44,13 @@ async def lora_adapters(service: Service, query: PropsQuery) -> Result:
     """List a model's adapters, with the ids that a request's `lora` takes."""
     adapters = enumerate((await service.model(query.model or None)).spec.adapters)
     return json_response([{"id": id, "path": Path(each.source).name, "scale": each.scale} for id, each in adapters])
+
+
+async def slots(service: Service, query: SlotsQuery) -> Result:
+    """List a model's slots, of which as many are processing as it has requests."""
+    card = await service.model(query.model or None)
+    count = card.spec.parallel
+    if query.fail_on_no_slot and card.requests >= count:
+        raise ModelUnavailable(f"All {count} slots are busy. A request would wait for one.")
+    rows = [{"id": index, "n_ctx": card.context, "is_processing": index < card.requests} for index in range(count)]
+    return json_response([known(row) for row in rows])

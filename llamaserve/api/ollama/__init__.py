@@ -11,7 +11,7 @@ ROUTES = (
     Route("POST", "/api/embeddings", embed.embed_one, embed.EmbedBody, ollama_error),
     Route("POST", "/api/show", models.show, models.ShowBody, ollama_error),
     Route("POST", "/api/pull", management.pull, management.PullBody, ollama_error, manages=True),
-    Route("DELETE", "/api/delete", management.delete, management.NamedModel, ollama_error, manages=True),
+    Route("DELETE", "/api/delete", management.delete, management.DeleteBody, ollama_error, manages=True),
     Route("POST", "/api/create", management.create, errors=ollama_error),
     Route("POST", "/api/blobs/{digest}", management.create, errors=ollama_error),
     Route("POST", "/api/copy", management.copy, errors=ollama_error),

@@ -11,6 +11,7 @@ ROUTES = (
     Route("POST", "/v1/fim/completions", completions.fill_in, completions.CompletionBody),
     Route("POST", "/v1/embeddings", embeddings.embed, embeddings.EmbeddingsBody),
     Route("POST", "/v1/rerank", rerank.rerank, rerank.RerankBody),
+    Route("POST", "/v1/reranking", rerank.rerank, rerank.RerankBody),
     Route("POST", "/v2/rerank", rerank.rerank, rerank.RerankBody),
     Route("GET", "/v1/models", models.list_models),
     Route("GET", "/v1/models/{model:path}", models.get_model, models.ModelPath),
