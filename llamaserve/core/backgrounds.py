@@ -32,6 +32,8 @@ def background_for(image: Image.Image) -> Colour:
 def _exposed_colours(image: Image.Image) -> list[Colour]:
     """Returns the colours that will touch the background or blend with it, however few pixels have them."""
     alpha = image.getchannel("A")
+    if alpha.getextrema() == (255, 255):  # as in most screenshots
+        return []
     is_drawn = alpha.point(lambda value: 255 if value >= _LEAST_ALPHA else 0)
     # Two pixels deep, which reaches past an edge that was smoothed against another background.
     is_near_gap = alpha.point(lambda value: 255 if value < 255 else 0).filter(ImageFilter.BoxBlur(2))

@@ -1,9 +1,10 @@
-"""Takes the metadata out of a PNG or JPEG file.
+"""Takes the metadata out of a PNG, JPEG or AVIF file.
 
 Pillow refuses a whole file for a comment, profile or thumbnail that is very long or malformed. Viewers skip those.
 """
 
 import io
+import re
 import struct
 
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -12,6 +13,7 @@ _PIXEL_CHUNKS = b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND"
 _APP0, _APP1, _APP14, _APP15, _COMMENT, _START_OF_SCAN = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE, 0xDA
 _COLOUR_SEGMENTS = (_APP0, b"JFIF\0"), (_APP14, b"Adobe")  # these tell the decoder the colour space
 _COLOUR_SEGMENT_BYTES = 12  # the least that a whole one has
+_EXIF_ITEM = re.compile(rb"(?s)(infe.{8,10})Exif")  # in AVIF's list of items, whose unknown types are skipped
 
 
 def split_metadata(data: bytes) -> tuple[bytes, bytes]:
@@ -20,6 +22,8 @@ def split_metadata(data: bytes) -> tuple[bytes, bytes]:
         return _split_png(data)
     if data.startswith(_JPEG):
         return _split_jpeg(data)
+    if data[4:8] == b"ftyp":  # its orientation is kept outside EXIF
+        return _EXIF_ITEM.sub(rb"\1skip", data, count=1), b""
     return data, b""
 
 

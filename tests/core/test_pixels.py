@@ -74,6 +74,13 @@ def test_unreadable_exif_is_passed_over(kind, exif):
     assert distance(read(base64_of(PICTURE, kind, dpi=(96, 96), exif=exif)), PICTURE) < 10
 
 
+def test_an_avif_with_unreadable_exif_is_read():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = "A careless app"
+    file = file_of(PICTURE, "AVIF", exif=exif).replace(b"MM\0*", b"junk")
+    assert b"junk" in file and distance(read(base64.b64encode(file).decode()), PICTURE) < 10
+
+
 def chunk(kind, data):
     return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
