@@ -95,6 +95,7 @@ SHAPES = (
     _long_text("/api/chat", lambda words: {"messages": user(words)["messages"]} | _ONE_TOKEN),
     _long_text("/api/generate", lambda words: {"prompt": words} | _ONE_TOKEN),
     _long_text("/completion", lambda words: {"prompt": words, "n_predict": 1}),
+    _long_text("/completions", lambda words: {"prompt": words, "n_predict": 1}),
     _long_text("/infill", lambda words: {"input_prefix": words, "input_suffix": "", "n_predict": 1}),
     # Each `a` is `97,` in the reply, or 22 bytes with its piece.
     Shape("/tokenize", "characters", 2000, lambda n: {"content": "a" * n}, LIMITS.max_reply // 3),
@@ -104,13 +105,19 @@ SHAPES = (
     Shape("/detokenize", "token ids", 2000, lambda n: {"tokens": [100] * n}),
     _long_text("/v1/embeddings", lambda words: {"input": words} | _CUT, model="embedder"),
     Shape("/v1/embeddings", "texts", 32, lambda n: {"input": [text(50)] * n}, LIMITS.max_inputs, "embedder"),
+    *(
+        _long_text(path, lambda words: {"content": words} | _CUT, model="embedder")
+        for path in ("/embedding", "/embeddings")
+    ),
     _long_text("/api/embed", lambda words: {"input": words} | _CUT, model="embedder"),
     _long_text("/api/embeddings", lambda words: {"prompt": words} | _CUT, model="embedder"),
+    _long_text("/v1/reranking", lambda words: {"query": "a", "documents": [words]} | _CUT, model="ranker"),
     _long_text("/v1/rerank", lambda words: {"query": "a", "documents": [words]} | _CUT, model="ranker"),
     Shape(
         "/v2/rerank", "texts", 32, lambda n: {"query": "a", "documents": [text(50)] * n}, LIMITS.max_inputs, "ranker"
     ),
     *(_long_text(path, lambda words: {"model": words}) for path in ("/api/show", "/api/pull")),
+    *(_long_text(path, lambda words: {"model": words}) for path in ("/models", "/models/load", "/models/unload")),
     _long_text("/api/delete", lambda words: {"model": words}, method="DELETE"),
     *(_long_text(path, lambda words: {"from": words}) for path in ("/api/create", "/api/copy", "/api/push")),
     Shape("/page/render", "characters", 2000, lambda n: {"text": ("*a* `b`\n\n" * n)[:n]}, 500_000),

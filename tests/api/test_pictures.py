@@ -25,6 +25,7 @@ def server(tmp_path_factory):
         "seer": seeing,
         "keen": write_seeing_model(folder / "keen", "qwen35"),
         "small": {"path": seeing, "context": 256, "overflow": "trim"},
+        "roomy": {"path": seeing, "context": 8192},
         "blindfolded": {"path": seeing, "projector": "none"},
         "blind": agent("Hello"),
         "later": write_random_model(tmp_path_factory.mktemp("later") / "later.gguf", "gemma3"),
@@ -214,7 +215,7 @@ def test_a_long_run_of_screenshots_loses_its_oldest_in_blocks(post, place):
         each in cut["prompt"] for each in (f"this{MARK}", "Step 6:[left out: an older picture]", f"Step 7:{MARK}")
     )
     assert later["prompt"].startswith(cut["prompt"].removesuffix("<|im_start|>assistant\n"))
-    reply = post("/v1/chat/completions", messages=history(30), max_tokens=1).json()
+    reply = post("/v1/chat/completions", model="roomy", messages=history(30), max_tokens=1).json()
     assert "ignored_content" in [warning["code"] for warning in reply["warnings"]]
 
 
@@ -222,7 +223,7 @@ def test_screenshots_pass_the_limit_in_the_other_dialects(post):
     def count(path, field, call, result):
         def tokens(steps):
             items = [user(text("Go")), *(each for _ in range(steps) for each in (call, result))]
-            reply = post(path, **{field: items}, stream=False, options={"num_predict": 1}).json()
+            reply = post(path, model="roomy", **{field: items}, stream=False, options={"num_predict": 1}).json()
             return reply.get("input_tokens") or reply["prompt_eval_count"]
 
         # The 31st step adds its own tokens, and 7 pictures become stand-ins at a token a byte.

@@ -1,7 +1,7 @@
 """Embeddings in llama-server's own form: `content` in, and a list of rows out."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import Field, field_validator
 
@@ -16,6 +16,7 @@ _EUCLIDEAN = 2
 class NativeEmbeddingsBody(EmbeddingsBody):
     synonyms: ClassVar[Mapping[str, str]] = {**EmbeddingsBody.synonyms, "content": "input"}
 
+    encoding_format: Literal["float"] = "float"
     embd_normalize: int = Field(_EUCLIDEAN, description="Only 2: every vector has a Euclidean length of 1.")
 
     @field_validator("embd_normalize")

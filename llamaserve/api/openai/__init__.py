@@ -1,5 +1,6 @@
 """OpenAI's chat, completions, models and embeddings, with rerank beside them."""
 
+from llamaserve.api.fields.embedding import EmbeddingsBody
 from llamaserve.api.http.route import Route
 from llamaserve.api.openai import chat, completions, embeddings, models, rerank
 
@@ -9,7 +10,7 @@ ROUTES = (
     Route("POST", "/apply-template", chat.apply_template, chat.TemplateBody),
     Route("POST", "/v1/completions", completions.complete, completions.CompletionBody),
     Route("POST", "/v1/fim/completions", completions.fill_in, completions.CompletionBody),
-    Route("POST", "/v1/embeddings", embeddings.embed, embeddings.EmbeddingsBody),
+    Route("POST", "/v1/embeddings", embeddings.embed, EmbeddingsBody),
     Route("POST", "/v1/rerank", rerank.rerank, rerank.RerankBody),
     Route("POST", "/v1/reranking", rerank.rerank, rerank.RerankBody),
     Route("POST", "/v2/rerank", rerank.rerank, rerank.RerankBody),
