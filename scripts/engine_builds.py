@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from llamaserve.core.machine.engine import pinned_version
 from llamaserve.core.machine.facts import output
 from llamaserve.install.compiled import digest, unpack_source
-from llamaserve.install.pip import pinned_version
 from scripts.published_models import CACHE
 
 _FLAGS = ["-GNinja", "-DCMAKE_BUILD_TYPE=Release", "-DBUILD_SHARED_LIBS=ON", "-DGGML_OPENMP=OFF", "-DGGML_NATIVE=OFF"]

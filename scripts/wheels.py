@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from llamaserve.install.pip import pinned_version
+from llamaserve.core.machine.engine import pinned_version
 
 
 def files_of(package: Path) -> dict[str, bytes]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.machine.cores import processor
-from llamaserve.core.machine.engine import install_command
+from llamaserve.core.machine.engine import install_command, pinned_version
 from llamaserve.core.machine.gpus import find_gpus
 from llamaserve.core.model.costs import Device
 from llamaserve.install.compiled import Compiled, compiled_for, digest, has_compiler, own_flags
@@ -20,7 +20,7 @@ from llamaserve.install.installed import (
     switch_to,
     write_receipt,
 )
-from llamaserve.install.pip import IndexUnreachable, InstallFailed, pinned_version
+from llamaserve.install.pip import IndexUnreachable, InstallFailed
 from llamaserve.install.prebuilt import Prebuilt, prebuilt_for
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.exits import without_engine_fix

@@ -5,10 +5,10 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping
-from importlib.metadata import requires
 from pathlib import Path
 
 from llamaserve.core.errors import LlamaserveError
+from llamaserve.core.machine.engine import pinned_version
 
 PACKAGE = "llama-cpp-python"
 PIP = (sys.executable, "-P", "-X", "utf8", "-m", "pip", "--disable-pip-version-check", "--no-input")
@@ -21,10 +21,6 @@ class InstallFailed(LlamaserveError):
 
 class IndexUnreachable(InstallFailed):
     """No prebuilt candidate can be had."""
-
-
-def pinned_version() -> str:
-    return next(line.partition("==")[2] for line in requires("llamaserve") or () if line.startswith(f"{PACKAGE}=="))
 
 
 def only_from(index: str) -> dict[str, str]:
