@@ -1,6 +1,7 @@
 """`node`: lends this machine's devices to a server on another."""
 
 import errno
+import functools
 import ipaddress
 import socket
 from contextlib import suppress
@@ -26,7 +27,8 @@ def node(
     host, port = _free_address(host, port)
     offer = ", ".join(device.description for device in find_devices()) or "the CPU"
 
-    def announce(_: float) -> None:
+    @functools.cache  # once, however often progress is reported
+    def announce() -> None:
         if not ipaddress.ip_address(host).is_loopback:
             print_warning(
                 "A node has no authentication: whoever can reach this port can use its memory and run code here. "
@@ -34,8 +36,12 @@ def node(
             )
         aside.print(f"Offering {one_line(offer)} on {host}:{port}")
 
+    def on_progress(fraction: float) -> None:
+        if fraction == 1:  # the node listens
+            announce()
+
     with suppress(KeyboardInterrupt):
-        run_in_child("llamaserve.llama.node:serve", host, port, threads, on_progress=announce)
+        run_in_child("llamaserve.llama.node:serve", host, port, threads, on_progress=on_progress)
 
 
 def _free_address(host: str, port: int) -> tuple[str, int]:

@@ -15,6 +15,7 @@ from llamaserve.llama import native
 from llamaserve.llama.loading.devices import list_devices
 from llamaserve.llama.loading.model import load
 from llamaserve.registry.planning.planner import Planner
+from llamaserve.registry.probe import find_devices
 from scripts.published_models import real_model
 from tests.support.nodes import node
 from tests.support.scripts import chatml
@@ -90,3 +91,10 @@ def test_layers_that_reach_no_device_are_reported(tmp_path, monkeypatch):
     with closing(load(LoadOptions(files=ModelFiles.of(path), context=512, gpu_layers=2), threads=1)) as loaded:
         assert loaded.report.device_buffers == {}
         assert [notice.code for notice in loaded.report.notices] == ["gpu_unused"]
+
+
+def test_a_node_announces_itself_once_and_only_when_it_listens():
+    with node() as only:
+        assert find_devices([only.address])  # which takes several of the node's polls
+        only.process.kill()
+        assert "Offering" not in only.process.stderr.read()
