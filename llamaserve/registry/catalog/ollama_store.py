@@ -25,6 +25,16 @@ _KEYS |= {name: f"sampling.{name}" for name in Sampling.model_fields}
 # These tune Ollama's own engine, and change no reply here.
 _HARMLESS = "num_keep", "num_thread", "num_batch", "use_mmap", "use_mlock", "main_gpu", "low_vram", "numa", "f16_kv"
 _LEFT_TO_US = {"num_ctx": (0,), "num_predict": (-1, -2), "num_gpu": (-1,), "seed": (-1,)}
+# Each built-in template, with a pattern that finds its markers in one of Ollama's. The first match wins.
+_FORMATS = {
+    "chatml": r"<\|im_start\|>assistant\n",
+    "llama3": r"<\|start_header_id\|>",
+    "gemma": r"<start_of_turn>",
+    "llama2": r"<<SYS>>",
+    "mistral": r"\[/INST\]",
+    "alpaca": r"### Instruction:",
+    "vicuna": r"\bASSISTANT:",
+}
 _LARGEST_TEXT = 2**22
 _PARAMETERS, _MESSAGES = TypeAdapter(dict[str, Any]), TypeAdapter(tuple[Message, ...])
 
@@ -87,11 +97,24 @@ def _read_model(manifest: Path, blobs: Path) -> Written:
         values["adapters"] = tuple(Adapter(source=path) for path in files["adapter"])
     if "system" in files:
         values["system"] = _read(files["system"][-1]).decode(errors="replace") or None
+    if "template" in files:
+        values["fallback_template"] = _format_of(_read(files["template"][-1]).decode(errors="replace"))
     if "messages" in files:
         values["examples"] = _MESSAGES.validate_json(_read(files["messages"][-1]))
     if "params" in files:
         values |= _parameters(_PARAMETERS.validate_json(_read(files["params"][-1])))
     return {key: Setting(value, str(manifest)) for key, value in values.items()}
+
+
+def _format_of(template: str) -> str | None:
+    """Returns the built-in template that has the same format as one in Go's syntax, or "unknown".
+
+    A template with no text of its own, such as `{{ .Prompt }}`, is a base model's, and gives None.
+    """
+    own_text = re.sub(r"\{\{[^{}]*\}\}", "", template)
+    if not own_text.strip():
+        return None
+    return next((name for name, pattern in _FORMATS.items() if re.search(pattern, own_text)), "unknown")
 
 
 def _parameters(parameters: dict[str, Any]) -> Iterator[tuple[str, object]]:

@@ -1,3 +1,4 @@
+import httpx
 import ollama
 import pytest
 
@@ -8,7 +9,9 @@ from llamaserve.registry.convert.lora import convert_adapter
 from llamaserve.registry.downloads.store import ModelStore
 from tests.support.adapters import write_peft_adapter
 from tests.support.ollama_stores import MESSAGES, SYSTEM, by_hand, by_ollama, write_model
+from tests.support.puppet import Puppet
 from tests.support.random_models import write_random_model
+from tests.support.scripts import chatml
 from tests.support.server import serve
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -68,3 +71,27 @@ def test_stores_that_are_not_listed_are_pointed_out(tmp_path, monkeypatch):
     assert [hint.split(" has 1 model")[0] for hint in hints()] == ["Ollama", "LM Studio"]
     (hint,) = hints(tmp_path / ".ollama")
     assert hint.endswith(f"folders: ['{studio}']")
+
+
+def test_ollamas_template_names_the_format_of_a_file_that_has_none(tmp_path):
+    Puppet(["Yes"], None, ["<|im_start|>"], eos="<|im_end|>").write(bare := tmp_path / "bare.gguf")
+    chatml("Yes").write(own := tmp_path / "own.gguf")
+    stored = {
+        "chatml": (bare, "<|im_start|>user\n{{ .Prompt }}<|im_end|>\n<|im_start|>assistant\n"),
+        "mistral": (bare, "[INST] {{ if .System }}{{ .System }} {{ end }}{{ .Prompt }} [/INST]"),
+        "base": (bare, "{{ .Prompt }}"),
+        "rare": (bare, "<human>{{ .Prompt }}<robot>"),
+        "own": (own, "[INST] {{ .Prompt }} [/INST]"),
+    }
+    for name, (model, template) in stored.items():
+        write_model(tmp_path / "store", f"registry.ollama.ai/library/{name}/latest", model=model, template=template)
+    with serve(tmp_path, {}) as server:
+        server.catalog.write_text("folders: [store]")
+        replies = {
+            name: httpx.post(f"{server.url}/apply-template", json={"model": name, "messages": HI}, timeout=120).json()
+            for name in stored
+        }
+    assert replies["chatml"] == replies["own"] == {"prompt": "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"}
+    assert replies["mistral"]["prompt"].endswith("[INST] Hi [/INST]")
+    assert replies["base"]["prompt"].endswith("User: Hi\nAssistant:")
+    assert "`template:`" in replies["rare"]["error"]["message"]
