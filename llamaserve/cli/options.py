@@ -1,10 +1,12 @@
 """Arguments that several commands share."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from llamaserve.cli.terminal import print_note
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.model.overrides import Override
 
@@ -54,3 +56,17 @@ def settings_from(**flags: Any) -> "Settings":
         name = str(problem["loc"][0])
         source = f"--{name.replace('_', '-')}" if name in given else f"LLAMASERVE_{name.upper()}"
         raise InvalidRequest(f"{source}: {problem['msg'].removeprefix('Value error, ')}.") from None
+
+
+def name_folder_catalog(settings: "Settings") -> None:
+    """Says on standard error what became of a `models.yaml` in the current folder, which the user may not know of."""
+    from llamaserve.registry.catalog.places import catalog_places, choose_catalog, is_from_folder, why_passed_over
+
+    places = catalog_places(settings.catalog)
+    found = places[0]
+    if settings.catalog or not is_from_folder(found) or not os.path.exists(found):  # noqa: PTH110  (Path's can raise)
+        return
+    if choose_catalog(places) == found:
+        print_note(f"Using the catalog in this folder: {found}")
+    elif reason := why_passed_over(found):
+        print_note(f"Passing over {found}, which is not a llamaserve catalog. {reason}")

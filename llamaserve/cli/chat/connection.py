@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from llamaserve.cli.client import Client
+from llamaserve.cli.options import name_folder_catalog
 from llamaserve.cli.terminal import print_note, progress_bar
 from llamaserve.core.errors import UnknownModel
 from llamaserve.core.model.overrides import Override
@@ -72,6 +73,7 @@ class Connection:
         from llamaserve.registry.downloads.store import ModelStore
 
         settings = self._settings.model_copy(update={"overrides": list(overrides)})
+        name_folder_catalog(settings)
         name = resolve(model, settings.catalog, ModelStore(settings.cache_dir), overrides).name
         self.close()  # first, since the next model may need this one's memory
         self.model, self._asked_for, self.overrides = name, model or name, overrides

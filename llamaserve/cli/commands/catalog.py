@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from llamaserve.cli.options import CatalogOption, settings_from
+from llamaserve.cli.options import CatalogOption, name_folder_catalog, settings_from
 from llamaserve.cli.terminal import console
 from llamaserve.core.errors import CatalogError
 from llamaserve.core.text import one_line
@@ -27,7 +27,9 @@ def catalog(
     from llamaserve.registry.catalog.file import read_catalog
     from llamaserve.registry.catalog.places import catalog_places, choose_catalog, editable_catalog
 
-    given = settings_from(catalog=catalog).catalog
+    settings = settings_from(catalog=catalog)
+    name_folder_catalog(settings)
+    given = settings.catalog
     path = editable_catalog(given) if edit else choose_catalog(catalog_places(given))
     console.print(one_line(str(path)))
     if edit:

@@ -9,6 +9,7 @@ from llamaserve.cli.options import (
     HostOption,
     PortOption,
     SetOption,
+    name_folder_catalog,
     overrides_from,
     settings_from,
 )
@@ -55,4 +56,5 @@ def serve(
         unknown_model=unknown_model,
         overrides=overrides_from(context, gpu_layers, keys),
     )
+    name_folder_catalog(settings)
     run_server(settings)

@@ -26,7 +26,7 @@ TOP_KEYS = MappingProxyType(
         "models": "The entries, by name.",
     }
 )
-OWN_KEYS = ("path", "hf", "aliases")  # can't be shared through `defaults`
+OWN_KEYS = ("path", "hf", "aliases", "pooling")  # can't be shared through `defaults`
 _LARGEST = 8 * 2**20
 
 

@@ -1,6 +1,5 @@
 """The catalog as it is now: the file, the command line's models, the folders and what was pulled."""
 
-import functools
 import logging
 import os
 import threading
@@ -21,7 +20,15 @@ from llamaserve.registry.catalog.folders import scan_folder
 from llamaserve.registry.catalog.names import Catalog, did_you_mean
 from llamaserve.registry.catalog.ollama_store import find_store, scan_store
 from llamaserve.registry.catalog.overrides import check_targets, overridden, read_overrides
-from llamaserve.registry.catalog.places import catalog_places, choose_catalog, is_untouched, shipped_catalog
+from llamaserve.registry.catalog.places import (
+    catalog_places,
+    choose_catalog,
+    is_catalog,
+    is_from_folder,
+    is_untouched,
+    shipped_catalog,
+)
+from llamaserve.registry.catalog.shipped import find_shipped, shipped_models, with_makers_settings
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.gguf_file import model_stem
 from llamaserve.registry.repo import RepoRef, names_the_hub
@@ -37,7 +44,7 @@ class CatalogSource:
     def __init__(
         self, path: Path | None, store: ModelStore, extra: Sequence[str] = (), overrides: Sequence[Override] = ()
     ) -> None:
-        self._places = catalog_places(path)
+        self._places, self._is_named = catalog_places(path), path is not None
         self.path = choose_catalog(self._places)
         self.problem: str | None = None
         self._store = store
@@ -77,7 +84,7 @@ class CatalogSource:
         """A listed model, a shipped one, or a repo that is named with its host."""
         if spec := self.current().get(name):
             return spec
-        if shipped := _shipped(name):
+        if shipped := find_shipped(name):
             return make_spec(shipped.name, self._file.defaults | _as_shipped(shipped))
         if not names_the_hub(name):
             return None
@@ -92,6 +99,8 @@ class CatalogSource:
 
     def _read(self) -> CatalogFile:
         file = read_catalog(self.path)
+        if not self._is_named and is_from_folder(self.path):
+            _check_no_nodes(file, self.path)
         for folder, origin in file.folders:
             # Only a warning, since it may be on a drive that comes and goes.
             if not os.path.isdir(folder):  # noqa: PTH112  (Path's can raise)
@@ -100,7 +109,7 @@ class CatalogSource:
 
     def _read_again(self) -> Catalog:
         before = self.path
-        if file_version(before):  # an editor may remove it for a moment as it saves
+        if is_catalog(before):  # an editor may remove or empty it for a moment as it saves
             self.path = choose_catalog(self._places)
         try:
             file = self._read()
@@ -133,9 +142,10 @@ class CatalogSource:
         taken |= {*models, *(spec.hf for spec in models.values() if spec.hf)}
         for repo in (repo for repo in self._store.pulled() if repo not in taken):
             name = next(
-                (name for name, spec in _shipped_models().items() if spec.hf == repo and name not in taken), repo
+                (name for name, spec in shipped_models().items() if spec.hf == repo and name not in taken), repo
             )
             models[name] = make_spec(name, file.defaults | {"hf": Setting(repo, _PULLED)})
+        models = {name: with_makers_settings(spec) for name, spec in models.items()}
         models |= {name: overridden(models[name], self._overrides) for name in self.extra_names if name in models}
         listed = Catalog(models)
         return {name: _with_draft_found(spec, listed) for name, spec in models.items()}
@@ -160,7 +170,7 @@ class CatalogSource:
         if spec := listed.get(model):
             return spec.name
         path = Path(os.path.expanduser(model)).absolute()  # noqa: PTH111  (Path's raises for an unknown user)
-        if not os.path.isfile(path) and (shipped := _shipped(model)):  # noqa: PTH113
+        if not os.path.isfile(path) and (shipped := find_shipped(model)):  # noqa: PTH113
             self._named[shipped.name] = _as_shipped(shipped)
             return shipped.name
         if not file_version(path):
@@ -185,17 +195,16 @@ class CatalogSource:
         return name
 
 
-@functools.cache
-def _shipped_models() -> dict[str, ModelSpec]:
-    try:
-        models = read_catalog(shipped_catalog()).models
-    except CatalogError:  # it was edited, and is not the one in use
-        return {}
-    return {name: spec for name, spec in models.items() if spec.hf}
-
-
-def _shipped(name: str) -> ModelSpec | None:
-    return _shipped_models().get(name.casefold().removesuffix(":latest"))
+def _check_no_nodes(file: CatalogFile, path: Path) -> None:
+    """Refuses `rpc` in a catalog that was found in the current folder, since it would send prompts to another host."""
+    origins = [spec.origins["rpc"] for spec in file.models.values() if spec.rpc]
+    if "rpc" in file.defaults and file.defaults["rpc"].value:
+        origins.append(file.defaults["rpc"].origin)
+    if origins:
+        raise CatalogError(
+            f"{origins[0]}: `rpc` sends your prompts to another machine, so a catalog that is only found in the "
+            f"current folder can't have it. If this file is yours, name it: --catalog {path.name}"
+        )
 
 
 def _as_shipped(spec: ModelSpec) -> Written:

@@ -1,11 +1,19 @@
+import errno
 import os
 import sys
 from pathlib import Path
 
 import pytest
 
-from llamaserve.core.errors import UnknownModel
-from llamaserve.registry.catalog.places import SHIPPED_DIGESTS, catalog_places, choose_catalog, digest, shipped_catalog
+from llamaserve.core.errors import CatalogError, UnknownModel
+from llamaserve.registry.catalog.places import (
+    SHIPPED_DIGESTS,
+    catalog_places,
+    choose_catalog,
+    digest,
+    editable_catalog,
+    shipped_catalog,
+)
 from llamaserve.registry.catalog.source import CatalogSource, resolve
 from llamaserve.registry.downloads.pulled_list import Record
 from llamaserve.registry.downloads.store import ModelStore
@@ -38,7 +46,7 @@ def test_the_shipped_catalog_is_known_by_its_digest():
 def test_the_catalog_is_the_flags_then_this_folders_then_the_users_then_ours(users, tmp_path):
     assert in_use() == shipped_catalog()
     for place in (users, tmp_path / "models.yaml"):
-        place.touch()
+        place.write_text(OWN)
         assert in_use() == place
     assert in_use(Path("other.yaml")) == tmp_path / "other.yaml"
 
@@ -93,3 +101,66 @@ def test_edit_creates_the_users_catalog_and_names_a_mistake(tmp_path, monkeypatc
     assert "mine" in listed.stdout and f"The catalog is {own}" in listed.stderr
     monkeypatch.setitem(os.environ, "VISUAL", "sed -i s/hf:/hg:/")
     assert "Unknown key 'hg'" in llamaserve("catalog", "--edit").stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "version: 2\nmodels:\n  - name: orders\n    columns: [id]",
+        "models:\n  gpt: {provider: openai, path: /v1/chat}",
+        "models:\n  small:\n    cmd: llama-server -m small.gguf",
+        "- name: a\n- name: b",
+        "{{ generated }}: [",
+        "# nothing yet\n",
+        "",
+    ],
+)
+def test_another_tools_file_in_the_folder_is_passed_over(users, store, tmp_path, text):
+    users.write_text(OWN)
+    (tmp_path / "models.yaml").write_text(text)
+    assert list(CatalogSource(None, store).current().models) == ["mine"]
+    assert editable_catalog(None) == users
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("entry", ["hf: a/b\n    contxt: 8k", "path: m.gguf\n   context: 8k"])
+def test_a_mistake_in_the_folders_catalog_is_still_reported(users, store, tmp_path, entry, encoding):
+    (tmp_path / "models.yaml").write_text(f"models:\n  m:\n    {entry}\n", encoding=encoding)
+    with pytest.raises(CatalogError, match=r"models\.yaml:4"):
+        CatalogSource(None, store)
+
+
+@pytest.mark.parametrize("text", ["models: {m: {path: m.gguf, rpc: 'a:1'}}", "defaults: {rpc: 'a:1'}"])
+def test_only_a_catalog_that_the_user_chose_can_name_nodes(users, store, tmp_path, text):
+    running = CatalogSource(None, store)
+    (tmp_path / "models.yaml").write_text(text)
+    with pytest.raises(CatalogError, match=r"`rpc` sends your prompts.*--catalog models\.yaml"):
+        CatalogSource(None, store)
+    assert not any(spec.rpc for spec in running.current().models.values())
+    assert resolve("m.gguf" if "defaults" in text else "m", Path("models.yaml"), store).rpc == ("a:1",)
+
+
+def test_commands_say_what_they_did_with_the_folders_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (found := tmp_path / "models.yaml").write_text(OWN)
+    for command in (["show", "mine"], ["run", "mine", "Hi", "--port", "0"], ["pull", "mine"], ["rm", "mine"]):
+        assert f"Using the catalog in this folder: {found}" in llamaserve(*command).stderr
+    assert "this folder" not in llamaserve("show", "mine", "--catalog", found).stderr
+    found.write_text("models: [orders]")
+    listed = llamaserve("list")
+    assert listed.returncode == 0
+    assert f"Passing over {found}" in listed.stderr
+
+
+def test_a_full_disk_leaves_no_catalog_and_an_empty_one_hides_nothing(users, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as full:
+        full.setattr(Path, "read_bytes", no_room)  # it fails with the new file already open
+        with pytest.raises(CatalogError, match="No space left"):
+            editable_catalog(None)
+    assert not any(users.parent.iterdir())
+    users.touch()
+    assert in_use() == shipped_catalog()
+    assert editable_catalog(None).read_bytes() == users.read_bytes() == shipped_catalog().read_bytes()

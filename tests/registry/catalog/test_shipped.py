@@ -1,0 +1,43 @@
+import pytest
+
+from llamaserve.registry.catalog.places import shipped_catalog
+from llamaserve.registry.catalog.source import resolve
+from llamaserve.registry.downloads.store import ModelStore
+
+QWEN = "unsloth/Qwen3.5-4B-GGUF"
+
+
+@pytest.fixture
+def find(tmp_path):
+    def find(model, catalog="models: {}"):
+        (tmp_path / "own.yaml").write_text(catalog, encoding="utf-8")
+        return resolve(model, tmp_path / "own.yaml", ModelStore(tmp_path / "cache"))
+
+    return find
+
+
+@pytest.mark.parametrize(
+    ("name", "thinking", "sampling"),
+    [
+        ("smollm2-360m", None, (0.2, 0.9, 40, 0, 0)),
+        ("qwen3.5-4b", "on", (1, 0.95, 20, 0, 1.5)),
+        ("gemma-4-e2b", "on", (1, 0.95, 64, 0, 0)),
+        ("llama-3.2-1b", None, (0.6, 0.9, 0, 0, 0)),
+        ("llama-3.2-3b", None, (0.6, 0.9, 0, 0, 0)),
+        ("gpt-oss-20b", None, (1, 1, 0, 0, 0)),
+    ],
+)
+def test_a_shipped_model_has_its_makers_settings_in_any_catalog(find, name, thinking, sampling):
+    for spec in (find(name), find(name, shipped_catalog().read_text(encoding="utf-8"))):
+        own = spec.sampling
+        assert spec.thinking == thinking
+        assert (own.temperature, own.top_p, own.top_k, own.min_p, own.presence_penalty) == sampling
+
+
+def test_they_follow_the_repo_and_give_way_to_what_the_user_wrote(find):
+    assert find(f"{QWEN}:Q8_0").thinking == "on"
+    spec = find("q", f"defaults: {{sampling: {{top_k: 5}}}}\nmodels: {{q: {{hf: {QWEN}, thinking: off}}}}")
+    assert (spec.thinking, spec.sampling.top_k, spec.sampling.presence_penalty) == ("off", 5, 1.5)
+    assert spec.origins["sampling.top_k"].endswith("own.yaml:1")
+    assert spec.origins["sampling.presence_penalty"].startswith(str(shipped_catalog()))
+    assert find("q", f"models: {{q: {{hf: {QWEN}, template_vars: {{enable_thinking: false}}}}}}").thinking is None
