@@ -1,12 +1,36 @@
-"""Looks at standard input without reading it, since a shell loop around the command may want it next."""
+"""Standard input as text, and whether any is waiting."""
 
+import io
+import json
 import os
 import stat
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import cast
+
+from llamaserve.core.errors import InvalidRequest
+
+NOT_UNICODE = "is not Unicode text. It may be in an older encoding, such as Windows-1252. Save it as UTF-8."
+
+
+def input_lines() -> Iterator[str]:
+    """Yields each line as it arrives. A pipe or a file may be UTF-8, UTF-16 or UTF-32, with any line ending."""
+    stream = cast(io.TextIOWrapper, sys.stdin)
+    if not stream.isatty():
+        start = cast(io.BufferedReader, stream.buffer).peek(4)
+        stream.reconfigure(encoding=json.detect_encoding(start), errors="strict", newline=None)
+    try:
+        for line in stream:
+            if "\0" in line:  # a binary file, or UTF-16 that nothing marks as such
+                raise InvalidRequest(f"The input {NOT_UNICODE}")
+            yield line
+    except UnicodeError:
+        raise InvalidRequest(f"The input {NOT_UNICODE}") from None
 
 
 def has_unread_input() -> bool:
+    """Looks without reading, since a shell loop around the command may want the input next."""
     with suppress(OSError, ValueError):  # a device, or closed
         status = os.fstat(descriptor := sys.stdin.fileno())
         if stat.S_ISREG(status.st_mode):

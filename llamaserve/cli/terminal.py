@@ -1,7 +1,6 @@
 """What commands print. Results go to standard output; progress, warnings and errors to standard error."""
 
 import io
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,13 +17,17 @@ aside = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stde
 
 
 def set_up_streams() -> None:
-    """Windows gives pipes and files its old code page, which can't hold most text. Its console is not affected."""
-    in_utf8 = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
+    """Makes pipes and files UTF-8 with unchanged line ends. The system's own encoding may not hold a model's text."""
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # a model may write what the encoding lacks
-            stream.reconfigure(encoding="utf-8" if in_utf8 else None, errors="backslashreplace")
-    if in_utf8 and isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
-        sys.stdin.reconfigure(encoding="utf-8-sig")
+        if isinstance(stream, io.TextIOWrapper):
+            if not stream.isatty():
+                stream.reconfigure(encoding="utf-8", newline="")
+            stream.reconfigure(errors="backslashreplace")
+
+
+def print_model_text(text: str) -> None:
+    """Prints a part of a reply: exactly to a pipe or a file, and with control codes spelled out on a terminal."""
+    print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
 
 
 def print_error(message: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from llamaserve.cli.attachments import as_content, split_at_pictures
 from llamaserve.cli.chat.connection import Connection
-from llamaserve.cli.terminal import aside, print_note, print_warning
+from llamaserve.cli.terminal import aside, print_model_text, print_note, print_warning
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.text import printable
 from llamaserve.core.units import tokens_per_second
@@ -49,7 +49,8 @@ class Conversation:
             for chunk in self.connection.client.stream("/v1/chat/completions", self.parameters | body):
                 reply.add(chunk)
         finally:
-            print(flush=True)
+            if not (reply.text and reply.text[-1].endswith("\n")):
+                print(flush=True)
             if reply.text:
                 self.start_from([*before, question, {"role": "assistant", "content": "".join(reply.text)}])
         for warning in reply.warnings:
@@ -88,7 +89,7 @@ class _PrintedReply:
                     aside.print("\n")
                     self._is_thinking = False
                 self.text.append(text)
-                print(printable(text), end="", flush=True)
+                print_model_text(text)
 
 
 def describe_timings(timings: Any) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from llamaserve.cli.chat.conversation import Conversation
 from llamaserve.cli.chat.slash_commands import LEAVE, SlashCommands
 from llamaserve.cli.chat.syntax import is_open, split_command, unquoted
+from llamaserve.cli.standard_input import input_lines
 from llamaserve.cli.terminal import print_error, print_note
 from llamaserve.core.errors import ContextOverflow, LlamaserveError
 
@@ -42,7 +43,7 @@ def _typed(commands: SlashCommands, history_file: Path) -> Iterator[str]:
 
 
 def _piped() -> Iterator[str]:
-    lines = (line.removesuffix("\n") for line in sys.stdin)
+    lines = (line.removesuffix("\n") for line in input_lines())
     for text in lines:
         while is_open(text) and (more := next(lines, None)) is not None:
             text += "\n" + more

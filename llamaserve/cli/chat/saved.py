@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import platformdirs
+from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.files import atomic_write
+from llamaserve.core.files import FileVersion, atomic_write, file_version
 
 FORMAT = "llamaserve conversation"
 VERSION = 1
@@ -43,14 +44,30 @@ def saved_names() -> list[str]:
     return sorted(path.stem for path in _folder().glob("*.json"))
 
 
-def save(conversation: SavedConversation, path: Path) -> None:
+def save(conversation: SavedConversation, path: Path, last_seen: FileVersion | None = None) -> FileVersion | None:
+    """Writes the conversation, and returns the file's new version.
+
+    A file that exists is replaced only if it is still at `last_seen`, so that no other chat's turns are lost.
+    """
     text = json.dumps({"format": FORMAT, "version": VERSION, **conversation.model_dump()}, ensure_ascii=False, indent=1)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(path, 0o600) as file:
-            file.write(text.encode(errors="backslashreplace"))  # a lone surrogate becomes JSON's escape for it
+        with FileLock(_folder() / ".lock"):
+            _check_unchanged(path, last_seen)
+            with atomic_write(path, 0o600) as file:
+                file.write(text.encode(errors="backslashreplace"))  # a lone surrogate becomes JSON's escape for it
+            return file_version(path)
     except (OSError, ValueError) as error:
         raise InvalidRequest(f"{path} can't be written: {_cause(error)}. Save to another place.") from None
+
+
+def _check_unchanged(path: Path, last_seen: FileVersion | None) -> None:
+    if not is_taken(path):
+        return
+    if not last_seen:
+        raise InvalidRequest(f"{path} exists, and this conversation was not saved or loaded there. Use another name.")
+    if file_version(path) != last_seen:
+        raise InvalidRequest(f"{path} was changed by another chat or program. To keep both, /save under another name.")
 
 
 def load(path: Path) -> SavedConversation:

@@ -14,6 +14,7 @@ from llamaserve.cli.chat.parameters import LOAD_KEYS, OLLAMA_NAMES, REQUEST_FIEL
 from llamaserve.cli.chat.syntax import QUOTES, unquoted
 from llamaserve.cli.terminal import aside, print_note, print_warning
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, UnknownModel
+from llamaserve.core.files import FileVersion, file_version
 from llamaserve.core.model.overrides import Override
 from llamaserve.core.text import one_line, printable
 from llamaserve.registry.catalog.names import did_you_mean
@@ -55,7 +56,7 @@ class _Command(NamedTuple):
 class SlashCommands:
     conversation: Conversation
     keep_history: Callable[[bool], None] = lambda _: None
-    _own_files: set[Path] = field(default_factory=set)  # those that /save may replace
+    _own_files: dict[Path, FileVersion | None] = field(default_factory=dict)  # as this chat last saved or loaded them
 
     def knows(self, name: str) -> bool:
         return name in _COMMANDS or name in (*LEAVE, "/?")
@@ -177,13 +178,9 @@ class SlashCommands:
         if not name:
             raise InvalidRequest("/save needs a name or a path, as in /save trip.")
         conversation, path = self.conversation, saved.path_of(_without_quotes(name))
-        if path not in self._own_files and saved.is_taken(path):
-            raise InvalidRequest(
-                f"{path} exists, and this conversation was not saved or loaded there. Use another name."
-            )
         content = {name: getattr(conversation, name) for name in ("system", "parameters", "messages")}
-        saved.save(saved.SavedConversation(model=conversation.connection.model, **content), path)
-        self._own_files.add(path)
+        to_save = saved.SavedConversation(model=conversation.connection.model, **content)
+        self._own_files[path] = saved.save(to_save, path, self._own_files.get(path))
         print_note(f"Saved {len(conversation.messages)} messages to {path}")
 
     def _load(self, name: str) -> None:
@@ -195,12 +192,12 @@ class SlashCommands:
         if not saved.is_taken(path):
             nearest = did_you_mean(name, saved.saved_names())
             raise InvalidRequest(f"Nothing is saved at {path}.{nearest} /load alone lists the saved conversations.")
-        stored = saved.load(path)
+        version, stored = file_version(path), saved.load(path)
         self._switch_to_saved(stored.model)
         conversation.system = stored.system
         conversation.parameters = {key: value for key, value in stored.parameters.items() if key in REQUEST_FIELDS}
         conversation.start_from([message.model_dump() for message in stored.messages])
-        self._own_files = {path}
+        self._own_files = {path: version}
         self._print_messages(last=2)
         return print_note(f"Loaded {len(stored.messages)} messages. Chatting with {conversation.connection.model}.")
 

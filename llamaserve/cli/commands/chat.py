@@ -19,9 +19,9 @@ from llamaserve.cli.options import (
     overrides_from,
     settings_from,
 )
-from llamaserve.cli.standard_input import has_unread_input
+from llamaserve.cli.standard_input import NOT_UNICODE, has_unread_input, input_lines
 from llamaserve.cli.terminal import print_warning
-from llamaserve.core.errors import LlamaserveError
+from llamaserve.core.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from llamaserve.cli.chat.conversation import Conversation
@@ -49,9 +49,10 @@ def chat(
 ) -> None:
     """Chat in the terminal, on the running server or else on one of its own."""
     settings = settings_from(catalog=catalog, host=host, port=port, overrides=overrides_from(context, gpu_layers, keys))
+    message = _with_input(prompt) if prompt else None
     with _conversation(settings, model, bool(catalog), system, verbose) as conversation:
-        if prompt:
-            _answer(conversation, prompt)
+        if message is not None:
+            conversation.ask(message, typed=" ".join(prompt or ()))
         else:
             _converse(conversation, settings)
     if prompt and "-" not in prompt and not sys.stdin.isatty() and has_unread_input():
@@ -72,15 +73,16 @@ def run(
 ) -> None:
     """Chat as Ollama does: piped input and PROMPT make one message."""
     settings = settings_from(catalog=catalog, host=host, port=port, overrides=overrides_from(context, gpu_layers, keys))
+    words = prompt or []
+    message = _with_input(words)
+    if "-" not in words and not sys.stdin.isatty():
+        piped = "".join(input_lines()).rstrip("\n")
+        message = "\n\n".join(filter(None, (piped, message)))
     with _conversation(settings, model, bool(catalog), system, verbose) as conversation:
-        if prompt and "-" in prompt:
-            _answer(conversation, prompt)
-        elif not prompt and sys.stdin.isatty():
+        if not words and sys.stdin.isatty():
             _converse(conversation, settings)
-        else:
-            piped, typed = "" if sys.stdin.isatty() else sys.stdin.read().rstrip("\n"), " ".join(prompt or ())
-            if (text := "\n\n".join(filter(None, (piped, typed)))).strip():  # with none, it only loads the model
-                conversation.ask(text, typed)
+        elif message.strip():  # with none, it only loads the model
+            conversation.ask(message, typed=" ".join(words))
 
 
 @contextmanager
@@ -90,17 +92,25 @@ def _conversation(
     from llamaserve.cli.chat.connection import Connection
     from llamaserve.cli.chat.conversation import Conversation
 
+    _check_argument(system or "")
     with closing(Connection(settings, model, own_catalog)) as connection:
         connection.load()
-        try:
-            yield Conversation(connection, system, verbose)
-        except UnicodeDecodeError as error:
-            raise LlamaserveError(f"The input is not {error.encoding} text. Save it in that encoding.") from None
+        yield Conversation(connection, system, verbose)
 
 
-def _answer(conversation: "Conversation", prompt: list[str]) -> None:
-    # Piped text is data, and a path in it is not the user's wish to send that file.
-    conversation.ask(" ".join(sys.stdin.read() if word == "-" else word for word in prompt), typed=" ".join(prompt))
+def _with_input(prompt: list[str]) -> str:
+    """Joins the prompt's words, with standard input in the place of each `-`."""
+    _check_argument("".join(prompt))
+    piped = "".join(input_lines()) if "-" in prompt else ""
+    return " ".join(piped if word == "-" else word for word in prompt)
+
+
+def _check_argument(text: str) -> None:
+    """Refuses bytes that Python could not decode, as from `"$(cat old.txt)"`. It keeps those as lone surrogates."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InvalidRequest(f"The prompt {NOT_UNICODE}") from None
 
 
 def _converse(conversation: "Conversation", settings: "Settings") -> None:

@@ -23,6 +23,7 @@ def server(tmp_path_factory):
     models = {
         "hello": chatml("Hi", " there."),
         "other": chatml("Other."),
+        "clearing": chatml("\x1b[2JGone"),
         "random": endless | {"sampling": {"temperature": 0}},
         "broken": folder / "broken.gguf",
         "seeing": {"path": write_seeing_model(folder / "seeing", "llama"), "max_tokens": 8},
@@ -173,3 +174,20 @@ def test_a_pictures_path_is_sent_even_at_the_start_of_a_line(terminal, saved, tm
     terminal.enter("/model seeing")
     assert "Added the picture" in terminal.enter(f"{tmp_path / 'cat.png'} What?")
     assert [part["type"] for part in contents(saved())[0]] == ["image_url", "text"]
+
+
+def test_two_terminals_do_not_save_over_each_other(terminal, saved, tmp_path):
+    terminal.enter("one")
+    saved()
+    with at_a_terminal("run", "hello") as second:
+        for line in (f"/load {tmp_path / 'chat.json'}", "from the second", f"/save {tmp_path / 'chat.json'}"):
+            second.enter(line)
+    terminal.enter("from the first")
+    assert "changed by another chat" in terminal.enter(f"/save {tmp_path / 'chat.json'}")
+    assert contents(saved())[::2] == ["one", "from the second"]
+    assert "Saved 4 messages" in terminal.enter("/save mine")
+
+
+def test_control_codes_in_a_reply_are_spelled_out_on_a_terminal(terminal):
+    terminal.enter("/model clearing")
+    assert "\\x1b[2JGone" in terminal.enter("Hi")

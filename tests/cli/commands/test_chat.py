@@ -12,6 +12,7 @@ from tests.support.server import llamaserve, serve
 def server(tmp_path_factory):
     models = {
         "hello": {"path": chatml("Hi", " \x1b[2J[bold]there."), "aliases": ["hi"], "idle_unload": "10m"},
+        "table": chatml("a,b\r\n", "模,\u202e\n"),
         "thinker": {"path": agent("<think>\n", "Hmm.", "\n</think>\n\n", "Four", " more"), "max_tokens": 4},
     }
     with serve(tmp_path_factory.mktemp("chat"), models, "--api-key", "key") as server:
@@ -33,8 +34,15 @@ def no_server(monkeypatch):
         yield
 
 
-def test_a_prompt_prints_the_answer_alone_and_as_text(run):
-    assert run("chat", "hi", "Hello").stdout == "Hi \\x1b[2J[bold]there.\n"
+def in_bytes(*arguments, stdin=b""):
+    return subprocess.run([sys.executable, "-m", "llamaserve", *arguments], input=stdin, capture_output=True)
+
+
+@pytest.mark.usefixtures("run")
+def test_redirected_output_is_the_answer_alone_and_exact(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert in_bytes("chat", "hi", "Hello").stdout == b"Hi \x1b[2J[bold]there.\n"
+    assert in_bytes("run", "table", "Hello").stdout == "a,b\r\n模,\u202e\n".encode()
 
 
 def test_thinking_and_warnings_go_to_standard_error(run):
@@ -55,9 +63,26 @@ def test_piped_text_arrives_whole(run, server):
     assert server.wait_for_log(r"hello: 29 prompt tokens")  # a token a byte, and 19 of the template
 
 
-def test_piped_text_in_another_encoding_is_named(run, monkeypatch):
-    monkeypatch.setenv("PYTHONIOENCODING", "ascii:strict")
-    assert "The input is not ascii text" in run("chat", "hello", "-", stdin="模型").stderr
+@pytest.mark.usefixtures("run")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_any_unicode_input_reads_like_utf8(encoding):
+    for command in (["run", "hello"], ["chat", "hello"]):
+        result = in_bytes(*command, "--verbose", stdin="A 模型é\r\n".encode(encoding))
+        assert b"Prompt: 29 tokens" in result.stderr
+
+
+@pytest.mark.usefixtures("run")
+@pytest.mark.parametrize("command", [["run", "hello"], ["chat", "hello"], ["chat", "hello", "-"]])
+@pytest.mark.parametrize("data", ["£5 café".encode("cp1252"), "模 a".encode("utf-16-be")])
+def test_other_bytes_are_refused(command, data):
+    result = in_bytes(*command, stdin=data)
+    assert (result.returncode, result.stdout) == (1, b"")
+    assert b"is not Unicode text" in result.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="arguments are always Unicode there")
+def test_other_bytes_in_an_argument_are_refused(run):
+    assert b"The prompt is not Unicode text" in in_bytes("run", "hello", b"caf\xe9").stderr
 
 
 def test_ps_and_stop(run):
