@@ -21,6 +21,8 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_configure():
+    # The tests start hundreds of processes. With this set, as in many CI images, each would compile the source anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if os.name == "nt":  # Anthropic's client sets these where it finds them, and Wine refuses them
         for option in {"TCP_KEEPINTVL", "TCP_KEEPCNT", "TCP_KEEPIDLE"} & vars(socket).keys():
             delattr(socket, option)
