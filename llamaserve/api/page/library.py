@@ -8,7 +8,6 @@ from pydantic import Field
 from llamaserve.api.abilities import Abilities, abilities_of
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body
-from llamaserve.api.http.access import check_may_manage
 from llamaserve.api.http.route import Result
 from llamaserve.api.page.plans import fit_by_size, fit_of, memories_of, verdict
 from llamaserve.core.errors import InvalidRequest, LlamaserveError
@@ -33,7 +32,6 @@ class RepoQuery(Body):
 
 async def machine(service: Service, _: Body) -> Result:
     """Name the engine, the free memory, and a GPU that is not used."""
-    check_may_manage(service.settings)
     found = await asyncio.to_thread(look_at_machine)
     build = " and ".join(found.backends) or "the CPU"
     return {
@@ -46,7 +44,6 @@ async def machine(service: Service, _: Body) -> Result:
 
 async def model(service: Service, query: ModelQuery) -> Result:
     """Describe a model for the chat page: whether it fits, its memory plan, and its settings with their sources."""
-    check_may_manage(service.settings)  # the settings hold paths
     card = await service.model(query.name)
     about: Json = {"is_download": not card.spec.path, "facts": [card.spec.hf] if card.spec.hf else []}
     if card.info:
@@ -70,7 +67,6 @@ async def model(service: Service, query: ModelQuery) -> Result:
 
 async def repo(service: Service, query: RepoQuery) -> Result:
     """Read a Hugging Face repo's name or address, and give the model's name and what to pull."""
-    check_may_manage(service.settings)
     try:
         source = f"hf.co/{RepoRef.parse(query.address)}"
     except ValueError as error:
