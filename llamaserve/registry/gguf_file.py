@@ -7,12 +7,18 @@ import struct
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable, TooManyFiles, is_out_of_files
 from llamaserve.core.files import PART_SUFFIX, FileVersion, file_version, parts_of
 
-_PROJECTOR = b"general.architecture" + struct.pack("<IQ", 8, 4) + b"clip"
+Kind = Literal["model", "projector", "head", "other"]
+
+HEAD_NAME = re.compile(r"(^|/)mtp(/|[-_.])[^/]*gguf\Z", re.IGNORECASE)
+_TENSOR_COUNT = "GGUF.tensor_count"
+_FEWEST_TENSORS_A_BLOCK = 6
+# Control vectors, and drafters that read another model's hidden states.
+_NEEDS_A_MODEL = "controlvector", "eagle3", "dflash", "dspark"
 _HEAD, _LEADING_BYTES = 4096, 2**14
 _STRING, _ARRAY = 8, 9
 _NUMBERS = "BbHhIif?  Qqd"  # GGUF's types, as `struct` spells them
@@ -27,12 +33,29 @@ def model_stem(name: str) -> str:
     return Path(PART_SUFFIX.sub(".gguf", name)).stem
 
 
-def is_projector(path: Path) -> bool:
-    """Whether this is the vision or audio half of a model, which can't run alone."""
-    try:
-        return "mmproj" in path.name.lower() or _PROJECTOR in _head(path)
-    except OSError:
+def kind_of(path: Path) -> Kind:
+    """Returns what a GGUF holds. "other" is what else can't answer a request, such as an adapter or an imatrix."""
+    metadata = leading_metadata(path)
+    architecture = str(metadata.get("general.architecture", ""))
+    if architecture == "clip" or "mmproj" in path.name.lower():
+        return "projector"
+    if metadata.get("general.type") in ("adapter", "imatrix") or architecture in _NEEDS_A_MODEL:
+        return "other"
+    if architecture.endswith(("-assistant", "_assistant")):
+        return "head"
+    has_head = metadata.get(f"{architecture}.nextn_predict_layers") or HEAD_NAME.search(
+        f"{path.parent.name}/{path.name}"
+    )
+    return "head" if has_head and _lacks_blocks(path, architecture) else "model"
+
+
+def _lacks_blocks(path: Path, architecture: str) -> bool:
+    """Whether the file has too few tensors for its blocks. A head in a file of its own has the model's metadata."""
+    metadata = leading_metadata(path)
+    tensors, blocks = metadata.get(_TENSOR_COUNT, 0), metadata.get(f"{architecture}.block_count", 1)
+    if PART_SUFFIX.search(path.name) or not isinstance(tensors, int) or not isinstance(blocks, int):
         return False
+    return tensors < _FEWEST_TENSORS_A_BLOCK * blocks
 
 
 def check_gguf(path: Path) -> None:
@@ -82,7 +105,7 @@ def leading_metadata(path: Path) -> Mapping[str, object]:
     return _leading_metadata(path, file_version(path))
 
 
-@functools.lru_cache(1024)
+@functools.lru_cache(4096)
 def _leading_metadata(path: Path, _: FileVersion | None) -> Mapping[str, object]:
     # The gguf package's reader takes seconds over the vocabulary, and can't be told to stop before it.
     def number(form: str) -> Any:
@@ -96,7 +119,8 @@ def _leading_metadata(path: Path, _: FileVersion | None) -> Mapping[str, object]
 
     found = {}
     with suppress(OSError, struct.error, LookupError, OverflowError, RecursionError):
-        head = io.BytesIO(_head(path, _LEADING_BYTES)[16:])
+        head = io.BytesIO(_head(path, _LEADING_BYTES)[8:])
+        found[_TENSOR_COUNT] = number("Q")
         for _key in range(number("Q")):
             if (key := str(value(_STRING))).startswith("tokenizer."):
                 break

@@ -17,6 +17,7 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos = {}  # "owner/repo" to its files' names and bytes
         self.gated = set()
+        self.is_down = False
         self.downloads = []  # the name and first byte of each
         self.headers = {}  # added to each file's
         self.damage = lambda data: data
@@ -47,13 +48,20 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         repo, name = re.match(r"(?:/api/models)?/([^/]+/[^/?]+)(?:/resolve/\w+/(.*))?", unquote(self.path)).groups()
         files = self.server.repos.get(repo)
-        if files is None:
+        if self.server.is_down:
+            self._send(503, {})
+        elif files is None:
             self._send(404, {"X-Error-Code": "RepoNotFound"})
+        elif name is None and "/tree/" in self.path:
+            tree = [{"type": "file", "path": file, "size": len(data), "oid": "0" * 40} for file, data in files.items()]
+            self._send(200, {}, json.dumps(tree).encode())
         elif name is None:
             siblings = [{"rfilename": file} for file in files]
             self._send(200, {}, json.dumps({"id": repo, "sha": COMMIT, "siblings": siblings}).encode())
         elif repo in self.server.gated:
             self._send(401, {"X-Error-Code": "GatedRepo"})
+        elif name not in files:
+            self._send(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
         else:
             self._send_file(name, files[name])
 

@@ -9,7 +9,6 @@ from pydantic import Field
 
 from llamaserve.api.encoding import Json, to_json
 from llamaserve.api.fields.body import Body
-from llamaserve.api.http.access import check_may_manage
 from llamaserve.api.http.errors import NotOffered
 from llamaserve.api.http.route import Result
 from llamaserve.api.ollama.writer import ollama_error
@@ -80,7 +79,6 @@ def _status(download: Download) -> Json | None:
 
 async def pull(service: Service, body: PullBody) -> Result:
     """Download a model of the catalog, or `hf.co/owner/repo`, and stream the progress. Leaving stops it."""
-    check_may_manage(service.settings)
     news = service.library.pull(body.model)
     if body.stream:
         return Stream(news, PullLines())
@@ -90,10 +88,9 @@ async def pull(service: Service, body: PullBody) -> Result:
     return _SUCCESS
 
 
-async def delete(service: Service, body: NamedModel) -> Result:
-    """Delete what the server downloaded for a model. The user's own files are refused."""
-    check_may_manage(service.settings)
-    await service.library.delete(body.model)
+async def delete(service: Service, body: DeleteBody) -> Result:
+    """Delete what the server downloaded for a model. Own files are refused, and shared ones need `force`."""
+    await service.library.delete(body.model, force=body.force)
     return _SUCCESS
 
 

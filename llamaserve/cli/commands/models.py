@@ -1,6 +1,8 @@
 """`pull`, `list` and `rm`. They work on the cache folder, whether or not a server is running."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from llamaserve.cli.options import CatalogOption, ModelArgument, settings_from
 from llamaserve.cli.terminal import aside, console, print_table, print_warning, progress_bar
@@ -16,21 +18,27 @@ if TYPE_CHECKING:
     from llamaserve.registry.downloads.store import ModelStore, OnProgress
     from llamaserve.registry.planning.planner import Planner
 
+ForceOption = Annotated[bool, typer.Option("--force", help="Delete the files even if other entries use them.")]
+
 
 def pull(model: ModelArgument, catalog: CatalogOption = None) -> None:
     """Download a model, convert it if need be, and print its GGUF's path."""
-    spec, store = _open(model, catalog)
+    spec, _, store = _open(model, catalog)
     with progress_bar(spec.name) as report:
         files = _pulled(store, spec, report)
     console.print(one_line(str(files.path)))
 
 
-def rm(model: ModelArgument, catalog: CatalogOption = None) -> None:
-    """Delete what llamaserve downloaded or made for a model. Your own files stay."""
-    spec, store = _open(model, catalog)
-    removal = store.remove(spec)
+def rm(model: ModelArgument, catalog: CatalogOption = None, force: ForceOption = False) -> None:
+    """Delete what llamaserve downloaded or made for a model. Your own files stay, and those that other entries use."""
+    from llamaserve.registry.downloads.users import list_users
+
+    spec, entries, store = _open(model, catalog)
+    removal = store.remove(spec, entries, force=force)
     console.print(f"Removed {one_line(spec.name)}, which freed {format_size(removal.freed)}.")
-    if removal.kept:
+    if removal.users:
+        aside.print(one_line(f"Some files stay, which other entries use: {list_users(removal.users)}."))
+    elif removal.kept:
         aside.print("Some files stay: llamaserve did not download them, or something else uses them.")
 
 
@@ -62,9 +70,11 @@ def list_models(catalog: CatalogOption = None) -> None:
 
 
 def _pulled(store: "ModelStore", spec: "ModelSpec", report: "OnProgress") -> ModelFiles:
+    from llamaserve.registry.downloads.fetched import HubUnavailable
+
     try:
-        return store.pull(spec, report)
-    except ModelUnavailable as error:
+        return store.pull(spec, report, print_warning)
+    except HubUnavailable as error:
         if not store.local_files(spec):
             raise
         files = store.fetch(spec, report)
@@ -74,13 +84,16 @@ def _pulled(store: "ModelStore", spec: "ModelSpec", report: "OnProgress") -> Mod
         return files
 
 
-def _open(model: str, catalog: "Path | None") -> "tuple[ModelSpec, ModelStore]":
-    from llamaserve.registry.catalog.source import resolve
+def _open(model: str, catalog: "Path | None") -> "tuple[ModelSpec, list[ModelSpec], ModelStore]":
+    """Returns the model that the command means, all the catalog's entries, and the store."""
+    from llamaserve.registry.catalog.source import CatalogSource
     from llamaserve.registry.downloads.store import ModelStore
 
     settings = settings_from(catalog=catalog)
     store = ModelStore(settings.cache_dir)
-    return resolve(model, settings.catalog, store), store
+    source = CatalogSource(settings.catalog, store, [model])
+    listed = source.current()
+    return listed.find(source.extra_names[0]), list(listed.models.values()), store
 
 
 def _fits(planner: "Planner", spec: "ModelSpec", files: ModelFiles) -> str:

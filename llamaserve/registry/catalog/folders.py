@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from llamaserve.core.files import FileVersion, file_version
-from llamaserve.registry.gguf_file import first_part, is_projector
+from llamaserve.registry.gguf_file import first_part, kind_of
 
 _DEEPEST = 5  # LM Studio needs 2, and the Hub's cache 4
 
@@ -34,4 +34,4 @@ def scan_folder(root: Path) -> Scan:
 
 def _is_model(path: Path) -> bool:
     named = path.suffix.lower() == ".gguf" and not path.name.startswith(".") and path.name == first_part(path.name)
-    return named and os.path.isfile(path) and not is_projector(path)  # noqa: PTH113  (Path's can raise)
+    return named and os.path.isfile(path) and kind_of(path) == "model"  # noqa: PTH113  (Path's can raise)

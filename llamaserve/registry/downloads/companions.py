@@ -1,57 +1,71 @@
-"""Finds the files that come with a model: its projector, and an MTP head in a file of its own.
-
-The engine would take any projector of the right width, and see nonsense.
-"""
+"""Finds the files that come with a model, in its repo or its folder: its projector, and its MTP head."""
 
 import functools
 import re
-import time
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from threading import Lock
+from typing import Literal, NamedTuple
+
+from cachetools import TTLCache, cached
 
 from llamaserve.core.errors import BadModelFile, TooManyFiles, is_out_of_files
 from llamaserve.core.files import FileVersion, file_version
-from llamaserve.registry.downloads.quants import family_of, models_among, quant_of
-from llamaserve.registry.gguf_file import check_gguf, leading_metadata
+from llamaserve.registry.downloads.model_names import ModelName, name_of_file
+from llamaserve.registry.downloads.pairing import Claim, fits, identify, owners
+from llamaserve.registry.downloads.quants import models_among, quant_of
+from llamaserve.registry.gguf_file import HEAD_NAME, check_gguf, first_part, kind_of, leading_metadata
 
 Role = Literal["projector", "head"]
 
-_NAMES = {"projector": r"(?i)mmproj[^/]*\.gguf\Z", "head": r"(?i)(^|/)mtp(/|[-_.])[^/]*gguf\Z"}
+_NAMES = {"projector": re.compile(r"mmproj[^/]*\.gguf\Z", re.IGNORECASE), "head": HEAD_NAME}
+_SUBFOLDERS = {"projector": "mmproj", "head": "mtp"}  # in any case
 # Best first. A projector's rounding shows in the answer, and a head's does not.
 _PRECISIONS = {"projector": ("F16", "Q8_0", "BF16", "F32"), "head": ("Q8_0", "Q4_0", "F16", "BF16", "F32")}
-_SETTLED_NS = 3 * 10**9
-_NO_WIDTH = "mlp", "mlp_norm", "ldp", "ldpv2", "resampler", "adapter"  # their `projection_dim` means something else
+# A model list asks once for each model. This is short, since a file can change while its folder's time does not.
+_FOLDER_KEPT_SECONDS = 0.5
+
+
+class _Folder(NamedTuple):
+    models: frozenset[Path]
+    companions: tuple[Path, ...]
+    pairs: dict[Path, Path]  # by model
 
 
 def in_repo(role: Role, model: str, files: Sequence[str]) -> str | None:
-    """A repo's file is its model's, unless it is named after another or lies in another's folder."""
-    own, folders = family_of(model), {*PurePosixPath(model).parents, PurePosixPath("MTP"), PurePosixPath("mtp")}
-    others = set(map(family_of, models_among(files))) - {own, ""}
-    found = [
-        file for file in files if re.search(_NAMES[role], file) and family_of(file) not in others and file != model
-    ]
-    named = [file for file in found if own and family_of(file) == own]
-    near = [file for file in found if PurePosixPath(file).parent in folders]
-    return min(named or near, key=lambda file: (-file.count("/"), _rank(role, file)), default=None)
+    """Returns the repo's file of this role, unless it is named after another model or lies in another's folder."""
+    own = name_of_file(model)
+    others = _other_models(model, files)
+    found = [file for file in files if _NAMES[role].search(file) and file != model]
+    found = [file for file in found if not _is_anothers([name_of_file(file)], own, others)]
+    named = [file for file in found if own.key and name_of_file(file).key == own.key]
+    near = [file for file in found if _folder_served(role, file) in PurePosixPath(model).parents]
+    related = [file for file in near if name_of_file(file).is_related(own)]
+    return min(named or related or near, key=lambda file: (-file.count("/"), _rank(role, file)), default=None)
+
+
+def suits_in_repo(companion: Path, model: Path, files: Sequence[str]) -> bool:
+    """Whether a downloaded file's metadata agrees with `in_repo`'s choice.
+
+    Another family's name alone does not rule it out, since a fine-tune's repo often has the base model's projector.
+    """
+    its, own = identify(companion), identify(model)
+    return fits(its, own) and not _is_anothers(its.names, own.file_name, _other_models(model.name, files))
 
 
 def beside(role: Role, model: Path) -> Path | None:
-    """A folder can hold anything, so a file there must be this model's by its name or by elimination."""
-    models, found = _ggufs_in(role, model.parent)
-    if not found and quant_of(f"{model.parent.name}.gguf") == model.parent.name.upper():
-        models, found = _ggufs_in(role, model.parent.parent)  # large repos keep each quant in a folder of its name
-    own = family_of(model.name)
-    others = [other for other in models if family_of(other.name) != own]
-    fitting = [path for path in found if path != model and (role == "head" or _sees(path)) and _fits(path, model)]
-    named = [path for path in fitting if own and family_of(path.name) == own]
-    unnamed = [path for path in fitting if not family_of(path.name) and _is_only_owner(model, path, others)]
-    return min(named or unnamed, key=lambda path: _rank(role, path.name), default=None)
+    """Returns the model's own file of this role, from a folder that may hold those of other models too."""
+    folder = _read_folder(role, model.parent, file_version(model.parent))
+    if model in folder.models or not folder.companions:
+        return folder.pairs.get(model)
+    others = [path for path in folder.companions if path != model]  # the model is hidden, or does not look like one
+    return _pair(role, [*folder.models, model], others).get(model)
 
 
 def projectors_near(model: Path) -> list[Path]:
-    """Those that could be this model's."""
-    return [path for path in _ggufs_in("projector", model.parent)[1] if _sees(path) and _fits(path, model)]
+    """Returns the projectors in the model's folder that the engine would take for it."""
+    folder = _read_folder("projector", model.parent, file_version(model.parent))
+    return [path for path in folder.companions if fits(identify(path), identify(model))]
 
 
 def check_projector(path: Path) -> None:
@@ -60,43 +74,67 @@ def check_projector(path: Path) -> None:
         raise BadModelFile(f"{path} is not a projector for pictures. Name the model's mmproj file with `projector:`.")
 
 
-def _ggufs_in(role: Role, folder: Path) -> tuple[list[Path], list[Path]]:
-    """The models, and the files of this role."""
+def _other_models(model: str, files: Sequence[str]) -> list[ModelName]:
+    return [name for name in map(name_of_file, models_among(files)) if name.key not in (name_of_file(model).key, "")]
+
+
+def _is_anothers(names: Sequence[ModelName], own: ModelName, others: Sequence[ModelName]) -> bool:
+    """Whether one of the repo's other models has a companion's name, or is of its family while `own` is not."""
+    if any(name.is_related(own) for name in names):
+        return names[0].key in {other.key for other in others}
+    return any(name.key == other.key or name.is_related(other) for name in names for other in others)
+
+
+def _folder_served(role: Role, file: str) -> PurePosixPath:
+    folder = PurePosixPath(file).parent
+    return folder.parent if folder.name.lower() == _SUBFOLDERS[role] else folder
+
+
+@cached(TTLCache(1024, _FOLDER_KEPT_SECONDS), lock=Lock())
+def _read_folder(role: Role, folder: Path, _: FileVersion | None) -> _Folder:
+    files = _ggufs_in(role, folder)
+    is_quant_folder = quant_of(f"{folder.name}.gguf") == folder.name.upper()  # large repos have one for each quant
+    if is_quant_folder and role not in map(kind_of, files):
+        files += _ggufs_in(role, folder.parent)
+    return _pair_folder(role, tuple((path, file_version(path)) for path in files))
+
+
+def _ggufs_in(role: Role, folder: Path) -> list[Path]:
+    """Returns the GGUFs in the folder and in its subfolder for this role, each by its first part."""
+    paths = _children(folder)
+    for subfolder in [path for path in paths if path.name.lower() == _SUBFOLDERS[role]]:
+        paths += _children(subfolder)
+    return [path for path in paths if path.suffix.lower() == ".gguf" and path.name == first_part(path.name)]
+
+
+def _children(folder: Path) -> list[Path]:
     try:
-        version = file_version(folder)
-        # Every request asks. A folder's time is too coarse to tell of a change that has only just been made.
-        is_settled = version and time.time_ns() - version.modified_ns > _SETTLED_NS
-        return (_listed if is_settled else _listed.__wrapped__)(role, folder, version)
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
         if is_out_of_files(error):
             raise TooManyFiles from None
-        return [], []
+        return []
 
 
 @functools.lru_cache(256)
-def _listed(role: Role, folder: Path, _: FileVersion | None) -> tuple[list[Path], list[Path]]:
-    names = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
-    found = [folder / name for name in sorted(names) if re.search(_NAMES[role], name)]
-    return [folder / name for name in models_among(names)] if found else [], found
+def _pair_folder(role: Role, files: tuple[tuple[Path, FileVersion | None], ...]) -> _Folder:
+    kinds = {path: kind_of(path) for path, version in files if version}
+    models = [path for path, kind in kinds.items() if kind == "model"]
+    companions = [path for path, kind in kinds.items() if kind == role and (role == "head" or _sees(path))]
+    return _Folder(frozenset(models), tuple(companions), _pair(role, models, companions))
 
 
-def _is_only_owner(model: Path, projector: Path, others: list[Path]) -> bool:
-    def is_namesake(path: Path) -> bool:
-        return bool(_names(path) & _names(projector))
-
-    rivals = [other for other in others if _fits(projector, other)]
-    return not rivals or (is_namesake(model) and not any(map(is_namesake, rivals)))
-
-
-def _names(path: Path) -> set[str]:
-    return {family_of(f"{leading_metadata(path).get('general.name', '')}.gguf")} - {""}
-
-
-def _fits(projector: Path, model: Path) -> bool:
-    ours, theirs = leading_metadata(model), leading_metadata(projector)
-    width = ours.get(f"{ours.get('general.architecture')}.embedding_length")
-    wanted = None if theirs.get("clip.projector_type", "") in _NO_WIDTH else theirs.get("clip.vision.projection_dim")
-    return not width or not wanted or width == wanted
+def _pair(role: Role, models: Sequence[Path], companions: Sequence[Path]) -> dict[Path, Path]:
+    """Gives each model the companion that it has the best claim to, and among equals the best precision."""
+    if not companions:
+        return {}
+    identities = [identify(model) for model in models]
+    best: dict[Path, tuple[Claim, Path]] = {}
+    for companion in sorted(companions, key=lambda path: _rank(role, path.name)):
+        for model, claim in owners(identify(companion), identities).items():
+            if model not in best or claim > best[model][0]:
+                best[model] = claim, companion
+    return {model: companion for model, (_, companion) in best.items()}
 
 
 def _sees(projector: Path) -> bool:

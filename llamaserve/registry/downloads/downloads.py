@@ -60,9 +60,9 @@ class Downloads:
     def of(self, spec: ModelSpec) -> Download | None:
         return self._running.get(_key(spec))
 
-    async def fetch(self, spec: ModelSpec, *, asks_the_repo: bool = False) -> ModelFiles:
+    async def fetch(self, spec: ModelSpec, *, for_pictures: bool = False) -> ModelFiles:
         """For a request that needs the model. It goes on if the client gives up, as most do after a minute."""
-        work = self._store.pull if asks_the_repo else self._store.fetch
+        work = self._store.fetch_projector if for_pictures else self._store.fetch
         async with aclosing(self._follow(spec, work, is_kept=True)) as news:
             async for download in news:
                 last = download

@@ -2,7 +2,9 @@
 
 import errno
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -12,86 +14,108 @@ from huggingface_hub import constants, errors, model_info
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable
 from llamaserve.registry.convert import QUANTS, SOURCE_FILES, check_tokenizer, default_quant
 from llamaserve.registry.downloads.adapters import PEFT_FILES
-from llamaserve.registry.downloads.companions import Role, in_repo
-from llamaserve.registry.downloads.hub_cache import TIMEOUT, RepoSnapshot, cached_snapshot
+from llamaserve.registry.downloads.companions import Role, in_repo, suits_in_repo
+from llamaserve.registry.downloads.fetched import Companions, HubUnavailable, Weights
+from llamaserve.registry.downloads.hub_cache import TIMEOUT, RepoSnapshot, cached_commit
+from llamaserve.registry.downloads.model_names import name_of_file
+from llamaserve.registry.downloads.offline import unknown_sources, why_gguf_is_uncertain
+from llamaserve.registry.downloads.proxies import proxy_for, respell_socks_proxies
 from llamaserve.registry.downloads.pulled_list import PulledList
 from llamaserve.registry.downloads.quants import choose_gguf, models_among
 from llamaserve.registry.repo import RepoRef
 
 
-def download(hf: str, cache_dir: Path, on_progress: Callable[[float], None]) -> tuple[Path, str | None]:
-    """Returns a GGUF and None, or a folder of safetensors and the quant to convert it to."""
-    ref, pulled_list = RepoRef.parse(hf), PulledList(cache_dir)
-    try:
-        info = model_info(ref.repo, revision=ref.revision, timeout=TIMEOUT)
-    except Exception as error:  # the client's transport, and so its errors, change between versions
-        if reused := _reuse(ref, pulled_list):
-            return reused
-        raise ModelUnavailable(_explain(ref, error)) from error
-    try:
-        files = [sibling.rfilename for sibling in info.siblings or ()]
-        return _fetch(RepoSnapshot(ref, info.sha or "", pulled_list), files, on_progress)
-    except LlamaserveError:
-        raise
-    except Exception as error:
-        raise ModelUnavailable(_explain(ref, error)) from error
+@dataclass(frozen=True)
+class _Listing:
+    snapshot: RepoSnapshot
+    files: list[str]
+    is_complete: bool  # or else these are only the files that the Hub's cache holds
+    outage: str | None  # why the Hub gave no list
+
+
+def download(hf: str, cache_dir: Path, commit: str | None, on_progress: Callable[[float], None]) -> Weights:
+    """Fetches a GGUF or a folder of safetensors, from `commit` or else from the newest."""
+    ref = RepoRef.parse(hf)
+    with _explaining(ref):
+        listing = _list_files(ref, cache_dir, commit)
+        snapshot = listing.snapshot
+        names = _choose_cached(listing) if listing.outage else _choose(ref, listing.files)
+        if _are_gguf(names):
+            files = snapshot.fetch(names, on_progress)
+            return Weights(files[0], None, files, listing.is_complete)
+        config = _checked_config(snapshot, names)
+        files = snapshot.fetch(names, on_progress)
+        return Weights(snapshot.folder, ref.quant or default_quant(config), files, listing.is_complete)
+
+
+def wanted_files(hf: str, cache_dir: Path, commit: str | None) -> list[Path]:
+    """Returns where the files are that a download would choose from all the repo's. It downloads none."""
+    ref = RepoRef.parse(hf)
+    with _explaining(ref):
+        listing = _list_files(ref, cache_dir, commit)
+        if listing.outage and not listing.is_complete:
+            raise HubUnavailable(listing.outage)
+        return [listing.snapshot.folder / name for name in _choose(ref, listing.files)]
 
 
 def download_companions(
     hf: str, cache_dir: Path, model: Path, roles: list[Role], on_progress: Callable[[float], None]
-) -> dict[Role, Path | None]:
-    """The files that come with a downloaded GGUF, from the same commit. None for a role that the repo lacks."""
+) -> Companions:
+    """Fetches the files that come with a downloaded GGUF, from the same commit."""
     ref = RepoRef.parse(hf)
     folder = next(folder for folder in model.parents if folder.parent.name == "snapshots")
-    snapshot, name = RepoSnapshot(ref, folder.name, PulledList(cache_dir), is_pinned=True), model.relative_to(folder)
-
-    def fetch(files: list[str]) -> dict[Role, Path | None]:
-        chosen = {role: file for role in roles if (file := in_repo(role, name.as_posix(), files))}
-        return dict(zip(chosen, snapshot.fetch(list(chosen.values()), on_progress), strict=True))
-
-    try:
-        info = model_info(ref.repo, revision=folder.name, timeout=TIMEOUT)
-        return dict.fromkeys(roles) | fetch([sibling.rfilename for sibling in info.siblings or ()])
-    except LlamaserveError:
-        raise
-    except Exception as error:
-        if reused := fetch(snapshot.cached_files()):
-            return reused
-        raise ModelUnavailable(_explain(ref, error)) from error
+    name = model.relative_to(folder).as_posix()
+    with _explaining(ref):
+        listing = _list_files(ref, cache_dir, folder.name)
+        chosen = {role: in_repo(role, name, listing.files) for role in roles}
+        if listing.outage:
+            chosen = {role: file for role, file in chosen.items() if _is_settled_offline(listing, name, file)}
+        listing.snapshot.fetch([file for file in chosen.values() if file], on_progress)
+    found = {
+        role: folder / file if file and suits_in_repo(folder / file, model, listing.files) else None
+        for role, file in chosen.items()
+    }
+    return Companions(found, HubUnavailable(listing.outage) if listing.outage and len(found) < len(roles) else None)
 
 
 def download_adapter(hf: str, cache_dir: Path, on_progress: Callable[[float], None]) -> Path:
     """Returns a GGUF, or a PEFT folder."""
-    ref, pulled_list = RepoRef.parse(hf), PulledList(cache_dir)
-    try:
-        info = model_info(ref.repo, revision=ref.revision, timeout=TIMEOUT)
-        snapshot = RepoSnapshot(ref, info.sha or "", pulled_list)
-        files = [sibling.rfilename for sibling in info.siblings or ()]
+    ref = RepoRef.parse(hf)
+    with _explaining(ref):
+        listing = _list_files(ref, cache_dir, None)
+        snapshot, files = listing.snapshot, listing.files
         if not (ref.file or ref.quant) and PEFT_FILES[0] in files:
-            snapshot.fetch([file for file in PEFT_FILES if file in files], on_progress)
+            names = [file for file in PEFT_FILES if file in files or not listing.is_complete]
+            _check_cached(listing, names)
+            snapshot.fetch(names, on_progress)
             return snapshot.folder
         if not models_among(files):
+            if listing.outage:
+                raise HubUnavailable(listing.outage)
             raise ModelUnavailable(f"{ref.repo} is no LoRA adapter: it has neither a GGUF nor {PEFT_FILES[0]}.")
-        return snapshot.fetch(choose_gguf(ref, files), on_progress)[0]
-    except LlamaserveError:
-        raise
-    except Exception as error:
-        raise ModelUnavailable(_explain(ref, error)) from error
+        return snapshot.fetch(_choose_cached(listing) if listing.outage else choose_gguf(ref, files), on_progress)[0]
 
 
-def _reuse(ref: RepoRef, pulled_list: PulledList) -> tuple[Path, str | None] | None:
-    """The model as the Hub's cache already has it, whoever put it there."""
+def _list_files(ref: RepoRef, cache_dir: Path, commit: str | None) -> _Listing:
+    """Asks the Hub for the repo's files. Without its answer, returns what this machine knows of them."""
+    pulled_list = PulledList(cache_dir)
+    respell_socks_proxies()
     try:
-        snapshot = cached_snapshot(ref, pulled_list)
-        return _fetch(snapshot, snapshot.cached_files(), lambda _: None)
-    except (OSError, ModelUnavailable):
-        return None
+        info = model_info(ref.repo, revision=commit or ref.revision, timeout=TIMEOUT)
+    except Exception as error:  # the client's transport, and so its errors, change between versions
+        snapshot = RepoSnapshot(ref, commit or cached_commit(ref), pulled_list)
+        known = snapshot.known_listing()
+        return _Listing(snapshot, known or snapshot.cached_files(), bool(known), _explain(ref, error))
+    snapshot = RepoSnapshot(ref, commit or info.sha or "", pulled_list, is_pinned=bool(commit))
+    files = [sibling.rfilename for sibling in info.siblings or ()]
+    snapshot.keep_listing(files)
+    return _Listing(snapshot, files, is_complete=True, outage=None)
 
 
-def _fetch(snapshot: RepoSnapshot, files: list[str], on_progress: Callable[[float], None]) -> tuple[Path, str | None]:
-    ref = snapshot.ref
+def _choose(ref: RepoRef, files: list[str]) -> list[str]:
+    """Returns the parts of a GGUF, or else the files to convert."""
     if ref.file or models_among(files):
-        return snapshot.fetch(choose_gguf(ref, files), on_progress)[0], None
+        return choose_gguf(ref, files)
     sources = [file for file in files if any(fnmatchcase(file, pattern) for pattern in SOURCE_FILES)]
     if "config.json" not in sources or not any(file.endswith(".safetensors") for file in sources):
         raise ModelUnavailable(f"{ref.repo} has neither a GGUF nor safetensors. Use a GGUF repo of this model.")
@@ -99,9 +123,46 @@ def _fetch(snapshot: RepoSnapshot, files: list[str], on_progress: Callable[[floa
         raise ModelUnavailable(
             f"{ref.repo} has no GGUF, and can't be converted to {ref.quant}. Choose one of {', '.join(QUANTS)}."
         )
-    config = _checked_config(snapshot, files)
-    snapshot.fetch(sources, on_progress)
-    return snapshot.folder, ref.quant or default_quant(config)
+    return sources
+
+
+def _choose_cached(listing: _Listing) -> list[str]:
+    """As `_choose`, while the Hub is out of reach. Raises unless the cache holds the model that the Hub would give."""
+    snapshot = listing.snapshot
+    if listing.is_complete:
+        names = _choose(snapshot.ref, listing.files)
+        _check_cached(listing, names)
+        return names
+    try:
+        names = _choose(snapshot.ref, listing.files)
+    except ModelUnavailable:  # what it says of the repo is true only of the cache
+        raise HubUnavailable(f"{listing.outage}") from None
+    if not _are_gguf(names):
+        _check_cached(listing, unknown_sources(snapshot.folder, snapshot.absent_files()))
+    elif reason := why_gguf_is_uncertain(snapshot.ref, names[0]):
+        raise HubUnavailable(f"{listing.outage} {reason}")
+    return names
+
+
+def _check_cached(listing: _Listing, names: list[str]) -> None:
+    """While the Hub is out of reach, raises unless the cache holds these files."""
+    missing = [name for name in names if not (listing.snapshot.folder / name).exists()]
+    if listing.outage and missing:
+        raise HubUnavailable(f"{listing.outage} The Hub's cache holds the repo without {', '.join(missing[:5])}.")
+
+
+def _is_settled_offline(listing: _Listing, model: str, companion: str | None) -> bool:
+    """Whether the choice of a companion, or of none, holds without the Hub."""
+    if listing.is_complete:
+        return not companion or (listing.snapshot.folder / companion).exists()
+    if not companion:
+        return False
+    name, own = name_of_file(companion), name_of_file(model)
+    return not name.words or name.is_related(own)  # another name may be that of a model that the cache lacks
+
+
+def _are_gguf(names: list[str]) -> bool:
+    return names[0].lower().endswith(".gguf")
 
 
 def _checked_config(snapshot: RepoSnapshot, files: list[str]) -> Any:
@@ -115,6 +176,17 @@ def _checked_config(snapshot: RepoSnapshot, files: list[str]) -> Any:
     except ModelUnavailable as error:
         raise ModelUnavailable(f"{snapshot.ref.repo}: {error.message}") from None
     return config
+
+
+@contextmanager
+def _explaining(ref: RepoRef) -> Iterator[None]:
+    """Turns the client's errors into ours."""
+    try:
+        yield
+    except LlamaserveError:
+        raise
+    except Exception as error:
+        raise ModelUnavailable(_explain(ref, error)) from error
 
 
 def _explain(ref: RepoRef, error: Exception) -> str:
@@ -138,4 +210,9 @@ def _explain(ref: RepoRef, error: Exception) -> str:
                 "Make room there, or set HF_HUB_CACHE to another folder."
             )
     reason = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+    if proxy := proxy_for(constants.ENDPOINT):
+        return (
+            f"{ref} can't be downloaded through the proxy at {proxy}: {reason}. Check that it is running and speaks "
+            "HTTP or SOCKS5, or exempt the Hub with NO_PROXY."
+        )
     return f"{ref} can't be downloaded: {reason}. Check the connection and try again."

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub import constants, errors, get_cached_repo_tree, get_hf_file_metadata, hf_hub_download, hf_hub_url
 from huggingface_hub.file_download import are_symlinks_supported, http_get, repo_folder_name
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
@@ -59,7 +59,24 @@ class RepoSnapshot:
         self._pulled_list = pulled_list
 
     def cached_files(self) -> list[str]:
-        return [path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*") if path.is_file()]
+        return _files_under(self.folder)
+
+    def absent_files(self) -> list[str]:
+        """Returns the files that the Hub's client once asked for, and was told that the commit lacks."""
+        return _files_under(_repo_folder(self.ref) / ".no_exist" / self.folder.name)
+
+    def known_listing(self) -> list[str] | None:
+        """Returns all the commit's files, if we or the Hub's client have kept the list."""
+        if listing := self._pulled_list.read().listings.get(self.folder):
+            return listing
+        try:
+            return [file.path for file in get_cached_repo_tree(self.ref.repo, revision=self.folder.name)]
+        except errors.CachedRepoTreeNotFoundError:
+            return None
+
+    def keep_listing(self, files: list[str]) -> None:
+        with self._pulled_list.edit() as contents:
+            contents.listings[self.folder] = files
 
     def fetch(self, names: list[str], on_progress: Callable[[float], None]) -> list[Path]:
         links = [_inside(self.folder, name) for name in names]
@@ -117,9 +134,14 @@ class RepoSnapshot:
             contents.ours[path] = identity(now_at)
 
 
-def cached_snapshot(ref: RepoRef, pulled_list: PulledList) -> RepoSnapshot:
+def cached_commit(ref: RepoRef) -> str:
+    """Returns the commit that the Hub's cache last saw the revision at."""
     branch = _repo_folder(ref) / "refs" / ref.revision
-    return RepoSnapshot(ref, branch.read_text().strip() if branch.exists() else ref.revision, pulled_list)
+    return branch.read_text().strip() if branch.exists() else ref.revision
+
+
+def _files_under(folder: Path) -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
 
 
 class _WatchedFile(io.BufferedWriter):

@@ -10,7 +10,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.core.files import FileVersion, atomic_write, file_version
+from llamaserve.core.files import FileVersion, atomic_write, file_version, parts_of
 
 
 class Record(BaseModel):
@@ -19,17 +19,36 @@ class Record(BaseModel):
     files: set[Path] = set()  # all that it uses, ours or not
     # By role, such as "projector": the file, or None if the repo has none. A role that is absent was not looked for.
     companions: dict[str, Path | None] = {}
+    is_checked: bool = False  # whether its files were chosen from the list of all the repo's, and not from a cache
+
+    @property
+    def commit(self) -> str | None:
+        """The commit that the GGUF was downloaded or converted from."""
+        if not self.gguf:
+            return None
+        sources = self.files if self.converter else {self.gguf}
+        commits = (folder.name for path in sources for folder in path.parents if folder.parent.name == "snapshots")
+        # A converted file's name has the start of its commit.
+        return next((commit for commit in commits if not self.converter or f"-{commit[:8]}-" in self.gguf.name), None)
 
 
 class Contents(BaseModel):
-    version: Literal[1, 2] = 2  # 1 had no companions
+    version: Literal[1, 2, 3] = 3  # 1 had no companions. 2 had no listings, so its records count as not checked.
     models: dict[str, Record] = {}  # by `hf` value
+    listings: dict[Path, list[str]] = {}  # all the files of a commit, by its snapshot folder in the Hub's cache
     # The files that we created, with the size and time that tell them from a later file of the same name.
     # None stands for a name that only we use.
     ours: dict[Path, tuple[int, int] | None] = {}
 
     def use(self, model: str, *paths: Path) -> None:
         self.models.setdefault(model, Record()).files.update(paths)
+
+    def release(self, model: str, gguf: Path) -> None:
+        """Leaves a GGUF that the model no longer uses to the other models that do. Without any, `rm` still finds it."""
+        files = {path for part in parts_of(gguf) for path in (part, part.resolve())}
+        for other, record in self.models.items():
+            if other != model:
+                self.models[model].files -= files & record.files
 
     def is_ours(self, path: Path) -> bool:
         return path in self.ours and os.path.lexists(path) and self.ours[path] in (None, identity(path))
@@ -63,7 +82,7 @@ class PulledList:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path.with_suffix(".lock")):
             contents = self._load()
-            contents.version = 2
+            contents.version = 3
             yield contents
             with atomic_write(self.path) as file:
                 file.write(contents.model_dump_json(indent=1).encode())

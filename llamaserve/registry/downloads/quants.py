@@ -16,7 +16,6 @@ _QUANT = re.compile(
 _COMPANION = re.compile(
     r"mmproj|(^|/)(mtp|drafts?|eagle\d?|dflash|dspark|imatrix)(/|[-_.][^/]*$)|\.imatrix\.gguf$", re.IGNORECASE
 )
-_FILLERS = "MMPROJ", "MTP", "MODEL", "GGML", "GGUF", "I1", "IMAT", "IMATRIX"
 
 
 def models_among(files: Iterable[str]) -> list[str]:
@@ -29,7 +28,7 @@ def choose_gguf(ref: RepoRef, files: list[str]) -> list[str]:
     """Every part of the model that `ref` asks for. With no quant named, that is Q4_K_M or the nearest."""
     models = models_among(files)
     if ref.file:
-        matches = [file for file in files if ref.file in (file, Path(file).name)]
+        matches = _files_named(ref, files)
     elif ref.quant:
         wanted = ref.quant.replace("FP16", "F16").replace("FP32", "F32")
         matches = [file for file in models if wanted in (quant_of(file), quant_of(file).removeprefix("UD-"))]
@@ -47,19 +46,31 @@ def choose_gguf(ref: RepoRef, files: list[str]) -> list[str]:
     return chosen
 
 
+def _files_named(ref: RepoRef, files: list[str]) -> list[str]:
+    """Returns the file at that path in the repo, or else the only one of that name in a subfolder."""
+    if ref.file in files:
+        return [file for file in files if file == ref.file]
+    namesakes = sorted(file for file in files if Path(file).name == ref.file)
+    if len(namesakes) > 1:
+        raise ModelUnavailable(
+            f"{ref.repo} has more than one {ref.file}: {', '.join(namesakes)}. "
+            f"Name one with its folder, as in {ref.repo}:{namesakes[0]}."
+        )
+    return namesakes
+
+
 def quant_of(file: str) -> str:
     found = _QUANT.findall(f"{Path(file).parent.as_posix()}/{model_stem(file)}".upper())
     return str(found[-1]).replace("FP16", "F16").replace("FP32", "F32") if found else ""
 
 
-def family_of(file: str) -> str:
-    """What all the files of one model have in common: a name without its quant, its role and its punctuation."""
-    words = re.findall(r"[^\W_]+", _QUANT.sub(" ", model_stem(file).upper()))
-    return "".join(word for word in words if word not in _FILLERS)
+def without_quant(name: str) -> str:
+    """Returns the name in upper case, with a space in place of each quant."""
+    return _QUANT.sub(" ", name.upper())
 
 
-def _distance_from_q4_k_m(file: str) -> tuple[float, bool, bool, int]:
+def _distance_from_q4_k_m(file: str) -> tuple[float, bool, bool, int, int]:
     quant = quant_of(file)
     bits = int(digits[0]) if (digits := re.search(r"\d+", quant)) else 64
     # Q4_K_M spends nearly five bits a weight, so five is nearer than three.
-    return abs(bits - 4.4), "_K" not in quant, not quant.endswith("_M"), len(file)
+    return abs(bits - 4.4), "_K" not in quant, not quant.endswith("_M"), file.count("/"), len(file)

@@ -2,7 +2,7 @@
 
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from llamaserve.core.files import parts_of
@@ -13,26 +13,38 @@ from llamaserve.registry.downloads.pulled_list import Contents
 class Removal:
     freed: int  # bytes
     kept: bool  # whether some files stay, being the user's or another model's
+    users: dict[str, str] = field(default_factory=dict)  # the entries that use those, each with its key
+
+
+def files_to_delete(contents: Contents, repo: str) -> set[Path]:
+    to_delete = {path for path in _unshared_files(contents, repo) if contents.is_ours(path)}
+    # Another program may have linked a later commit of the repo to a file that we downloaded.
+    folders = _hub_repos(contents.models[repo].files)
+    links = (link for folder in folders for link in folder.glob("snapshots/**/*") if link.is_symlink())
+    return to_delete - {link.resolve() for link in links if link not in to_delete}
 
 
 def remove_model(contents: Contents, repo: str) -> Removal:
+    to_delete, unshared = files_to_delete(contents, repo), _unshared_files(contents, repo)
     removed = contents.models.pop(repo)
-    files = removed.files
-    shared = {path for record in contents.models.values() for path in record.files}
-    to_delete = {path for path in files - shared if contents.is_ours(path)}
-    hub_repos = {folder for path in files for folder in path.parents if folder.name.startswith("models--")}
-    # Another program may have linked a later commit of the repo to a file that we downloaded.
-    links = (link for folder in hub_repos for link in folder.glob("snapshots/**/*") if link.is_symlink())
-    to_delete -= {link.resolve() for link in links if link not in to_delete}
-
     # The weights go first. Windows refuses to delete them while they are loaded, and the model must then stay whole.
     weights = {part.resolve() for part in parts_of(removed.gguf)} if removed.gguf else set()
     freed = sum(map(_delete, sorted(to_delete, key=lambda path: path not in weights)))
-    for path in files - shared:
+    for path in unshared:
         contents.ours.pop(path, None)
-    for folder in hub_repos:
+    for folder in _hub_repos(removed.files):
         _tidy(folder)
-    return Removal(freed, kept=any(path.exists() for path in files))
+    contents.listings = {folder: files for folder, files in contents.listings.items() if folder.exists()}
+    return Removal(freed, kept=any(path.exists() for path in removed.files))
+
+
+def _unshared_files(contents: Contents, repo: str) -> set[Path]:
+    shared = {path for name, record in contents.models.items() if name != repo for path in record.files}
+    return contents.models[repo].files - shared
+
+
+def _hub_repos(files: set[Path]) -> set[Path]:
+    return {folder for path in files for folder in path.parents if folder.name.startswith("models--")}
 
 
 def _delete(path: Path) -> int:

@@ -4,6 +4,7 @@ from fnmatch import fnmatchcase
 
 from huggingface_hub import get_hf_file_metadata, hf_hub_url, model_info
 
+from llamaserve.registry.downloads.proxies import respell_socks_proxies
 from llamaserve.registry.downloads.quants import choose_gguf, models_among
 from llamaserve.registry.repo import RepoRef
 
@@ -13,6 +14,7 @@ _TIMEOUT = 5  # seconds; someone is looking at a list
 def weights_size(hf: str) -> int | None:
     """The bytes of the GGUF that a pull would choose, or else of the safetensors. None if the Hub does not tell."""
     ref = RepoRef.parse(hf)
+    respell_socks_proxies()
     try:
         info = model_info(ref.repo, revision=ref.revision, timeout=_TIMEOUT)
         files = [sibling.rfilename for sibling in info.siblings or ()]

@@ -2,7 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -12,21 +13,25 @@ from typing import Literal
 from filelock import BaseFileLock, FileLock, Timeout
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.core.files import ModelFiles
+from llamaserve.core.files import ModelFiles, file_version
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.wire import ByteFraction
 from llamaserve.registry.child import run_in_child
-from llamaserve.registry.convert import FORMAT_VERSION, PROJECTOR, convert, sees
+from llamaserve.registry.convert import FORMAT_VERSION, PROJECTOR, convert, is_current, sees
 from llamaserve.registry.downloads.adapters import AdapterStore
 from llamaserve.registry.downloads.companions import Role, beside, check_projector
+from llamaserve.registry.downloads.fetched import Companions, HubUnavailable, Weights
 from llamaserve.registry.downloads.pulled_list import PulledList, Record
-from llamaserve.registry.downloads.removal import Removal, remove_model
+from llamaserve.registry.downloads.removal import Removal, files_to_delete, remove_model
+from llamaserve.registry.downloads.users import ModelInUse, key_that_uses
 from llamaserve.registry.gguf_file import check_gguf
 from llamaserve.registry.repo import RepoRef
 
 log = logging.getLogger(__name__)
 
 _LOCK_POLL_SECONDS = 0.2
+_ROLES: tuple[Role, ...] = "projector", "head"
+_HUB = "llamaserve.registry.downloads.hub"
 
 OnProgress = Callable[[Literal["downloading", "converting"], float], None]
 
@@ -36,6 +41,7 @@ class ModelStore:
         self.cache_dir = cache_dir.expanduser().resolve()
         self.pulled_list = PulledList(self.cache_dir)
         self._adapters = AdapterStore(self.cache_dir, self.pulled_list)
+        self._asked: set[str] = set()  # the repos that this process could not check, and serves as they are
 
     def local_files(self, spec: ModelSpec) -> ModelFiles | None:
         """The model's files, if its weights are on disk. Quick, and never uses the network."""
@@ -43,7 +49,9 @@ class ModelStore:
         return self._files(spec, path) if path and _is_present(path) else None
 
     def whole_files(self, spec: ModelSpec) -> ModelFiles | None:
-        """As `local_files`, but only if its draft model and its adapters are on disk too."""
+        """As `local_files`, but only if its draft model and adapters are on disk too, and no conversion is due."""
+        if spec.hf and self._is_due_for_conversion(_repo(spec)):
+            return None
         files = self.local_files(spec)
         if not files or len(files.adapters) < len(spec.adapters) or (_draft_model(spec) and not files.draft):
             return None
@@ -57,17 +65,27 @@ class ModelStore:
         """The model's files, downloaded and converted first if need be. A model that is on disk needs no network."""
         if spec.hf and not self.local_files(spec):
             try:
-                self._pull(spec, on_progress)
+                self._pull(spec, _automatic(spec), on_progress)
             except ModelUnavailable as error:
                 if not self.local_files(spec):
                     raise
-                log.warning("%s runs without any projector or MTP head for now: %s", spec.name, error.message)
+                log.warning("%s may lack its projector or MTP head for now: %s", spec.name, error.message)
+        elif spec.hf and self._is_due_for_conversion(_repo(spec)):
+            self._repair(_repo(spec), on_progress, log.warning)
         return self._checked_files(spec, on_progress)
 
-    def pull(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
-        """Fetches all that the model lacks, such as the projector of one that was downloaded without it."""
+    def fetch_projector(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
+        """Fetches the projector of a model that was downloaded without it."""
+        self._pull(spec, [role for role in _automatic(spec) if role == "projector"], on_progress)
+        return self._checked_files(spec, on_progress)
+
+    def pull(self, spec: ModelSpec, on_progress: OnProgress, warn: Callable[[str], None] = log.warning) -> ModelFiles:
+        """Fetches all that the model lacks, and repairs one that was made from part of its repo."""
         if spec.hf:
-            self._pull(spec, on_progress)
+            self._repair(_repo(spec), on_progress, warn)
+            self._pull(spec, _automatic(spec), on_progress)
+        if (draft := _draft_model(spec)) and draft.hf:
+            self._repair(draft.hf, on_progress, warn)
         return self._checked_files(spec, on_progress)
 
     def check(self, spec: ModelSpec, files: ModelFiles) -> None:
@@ -77,7 +95,15 @@ class ModelStore:
         if isinstance(spec.projector, Path):
             check_projector(spec.projector)
 
-    def remove(self, spec: ModelSpec) -> Removal:
+    def users(self, spec: ModelSpec, entries: Iterable[ModelSpec]) -> dict[str, str]:
+        """Returns the other entries that would lose a file with this model, each with the key that uses it."""
+        contents = self.pulled_list.read()
+        if _repo(spec) not in contents.models:
+            return {}
+        return self._users_of(spec, entries, _repo(spec), files_to_delete(contents, _repo(spec)))
+
+    def remove(self, spec: ModelSpec, entries: Collection[ModelSpec] = (), *, force: bool = False) -> Removal:
+        """Deletes a download. Unless it is forced, it refuses if another of `entries` would lose a file."""
         if spec.path:
             raise ModelUnavailable(
                 f"{spec.path} is your own file. `rm` deletes only what llamaserve downloaded or made."
@@ -86,13 +112,25 @@ class ModelStore:
             if _repo(spec) not in contents.models:
                 held = f" These are: {', '.join(contents.models)}." if contents.models else ""
                 raise ModelUnavailable(f"{spec.name} is not downloaded.{held}")
+            if not force and (users := self.users(spec, entries)):
+                raise ModelInUse(spec.name, users)
+            files = contents.models[_repo(spec)].files
             try:
-                return remove_model(contents, _repo(spec))
+                removal = remove_model(contents, _repo(spec))
             except PermissionError as error:
                 raise ModelUnavailable(
                     f"{error.filename} can't be deleted: {error.strerror}. If the model is loaded, run "
                     f"`llamaserve stop {spec.name}` first. Otherwise, check the folder's permissions."
                 ) from None
+        return replace(removal, users=self._users_of(spec, entries, None, filter(Path.exists, files)))
+
+    def _users_of(
+        self, spec: ModelSpec, entries: Iterable[ModelSpec], repo: str | None, files: Iterable[Path]
+    ) -> dict[str, str]:
+        real = set(map(os.path.realpath, files))
+        others = (entry for entry in entries if entry.name != spec.name)
+        keys = {entry.name: key_that_uses(entry, self.local_files(entry), repo, real) for entry in others}
+        return {name: key for name, key in keys.items() if key}
 
     @contextmanager
     def _changing(self, repo: str, while_waiting: Callable[[], None] | None = None) -> Iterator[None]:
@@ -114,7 +152,10 @@ class ModelStore:
 
     def _weights(self, repo: str) -> Path | None:
         record = self._record(repo)
-        return record.gguf if record.converter in (None, FORMAT_VERSION) and _is_present(record.gguf) else None
+        return record.gguf if _is_present(record.gguf) else None
+
+    def _is_due_for_conversion(self, repo: str) -> bool:
+        return repo not in self._asked and bool(self._weights(repo)) and _is_outdated(self._record(repo))
 
     def _files(self, spec: ModelSpec, weights: Path) -> ModelFiles:
         def companion(role: Role) -> Path | None:
@@ -145,53 +186,87 @@ class ModelStore:
             self._adapters.fetch(adapter.source, path, partial(on_progress, "downloading"))
         return self._files(spec, path)
 
-    def _pull(self, spec: ModelSpec, on_progress: OnProgress) -> None:
+    def _pull(self, spec: ModelSpec, roles: list[Role], on_progress: OnProgress) -> None:
         repo = _repo(spec)
-        if self._weights(repo) and not self._lacking(spec):
+        if self._weights(repo) and not _lacking(self._record(repo), roles):
             return
         with self._changing(repo, partial(on_progress, "downloading", 0)):
+            record = self._record(repo)
             # A converted model's projector is made with its weights.
-            if not self._weights(repo) or (self._record(repo).converter and self._lacking(spec)):
-                self._pull_weights(repo, on_progress)
-            if roles := self._lacking(spec):
-                found = run_in_child(
-                    "llamaserve.registry.downloads.hub:download_companions",
+            if not self._weights(repo) or (record.converter and _lacking(record, roles)):
+                self._pull_weights(repo, None, on_progress)
+            self._pull_companions(repo, _lacking(self._record(repo), roles), on_progress)
+
+    def _repair(self, repo: str, on_progress: OnProgress, warn: Callable[[str], None]) -> None:
+        """Brings a model on disk in line with all the files of its own commit, and with today's converter.
+
+        While the Hub is out of reach, the model stays as it is.
+        """
+        record = self._record(repo)
+        if not self._weights(repo) or (record.is_checked and not _is_outdated(record)):
+            return
+        with self._changing(repo, partial(on_progress, "downloading", 0)):
+            record = self._record(repo)
+            roles = [role for role in _ROLES if role in record.companions]
+            try:
+                wanted = run_in_child(
+                    f"{_HUB}:wanted_files",
                     repo,
                     self.cache_dir,
-                    self._record(repo).gguf,
-                    roles,
-                    # Most repos have none, so the weights' bar stays full until there are more bytes to fetch.
-                    on_progress=lambda done: on_progress("downloading", done if isinstance(done, ByteFraction) else 1),
+                    record.commit,
                 )
-                with self.pulled_list.edit() as contents:
-                    contents.models[repo].companions |= found
+                if _is_outdated(record) or not _is_made_from(record, wanted):
+                    self._pull_weights(repo, record.commit, on_progress)
+                if not self._record(repo).converter:
+                    self._pull_companions(repo, roles, on_progress)
+            except HubUnavailable as error:
+                self._asked.add(repo)
+                warn(
+                    f"{repo} is used as it is on disk, since it could not be checked against its repo. {error.message}"
+                )
+                return
+            with self.pulled_list.edit() as contents:
+                contents.models[repo].is_checked = True
 
-    def _lacking(self, spec: ModelSpec) -> list[Role]:
-        """The roles whose file has gone, or was never looked for."""
-        record = self._record(_repo(spec))
-        gone = {role for role, path in record.companions.items() if path and not path.exists()}
-        return [
-            role for role in _automatic(spec) if role in gone or not (role in record.companions or record.converter)
-        ]
-
-    def _pull_weights(self, repo: str, on_progress: OnProgress) -> None:
+    def _pull_weights(self, repo: str, commit: str | None, on_progress: OnProgress) -> None:
         on_progress("downloading", 0)
         report = partial(on_progress, "downloading")
-        source, quant = run_in_child(
-            "llamaserve.registry.downloads.hub:download", repo, self.cache_dir, on_progress=report
-        )
+        weights: Weights = run_in_child(f"{_HUB}:download", repo, self.cache_dir, commit, on_progress=report)
+        path = weights.path
         companions: dict[str, Path | None] = {}
-        path = self._convert(repo, source, quant, on_progress) if quant else source
-        if quant:
-            companions["projector"] = self._convert(repo, source, PROJECTOR, on_progress) if sees(source) else None
+        if weights.quant:
+            path = self._convert(repo, weights, weights.quant, on_progress)
+            has_projector = sees(weights.path)
+            companions["projector"] = self._convert(repo, weights, PROJECTOR, on_progress) if has_projector else None
         check_gguf(path)
         with self.pulled_list.edit() as contents:
             record = contents.models[repo]
-            record.gguf, record.converter, record.companions = path, FORMAT_VERSION if quant else None, companions
+            if record.gguf and record.gguf != path:
+                contents.release(repo, record.gguf)
+            record.gguf, record.companions, record.is_checked = path, companions, weights.is_checked
+            record.converter = FORMAT_VERSION if weights.quant else None
 
-    def _convert(self, repo: str, snapshot: Path, quant: str, on_progress: OnProgress) -> Path:
+    def _pull_companions(self, repo: str, roles: list[Role], on_progress: OnProgress) -> None:
+        if not roles:
+            return
+        companions: Companions = run_in_child(
+            f"{_HUB}:download_companions",
+            repo,
+            self.cache_dir,
+            self._record(repo).gguf,
+            roles,
+            # Most repos have none, so the weights' bar stays full until there are more bytes to fetch.
+            on_progress=lambda done: on_progress("downloading", done if isinstance(done, ByteFraction) else 1),
+        )
+        with self.pulled_list.edit() as contents:
+            for role, path in companions.found.items():
+                contents.models[repo].companions[role] = path
+        if companions.failure:
+            raise companions.failure
+
+    def _convert(self, repo: str, source: Weights, quant: str, on_progress: OnProgress) -> Path:
         owner, name = RepoRef.parse(repo).repo.split("/")
-        version = f"{snapshot.name[:8]}-v{FORMAT_VERSION}"
+        version = f"{source.path.name[:8]}-v{FORMAT_VERSION}"
         target = self.cache_dir / "converted" / f"{owner}--{name}-{quant}-{version}.gguf"
         workspace = f".{target.name}.converting"  # stays behind when a conversion is killed
         with self.pulled_list.edit() as contents:
@@ -199,8 +274,34 @@ class ModelStore:
                 contents.use(repo, path)
                 contents.ours[path] = None
         on_progress("converting", 0)
-        convert(snapshot, target, quant, partial(on_progress, "converting"))
+        if _is_older(target, source.files):  # it was made while some of them were missing
+            target.unlink()
+        convert(source.path, target, quant, partial(on_progress, "converting"))
         return target
+
+
+def _lacking(record: Record, roles: list[Role]) -> list[Role]:
+    """Returns those of the roles whose file has gone, or was never looked for."""
+    gone = {role for role, path in record.companions.items() if path and not path.exists()}
+    return [role for role in roles if role in gone or not (role in record.companions or record.converter)]
+
+
+def _is_outdated(record: Record) -> bool:
+    return bool(record.gguf and record.converter and not is_current(record.gguf, record.converter))
+
+
+def _is_made_from(record: Record, wanted: list[Path]) -> bool:
+    if not record.converter:
+        return record.gguf == wanted[0]
+    # Two records can share one conversion, so having all the files does not prove that it had them.
+    return record.gguf is not None and record.files.issuperset(wanted) and not _is_older(record.gguf, wanted)
+
+
+def _is_older(converted: Path, sources: list[Path]) -> bool:
+    """Whether a source came into the Hub's cache after the conversion."""
+    made = file_version(converted)
+    arrivals = filter(None, (file_version(source, follow_symlinks=False) for source in sources))
+    return made is not None and any(arrival.modified_ns > made.modified_ns for arrival in arrivals)
 
 
 def _acquire(lock: BaseFileLock, while_waiting: Callable[[], None] | None) -> AbstractContextManager[object]:

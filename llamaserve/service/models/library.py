@@ -10,6 +10,7 @@ from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.catalog.source import CatalogSource
 from llamaserve.registry.downloads.downloads import Download, Downloads
 from llamaserve.registry.downloads.store import ModelStore
+from llamaserve.registry.downloads.users import ModelInUse
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pool import Pool
 
@@ -68,7 +69,8 @@ class Library:
         await self._downloads.stop(spec)
         await self._pool.unload(spec.name, reason)
 
-    async def delete(self, name: str) -> None:
+    async def delete(self, name: str, *, force: bool = False) -> None:
+        """Deletes a download. Files that other entries use stay, unless it is forced."""
         catalog = await asyncio.to_thread(self._source.current)
         spec = catalog.find(name)
         if spec.path:
@@ -77,8 +79,12 @@ class Library:
                 f"be deleted here. To stop serving it, edit {catalog.path}.",
                 "model",
             )
-        for each in (other for other in catalog.models.values() if other.hf == spec.hf):
+        entries = catalog.models.values()
+        users = await asyncio.to_thread(self._store.users, spec, entries)
+        if users and not force:
+            raise ModelInUse(spec.name, users)
+        for each in (spec, *(catalog.models[user] for user in users)):
             await self.unload(each, "to delete it")
         if spec.hf not in self._store.pulled_list.read().models:
             raise UnknownModel(f"'{spec.name}' is not downloaded, so there is nothing to delete.", "model")
-        await asyncio.to_thread(self._store.remove, spec)
+        await asyncio.to_thread(self._store.remove, spec, entries, force=force)

@@ -7,6 +7,7 @@ from cachetools import TTLCache
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.catalog.source import CatalogSource
+from llamaserve.registry.downloads.companions import projectors_near
 from llamaserve.registry.downloads.downloads import Downloads
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.pool.loadable import Loadable
@@ -27,7 +28,7 @@ class Sight:
         spec = loadable.spec
         if not loadable.files.projector and spec.hf and spec.name not in self._failures:
             try:
-                return await asyncio.to_thread(Loadable, spec, await self._downloads.fetch(spec, asks_the_repo=True))
+                return await asyncio.to_thread(Loadable, spec, await self._downloads.fetch(spec, for_pictures=True))
             except ModelUnavailable as error:
                 self._failures[spec.name] = error.message
         return loadable
@@ -37,6 +38,11 @@ class Sight:
             cause = "its catalog entry says `projector: none`."
         elif failure := self._failures.get(spec.name):
             cause = f"it has no projector on disk, and its repo could not be asked for one. {failure}"
+        elif spec.path and (near := await asyncio.to_thread(projectors_near, spec.path)):
+            cause = (
+                f"{near[0].name} lies beside it, but the files' names and metadata don't show that it is this model's "
+                "projector. If it is, name it with `projector:` in the catalog."
+            )
         else:
             cause = "it has no projector. If it is a vision model, name its own with `projector:` in the catalog."
         names = await asyncio.to_thread(self._names_that_see)

@@ -21,7 +21,7 @@ def hub(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hub")
     chatml("Pulled.").write(folder / "m.gguf")
     with pytest.MonkeyPatch.context() as patch, stand_in_hub(folder, patch) as hub:
-        for name in ("listed", "new", "left", "stopped", "killed"):
+        for name in ("listed", "new", "left", "stopped", "killed", "shared"):
             hub.repos[f"owner/{name}"] = {"m-Q4_0.gguf": (folder / "m.gguf").read_bytes()}
         yield hub
 
@@ -30,6 +30,7 @@ def hub(tmp_path_factory):
 def server(tmp_path_factory, hub):
     models = {"own": chatml("Mine.", context=65536), "fixed": {"path": chatml("Fixed."), "context": 512}}
     models |= {name: {"hf": f"owner/{name}"} for name in ("listed", "stopped", "killed")}
+    models |= {name: {"hf": "owner/shared"} for name in ("plain", "preset")}
     with serve(tmp_path_factory.mktemp("management"), models) as server:
         yield server
 
@@ -68,6 +69,17 @@ def test_list_pull_chat_and_delete(client, hub):
     )
     assert client.delete("hf.co/owner/new:Q4_0").status == "success"
     assert "owner/new:Q4_0" not in [model.model for model in client.list().models] and not loaded(client)
+
+
+def test_files_that_another_entry_uses_are_deleted_only_by_force(client, server):
+    assert client.chat("preset", HI).message.content == "Pulled."
+    with pytest.raises(ollama.ResponseError, match=r'preset \(`hf`\).*"force": true.*400'):
+        client.delete("plain")
+    assert "preset" in loaded(client)
+    forced = httpx.request("DELETE", f"{server.url}/api/delete", json={"model": "plain", "force": True}, timeout=60)
+    assert forced.json() == {"status": "success"} and "preset" not in loaded(client)
+    with pytest.raises(ollama.ResponseError, match="not downloaded"):
+        client.delete("preset")
 
 
 def test_callers_share_one_download_and_a_listed_model_stays_listed(client, hub, stalling):

@@ -27,7 +27,9 @@ def hub(tmp_path_factory):
     # The Hub's client reports progress only for each 10 MiB, so half of the file must be that long.
     data = (folder / "m.gguf").read_bytes().ljust(20 * 2**20, b"\0")
     with pytest.MonkeyPatch.context() as patch, stand_in_hub(folder, patch) as hub:
-        hub.repos = {f"owner/{name}": {"m-Q4_0.gguf": data} for name in ("listed", "awaited", "new", "dropped")}
+        hub.repos = {
+            f"owner/{name}": {"m-Q4_0.gguf": data} for name in ("listed", "awaited", "new", "dropped", "shared")
+        }
         yield hub
 
 
@@ -42,6 +44,7 @@ def server(tmp_path_factory, hub):
         "broken": folder / "broken.gguf",
         "missing": folder / "missing.gguf",
         **{name: {"hf": f"owner/{name}"} for name in ("listed", "awaited")},
+        **{name: {"hf": "owner/shared"} for name in ("plain", "preset")},
     }
     with serve(folder, models) as server:
         yield server
@@ -133,6 +136,17 @@ def test_a_download_shows_its_progress_is_cancelled_goes_on_and_is_deleted(page,
     button(listed, "Delete").click()
     expect(listed.locator(".state")).to_have_text("not downloaded")
     expect(listed.locator("details")).to_be_hidden()
+
+
+def test_files_that_another_entry_uses_take_a_second_button_to_delete(page):
+    plain = row(page, "plain")
+    button(plain, "Download").click()
+    button(plain, "Delete").click()
+    expect(plain.locator(".error")).to_contain_text("preset (`hf`)")
+    expect(plain.locator(".state")).to_have_text("on disk")
+    button(plain, "Remove for all").click()
+    expect(plain.locator(".state")).to_have_text("not downloaded")
+    expect(plain.locator(".error")).to_be_empty()
 
 
 def test_the_download_that_a_chat_waits_for_is_shown_and_can_be_cancelled(page, stalling):

@@ -58,6 +58,17 @@ def test_a_model_is_pulled_listed_and_removed(llamaserve, tmp_path, monkeypatch)
     assert (tmp_path / "models.yaml").read_text() == text
 
 
+def test_rm_names_the_entries_that_use_the_files_and_needs_force(llamaserve, tmp_path, monkeypatch):
+    (tmp_path / "models.yaml").write_text("models: {plain: {hf: o/m}, large: {path: x.gguf, draft: plain}}")
+    with stand_in_hub(tmp_path / "hf", monkeypatch) as hub:
+        hub.repos["o/m"] = {"m-Q8_0.gguf": b"GGUF"}
+        pulled = Path(llamaserve("pull", "plain").splitlines()[-1])
+    refusal = " ".join(llamaserve("rm", "plain", status=1).split())
+    assert "large (`draft`)" in refusal and "rm --force plain" in refusal and pulled.exists()
+    assert "Removed plain" in llamaserve("rm", "--force", "plain")
+    assert not pulled.exists()
+
+
 def test_list_marks_a_model_that_does_not_fit(tmp_path, monkeypatch, capsys):
     Puppet(["Hi"], template=None).write(tmp_path / "m.gguf")
     (catalog := tmp_path / "models.yaml").write_text("models: {m: {path: m.gguf, context: 1m, gpu_layers: 0}}")

@@ -26,10 +26,19 @@ from llamaserve.registry.repo import RepoRef
         (":Q8_0", "m-qat-q4_0-Q8_0.gguf", "m-qat-q4_0-Q4_0.gguf"),
         (":Q8_0", "Q8_0/model.gguf", "Q4_0/model.gguf"),
         (":b-Q8_0.gguf", "b-Q8_0.gguf", "a-Q8_0.gguf"),
+        (":model.gguf", "model.gguf", "Q4_K_M/model.gguf old/model.gguf"),
+        (":Q4_K_M/model.gguf", "Q4_K_M/model.gguf", "model.gguf"),
+        (":model.gguf", "Q8_0/model.gguf", "other.gguf"),
+        (":Q4_K_M", "longer-name-Q4_K_M.gguf", "old/m-Q4_K_M.gguf"),
     ],
 )
 def test_the_file_that_was_meant_is_chosen(wanted, chosen, others):
     assert choose_gguf(RepoRef.parse(f"o/m{wanted}"), [*others.split(), chosen]) == [chosen]
+
+
+def test_a_name_that_several_subfolders_have_is_refused():
+    with pytest.raises(ModelUnavailable, match=r"a/m\.gguf, b/m\.gguf\. Name one with its folder"):
+        choose_gguf(RepoRef.parse("o/m:m.gguf"), ["b/m.gguf", "a/m.gguf"])
 
 
 def test_a_split_model_with_a_part_missing_is_refused():

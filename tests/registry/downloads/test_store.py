@@ -104,7 +104,8 @@ def test_safetensors_are_converted_once_and_again_by_a_newer_converter(hub, stor
     assert store.local_files(spec("o/tiny")).path == path
     assert ("pytorch_model.bin", 0) not in hub.downloads
 
-    monkeypatch.setattr("llamaserve.registry.downloads.store.FORMAT_VERSION", 1000)
+    for module in ("downloads.store", "convert"):
+        monkeypatch.setattr(f"llamaserve.registry.{module}.FORMAT_VERSION", 1000)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert fetch(store, "o/tiny") != path
 
@@ -271,7 +272,7 @@ def test_an_unreachable_hub_is_named(hub, store):
         fetch(store, "o/m")
 
 
-@pytest.mark.parametrize(("text", "message"), [('{"version": 3}', "newer llamaserve"), ('{"vers', "is damaged")])
+@pytest.mark.parametrize(("text", "message"), [('{"version": 4}', "newer llamaserve"), ('{"vers', "is damaged")])
 def test_a_list_that_cannot_be_read_is_never_overwritten(store, text, message):
     store.cache_dir.mkdir()
     store.pulled_list.path.write_text(text)

@@ -25,6 +25,7 @@ export class ModelRow {
   #described = null; // the state of the model that #details were asked for in
   #isInView = false;
   #pull = null;
+  #isShared = false; // the server has refused to delete it, since other entries use its files
 
   /** `hooks` has `refresh()`, `chat()`, and `checkRoom()`, which throws if no more downloads can start. */
   constructor(name, server, hooks) {
@@ -84,12 +85,17 @@ export class ModelRow {
       load: () => server.post("api/generate", { model }),
       unload,
       delete: () => confirm(`Delete the downloaded files of ${model}?`) && server.delete("api/delete", { model }),
+      force: () =>
+        confirm(`Delete the files of ${model}, for the other entries that use them too?`) &&
+        server.delete("api/delete", { model, force: true }),
     };
     this.#part(".error").textContent = "";
+    this.#isShared = false;
     try {
       await actions[action]();
     } catch (error) {
       if (error.name !== "AbortError") this.#part(".error").textContent = error.message;
+      this.#isShared = error.code === "model_in_use";
     }
     await this.#hooks.refresh();
   }
@@ -114,6 +120,7 @@ export class ModelRow {
       load: state === "on_disk",
       unload: state === "loaded" || state === "loading",
       delete: isOnDisk(now) && isDownload && !requests,
+      force: isOnDisk(now) && this.#isShared,
     });
   }
 

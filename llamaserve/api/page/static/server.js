@@ -80,9 +80,9 @@ export class Server extends EventTarget {
       if (hasNewKey) return this.#call(method, path, body, signal);
       this.#away("This server needs its API key. Send a message or reload the page to enter it.");
     }
-    const error = (await response.json().catch(() => null))?.error;
+    const { error, code } = (await response.json().catch(() => null)) ?? {};
     if (!error && GATEWAY_ERRORS.includes(response.status)) this.#lost();
-    throw toError(error ?? `The server answered with status ${response.status}.`, response.status);
+    throw toError(error ?? `The server answered with status ${response.status}.`, response.status, code);
   }
 
   #lost(cause, signal) {
@@ -128,9 +128,9 @@ export class Server extends EventTarget {
   }
 }
 
-/** From OpenAI's shape, or Ollama's, which is the message alone. */
-function toError(error, status) {
-  return Object.assign(new Error(error.message ?? error), { code: error.code, status });
+/** From OpenAI's shape, or Ollama's, which is the message with the code beside it. */
+function toError(error, status, code = error.code) {
+  return Object.assign(new Error(error.message ?? error), { code, status });
 }
 
 /** Whether the request itself is at fault, so that it would fail again. */
