@@ -84,6 +84,7 @@ def test_lora_scales_the_entry_s_own_adapters(server):
     assert (
         tokens(server, "pirate", lora=[{"id": 0, "scale": 0.5}]) == tokens(server, "half") != tokens(server, "pirate")
     )
+    assert "ids are 0 to 0" in post(server, "pirate", lora=[{"id": 1, "scale": 1}]).json()["error"]["message"]
     assert "has no `adapters`" in post(server, "plain", lora=[{"id": 0, "scale": 1}]).json()["warnings"][0]["message"]
     assert httpx.get(f"{server.url}/lora-adapters?model=half").json() == [
         {"id": 0, "path": "pirate.gguf", "scale": 0.5}

@@ -9,7 +9,15 @@ from pydantic import Field, field_validator, model_validator
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items
-from llamaserve.api.fields.content import NOT_READ, PictureSource, Piece, ToolResult, pieces_of, with_content
+from llamaserve.api.fields.content import (
+    NOT_READ,
+    PictureSource,
+    Piece,
+    ToolResult,
+    pieces_of,
+    text_inside,
+    with_content,
+)
 from llamaserve.core.events import Notice
 from llamaserve.core.pictures import Picture
 from llamaserve.core.requests import Message, ToolCall
@@ -34,8 +42,11 @@ class ContentBlock(Body):
     @model_validator(mode="before")
     @classmethod
     def _only_known(cls, data: object) -> object:
-        # The blocks of Anthropic's own tools use the same field names for other things.
-        return {"type": data["type"]} if isinstance(data, dict) and data.get("type") not in (*_READ, None) else data
+        if not isinstance(data, dict) or data.get("type") in (*_READ, None):
+            return data
+        if data["type"] == "search_result":
+            return {"text": text_inside(data)}
+        return {"type": data["type"]}  # the blocks of Anthropic's own tools use the same field names for other things
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:

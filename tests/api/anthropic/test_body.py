@@ -86,3 +86,9 @@ def test_history_that_cant_be_read_is_left_out_with_a_warning(block):
 
 def test_a_block_whose_type_is_null_is_text():
     assert request(("user", [{"type": None, "text": "Hi"}])).messages == (Message("user", "Hi"),)
+
+
+def test_a_users_search_result_is_read_as_text():
+    found = {"type": "search_result", "title": "Menu", "source": "wiki", "content": [text("Soup")]}
+    made = request(("user", [found, text("What is there?")]))
+    assert (made.messages, made.notices) == ((Message("user", "Menu\nwiki\nSoup\nWhat is there?"),), ())
