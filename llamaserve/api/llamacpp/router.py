@@ -24,6 +24,7 @@ class UnloadBody(ModelName):
 
 
 class DeleteQuery(ModelName):
+    force: bool = Field(False, description="Deletes the files even if other entries of the catalog use them.")
     sidecar: str = Field("", description="Refused, since a model's files are deleted together.")
 
 
@@ -57,5 +58,5 @@ async def delete(service: Service, query: DeleteQuery) -> Result:
     """Delete what the server downloaded for a model."""
     if query.sidecar:
         raise NotOffered("A model's files are deleted together here. Leave out `sidecar` to delete them all.")
-    await service.library.delete(query.model)
+    await service.library.delete(query.model, force=query.force)
     return _SUCCESS

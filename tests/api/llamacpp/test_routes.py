@@ -16,12 +16,13 @@ SUCCESS = {"success": True}
 def http(tmp_path_factory):
     folder = tmp_path_factory.mktemp("routes")
     models = {"hello": {"path": chatml("Hello", context=512), "parallel": 2}}
+    models |= {name: {"hf": "owner/shared"} for name in ("first", "second")}
     for name in ("embedder", "ranker"):
         (folder / name).mkdir()
         models[name] = bert_repo(reranker=name == "ranker").convert(folder / name)
     with pytest.MonkeyPatch.context() as patch, stand_in_hub(folder / "hf", patch) as hub:
         chatml("Pulled").write(folder / "pulled.gguf")
-        hub.repos["owner/new"] = {"m-Q4_0.gguf": (folder / "pulled.gguf").read_bytes()}
+        hub.repos["owner/new"] = hub.repos["owner/shared"] = {"m-Q4_0.gguf": (folder / "pulled.gguf").read_bytes()}
         with serve(folder, models) as server, httpx.Client(base_url=server.url, timeout=120) as client:
             yield client
 
@@ -77,6 +78,13 @@ def test_download_and_delete(http):
     assert http.post("/completion", json=name | {"prompt": "Hi"}).json()["content"] == "Pulled"
     assert http.delete("/models", params=name).json() == SUCCESS
     assert name["model"] not in states(http)
+
+
+def test_files_that_another_entry_uses_are_deleted_only_by_force(http):
+    assert http.post("/models", json={"model": "first"}).json() == SUCCESS
+    assert "second" in http.delete("/models?model=first").json()["error"]["message"]
+    assert http.delete("/models?model=first&force=true").json() == SUCCESS
+    assert states(http)["second"] == "not_downloaded"
 
 
 @pytest.mark.parametrize("route", not_offered.ROUTES, ids=lambda route: f"{route.method} {route.path}")
