@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llamaserve.core.machine.cores import processor
+from llamaserve.core.machine.engine import pinned_version
 from llamaserve.core.machine.facts import output
 from llamaserve.core.machine.gpus import Gpu
 from llamaserve.install import pip
@@ -59,7 +60,7 @@ class Compiled:
         environment.pop("SOURCE_DATE_EPOCH", None)  # it turns off the processor's own instructions
         command = [*pip.PIP, "wheel", "--verbose", "--no-cache-dir", "--no-deps", "--no-binary", pip.PACKAGE]
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short:
-            source = unpack_source(Path(short)) if sys.platform == "win32" else f"{pip.PACKAGE}=={pip.pinned_version()}"
+            source = unpack_source(Path(short)) if sys.platform == "win32" else f"{pip.PACKAGE}=={pinned_version()}"
             with subprocess.Popen(
                 [*command, "--wheel-dir", workspace, source],
                 env=environment,
@@ -83,7 +84,7 @@ def compiled_for(gpus: Sequence[Gpu], cache_dir: Path) -> list[Compiled]:
 
     def compiled(backend: str, *gpu_flags: str) -> Compiled:
         flags = " ".join([*_FLAGS, *compiler_flags(), *gpu_flags, own_flags()]).strip()
-        return Compiled(backend, flags, cache_dir / "wheels" / f"{pip.pinned_version()}-{digest(flags + hardware)}")
+        return Compiled(backend, flags, cache_dir / "wheels" / f"{pinned_version()}-{digest(flags + hardware)}")
 
     if sys.platform == "darwin":
         return [compiled("metal", "-DGGML_METAL=ON") if gpus else compiled("cpu", "-DGGML_METAL=OFF")]
@@ -117,7 +118,7 @@ def has_compiler() -> bool:
 def unpack_source(folder: Path) -> Path:
     """pip would unpack the engine's web page too, whose paths are longer than Windows allows."""
     if not (links := pip.look_up({}, "--no-binary=:all:")):
-        raise pip.InstallFailed(f"pip finds no source of {pip.PACKAGE} {pip.pinned_version()}.")
+        raise pip.InstallFailed(f"pip finds no source of {pip.PACKAGE} {pinned_version()}.")
     try:
         with urllib.request.urlopen(links[0], timeout=30) as data, tarfile.open(fileobj=data, mode="r|gz") as archive:
             archive.extractall(folder, (file for file in archive if not _UNUSED_SOURCE.match(file.name)), filter="data")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from llamaserve.core.machine.engine import pinned_version
 from llamaserve.core.machine.gpus import Gpu, Version
 from llamaserve.install import pip
 
@@ -28,7 +29,7 @@ class Prebuilt:
         return bool(pip.look_up(self._index(), "--only-binary=:all:"))
 
     def install_into(self, folder: Path, say: Callable[[str], None]) -> None:
-        pip.install_into(folder, f"{pip.PACKAGE}=={pip.pinned_version()}", settings=self._index())
+        pip.install_into(folder, f"{pip.PACKAGE}=={pinned_version()}", settings=self._index())
         if self.runtime:
             try:
                 pip.install_into(folder, *self.runtime)
