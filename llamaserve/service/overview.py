@@ -127,8 +127,6 @@ def _sampling(overview: Overview) -> Iterator[ShownSetting]:
 
 def _prefixes(overview: Overview) -> Iterator[ShownSetting]:
     spec, info = overview.spec, overview.info
-    if info.kind != "embedding":
-        return
     for input_type in get_args(InputType):
         key, prefix = f"prefixes.{input_type}", prefix_for(input_type, spec, info)
         yield ShownSetting(key, prefix or None, spec.origins.get(key, "GGUF" if prefix else "default"))
@@ -138,8 +136,8 @@ def _template(overview: Overview) -> ShownSetting:
     spec = overview.spec
     if spec.template:
         return ShownSetting("template", str(spec.template), spec.origins.get("template", "catalog"))
-    if overview.info.template:
+    if overview.info.template or overview.info.tool_template:
         return ShownSetting("template", "embedded", "GGUF")
     if spec.fallback_template and overview.format:
-        return ShownSetting("template", spec.fallback_template, spec.origins.get("fallback_template", "Ollama's store"))
+        return ShownSetting("template", spec.fallback_template, spec.origins.get("fallback_template", "catalog"))
     return ShownSetting("template", "plain" if overview.format else None, "default")

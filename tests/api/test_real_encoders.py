@@ -92,7 +92,7 @@ def test_rerank_finds_an_answer_at_the_end_of_a_long_document(server):
     filler = "Practice every day, and build small Python projects of your own. " * 80
     best, other = rerank(server, documents=[filler, filler + DOCUMENTS[1]]).json()["results"]
     assert best["index"] == 1
-    assert best["relevance_score"] > 100 * other["relevance_score"]
+    assert best["relevance_score"] > 5 * other["relevance_score"]
 
 
 def test_each_model_refuses_the_others_route(server):

@@ -128,4 +128,4 @@ class ModelSpec(Entry):
     seed: int | None = None
     examples: tuple[Message, ...] = ()  # turns that go before every conversation
     notices: tuple[Notice, ...] = ()  # of parameters that are not applied
-    fallback_template: str | None = None  # one of TEMPLATE_NAMES, used when the GGUF has no template
+    fallback_template: str | None = None  # one of TEMPLATE_NAMES or "unknown", used when the GGUF has no template
