@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 
-from llamaserve.chat.parsing.patterns import GAP, steps
+from llamaserve.chat.parsing.patterns import GAP, HEADER_SEPARATORS, HEADER_WORD, UNWRITTEN_GAP, steps
 from llamaserve.chat.schemas.branches import Budget
 from llamaserve.chat.schemas.compiler import digest, styled
 from llamaserve.core.requests import JsonSchema
@@ -18,7 +18,6 @@ SPACE = "space"
 BLANK = r"[ \t\r\n]{0,48}"  # bounded, so that a reply can't pad itself for ever
 ANY_TEXT = "(?s:.*)"
 
-_SLOTS = {GAP: BLANK, "$id": "[A-Za-z0-9_-]{0,40}"}
 _SPECIAL = re.compile(r"""[^\w"'<>:,=\x80-\U0010ffff]""")
 _CHARACTERS_A_STEP = 16
 
@@ -30,6 +29,14 @@ def exactly(text: str) -> str:
 
 def one_of(expressions: Iterable[str]) -> str:
     return f"(?:{'|'.join(dict.fromkeys(expressions))})"
+
+
+_SLOTS = {
+    GAP: BLANK,
+    UNWRITTEN_GAP: BLANK,
+    "$id": "[A-Za-z0-9_-]{0,40}",
+    "$header": f"(?:{one_of(map(exactly, HEADER_SEPARATORS))}{HEADER_WORD}{{0,80}}){{0,10}}",
+}
 
 
 def expression(pattern: str, **slots: str) -> str:

@@ -30,6 +30,9 @@ CHANNELS = (
                 for name in ("final", "commentary")
                 for content_type in ("<|constrain|>\n$id", "$id")
             ),
+            # A header that names a channel twice means the second.
+            "<|channel|>commentary to=assistant",
+            *(f"<|channel|>{name}" for name in ("final", "commentary", "analysis")),
             "<|end|>",
             "<|start|>assistant",
         ),

@@ -105,9 +105,9 @@ FORMATS = (
         object='{"name": "$name", "parameters": $arguments}',
     ),
     _json_list("Mistral list", "[TOOL_CALLS]"),
-    CallFormat("Mistral", ("[TOOL_CALLS]$name[ARGS]$arguments", "[TOOL_CALLS]$name[CALL_ID]$id[ARGS]$arguments")),
+    CallFormat("Mistral", ("[TOOL_CALLS]\t$name[ARGS]$arguments", "[TOOL_CALLS]\t$name[CALL_ID]$id[ARGS]$arguments")),
     CallFormat("GLM", ("<tool_call>\n$name\n$arguments</tool_call>",), _key_value_tags()),
-    CallFormat("Gemma 4", ("<|tool_call>call:$name$arguments<tool_call|>",), Keywords("{", ":", ",", "}", '<|"|>')),
+    CallFormat("Gemma 4", ("<|tool_call>\tcall:$name$arguments<tool_call|>",), Keywords("{", ":", ",", "}", '<|"|>')),
     _deepseek("DeepSeek R1", "function<｜tool▁sep｜>$name\n```json\n$arguments\n```"),
     _deepseek("DeepSeek V3.1", "$name<｜tool▁sep｜>$arguments"),
     _invoke("DeepSeek V3.2", "｜DSML｜function_calls", "｜DSML｜", ' string="$is_string"'),
@@ -117,9 +117,9 @@ FORMATS = (
         "LFM",
         ("$name$arguments",),
         Keywords("(", "=", ", ", ")"),
-        before="<|tool_call_start|>[",
+        before="<|tool_call_start|>\t[",
         between=",\n",
-        after="]<|tool_call_end|>",
+        after="]\t<|tool_call_end|>",
     ),
     CallFormat(
         "harmony",
@@ -131,13 +131,11 @@ FORMATS = (
         ),
         between="<|end|><|start|>assistant",
         also=tuple(
-            f"{address}\n{content_type}<|message|>$arguments"
-            for channel in ("<|channel|>commentary", "<|channel|>analysis")
-            for address in (f"{channel} to=functions.$name", f"to=functions.$name\n{channel}")
-            for content_type in ("<|constrain|>\n$id", "$id")
+            f"{channel}to=functions.$name$header<|message|>$arguments"
+            for channel in ("<|channel|>commentary ", "<|channel|>analysis ", "")
         ),
     ),
-    CallFormat("Apertus", ('{"$name": $arguments}',), before="<|tools_prefix|>[", between=",\n", after="]"),
+    CallFormat("Apertus", ('{"$name": $arguments}',), before="<|tools_prefix|>\t[", between=",\n", after="]"),
     _json_list("Apriel", "<tool_calls>", "</tool_calls>"),
     _json_list(
         "Command",

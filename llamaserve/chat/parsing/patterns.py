@@ -1,6 +1,7 @@
 """The little language that formats are written in.
 
-A pattern is literal text with `$slots`. A line break stands for any whitespace, or none.
+A pattern is literal text with `$slots`. A line break stands for any whitespace, or none. So does a tab, but
+where a prompt shows a call, it has the line breaks and leaves out the tabs.
 
     $name       one of the offered tools
     $arguments  the arguments, in the format's notation
@@ -8,6 +9,7 @@ A pattern is literal text with `$slots`. A line break stands for any whitespace,
     $key $value one tagged argument
     $is_string  `true` or `false`, beside a tagged argument
     $id         a word that means nothing to the client
+    $header     more words of a harmony header, each after a blank or one of its markers
 """
 
 import re
@@ -16,8 +18,12 @@ from collections.abc import Iterable
 from llamaserve.chat.parsing.cursor import Cursor, Mismatch, Reading
 
 GAP = "\n"
+UNWRITTEN_GAP = "\t"
+HEADER_SEPARATORS = (" ", "\n", "<|channel|>", "<|constrain|>")
+HEADER_WORD = "[A-Za-z0-9_.=-]"
 
-_STEP = re.compile(r"(\$[a-z_]+|\n)")
+_STEP = re.compile(r"(\$[a-z_]+|\n|\t)")
+_HEADER_WORD = re.compile(f"{HEADER_WORD}*")
 _FREE_SLOTS = {"$id": re.compile(r"[\w-]*"), "$key": re.compile(r'[^<>"\n]*'), "$is_string": re.compile("[a-z]*")}
 
 
@@ -45,15 +51,18 @@ def is_tag(text: str) -> bool:
 
 
 def fill(pattern: str, **slots: str) -> str:
-    return _STEP.sub(lambda step: slots.get(step[0][1:], step[0]), pattern)
+    return _STEP.sub(lambda step: slots.get(step[0][1:], step[0]), pattern.replace(UNWRITTEN_GAP, ""))
 
 
 def match(cursor: Cursor, pattern: str, names: Iterable[str] = ()) -> Reading[dict[str, str]]:
     """Reads a pattern and returns what stood in its slots. `$name` is one of the names."""
     slots = {}
     for step in steps(pattern):
-        if step == GAP:
+        if step in (GAP, UNWRITTEN_GAP):
             yield from cursor.skip_space()
+        elif step == "$header":
+            while (yield from cursor.take(*HEADER_SEPARATORS)):
+                yield from cursor.run(_HEADER_WORD)
         elif step == "$name":
             slots["name"] = yield from cursor.expect(*names)
         elif step in _FREE_SLOTS:

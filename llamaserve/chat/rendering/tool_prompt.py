@@ -69,7 +69,7 @@ def write_calls(format: CallFormat, calls: Sequence[ToolCall]) -> str:
         fill(pattern, name=call.name, arguments=_arguments(format, call.arguments), id=str(index))
         for index, call in enumerate(calls)
     ]
-    return format.before + format.between.join(written) + format.after
+    return fill(format.before) + format.between.join(written) + fill(format.after)
 
 
 def _arguments(format: CallFormat, text: str) -> str:

@@ -67,6 +67,11 @@ HARMONY = shape(
         ("Granite 3", '<|tool_call|>[{"name": "note", "arguments": {"text": "7", "count": 2}}]'),
         ("Nemotron", '<TOOLCALL>[{"name": "note", "arguments": {"text": "7", "count": 2}}]\n</TOOLCALL>'),
         ("LFM", "<|tool_call_start|>[note(text='7', count=2)]<|tool_call_end|>"),
+        ("LFM", "<|tool_call_start|> [note(text='7', count=2)] <|tool_call_end|>"),
+        ("LFM", " <|tool_call_start|>\n[ note(text='7', count=2) ]\n<|tool_call_end|>"),
+        ("Apertus", '<|tools_prefix|> [{"note": {"text": "7", "count": 2}}]'),
+        ("Gemma 4", '<|tool_call>\ncall:note{text:<|"|>7<|"|>,count:2}<tool_call|>'),
+        ("Mistral", '[TOOL_CALLS] note[ARGS]{"text": "7", "count": 2}'),
         ("harmony", '<|channel|>commentary to=functions.note <|constrain|>json<|message|>{"text":"7","count":2}'),
         ("harmony", ' to=functions.note<|channel|>analysis code<|message|>{"text":"7","count":2}'),
         (
@@ -278,6 +283,31 @@ def test_harmony_channels():
     preamble = "<|channel|>commentary<|message|>One moment.<|end|><|start|>assistant"
     parsed = parse(HARMONY, f"{thought}{preamble}{thought}<|channel|>commentary to=functions.note<|message|>{{}}")
     assert parsed == Parsed("One moment.", "Hmm.Hmm.", [["note", "{}"]])
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "<|channel|>commentary to=functions.note<|channel|>commentary",
+        "<|channel|>commentary to=functions.note<|channel|>commentary <|constrain|>json",
+        "<|channel|>analysis to=functions.note json <|channel|>commentary json",
+        "<|channel|>commentary<|channel|>commentary to=functions.note",
+        " to=functions.note<|channel|>commentary<|channel|>analysis",
+        " to=functions.note<|channel|>commentary to=functions.note <|constrain|>json",
+    ],
+)
+def test_a_harmony_call_whose_header_repeats_itself(header):
+    assert parse(HARMONY, header + '<|message|>{"text": "a"}') == Parsed(raw_calls=[["note", '{"text": "a"}']])
+
+
+def test_a_harmony_header_that_names_two_channels_means_the_second():
+    thought = "<|channel|>commentary to=assistant<|channel|>analysis<|message|>Hmm.<|end|><|start|>assistant"
+    assert parse(HARMONY, f"{thought}<|channel|>final<|channel|>final<|message|>Four.") == Parsed("Four.", "Hmm.")
+
+
+def test_a_harmony_call_of_a_longer_name_is_not_taken_for_an_offered_tool():
+    parsed = parse(HARMONY, "<|channel|>commentary to=functions.notebook<|message|>{}")
+    assert (parsed.calls, parsed.warnings) == ([], ["malformed_tool_call"])
 
 
 def test_tags_around_an_answer_are_dropped_only_after_reasoning():
