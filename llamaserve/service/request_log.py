@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from llamaserve.core.errors import InvalidRequest, LlamaserveError
+from llamaserve.core.errors import ContextOverflow, InputTooLong, InvalidRequest, LimitExceeded, LlamaserveError
 from llamaserve.core.events import Encoded, Finished, Notice
 from llamaserve.core.text import one_line
 
 log = logging.getLogger(__name__)
 
 _FEW_TOKENS = 3  # whose speed is mostly noise
+_ONLY_COUNTS = ContextOverflow, InputTooLong, LimitExceeded  # refusals whose messages quote nothing
 # A message may quote the request: between quotes, or after a colon, where a template or a grammar has its say.
 _QUOTED, _DETAILS = re.compile(r"(?<!\w)(['\"]).*\1(?!\w)|(?<!\w)['\"].*"), re.compile(r"(?<!`): |\. |\n| \(")
 
@@ -57,7 +58,7 @@ def _log_reply(model: str, ends: Sequence[Finished]) -> None:
 def _log_failure(model: str, error: BaseException) -> None:
     if not isinstance(error, Exception):
         _log(model, "cancelled")
-    elif type(error) is InvalidRequest:  # its message may quote the request
+    elif isinstance(error, InvalidRequest) and not isinstance(error, _ONLY_COUNTS):
         reason = _DETAILS.split(_QUOTED.sub("...", error.message[:1000]))[0].rstrip(". ")[:200]
         log.warning("%s", one_line(f"{model}: refused, {error.code} in {error.param or 'the request'}: {reason}"))
     elif isinstance(error, LlamaserveError):

@@ -26,13 +26,16 @@ from llamaserve.service.reply import fold
 from llamaserve.service.request_log import RequestRecord, log_request
 from llamaserve.service.service import Service
 from llamaserve.settings import Settings
-from tests.support.scripts import agent, chatml
+from tests.support.scripts import agent, chatml, turns
 from tests.support.server import write_catalog
 
 pytestmark = pytest.mark.anyio
 
 WORDS = [f" w{i}" for i in range(40)]
 CONTEXT = 256
+PICKY = turns(
+    "m.content", "'>'", guard="{% if 'secret' in m.content %}{{ raise_exception('I refuse ' ~ m.content) }}{% endif %}"
+)
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +53,7 @@ async def service(tmp_path_factory):
         "endless": chatml("a", "b ", loop_from=0, context=32768),
         "agent": agent("<think>\n", "Hmm", " so", "\n</think>\n\n", call),
         "brooder": agent("<think>\n", "Hmm."),
+        "picky": chatml("Yes", template=PICKY),
         "cut": folder / "cut.gguf",
         "remote": {"hf": "nobody/nothing", "context": 512},
     }
@@ -284,11 +288,17 @@ async def test_a_reply_of_one_token_takes_a_step_and_a_longer_one_has_its_speed_
     assert "20 reply tokens at" in caplog.text
 
 
+async def test_a_templates_refusal_reaches_the_client_and_its_words_stay_out_of_the_log(service, caplog):
+    with caplog.at_level(logging.DEBUG, "llamaserve"), pytest.raises(InvalidRequest, match="I refuse my secret"):
+        await ask(service, "picky", "my secret")
+    assert "picky: refused, invalid_request in messages: The chat template refuses this conversation" in caplog.messages
+    assert "secret" not in caplog.text
+
+
 @pytest.mark.parametrize(
     ("message", "reason"),
     [
         ("`tool_choice` names 'a secret', but the tools are: f.", "`tool_choice` names ..., but the tools are"),
-        ("The model's template refused the conversation: a secret", "The model's template refused the conversation"),
         ('The grammar has no rule "a secret', "The grammar has no rule"),
     ],
 )

@@ -142,6 +142,15 @@ def results_as_text(messages: Sequence[Message]) -> Iterator[Message]:
             yield from group
 
 
+def stray_results_as_text(messages: Sequence[Message]) -> Iterator[Message]:
+    """For templates that drop or refuse a result whose call is not in the conversation, as after an app has cut it."""
+    for first, results in _with_results(messages):
+        called = {call.id for call in first.calls}
+        yield from results_as_text([first])
+        yield from (result for result in results if result.call_id in called)
+        yield from results_as_text([result for result in results if result.call_id not in called])
+
+
 def _with_results(messages: Sequence[Message]) -> list[tuple[Message, list[Message]]]:
     turns: list[tuple[Message, list[Message]]] = []
     for m in messages:

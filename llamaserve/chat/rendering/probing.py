@@ -13,7 +13,7 @@ from llamaserve.core.requests import Message, Tool, ToolCall
 
 Render = Callable[[Quirks, Sequence[Message], Sequence[Tool]], str]
 
-SYSTEM, SYSTEM_2 = Message("system", "SystemOne"), Message("system", "SystemTwo")
+SYSTEM, SYSTEM_2, SYSTEM_3 = (Message("system", f"System{number}") for number in ("One", "Two", "Three"))
 USER, USER_2, USER_3 = Message("user", "UserOne"), Message("user", "UserTwo"), Message("user", "UserThree")
 ANSWER, ANSWER_2 = Message("assistant", "AnswerOne"), Message("assistant", "AnswerTwo")
 REASONING = "ThoughtOne"
@@ -55,6 +55,7 @@ def _probe_roles(probe: "_QuirkProbe", source: str) -> None:
     probe.need([SYSTEM, USER], history.system_as_user)
     probe.need([replace(SYSTEM, role="developer"), USER], history.developer_as_system)
     probe.need([SYSTEM, SYSTEM_2, USER], history.one_system)
+    probe.need([SYSTEM, SYSTEM_2, SYSTEM_3, USER], history.one_system)
     probe.need([SYSTEM, replace(SYSTEM_2, role="developer"), USER], history.one_system)
     for late in (SYSTEM_2, replace(SYSTEM_2, role="developer")):
         messages = [SYSTEM, USER, ANSWER, late, USER_2]

@@ -104,6 +104,7 @@ _ORDER: tuple[history.Step, ...] = (
     history.developer_as_system,
     history.calls_as_text,
     history.results_as_text,
+    history.stray_results_as_text,
     history.system_first,
     history.one_system,
     history.fold_late_system,

@@ -1,17 +1,18 @@
 """Renders a conversation, adapted to what its template turns out to take."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from llamaserve.chat.rendering import history
 from llamaserve.chat.rendering.probing import TOOL, USER, find_quirks
 from llamaserve.chat.rendering.quirks import Quirks
 from llamaserve.chat.rendering.template import Template, TemplateFailed
 from llamaserve.chat.rendering.tool_schemas import flattened
+from llamaserve.chat.rendering.tracing import TracedMessages
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.requests import Message, Tool
 
@@ -20,13 +21,21 @@ Variables = Mapping[str, Any]
 _NONE: Variables = MappingProxyType({})
 _CUT = "CutTheReplyHere "
 
-# What is left to try, in order, when a template refuses a conversation of a shape that no probe had.
+# What is left to try, in order, when a template refuses or shortens a conversation of a shape that no probe had.
 _LAST_RESORTS: tuple[tuple[history.Step, ...], ...] = (
+    (history.one_system, history.fold_late_system),
+    (history.stray_results_as_text,),
     (history.one_system, history.fold_late_system, history.merge_repeats, history.user_first),
     (history.text_before_calls,),
     (history.answer_results,),
     (history.system_as_user, history.merge_repeats, history.user_first, history.calls_as_text, history.results_as_text),
 )
+
+
+class _Attempt(NamedTuple):
+    text: str
+    quirks: Quirks
+    tools: Sequence[Tool]
 
 
 class Renderer:
@@ -47,19 +56,38 @@ class Renderer:
         open_reply: bool = True,
         variables: Variables = _NONE,
     ) -> str:
-        """Raises InvalidRequest."""
-        quirks = self.quirks(with_tools=bool(tools))
-        try:
-            return self._render(quirks, messages, tools, open_reply, variables)
-        except TemplateFailed:
-            if tools and not self._takes(quirks, tools) and self._takes(quirks, [TOOL]):
-                tools = [tool if self._takes(quirks, [tool]) else flattened(tool) for tool in tools]
-                with suppress(TemplateFailed):
-                    return self._render(quirks, messages, tools, open_reply, variables)
-            for other in (*(quirks.plus(*steps) for steps in _LAST_RESORTS), replace(quirks, content_as_parts=True)):
-                with suppress(TemplateFailed):
-                    return self._render(other, messages, tools, open_reply, variables)
-            raise
+        """The first prompt that the template gives, whatever it leaves out. Raises InvalidRequest."""
+        return next(self._attempts(messages, tools, open_reply, variables)).text
+
+    def render_whole(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Tool] = (),
+        *,
+        open_reply: bool = True,
+        variables: Variables = _NONE,
+        may_lose_last: bool = False,
+    ) -> str:
+        """A prompt that has every message's text. Raises InvalidRequest if the template gives none."""
+        traced = TracedMessages(messages)
+        first_lost = None
+        for attempt in self._attempts(messages, tools, open_reply, variables):
+            try:
+                traced_text = self._render(attempt.quirks, traced.messages, attempt.tools, open_reply, variables)
+            except TemplateFailed:
+                return attempt.text  # it takes only certain texts, so it has read them
+            lost = [index for index in traced.lost_in(traced_text) if not may_lose_last or index < len(messages) - 1]
+            if traced.has_raw_parts(traced_text):
+                lost = [index for index, message in enumerate(messages) if message.content.strip()]
+            if not lost:
+                return attempt.text
+            first_lost = first_lost or messages[lost[0]]
+        assert first_lost
+        raise TemplateFailed(
+            f"The chat template leaves out text of a message with the role `{first_lost.role}`, however the "
+            "conversation is arranged. Remove that message, or set another `template:` in the model's catalog entry.",
+            "messages",
+        )
 
     def render_unfinished(self, messages: Sequence[Message], tools: Sequence[Tool], *, variables: Variables) -> str:
         """Ends inside the last message, so that the model goes on with it."""
@@ -70,15 +98,52 @@ class Renderer:
             marked = replace(last, content=last.content + _CUT)
         else:
             marked = replace(last, reasoning=last.reasoning and last.reasoning + _CUT)
-        text = self.render([*earlier, marked], tools, open_reply=False, variables=variables)
+        text = self.render_whole([*earlier, marked], tools, open_reply=False, variables=variables, may_lose_last=True)
         before, found, after = text.rpartition(_CUT.strip())
         if found and _CUT in marked.content + marked.reasoning:
             return before if after.startswith(" ") else before.rstrip()  # the template trims its messages
-        return self.render(earlier, tools, variables=variables) + last.content
+        return self.render_whole(earlier, tools, variables=variables) + last.content
 
-    def _takes(self, quirks: Quirks, tools: Sequence[Tool]) -> bool:
+    def _attempts(
+        self, messages: Sequence[Message], tools: Sequence[Tool], open_reply: bool, variables: Variables
+    ) -> Iterator[_Attempt]:
+        """Each way in which the template takes the conversation, the least changed first.
+
+        Raises the template's first refusal if there is none.
+        """
+        quirks = self.quirks(with_tools=bool(tools))
+        refusal = None
         try:
-            return bool(self._render(quirks, [USER], tools))
+            yield _Attempt(self._render(quirks, messages, tools, open_reply, variables), quirks, tools)
+        except TemplateFailed as error:
+            refusal = error
+        others = [quirks.plus(*steps) for steps in _LAST_RESORTS]
+        if refusal and tools and not self._takes(quirks, tools) and self._takes(quirks, [TOOL]):
+            tools = [tool if self._takes(quirks, [tool]) else flattened(tool) for tool in tools]
+            others.insert(0, quirks)
+        if refusal and self._needs_parts(quirks, variables):
+            others.append(replace(quirks, content_as_parts=True))
+        for other in others:
+            with suppress(TemplateFailed):
+                yield _Attempt(self._render(other, messages, tools, open_reply, variables), other, tools)
+                refusal = None
+        if refusal:
+            raise refusal
+
+    def _needs_parts(self, quirks: Quirks, variables: Variables) -> bool:
+        """Whether the template takes no plain text, and reads parts. The probes miss that if it needs a variable."""
+        traced = TracedMessages([USER])
+        if self._takes(quirks, (), variables):
+            return False
+        try:
+            text = self._render(replace(quirks, content_as_parts=True), traced.messages, (), variables=variables)
+        except TemplateFailed:
+            return False
+        return not traced.has_raw_parts(text)
+
+    def _takes(self, quirks: Quirks, tools: Sequence[Tool], variables: Variables = _NONE) -> bool:
+        try:
+            return bool(self._render(quirks, [USER], tools, variables=variables))
         except TemplateFailed:
             return False
 

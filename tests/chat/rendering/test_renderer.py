@@ -132,6 +132,66 @@ def test_a_template_cannot_edit_the_request():
     assert tool.parameters == {"required": ["a"]}
 
 
+def keeping_system_messages(count):
+    return renderer("{% if m.role == 'system' and loop.index > " + str(count) + " %}{% continue %}{% endif %}")
+
+
+@pytest.mark.parametrize("kept", [1, 2, 3, 4])
+def test_no_leading_system_message_is_lost_though_all_have_the_same_text(kept):
+    rendered = keeping_system_messages(kept).render_whole([SYSTEM, *[Message("developer", "S")] * 4, USER])
+    assert rendered == "system:S\n\nS\n\nS\n\nS\n\nS;user:U;>"
+
+
+def test_no_system_message_is_lost_from_a_conversation_that_is_continued():
+    rendered = keeping_system_messages(3).render_unfinished([*[SYSTEM] * 4, USER, ANSWER], (), variables={})
+    assert rendered == "system:S\n\nS\n\nS\n\nS;user:U;assistant:A"
+
+
+def test_a_result_whose_call_is_gone_becomes_text_where_the_template_drops_it():
+    paired = renderer("{% if m.role == 'tool' and not m.name %}{% continue %}{% endif %}" + CALLS)
+    rendered = paired.render_whole([SYSTEM, USER, Message("tool", "R0", call_id="gone"), CALLING, *RESULTS])
+    assert rendered.startswith("system:S;user:U;user:<tool_response>\nR0\n</tool_response>;(first ")
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        renderer("{% if loop.revindex > 6 %}{% continue %}{% endif %}"),
+        renderer(turn="m.role + ':' + m.content[:100]"),
+        renderer("{% if 'long' in m.content %}{% continue %}{% endif %}"),
+    ],
+)
+def test_a_conversation_whose_text_no_arrangement_keeps_is_refused(template):
+    with pytest.raises(InvalidRequest, match="leaves out text of a message with the role `user`"):
+        template.render_whole([Message("user", "long " * 30), *[ANSWER, USER] * 4])
+
+
+@pytest.mark.parametrize(
+    "turn", ["m.content | tojson", "m.content | trim | upper", "m.content.replace('/no_think', '')"]
+)
+def test_text_that_the_template_only_rewrites_is_not_lost(turn):
+    messages = [Message("system", "/no_think"), Message("user", ' Say "é"\n')]
+    assert renderer(turn=turn).render_whole(messages) == renderer(turn=turn).render(messages)
+
+
+def test_the_template_may_cut_the_reasoning_out_of_an_earlier_reply():
+    messages = [USER, Message("assistant", "<think>Hm</think>A"), USER]
+    assert renderer(turn="m.content.split('</think>')[-1]").render_whole(messages) == "UAU>"
+
+
+@pytest.mark.parametrize(
+    "turn", ["m.content", "m.content | tojson", "m.content if m.content is string else m.content[0].text"]
+)
+def test_a_refusal_is_not_got_around_with_a_list_of_parts(turn):
+    with pytest.raises(InvalidRequest, match="refuses this conversation: no"):
+        renderer(refuse("'secret' in m.content"), turn).render_whole([Message("user", "secret")])
+
+
+def test_a_template_that_wants_parts_and_a_variable_gets_parts():
+    translator = renderer(refuse("m.content is string or not m.content[0].to"), "m.content[0].to + m.content[0].text")
+    assert translator.render_whole([USER], variables={"to": "fr:"}) == "fr:U>"
+
+
 def test_a_refusal_that_nothing_cures_is_reported():
     with pytest.raises(InvalidRequest, match="refuses this conversation: no"):
         renderer(refuse("'secret' in m.content")).render([Message("user", "secret")])
