@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from llamaserve.chat.grammars.replies import answer_constraint
 from llamaserve.chat.infill import infill_prompt
-from llamaserve.chat.markers.end_markers import ending, find_end_markers
+from llamaserve.chat.markers.end_markers import ending, find_end_markers, is_part_of_reply
 from llamaserve.chat.markers.guard import MarkerGuard
 from llamaserve.chat.markers.turn_markers import find_turn_markers
 from llamaserve.chat.parsing.parser import ReplyShape
@@ -42,6 +42,7 @@ class RenderedRequest:
     shape: ReplyShape
     visible_tokens: frozenset[int] = frozenset()
     notices: tuple[Notice, ...] = ()
+    stop: tuple[str, ...] = ()  # the entry's stop strings
 
 
 class ChatFormat:
@@ -66,8 +67,15 @@ class ChatFormat:
         if self._fault:
             self.notices = (Notice("broken_template", self._fault),)
         self.thinks = self._chat.syntax.channels is not None
-        self.end_markers = find_end_markers(spec, info.vocabulary, [self._chat.turns, self._tools.turns])
+        self._reply_notices = self.notices
+        stops = [stop for stop in spec.stop if stop]
+        in_replies = self._chat.reply_markers | self._tools.reply_markers
+        if ignored := [stop for stop in stops if is_part_of_reply(stop, in_replies, info.vocabulary)]:
+            stops = [stop for stop in stops if stop not in ignored]
+            self.notices += (_ignored_stops(ignored, spec),)
+        self.end_markers = find_end_markers(spec, info.vocabulary, [self._chat.turns, self._tools.turns], stops)
         self._ending = ending(self.end_markers)
+        self._stop_strings = tuple(marker.text for marker in self.end_markers if marker.is_stop_string)
 
     def prepare(self, request: TextRequest) -> RenderedRequest:
         """The result's `notices` are all that concern this request: its own, the model's and the template's."""
@@ -82,7 +90,8 @@ class ChatFormat:
         shape = ReplyShape(
             grammar=constraint.grammar, checked_schema=request.schema if constraint.checks_answer else None
         )
-        return RenderedRequest(prompts, no_words, shape, notices=(*request.notices, *constraint.notices))
+        notices = (*request.notices, *constraint.notices)
+        return RenderedRequest(prompts, no_words, shape, notices=notices, stop=self._stop_strings)
 
     def spell(self, rendered: RenderedRequest) -> str:
         """All that the model reads of a conversation before it chooses a token."""
@@ -112,7 +121,15 @@ class ChatFormat:
         request = with_presets(request, self._spec)
         uses_tools = request.tools or any(message.calls for message in request.messages)
         rendered = (self._tools if uses_tools else self._chat).prompt(request, self._ending)
-        return replace(rendered, notices=(*rendered.notices, *self.notices))
+        return replace(rendered, notices=(*rendered.notices, *self._reply_notices), stop=self._stop_strings)
+
+
+def _ignored_stops(stops: list[str], spec: ModelSpec) -> Notice:
+    return Notice(
+        "stop_ignored",
+        f"{spec.origins.get('stop', 'catalog')}: `stop` has {', '.join(map(repr, stops)):.200}, which this model "
+        "writes inside its replies. Those do not end a reply.",
+    )
 
 
 class Prompter:
@@ -131,6 +148,7 @@ class Prompter:
             self._user_lead = self._find_user_lead()
         channels = self.syntax.channels
         tags = (channels.opener, channels.closer) if channels and not channels.lead else ()
+        self.reply_markers = self.turns.inside | self.syntax.markers
         self.guard = MarkerGuard(vocabulary, self.turns, tags)
         controls = (token for token in vocabulary.special.values() if token.type == "control" and token.text)
         needed = "\0".join(self.syntax.markers)
@@ -151,7 +169,7 @@ class Prompter:
     def _render(self, request: ChatRequest) -> str:
         messages, tools, variables = request.messages, request.tools, request.template_variables
         if not request.continue_last:
-            return self._renderer.render(messages, tools, open_reply=request.opens_reply, variables=variables)
+            return self._renderer.render_whole(messages, tools, open_reply=request.opens_reply, variables=variables)
         text = self._renderer.render_unfinished(messages, tools, variables=variables)
         last = messages[-1]
         if not last.content and not text.rstrip().endswith(last.reasoning.strip()):

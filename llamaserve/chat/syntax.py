@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from llamaserve.chat.effort import find_levels, nearest_level
 from llamaserve.chat.grammars.replies import chat_constraint
-from llamaserve.chat.markers.detection import detect_channels, detect_tools, shows_documents
+from llamaserve.chat.markers.detection import detect_channels, detect_closing, detect_tools, shows_documents
 from llamaserve.chat.parsing.parser import ReplyShape
 from llamaserve.chat.parsing.patterns import is_tag
 from llamaserve.chat.rendering.history import calls_as_text, pair_results, results_as_text
@@ -39,6 +39,7 @@ class ReplySyntax:
     def __init__(self, renderer: Renderer, vocabulary: VocabularyInfo) -> None:
         self.tools = detect_tools(renderer, vocabulary)
         self.channels = detect_channels(renderer, vocabulary)
+        self._closing = detect_closing(renderer, self.channels) if self.channels else ("", "")
         self._levels = find_levels(renderer)
         self._shows_documents = shows_documents(renderer)
         closer = self.channels.closer if self.channels else ""
@@ -90,6 +91,8 @@ class ReplySyntax:
         lead = self.channels.lead if self.channels and (thinking or not _written(request)) else ""
         if prompt.rstrip().endswith(lead):
             lead = ""
+        if thinking:
+            thinking = self._with_closing(thinking, request, lead)
         written = "" if thinking else self._answer_so_far(request, prompt)
         constraint = chat_constraint(request, self.tools.format, lead, written)
         shape = ReplyShape(
@@ -103,6 +106,13 @@ class ReplySyntax:
             checked_schema=request.schema if constraint.checks_answer else None,
         )
         return shape, constraint.notices
+
+    def _with_closing(self, thinking: ThinkingBlock, request: ChatRequest, lead: str) -> ThinkingBlock:
+        before, after = self._closing
+        may_call = request.tools and request.tool_choice != "none"
+        if after.strip() and (may_call or not lead):  # a call has a header of its own in place of the lead
+            after = ""
+        return replace(thinking, lead=lead, before_closer=before, after_closer=after)
 
     def _answer_so_far(self, request: ChatRequest, prompt: str) -> str:
         written = request.messages[-1].content if _written(request) else ""

@@ -50,6 +50,10 @@ class ThinkingBlock:
     starts_inside: bool = False
     budget: int | None = None  # tokens
     token: int | None = None  # the closer's first, where that is a marker. Spelled in others, it is only text.
+    lead: str = ""  # what the model writes before its answer, such as a channel header
+    # The template's blanks and markers around the closer, which are forced with it when a budget is spent.
+    before_closer: str = ""
+    after_closer: str = ""
 
     @property
     def marked_closer(self) -> str:
@@ -134,6 +138,8 @@ class Finish:
     still_thinking: bool = False
     tokens: tuple[int, ...] = ()  # of the reply
     notices: tuple[Notice, ...] = ()
+    end_text: str | None = None  # the end marker, where it was matched as text, which no grammar can rule out
+    budget_spent: bool = False  # the server closed the reasoning
     step_seconds: float = field(default=0, compare=False)  # what one token takes on this machine
 
 

@@ -21,6 +21,7 @@ class ReplyText:
 
     def __init__(self, job: Job, at_line_start: bool) -> None:
         self._thinking = job.thinking
+        self._lead = job.thinking.lead if job.thinking else ""  # which stop strings must not see
         self._stops = {stop: stop for stop in job.stop if stop}  # by how each can appear in the held text
         self._stand_ins: dict[str, str] = {}
         self._markers = (*job.ending.texts, *(f"\n{word}" for word in job.ending.line_starts))
@@ -98,8 +99,14 @@ class ReplyText:
         elif opener and text.startswith(opener):
             self._release(len(self._held) - len(text) + len(opener))
             self.phase = Phase.THINKING
-        elif not (opener and opener.startswith(text)) and not any(w.startswith(self._held) for w in self._first_words):
+        elif self._lead and text.startswith(self._lead):
+            self._release(len(self._held) - len(text) + len(self._lead))
             self.phase = Phase.ANSWER
+        else:
+            may_be_marker = any(marker and marker.startswith(text) for marker in (opener, self._lead))
+            may_be_word = any(word.startswith(self._held) for word in self._first_words)
+            if not (may_be_marker or may_be_word):
+                self.phase = Phase.ANSWER
 
     def _scan_for(self, patterns: tuple[str, ...]) -> None:
         found = [(start, pattern) for pattern in patterns if (start := self._held.find(pattern)) >= 0]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from llamaserve.core.events import Notice, StopCause, TokenLogprob, TokenProgress, Usage
-from llamaserve.core.jobs import Finish, Job, Output
+from llamaserve.core.jobs import Finish, Job, Output, ThinkingBlock
 from llamaserve.engine.backend import Pictures, Sampler, Spelling
 from llamaserve.engine.loops import LoopGuard
 from llamaserve.engine.reply_text import Phase, ReplyText
@@ -16,6 +16,7 @@ from llamaserve.engine.tokens import MEDIA_ID, Media, Tokens
 _FEW_TOKENS = 32
 _PADDING = 3
 _FORCED_TEXT_ODDS = 0.975  # the text is certain, but the model may join its end to what follows
+_LAST_THOUGHT = "...\n\nTime is up. I will give the final answer now."
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,10 +171,22 @@ class Sequence:
         if thinking and thinking.budget is not None and self._text.phase is Phase.THINKING:
             is_spent = self._reasoning_tokens >= thinking.budget and not self._text.in_mid_character
             if is_spent and self._closer is None:
-                self._closer = deque(self._spelling.spell(thinking.closer))
-            if self._closer:
-                return self._closer.popleft()
+                self._closer = deque(self._closing_tokens(thinking))
+        if self._closer:
+            return self._closer.popleft()
         return self._sampler.forced()
+
+    def _closing_tokens(self, thinking: ThinkingBlock) -> list[int]:
+        """The tokens that end the reasoning when its budget is spent.
+
+        After a bare closer in mid-sentence, a model tends to end its reply or to go on thinking. So the reasoning gets
+        a last sentence, unless that would take most of the tokens that are left for the answer.
+        """
+        if not thinking.budget:
+            return self._spelling.spell(thinking.closer)
+        closing = thinking.before_closer + thinking.closer + thinking.after_closer
+        with_sentence = self._spelling.spell(_LAST_THOUGHT + closing)
+        return with_sentence if 2 * len(with_sentence) <= self.room else self._spelling.spell(closing)
 
     def _take(self, token: int, logprob: TokenLogprob | None) -> None:
         self.tokens.ids.append(token)
@@ -232,7 +245,16 @@ class Sequence:
         self._text.close()
         self._note_ending()
         is_thinking, reply = self._text.phase is Phase.THINKING, tuple(self.reply_ids())
-        return Finish(self.cause or cause, self._usage(), self._stop_string, is_thinking, reply, self._notices)
+        return Finish(
+            self.cause or cause,
+            self._usage(),
+            self._stop_string,
+            is_thinking,
+            reply,
+            self._notices,
+            end_text=None if self._stop_string else self._text.ended_by,
+            budget_spent=self._closer is not None,
+        )
 
     def _usage(self) -> Usage:
         return Usage(

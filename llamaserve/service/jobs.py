@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,13 +10,14 @@ from llamaserve.chat.format import RenderedRequest
 from llamaserve.chat.parsing.parser import ReplyParser
 from llamaserve.core.events import (
     Accepted,
+    CallStarted,
     Delta,
     Event,
     Finished,
     FinishReason,
     Logprobs,
-    Notice,
     ReasoningDelta,
+    TextDelta,
     Timings,
 )
 from llamaserve.core.jobs import Ending, Finish, Job, Output, Prompt
@@ -26,10 +27,10 @@ from llamaserve.core.sampling import Sampling
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pooled_model import RunningModel
 from llamaserve.service.adapters import scaled_adapters, unknown_adapters
+from llamaserve.service.endings import CUT_SHORT, EndingNotices
 from llamaserve.service.models.formats import ThreadedFormat
 
 _BYTES_A_TOKEN = 8  # generous; bounds how much of a prediction is read
-_CUT_SHORT = "max_tokens", "context_full", "loop"
 
 
 class Prompted(NamedTuple):
@@ -54,7 +55,7 @@ def make_job(prompted: Prompted) -> Job:
         adapters=scaled_adapters(loadable, request.adapter_scales),
         logit_bias=request.logit_bias,
         ending=rendered.ending,
-        stop=tuple(filter(None, request.stop)),
+        stop=(*filter(None, request.stop), *rendered.stop),
         bad_words=tuple(filter(None, request.bad_words)),
         reports_progress=request.reports_progress,
         loop_guard=spec.loop_guard if request.loop_guard is None else request.loop_guard,
@@ -67,10 +68,10 @@ def make_job(prompted: Prompted) -> Job:
     # A grammar that is complete allows nothing but the end.
     if not request.ignore_eos or (job.grammar and not job.grammar.triggers):
         return job
-    # As in llama.cpp, the end tokens are banned. The ending also held the catalog's stop strings, which still apply.
+    # As in llama.cpp, the end tokens are banned.
     bias = {key: amount for key, amount in job.logit_bias.items() if key not in job.ending.tokens}
     bans = dict.fromkeys(job.ending.tokens, -math.inf)  # last, so that they win over a bias given as text
-    return replace(job, ending=Ending(), stop=(*job.stop, *spec.stop), logit_bias=bias | bans)
+    return replace(job, ending=Ending(), logit_bias=bias | bans)
 
 
 def _sampling(request: TextRequest, spec: ModelSpec, model: RunningModel) -> Sampling:
@@ -84,7 +85,8 @@ class EventMaker:
     def __init__(self, prompted: Prompted, emit: Callable[[Event], None]) -> None:
         request, rendered, loadable, model, format = prompted
         spec = loadable.spec
-        self._request, self._spec, self._format, self._emit = request, spec, format.format, emit
+        self._request, self._spec, self._emit = request, spec, emit
+        self._endings = EndingNotices(request, spec, format.format, model.context)
         self._context, self._sampling = model.context, _sampling(request, spec, model)
         self._hides_reasoning = isinstance(request, ChatRequest) and not request.shows_reasoning
         self._notices = (
@@ -96,7 +98,7 @@ class EventMaker:
         self._parsers = [ReplyParser(rendered.shape, index) for index in range(len(rendered.prompts) * request.choices)]
         self._began = time.perf_counter()
         self._first_output: dict[int, float] = {}  # by choice
-        self._with_text: set[int] = set()
+        self._answered: set[int] = set()  # the choices that have text or a call
 
     def on_start(self, prompt_tokens: int) -> None:
         self._emit(Accepted(self._spec.name, prompt_tokens, self._context, self._sampling))
@@ -110,14 +112,14 @@ class EventMaker:
         if output.logprobs:
             self._emit(Logprobs(output.choice, output.logprobs))
         if output.text:
-            if not output.text.isspace():
-                self._with_text.add(output.choice)
             self._emit_all(self._parsers[output.choice].feed(output.text))
         if output.finish:
             self._finish(output.choice, output.finish)
 
     def _emit_all(self, deltas: list[Delta]) -> None:
         for delta in deltas:
+            if isinstance(delta, CallStarted) or (isinstance(delta, TextDelta) and delta.text.strip()):
+                self._answered.add(delta.choice)
             if not (self._hides_reasoning and isinstance(delta, ReasoningDelta)):
                 self._emit(delta)
 
@@ -126,7 +128,7 @@ class EventMaker:
         return Timings(first - self._began, now - first)
 
     def _finish(self, choice: int, finish: Finish) -> None:
-        parser, timings, cut_short = self._parsers[choice], self._timings(choice), finish.cause in _CUT_SHORT
+        parser, timings, cut_short = self._parsers[choice], self._timings(choice), finish.cause in CUT_SHORT
         # Tokens that arrive together would seem to have taken no time.
         timings = replace(timings, reply_seconds=max(timings.reply_seconds, finish.step_seconds))
         self._emit_all(parser.close(cut_short=cut_short))
@@ -140,45 +142,7 @@ class EventMaker:
             *self._notices,
             *finish.notices,
             *parser.notices,
-            *self._explain(finish, blank=choice not in self._with_text),
+            *self._endings.explain(finish, is_empty=choice not in self._answered, has_calls=bool(parser.calls)),
         )
         notices = tuple(dict.fromkeys([*notices, *(() if cut_short else parser.mismatches())]))
         self._emit(Finished(choice, reason, finish.cause, finish.stop_string, usage, timings, notices, finish.tokens))
-
-    def _explain(self, finish: Finish, blank: bool) -> Iterator[Notice]:
-        request = self._request
-        if finish.cause == "loop":
-            yield Notice(
-                "loop",
-                "The reply was ended because it kept repeating itself. Try a higher temperature or a repeat_penalty; "
-                "if the repeats are wanted, set `loop_guard: false` in the request or the catalog.",
-            )
-        if finish.cause == "context_full":
-            yield Notice(
-                "context_full",
-                f"The reply was cut because it and the prompt filled the context of {self._context} tokens. "
-                "Shorten the conversation, or raise `context` in the catalog.",
-            )
-        if finish.cause == "max_tokens" and request.max_tokens is None:
-            yield Notice(
-                "catalog_max_tokens",
-                f"The reply was cut by `max_tokens: {self._spec.max_tokens}` in the catalog, since the request "
-                "named no limit of its own.",
-            )
-        if finish.cause == "stop_string" and request.schema is not None:
-            yield Notice(
-                "schema_cut", "A stop string ended the reply before its JSON was whole. Remove it from `stop`."
-            )
-        if finish.still_thinking and finish.usage.completion_tokens:
-            fix = "Allow more tokens" if finish.cause in _CUT_SHORT else "It ended there by itself. Try again"
-            yield Notice(
-                "spent_on_thinking",
-                f"The model spent all {finish.usage.completion_tokens} tokens thinking, and gave no answer. "
-                f"{fix}, or set a reasoning_budget.",
-            )
-        # An empty completion, infill or continuation only means that nothing was missing.
-        if blank and isinstance(request, ChatRequest) and not request.continue_last:
-            if finish.cause == "end_token":
-                yield self._format.empty_reply()
-            elif finish.cause == "stop_string":
-                yield Notice("empty_reply", "The reply is empty because it began with one of the stop strings.")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from llamaserve.chat.rendering.renderer import Renderer
@@ -137,7 +139,27 @@ def test_requests_that_contradict_themselves_are_refused(options, param):
     ],
 )
 def test_the_reasoning_delimiters_come_from_the_template(model, thinking):
-    assert model.ask().thinking == thinking
+    found = model.ask().thinking
+    assert (found and replace(found, before_closer="", after_closer="")) == thinking
+
+
+HARMONY_THOUGHT = "<|channel|>analysis<|message|>{{ r }}<|end|><|start|>assistant<|channel|>final<|message|>"
+
+
+@pytest.mark.parametrize(
+    ("source", "tools", "around"),
+    [
+        (template(reasoning="<think>\n{{ r }}\n</think>\n\n{{ '' }}"), (), ("\n", "\n\n")),
+        (template(reasoning="[THINK]{{ r }}[/THINK]"), (), ("", "")),
+        (template(opened="{{ '<think>\n\n</think>\n' if enable_thinking is false }}"), (), ("\n", "\n")),
+        (template(opened="<think>\n"), (), ("\n", "\n\n")),
+        (template(reasoning=HARMONY_THOUGHT), (), ("", "<|channel|>final<|message|>")),
+        (template(reasoning=HARMONY_THOUGHT), (NOTE,), ("", "")),
+    ],
+)
+def test_a_budget_closes_the_reasoning_as_the_template_does(source, tools, around):
+    thinking = Model(source).ask(tools=tools, reasoning_budget=9).thinking
+    assert (thinking.before_closer, thinking.after_closer) == around
 
 
 def test_a_schema_follows_the_header_of_the_final_channel():

@@ -9,7 +9,7 @@ import pytest
 
 from scripts.published_models import real_model
 from tests.support.puppet import Puppet
-from tests.support.scripts import agent, chatml
+from tests.support.scripts import CHATML, agent, chatml
 from tests.support.server import serve
 
 ASK = [{"role": "user", "content": "What is the weather in Oslo?"}]
@@ -39,6 +39,19 @@ def client(tmp_path_factory):
         "thinker": agent(*(f" w{i}" for i in range(20)), "</think>", "Four.", opened=r"<think>\n"),
         "channel-call": harmony(
             "assistant<|channel|>commentary to=functions.weather", "<|message|>", '{"city": "Lima"}', "<|call|>"
+        ),
+        "channel-twice": harmony(
+            "assistant<|channel|>commentary to=functions.weather",
+            "<|channel|>commentary json",
+            "<|message|>",
+            '{"city": "Lima"}',
+            "<|call|>",
+        ),
+        "blank-first": Puppet(
+            ["<|tool_call_start|>", " [", 'weather(city="Lima")]', "<|tool_call_end|>"],
+            "{{ tools | tojson if tools }}" + CHATML,
+            ["<|im_start|>", "<|tool_call_start|>", "<|tool_call_end|>"],
+            eos="<|im_end|>",
         ),
         "channel-answer": harmony("assistant<|channel|>final", "<|message|>", '{"city": "Lima"}'),
     }
@@ -70,6 +83,12 @@ def test_an_answer_in_a_channel(client, options):
     assert (choice.message.reasoning_content, choice.message.content) == ("Hmm.", '{"city": "Lima"}')
 
 
+@pytest.mark.parametrize("model", ["channel-twice", "blank-first"])
+def test_a_call_is_read_after_a_repeated_channel_or_a_blank(client, model):
+    choice, warnings = ask(client, model, tools=TOOLS)
+    assert (calls(choice), choice.message.content or "", warnings) == ([("weather", {"city": "Lima"})], "", [])
+
+
 def test_a_model_that_would_not_call_is_made_to(client):
     named = {"type": "function", "function": {"name": "weather"}}
     choice, warnings = ask(client, "talker", tools=TOOLS, tool_choice=named)
@@ -79,7 +98,7 @@ def test_a_model_that_would_not_call_is_made_to(client):
 
 def test_a_budget_closes_the_reasoning(client):
     choice, _ = ask(client, "thinker", extra_body={"reasoning_budget": 3})
-    assert choice.message.reasoning_content.split() == ["w0", "w1", "w2"]
+    assert choice.message.reasoning_content.startswith(" w0 w1 w2...\n\n")
     assert choice.finish_reason == "stop" and choice.message.content
 
 

@@ -7,6 +7,7 @@ from llamaserve.engine.reply_text import ReplyText
 from tests.support.running import job_of
 
 THINKING = ThinkingBlock("<think>", "</think>")
+WITH_LEAD = ThinkingBlock("<think>", "</think>", lead="to=user>")
 USER = Ending(line_starts=("User:",))
 
 
@@ -34,6 +35,9 @@ def shown(text, size, at_line_start=False, **job):
         ("<think>a\nb</think>\n\nc\nd", {"stop": ("\n",), "thinking": THINKING}, "<think>a\nb</think>\n\nc"),
         ("<think>a</think>\nUser: b", {"ending": USER, "thinking": THINKING}, "<think>a</think>\n"),
         ("a <think> END", {"stop": ("END",), "thinking": THINKING}, "a <think> "),
+        ("to=user>a user", {"stop": ("user",), "thinking": WITH_LEAD}, "to=user>a "),
+        ("<think></think> to=user>a user", {"stop": ("user",), "thinking": WITH_LEAD}, "<think></think> to=user>a "),
+        ("to=use it", {"stop": ("use",), "thinking": WITH_LEAD}, "to="),
         ("<thi", {"stop": ("th",), "thinking": THINKING}, "<"),
         ("<think>a<|end|>b", {"ending": Ending(texts=("<|end|>",)), "thinking": THINKING}, "<think>a"),
     ],

@@ -54,6 +54,21 @@ def detect_channels(renderer: Renderer, vocabulary: VocabularyInfo) -> Channels 
     return next((c for c in plain if c.closer in evidence or c.closer in vocabulary.special), None)
 
 
+def detect_closing(renderer: Renderer, channels: Channels) -> tuple[str, str]:
+    """What the template writes before the closer of the reasoning, and between the closer and the answer."""
+    closer, lead = re.escape(channels.closer), re.escape(channels.lead)
+    gap = rf"((?:\n{{1,4}}| )?{lead})"  # as much as a grammar takes there
+    answered = _render(renderer, [USER, replace(ANSWER, reasoning=REASONING)], [], thinking=True)
+    if found := re.search(rf"{REASONING}(\n?)\s*{closer}{gap}", answered):
+        return found[1], found[2]
+    # A template that drops old reasoning may still write an empty block when thinking is off.
+    opened = _render(renderer, [USER], [], open_reply=True, thinking=False).rpartition(USER.content)[2]
+    found = re.search(rf"(\n?){closer}{gap}\Z", opened)
+    if found and (found[2] or not found[1]):  # after a line break, the gap may only have been trimmed away
+        return found[1], found[2]
+    return ("\n", "\n\n") if channels.closer == "</think>" else ("", channels.lead)
+
+
 def shows_documents(renderer: Renderer) -> bool:
     document = {"title": "TitleOne", "text": "DocumentOne"}
     try:
@@ -62,9 +77,16 @@ def shows_documents(renderer: Renderer) -> bool:
         return False
 
 
-def _render(renderer: Renderer, messages: Sequence[Message], tools: Sequence[Tool], open_reply: bool = False) -> str:
+def _render(
+    renderer: Renderer,
+    messages: Sequence[Message],
+    tools: Sequence[Tool],
+    open_reply: bool = False,
+    thinking: bool | None = None,
+) -> str:
+    variables = {} if thinking is None else {"enable_thinking": thinking, "thinking": thinking}
     try:
-        return renderer.render(messages, tools, open_reply=open_reply)
+        return renderer.render(messages, tools, open_reply=open_reply, variables=variables)
     except TemplateFailed:
         return ""
 

@@ -1,12 +1,16 @@
 """What ends a reply, from every source that knows."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from llamaserve.chat.markers.patterns import SHAPE
 from llamaserve.chat.markers.turn_markers import TurnMarkers
 from llamaserve.core.jobs import Ending
 from llamaserve.core.model.info import VocabularyInfo
 from llamaserve.core.model.spec import ModelSpec
+
+_HTML_TAG = re.compile(r"</?[a-z0-9]+>")
 
 
 @dataclass(frozen=True)
@@ -16,29 +20,55 @@ class EndMarker:
     token: int | None = None
     as_text: bool = False  # matched by its spelling, besides its token if it has one
     at_line_start: bool = False
+    is_stop_string: bool = False  # plain text, which acts as a request's `stop` does
 
 
 def find_end_markers(
-    spec: ModelSpec, vocabulary: VocabularyInfo, turns: Sequence[TurnMarkers]
+    spec: ModelSpec, vocabulary: VocabularyInfo, turns: Sequence[TurnMarkers], stops: Sequence[str]
 ) -> tuple[EndMarker, ...]:
-    """A marker that several sources know is listed under the first."""
+    """`stops` are those of the entry that apply. A marker that several sources know is listed under the first."""
 
     def spelled(text: str, source: str) -> EndMarker:
         token = vocabulary.special.get(text)
         return EndMarker(text, source, token.id if token else None, as_text=not token or token.type == "normal")
 
     inside = {marker for turn in turns for marker in turn.inside}
+    ends = [text for turn in turns for text in turn.ends if text not in inside]
     eos = [vocabulary.eos] if vocabulary.eos else []
     declared = [(eos, "GGUF eos_token_id"), (vocabulary.listed_eos, "GGUF eos_token_ids")]
-    found = [spelled(text, spec.origins.get("stop", "catalog")) for text in spec.stop if text]
-    found += [spelled(text, "template") for turn in turns for text in turn.ends if text not in inside]
+    origin = spec.origins.get("stop", "catalog")
+    found = [
+        spelled(text, origin)
+        if text in ends or _is_marker_token(text, vocabulary)
+        else EndMarker(text, origin, is_stop_string=True)
+        for text in stops
+    ]
+    found += [spelled(text, "template") for text in ends]
     found += [EndMarker(word, "template", at_line_start=True) for turn in turns for word in turn.words]
     for tokens, source in [*declared, (vocabulary.end_of_generation, "engine")]:
         found += [EndMarker(token.text, source, token.id) for token in tokens if token.text not in inside]
-    first: dict[tuple[str, int | None], EndMarker] = {}
+    first: dict[tuple[str, int | None, bool], EndMarker] = {}
     for marker in found:
-        first.setdefault((marker.text, marker.token), marker)
+        first.setdefault((marker.text, marker.token, marker.is_stop_string), marker)
     return tuple(first.values())
+
+
+def is_part_of_reply(stop: str, reply_markers: Iterable[str], vocabulary: VocabularyInfo) -> bool:
+    """Whether a stored stop is a marker, or a run of them, that the model writes before its reply has ended.
+
+    Ollama's import lists every marker of a template as a stop.
+    """
+    stop = stop.strip()
+    has_marker = bool(re.search(SHAPE, stop)) or _is_marker_token(stop, vocabulary)
+    return has_marker and any(stop in marker for marker in reply_markers)
+
+
+def _is_marker_token(text: str, vocabulary: VocabularyInfo) -> bool:
+    """Some vocabularies also list blanks, words and HTML tags as special tokens. Those are plain text."""
+    token = vocabulary.special.get(text)
+    if token is None:
+        return False
+    return token.type == "control" or bool(re.fullmatch(SHAPE, text) and not _HTML_TAG.fullmatch(text))
 
 
 def ending(markers: Iterable[EndMarker]) -> Ending:

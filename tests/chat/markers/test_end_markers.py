@@ -115,7 +115,29 @@ def test_each_marker_names_its_source():
         "<|halt|>": "GGUF eos_token_ids",
         "<|pad|>": "engine",
     }
-    assert format.prepare(chat("Hi")).ending.texts == ("###",)
+
+
+@pytest.mark.parametrize("asked", [chat("Hi"), CompletionRequest(prompts=(("a",),))])
+def test_a_stored_stop_ends_the_turn_if_it_is_a_marker_and_else_is_a_stop_string(asked):
+    info = model_info(CHATML, "<|im_start|> <|sep|>", user_defined="<|halt|> </table> ###")
+    rendered = chat_format(info, stop=("###", "</table>", "[END]", "<|sep|>", "<|halt|>", "<|im_end|>")).prepare(asked)
+    tokens = {text for text, token in info.vocabulary.special.items() if token.id in rendered.ending.tokens}
+    assert tokens == {"</s>", "<|im_start|>", "<|sep|>", "<|halt|>"}
+    assert (rendered.ending.texts, rendered.stop) == (("<|im_end|>",), ("###", "</table>", "[END]"))
+
+
+@pytest.mark.parametrize(
+    ("template", "tokens", "stop"),
+    [
+        (CHANNELS, "<|start|> <|aside|> <|say|> <|end|> <|call|> <|return|>", ("<|start|>", "<|say|>", "<|end|>")),
+        (AGENT, "<|im_start|> <|im_end|>", ("<think>", "</think>\n", "<tool_call>", "</tool_call>")),
+    ],
+)
+def test_a_stored_marker_that_is_part_of_a_reply_is_no_stop(template, tokens, stop):
+    info = model_info(template, tokens)
+    format = chat_format(info, stop=stop)
+    assert format.prepare(chat("Hi")) == chat_format(info).prepare(chat("Hi"))
+    assert [notice.code for notice in format.notices] == ["stop_ignored"]
 
 
 @pytest.mark.parametrize(

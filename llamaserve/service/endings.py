@@ -1,0 +1,106 @@
+"""The warnings that say why a reply ended early, is unfinished or is empty. They quote nothing of the request."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from llamaserve.chat.format import ChatFormat
+from llamaserve.core.events import Notice
+from llamaserve.core.jobs import Finish
+from llamaserve.core.model.spec import ModelSpec
+from llamaserve.core.requests import ChatRequest, TextRequest
+
+CUT_SHORT = "max_tokens", "context_full", "loop"
+
+
+@dataclass(frozen=True)
+class EndingNotices:
+    request: TextRequest
+    spec: ModelSpec
+    format: ChatFormat
+    context: int
+
+    def explain(self, finish: Finish, *, is_empty: bool, has_calls: bool) -> Iterator[Notice]:
+        """`is_empty` says that the reply has no call, and no text but blanks and reasoning."""
+        yield from self._limits(finish)
+        if self.request.schema is not None and not has_calls:
+            yield from self._unfinished_json(finish)
+        if is_empty:
+            yield from self._no_answer(finish)
+
+    def _limits(self, finish: Finish) -> Iterator[Notice]:
+        if finish.cause == "loop":
+            yield Notice(
+                "loop",
+                "The reply was ended because it kept repeating itself. Try a higher temperature or a repeat_penalty; "
+                "if the repeats are wanted, set `loop_guard: false` in the request or the catalog.",
+            )
+        if finish.cause == "context_full":
+            yield Notice(
+                "context_full",
+                f"The reply was cut because it and the prompt filled the context of {self.context} tokens. "
+                "Shorten the conversation, or raise `context` in the catalog.",
+            )
+        if finish.cause == "max_tokens" and self.request.max_tokens is None:
+            yield Notice(
+                "catalog_max_tokens",
+                f"The reply was cut by `max_tokens: {self.spec.max_tokens}` in the catalog, since the request "
+                "named no limit of its own.",
+            )
+
+    def _unfinished_json(self, finish: Finish) -> Iterator[Notice]:
+        """The grammar allows an end token only after a whole value, so every other cause but its own cuts the JSON."""
+        if finish.cause == "stop_string":
+            message = f"A stop string ended the reply before its JSON was whole. Remove it from {self._stops(finish)}."
+        elif finish.cause in CUT_SHORT:
+            message = f"The reply ended by `{finish.cause}` before its JSON was whole. Allow more tokens."
+        elif finish.end_text is not None:
+            message = f"The model wrote the end marker {finish.end_text!r} before its JSON was whole. Try again."
+        else:
+            return
+        yield Notice("schema_cut", message)
+
+    def _no_answer(self, finish: Finish) -> Iterator[Notice]:
+        tokens, has_reasoned = finish.usage.completion_tokens, finish.usage.reasoning_tokens > 0
+        is_cut = finish.cause in CUT_SHORT
+        if not tokens:  # none were asked for
+            return
+        if finish.still_thinking or (has_reasoned and is_cut):
+            fix = "Allow more tokens" if is_cut else "It ended there by itself. Try again"
+            message = (
+                f"The model spent all {tokens} tokens thinking, and gave no answer. {fix}, or set a reasoning_budget."
+            )
+            yield Notice("spent_on_thinking", message)
+        elif finish.cause == "stop_string":
+            yield _empty(f"The reply is empty because it began with a stop string from {self._stops(finish)}.")
+        elif not self._expects_answer:
+            return
+        elif finish.cause == "max_tokens":
+            yield _empty(
+                f"The limit of {tokens} tokens was reached before the model wrote any text. Allow more tokens."
+            )
+        elif finish.cause == "grammar":
+            yield _empty("The reply is empty because its grammar or regex was complete without any text.")
+        elif finish.cause == "end_token" and has_reasoned:
+            fix = "Allow it more reasoning" if finish.budget_spent else "Try again, or turn thinking off"
+            closed = ", which the server closed at its budget" if finish.budget_spent else ""
+            yield _empty(f"The model ended its reply after its reasoning{closed}, and gave no answer. {fix}.")
+        elif finish.cause == "end_token":
+            yield self.format.empty_reply()
+
+    @property
+    def _expects_answer(self) -> bool:
+        """An empty completion, infill or continuation of a text only means that nothing was missing."""
+        request = self.request
+        if not isinstance(request, ChatRequest):
+            return False
+        return not (request.continue_last and request.messages[-1].content.strip())
+
+    def _stops(self, finish: Finish) -> str:
+        """Where the stop string was written."""
+        if finish.stop_string in self.request.stop:
+            return "the request's `stop`"
+        return f"the model's `stop` ({self.spec.origins.get('stop', 'catalog')})"
+
+
+def _empty(message: str) -> Notice:
+    return Notice("empty_reply", message)
