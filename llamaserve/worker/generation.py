@@ -9,7 +9,6 @@ from typing import NamedTuple
 from llamaserve.core.errors import ContextOverflow, InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.jobs import Job, Prompt
-from llamaserve.core.machine.ram import free_ram
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.core.wire import Expect, Load
 from llamaserve.engine.backend import Pictures
@@ -31,8 +30,6 @@ from llamaserve.worker.drafters import make_drafter
 from llamaserve.worker.tile_encoder import TileOrder
 from llamaserve.worker.vision import Vision
 from llamaserve.worker.warm_up import warm_up
-
-_MOST_RAM_CACHE = 2 * 2**30
 
 
 class ReadPrompt(NamedTuple):
@@ -56,7 +53,7 @@ class GenerationRunner(Scheduler):
         """`wake` is called when there may be work again, and `on_unwritable` for the disk cache, on any thread."""
         backend, resources = LlamaBackend(loaded, order.undo_on_device), order.resources
         costs = warm_up(backend, full_batch=bool(loaded.options.gpu_layers))
-        ram = RamStore(_ram_cache_bytes() if resources.ram_cache_bytes is None else resources.ram_cache_bytes)
+        ram = RamStore(resources.ram_cache_bytes)
         self._disk = None
         if resources.disk_cache and resources.disk_cache_bytes:
             try:
@@ -159,7 +156,3 @@ def _open_disk_store(
         changed = max(part.stat().st_ctime for part in later_parts)
         rekey(folder, state_key(options, first_part_only=True), state_key(options), since=changed)
     return DiskStore(folder, capacity, state_key(options), on_failure)
-
-
-def _ram_cache_bytes() -> int:
-    return min(_MOST_RAM_CACHE, free_ram() // 4)
