@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from llamaserve.cli.options import CatalogOption, ModelArgument, settings_from
+from llamaserve.cli.options import CatalogOption, ModelArgument, name_folder_catalog, settings_from
 from llamaserve.cli.terminal import aside, console, print_table, print_warning, progress_bar
 from llamaserve.core.errors import DoesNotFit, ModelUnavailable
 from llamaserve.core.files import ModelFiles
@@ -50,6 +50,7 @@ def list_models(catalog: CatalogOption = None) -> None:
     from llamaserve.registry.planning.planner import Planner
 
     settings = settings_from(catalog=catalog)
+    name_folder_catalog(settings)
     store, planner = ModelStore(settings.cache_dir), Planner(settings.cache_dir)
     source = CatalogSource(settings.catalog, store)
     listed, rows = source.current(), []
@@ -90,6 +91,7 @@ def _open(model: str, catalog: "Path | None") -> "tuple[ModelSpec, list[ModelSpe
     from llamaserve.registry.downloads.store import ModelStore
 
     settings = settings_from(catalog=catalog)
+    name_folder_catalog(settings)
     store = ModelStore(settings.cache_dir)
     source = CatalogSource(settings.catalog, store, [model])
     listed = source.current()

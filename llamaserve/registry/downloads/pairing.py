@@ -103,6 +103,8 @@ def _claim(companion: Identity, model: Identity) -> Claim | None:
     same_family = any(name.is_related(other) for name in its_names for other in model_names)
     if not same_family and _words(its_names) and _words(model_names):
         return None
+    if _differ_in_version(its_names, model_names):
+        return None
     its_sizes, model_sizes = _sizes((companion.file_name, *companion.names)), _sizes(model_names)
     if its_sizes and model_sizes and not its_sizes & model_sizes:
         return None
@@ -122,6 +124,16 @@ def _names_of_model(model: Identity) -> tuple[ModelName, ...]:
     if model.architecture == "llama" or any(word.text in _words(names) for word in architecture.words[:1]):
         return names
     return *names, architecture
+
+
+def _differ_in_version(names: Sequence[ModelName], others: Sequence[ModelName]) -> bool:
+    """Whether both give the family a version, and share none. A bare "Qwen" in one name then proves nothing."""
+    family = {name.words[0].text for name in names if name.words}
+    ours, theirs = (
+        {word for name in each for word in name.words if word.text in family and word.version}
+        for each in (names, others)
+    )
+    return bool(ours and theirs) and ours.isdisjoint(theirs)
 
 
 def _words(names: Iterable[ModelName]) -> set[str]:

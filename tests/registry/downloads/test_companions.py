@@ -66,6 +66,8 @@ def write_header(path, width=64, name=None, kind=None):
         (("heron", 64, "Heron"), [("mmproj-F16", 64, "Osprey")], False),
         (("heron", 64, "Heron"), [("mmproj-heron-F16", 64, "Osprey")], False),
         (("Qwen3.5-4B", 64, "Qwen3.5-4B"), [("mmproj-F16", 64, "Qwen3-VL-4B-Instruct")], False),
+        (("Qwen_Qwen3.5-4B", 64, "Qwen3.5-4B"), [("mmproj-F16", 64, "Qwen3-VL-4B-Instruct")], False),
+        (("qwen", 64, "Qwen3.5-4B"), [("mmproj-F16", 64, "Qwen3.5 4B")], True),
         (("heron", 64, "Heron", "gemma3"), [("mmproj-F16", 64, "Gemma 3 4b It")], True),
         (("heron", 64, "Heron", "qwen35"), [("mmproj-F16", 64, None, "gemma3")], False),
         (("heron", 64, "Heron", "gemma4"), [("mmproj-F16", 64, None, "gemma3")], False),
