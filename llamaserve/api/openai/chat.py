@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from llamaserve.api.encoding import Json, to_json, warnings
 from llamaserve.api.fields.body import Body, Items, ignored
@@ -60,7 +60,7 @@ class ChatBody(GenerationBody, ThinkingFields):
         "verbosity": ("medium",),
         "function_call": ("none", "auto"),
         "reasoning_format": ("auto", "deepseek"),
-        **dict.fromkeys(["audio", "functions", "web_search_options"], ()),
+        **dict.fromkeys(["audio", "web_search_options"], ()),
     }
 
     messages: ChatMessages = Field(min_length=1)
@@ -76,6 +76,15 @@ class ChatBody(GenerationBody, ThinkingFields):
     continue_final_message: bool = False
     add_generation_prompt: bool = True
     overflow: Literal["error", "trim"] | None = Field(None, description="Replaces the catalog's `overflow`.")
+
+    @model_validator(mode="after")
+    def _has_no_legacy_functions(self) -> Self:
+        """Refuses `functions`. The model would never see them, and would make up what they should have told it."""
+        if (self.model_extra or {}).get("functions") and not self.tools:
+            raise ValueError(
+                '`functions` is not supported. Send each in `tools`, as {"type": "function", "function": ...}'
+            )
+        return self
 
     def to_request(self) -> ChatRequest:
         request = replace(

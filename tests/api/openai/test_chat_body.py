@@ -1,6 +1,7 @@
 import pytest
 
 from llamaserve.api.openai.chat import ChatBody
+from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.sampling import Sampling
 
 
@@ -34,3 +35,8 @@ def test_prediction_seed_and_loop_guard():
     made = request(prediction={"type": "content", "content": "draft"}, seed=0, loop_guard=False)
     assert (made.prediction, made.seed, made.loop_guard) == ("draft", 0, False)
     assert request(seed=-1).seed is None
+
+
+def test_legacy_functions_are_refused_since_the_model_would_not_see_them():
+    with pytest.raises(InvalidRequest, match="Send each in `tools`"):
+        ChatBody.parse({"messages": [{"role": "user", "content": "Hi"}], "functions": [{"name": "weather"}]})
