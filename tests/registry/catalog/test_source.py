@@ -74,7 +74,7 @@ def test_folders_serve_each_model_once_and_no_projector(catalog, store, tmp_path
         add(root / name)
     for name in ("pub/one/mmproj-F16.gguf", "._one.gguf", ".trash/old.gguf", "notes.txt"):
         add(root / name)
-    add(root / "eyes.gguf", b"GGUF" + b"general.architecture" + struct.pack("<IQ", 8, 4) + b"clip")
+    add(root / "eyes.gguf", b"GGUF" + struct.pack("<IQQQ20sIQ4s", 3, 0, 1, 20, b"general.architecture", 8, 4, b"clip"))
     if os.name != "nt":  # where few users may make links
         (root / "pub/loop").symlink_to(root)
     catalog.write_text(TWO + "folders: [LM Studio, LM Studio/pub/one, later]")
