@@ -21,7 +21,7 @@ import psutil
 
 from benchmarks.large_requests import CHAT, SHAPES, Shape, pictures
 from benchmarks.servers import peak_bytes
-from llamaserve.api.app import ROUTES
+from llamaserve.app import ROUTES
 from tests.support.checkpoints import bert_repo
 from tests.support.projectors import empty_png, write_seeing_model
 from tests.support.puppet import Puppet

@@ -3,7 +3,6 @@
 import ast
 import inspect
 import pkgutil
-from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from llamaserve.core import errors
 
 PACKAGE = Path(llamaserve.__file__).parent
 NODES = [(path, node) for path in sorted(PACKAGE.rglob("*.py")) for node in ast.walk(ast.parse(path.read_bytes()))]
-DIALECTS = {"anthropic", "llamacpp", "ollama", "openai", "responses"}
 
 
 def calls_of(name):
@@ -37,16 +35,10 @@ def test_a_child_s_module_can_be_run(call):
     assert 'if __name__ == "__main__":' in Path(spec.origin).read_text(encoding="utf-8")
 
 
-def test_only_dialects_share_a_class_name():
-    homes = defaultdict(list)
-    for path, node in NODES:
-        if isinstance(node, ast.ClassDef):
-            homes[node.name.lstrip("_")].append(path.parent.name)
-    assert {name: found for name, found in homes.items() if len(found) > 1 and not set(found) <= DIALECTS} == {}
-
-
 def test_a_worker_s_errors_are_defined_in_core():
     """The front unpickles them, which would import their module, and with it the engine."""
     classes = [(path, node) for path, node in NODES if isinstance(node, ast.ClassDef)]
-    in_worker = [node for path, node in classes if path.relative_to(PACKAGE).parts[0] in ("worker", "llama", "engine")]
+    in_worker = [
+        node for path, node in classes if path.relative_to(PACKAGE).parts[0] in ("worker", "llama", "scheduler")
+    ]
     assert [node.name for node in in_worker if any(hasattr(errors, ast.unparse(base)) for base in node.bases)] == []

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.model.card import ModelCard
+from llamaserve.service.models.card import ModelCard
 from llamaserve.service.service import Service
 
 

@@ -93,7 +93,7 @@ class ChatFormat:
         notices = (*request.notices, *constraint.notices)
         return RenderedRequest(prompts, no_words, shape, notices=notices, stop=self._stop_strings)
 
-    def spell(self, rendered: RenderedRequest) -> str:
+    def prompt_text(self, rendered: RenderedRequest) -> str:
         """All that the model reads of a conversation before it chooses a token."""
         names = {token.id: token.text for token in self._vocabulary.special.values()}
         parts = (names[part] if isinstance(part, int) else part for part in rendered.prompts[0].parts)

@@ -9,7 +9,7 @@ from llamaserve.cli.terminal import console, print_table
 from llamaserve.core.model.plan import Footprint, Plan
 from llamaserve.core.text import one_line
 from llamaserve.core.units import format_size
-from llamaserve.service.overview import Overview, settings_in_force, spelled
+from llamaserve.service.overview import Overview, format_setting, settings_in_force
 
 _BAR_WIDTH = 48
 _PARTS = (
@@ -28,7 +28,7 @@ def print_overview(overview: Overview) -> None:
     size = f"{info.parameters / 1e9:.1f}B" if info.parameters >= 1e9 else f"{info.parameters / 1e6:.3g}M"
     facts = f"{info.architecture} {info.kind} model, {size} parameters, {info.quantization}"
     console.print(one_line(f"{overview.spec.name}: {facts}, trained on {info.trained_context} tokens"), end="\n\n")
-    rows = [[name, spelled(value), source] for name, value, source in settings_in_force(overview)]
+    rows = [[name, format_setting(value), source] for name, value, source in settings_in_force(overview)]
     print_table(["SETTING", "VALUE", "SOURCE"], rows)
     if overview.format:
         console.print()

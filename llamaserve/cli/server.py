@@ -19,7 +19,7 @@ from types import FrameType
 import uvicorn
 from pydantic import SecretStr
 
-from llamaserve.api.app import create_app
+from llamaserve.app import create_app
 from llamaserve.cli.client import SERVER_HEADER, Client, base_url
 from llamaserve.cli.open_files import LoopErrors, raise_file_limit
 from llamaserve.core.errors import LlamaserveError

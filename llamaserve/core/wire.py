@@ -15,7 +15,8 @@ from typing import Any, Generic, Self, TypeVar
 
 from llamaserve.core.events import Notice
 from llamaserve.core.jobs import EncodeJob, Job, Prompt, new_id
-from llamaserve.core.model.plan import CHECKPOINTS, MOST_PROMPT_CACHE, DraftPlan, LoadOptions, ProjectorPlan
+from llamaserve.core.model.plan import Plan
+from llamaserve.core.model.spec import Speculation
 
 _HEADER = struct.Struct("<Q")  # the length of the pickle that follows
 Result = TypeVar("Result")
@@ -60,7 +61,6 @@ class Resources:
     """What the server's settings allow each worker."""
 
     threads: int | None = None  # None counts the cores
-    ram_cache_bytes: int = MOST_PROMPT_CACHE  # each model's plan sets it
     disk_cache: Path | None = None  # one folder for all models
     disk_cache_bytes: int = 0
     stall_seconds: float = 20  # without progress, after which the front kills it
@@ -75,14 +75,11 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Load(Question[Loaded]):
-    options: LoadOptions
-    speculation: bool
+    """Asks a new worker to load a model by its plan."""
+
+    plan: Plan
+    speculation: Speculation
     resources: Resources
-    checkpoints: int = CHECKPOINTS
-    projector: ProjectorPlan | None = None
-    draft: DraftPlan | None = None
-    undo_on_device: bool = False
-    always_drafts: bool = False
 
 
 class ByteFraction(float):

@@ -9,7 +9,7 @@ from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.machine.cores import processor
 from llamaserve.core.machine.engine import install_command, pinned_version
 from llamaserve.core.machine.gpus import find_gpus
-from llamaserve.core.model.costs import Device
+from llamaserve.core.model.memory_profile import Device
 from llamaserve.install.compiled import Compiled, compiled_for, digest, has_compiler, own_flags
 from llamaserve.install.installed import (
     Installed,

@@ -7,7 +7,7 @@ from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.machine.cores import processor
 from llamaserve.core.machine.engine import gpu_backends, install_command
 from llamaserve.core.machine.gpus import find_gpus
-from llamaserve.core.model.costs import Device
+from llamaserve.core.model.memory_profile import Device
 from llamaserve.install.installed import find_installed
 from llamaserve.install.prebuilt import prebuilt_for
 from llamaserve.registry.probe import describe_build, find_devices, unused_gpu

@@ -10,10 +10,10 @@ import llama_cpp
 from llamaserve.core.errors import BadModelFile
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.jobs import ScaledAdapter
-from llamaserve.engine.tokens import AdapterSet
 from llamaserve.llama.loading.header import read_header
 from llamaserve.llama.loading.model import LoadedModel, raise_if_out_of_memory
 from llamaserve.llama.log import listen
+from llamaserve.scheduler.tokens import AdapterSet
 
 
 def adapter_set(adapters: Iterable[ScaledAdapter]) -> AdapterSet:

@@ -9,12 +9,12 @@ import llama_cpp
 import numpy as np
 
 from llamaserve.core.errors import DoesNotFit
-from llamaserve.engine.backend import MediaRows, Span, State
-from llamaserve.engine.thread_counts import ThreadCounts
-from llamaserve.engine.tokens import AdapterSet
 from llamaserve.llama.adapters import Adapters
 from llamaserve.llama.batch import Batch
 from llamaserve.llama.loading.model import LoadedModel, max_outputs
+from llamaserve.scheduler.backend import MediaRows, Span, State
+from llamaserve.scheduler.thread_counts import ThreadCounts
+from llamaserve.scheduler.tokens import AdapterSet
 
 _NO_FREE_CELLS = 1
 _PARTIAL_STATE, _ON_DEVICE = 1, 2

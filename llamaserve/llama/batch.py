@@ -5,7 +5,7 @@ from typing import Any
 
 import llama_cpp
 
-from llamaserve.engine.backend import Span
+from llamaserve.scheduler.backend import Span
 
 
 class Batch:

@@ -7,12 +7,12 @@ import numpy as np
 
 from llamaserve.core.errors import EngineBroken
 from llamaserve.core.files import ModelFiles
-from llamaserve.core.model.costs import Device
+from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.model.plan import LoadOptions
-from llamaserve.engine.backend import Span
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.loading.devices import list_devices
 from llamaserve.llama.loading.model import load
+from llamaserve.scheduler.backend import Span
 
 _ALL_LAYERS = 999
 _PROMPT = list(range(3, 43))  # long enough for the kernels that read prompts

@@ -10,7 +10,7 @@ import llama_cpp
 from llamaserve.core.errors import ContextOverflow, InvalidRequest
 from llamaserve.core.jobs import Prompt, Verbatim
 from llamaserve.core.pictures import Picture
-from llamaserve.engine.tokens import MEDIA_ID, Tokens
+from llamaserve.scheduler.tokens import MEDIA_ID, Tokens
 
 _HIDDEN = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 _MARKER = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED

@@ -6,7 +6,7 @@ from llamaserve.core.errors import EngineBroken, ModelUnavailable, TimedOut, Wor
 from llamaserve.core.events import Notice
 from llamaserve.core.machine.engine import Build, gpu_backends, install_command
 from llamaserve.core.machine.gpus import Gpu
-from llamaserve.core.model.costs import Device
+from llamaserve.core.model.memory_profile import Device
 from llamaserve.registry.child import run_in_child
 
 CHILD_SECONDS = 90

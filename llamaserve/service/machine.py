@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from llamaserve.core.events import Notice
 from llamaserve.core.machine.engine import gpu_backends
 from llamaserve.core.machine.gpus import find_gpus
-from llamaserve.core.model.costs import Device
+from llamaserve.core.model.memory_profile import Device
 from llamaserve.registry.planning.hardware import Ram, measure_ram
 from llamaserve.registry.probe import describe_build, find_devices, unused_gpu
 

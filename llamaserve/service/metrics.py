@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import Finished, Notice
-from llamaserve.core.model.card import ModelCard
+from llamaserve.service.models.card import ModelCard
 from llamaserve.service.request_log import RequestRecord
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)

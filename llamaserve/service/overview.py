@@ -32,7 +32,7 @@ class Overview:
     @property
     def notices(self) -> tuple[Notice, ...]:
         return (
-            *self.spec.doubts,
+            *self.spec.lint_warnings,
             *self.spec.notices,
             *self.plan.notices,
             *(self.format.notices if self.format else ()),
@@ -41,7 +41,7 @@ class Overview:
     def prompt_for(self, text: str) -> str:
         if not self.format:
             raise InvalidRequest(f"'{self.spec.name}' writes no text, so it has no prompt. Leave out --prompt.")
-        return self.format.spell(self.format.prepare(ChatRequest(messages=(Message("user", text),))))
+        return self.format.prompt_text(self.format.prepare(ChatRequest(messages=(Message("user", text),))))
 
 
 def as_data(overview: Overview) -> dict[str, Any]:
@@ -87,7 +87,7 @@ def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
                 yield ShownSetting(name, list(written) if isinstance(written, tuple) else written, source)
 
 
-def spelled(value: object) -> str:
+def format_setting(value: object) -> str:
     if value is None or value == []:
         return "-"
     if isinstance(value, str):

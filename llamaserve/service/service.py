@@ -13,7 +13,6 @@ from llamaserve.core import wire
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull, TooManyFiles, is_out_of_files
 from llamaserve.core.events import Encoded, Event, Finished, Logprobs, Notice
 from llamaserve.core.jobs import EncodeJob, Output, Prompt
-from llamaserve.core.model.card import ModelCard
 from llamaserve.core.model.info import ModelKind
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, EmbedRequest, EncodeRequest, LoadHints, TextRequest
@@ -32,6 +31,7 @@ from llamaserve.service.admission import Request, admit, find_model, unmet_conte
 from llamaserve.service.event_queue import EventQueue
 from llamaserve.service.jobs import EventMaker, Prompted, make_job
 from llamaserve.service.metrics import Metrics
+from llamaserve.service.models.card import ModelCard
 from llamaserve.service.models.cards import Cards
 from llamaserve.service.models.formats import Formats
 from llamaserve.service.models.library import Library
@@ -91,7 +91,7 @@ class Service:
 
     async def __aenter__(self) -> Self:
         log.info("The catalog is %s", self._source.path)
-        self._source.log_doubts()
+        self._source.log_lint_warnings()
         if self._background:  # an app is started again, as by each of its tests, and a closed pool stays closed
             self._open_pool()
         self._background = [asyncio.create_task(self._preload()), asyncio.create_task(self._sweep())]
@@ -128,7 +128,7 @@ class Service:
     async def prompt_text(self, request: ChatRequest) -> tuple[str, tuple[Notice, ...]]:
         with self._recording(runs_model=False) as record:
             async with self._prompted(request, record) as prompted:
-                return prompted.format.format.spell(prompted.rendered), prompted.rendered.notices
+                return prompted.format.format.prompt_text(prompted.rendered), prompted.rendered.notices
 
     async def tokenize(self, name: str | None, prompt: Prompt, most: int | None = None) -> Sequence[int]:
         return await self._ask(name, wire.Tokenize(await asyncio.to_thread(without_surrogates, prompt), most))

@@ -17,8 +17,8 @@ from queue import Queue
 from threading import Thread
 
 from llamaserve.core.files import atomic_write
-from llamaserve.engine.snapshots import Snapshot, Stored
-from llamaserve.engine.tokens import Tokens
+from llamaserve.scheduler.caching.snapshots import Snapshot, Stored
+from llamaserve.scheduler.tokens import Tokens
 from llamaserve.worker.snapshot_files import (
     TEXT_VERSION,
     SnapshotFile,

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.jobs import EncodeJob, Output
-from llamaserve.engine.tokens import AdapterSet
 from llamaserve.llama.adapters import adapter_set
 from llamaserve.llama.encoding.encoder import Encoder, Rows
 from llamaserve.llama.encoding.inputs import Window
+from llamaserve.scheduler.tokens import AdapterSet
 
 
 @dataclass(eq=False)

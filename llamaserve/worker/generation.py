@@ -11,20 +11,20 @@ from llamaserve.core.events import Notice
 from llamaserve.core.jobs import Job, Prompt
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.core.wire import Expect, Load
-from llamaserve.engine.backend import Pictures
-from llamaserve.engine.prefix_cache import PrefixCache
-from llamaserve.engine.read_ahead import NextPrompt
-from llamaserve.engine.scheduler import Scheduler
-from llamaserve.engine.sequence import Sequence
-from llamaserve.engine.snapshots import RamStore
-from llamaserve.engine.thread_counts import ThreadCounts
-from llamaserve.engine.tokens import MEDIA_ID, Tokens
 from llamaserve.llama.adapters import adapter_set
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.loading.model import LoadedModel
 from llamaserve.llama.sampling.sampler import LlamaSampler, Samplers
 from llamaserve.llama.state_key import state_key
 from llamaserve.llama.vocabulary import Vocabulary
+from llamaserve.scheduler.backend import Pictures
+from llamaserve.scheduler.caching.prefix_cache import PrefixCache
+from llamaserve.scheduler.caching.read_ahead import NextPrompt
+from llamaserve.scheduler.caching.snapshots import RamStore
+from llamaserve.scheduler.scheduler import Scheduler
+from llamaserve.scheduler.sequence import Sequence
+from llamaserve.scheduler.thread_counts import ThreadCounts
+from llamaserve.scheduler.tokens import MEDIA_ID, Tokens
 from llamaserve.worker.disk_store import DiskStore, rekey
 from llamaserve.worker.drafters import make_drafter
 from llamaserve.worker.tile_encoder import TileOrder
@@ -51,9 +51,9 @@ class GenerationRunner(Scheduler):
         on_unwritable: Callable[[OSError], None] = lambda _: None,
     ) -> None:
         """`wake` is called when there may be work again, and `on_unwritable` for the disk cache, on any thread."""
-        backend, resources = LlamaBackend(loaded, order.undo_on_device), order.resources
+        backend, resources = LlamaBackend(loaded, order.plan.undo_on_device), order.resources
         costs = warm_up(backend, full_batch=bool(loaded.options.gpu_layers))
-        ram = RamStore(resources.ram_cache_bytes)
+        ram = RamStore(order.plan.host.prompt_cache)
         self._disk = None
         if resources.disk_cache and resources.disk_cache_bytes:
             try:
@@ -62,14 +62,14 @@ class GenerationRunner(Scheduler):
                 )
             except OSError as error:
                 on_unwritable(error)
-        cache = PrefixCache(backend, [ram, self._disk] if self._disk else [ram], order.checkpoints)
+        cache = PrefixCache(backend, [ram, self._disk] if self._disk else [ram], order.plan.checkpoints)
         super().__init__(backend, cache, costs, make_drafter(loaded, backend, costs, order))
         backend.thread_counts = None if resources.threads else ThreadCounts(loaded.threads)
         self.adapters = backend.adapters
         self.full_step_seconds = costs.curve(0)(backend.max_batch)
         self._vocabulary = vocabulary
         self._samplers = Samplers(backend, vocabulary, shares_noise=bool(loaded.drafter))
-        self._vision = Vision(order.projector, loaded, backend.max_batch, wake)
+        self._vision = Vision(order.plan.projector, loaded, backend.max_batch, wake)
 
     def prepare(self, job: Job) -> tuple[list[Sequence], int]:
         vocabulary, context = self._vocabulary, self._backend.context

@@ -56,7 +56,7 @@ class Worker:
         self._pipe = pipe
         self._commands: SimpleQueue[Callable[[], object]] = SimpleQueue()  # for the main thread, between steps
         self._questions: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._files = order.options.files
+        self._files = order.plan.options.files
         self._reported = 0.0
         self._step: int | None = 0  # None while the main thread waits for work
         self._longest_step = 0.0
@@ -65,11 +65,11 @@ class Worker:
         threading.Thread(target=self._answer_all, daemon=True).start()
         threading.stack_size(usual_stack)
 
-        loaded = load(order.options, order.resources.threads, self._report_progress, order.draft)
+        loaded = load(order.plan.options, order.resources.threads, self._report_progress, order.plan.draft)
         self._vocabulary = Vocabulary(loaded.model)
         self._runner: Runner[Any, Any]
-        if order.options.kind == "chat":
-            with time_limit(order.options.files.size, partial(self._give_up, order)):
+        if order.plan.options.kind == "chat":
+            with time_limit(order.plan.options.files.size, partial(self._give_up, order)):
                 self._runner = GenerationRunner(loaded, self._vocabulary, order, self._wake, self._tell_unwritable)
         else:
             self._runner = EncodingRunner(Encoder(loaded))

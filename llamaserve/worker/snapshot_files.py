@@ -13,9 +13,9 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from llamaserve.engine.backend import State
-from llamaserve.engine.snapshots import Snapshot
-from llamaserve.engine.tokens import AdapterSet, Media, Tokens
+from llamaserve.scheduler.backend import State
+from llamaserve.scheduler.caching.snapshots import Snapshot
+from llamaserve.scheduler.tokens import AdapterSet, Media, Tokens
 
 VERSION, TEXT_VERSION = 2, 1
 

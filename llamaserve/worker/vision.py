@@ -10,8 +10,8 @@ from llamaserve.core.events import Notice
 from llamaserve.core.machine.engine import install_command
 from llamaserve.core.model.plan import ProjectorPlan
 from llamaserve.core.pictures import Picture
-from llamaserve.engine.tokens import MEDIA_ID, Media, Tokens
 from llamaserve.llama.loading.model import LoadedModel
+from llamaserve.scheduler.tokens import MEDIA_ID, Media, Tokens
 from llamaserve.worker.tile_encoder import TileEncoder, TileOrder
 
 if TYPE_CHECKING:

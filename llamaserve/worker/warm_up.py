@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from llamaserve.core.errors import DoesNotFit, TimedOut
-from llamaserve.engine.backend import Backend, Span
-from llamaserve.engine.costs import StepCosts
+from llamaserve.scheduler.backend import Backend, Span
+from llamaserve.scheduler.step_costs import StepCosts
 
 _SIZES = (1, 4, 2, 8, 16, 3, 32) * 2
 _ENOUGH_SECONDS = 1.0  # a slow machine learns the rest from real steps

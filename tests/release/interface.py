@@ -10,7 +10,7 @@ import typer
 from pydantic import AliasChoices, BaseModel
 
 import llamaserve
-from llamaserve.api.app import ROUTES
+from llamaserve.app import ROUTES
 from llamaserve.cli.main import app
 from scripts.catalog_schema import catalog_schema
 

@@ -12,12 +12,12 @@ from tests.release.stored import SAMPLES
 def test_an_older_memo_is_not_trusted(tmp_path):
     """Version 2 could hold a KV cache of no bytes."""
     catalog, model = stored.write_memo_catalog(tmp_path)
-    survey, plan = (json.loads((SAMPLES / f"memo-{kind}.json").read_bytes()) for kind in ("survey", "plan"))
+    profile, plan = (json.loads((SAMPLES / f"memo-{kind}.json").read_bytes()) for kind in ("survey", "plan"))
     # No dry load would give these two, so they would show that an answer came from the files.
-    survey["info"]["sampling"] = {"top_k": 77}
+    profile["info"]["sampling"] = {"top_k": 77}
     plan["notices"] = [{"code": "remembered", "message": "From the memo."}]
     (folder := tmp_path / "cache" / "dry-loads" / "v2").mkdir(parents=True)
-    for name, answer in zip(stored.memo_names(model).values(), (survey, plan), strict=True):
+    for name, answer in zip(stored.memo_names(model).values(), (profile, plan), strict=True):
         (folder / name).write_text(json.dumps(answer))
 
     shown = json.loads(stored.command("show", "m", "--json", "--catalog", catalog))

@@ -10,8 +10,8 @@ import httpx
 import psutil
 import pytest
 
-from llamaserve.engine.snapshots import Snapshot
-from llamaserve.engine.tokens import Tokens
+from llamaserve.scheduler.caching.snapshots import Snapshot
+from llamaserve.scheduler.tokens import Tokens
 from llamaserve.worker.snapshot_files import write_snapshot
 from tests.support.random_models import write_random_model, write_split
 from tests.support.scripts import chatml

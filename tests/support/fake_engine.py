@@ -7,14 +7,14 @@ import random
 import zlib
 
 from llamaserve.core.model.plan import CHECKPOINTS
-from llamaserve.engine.costs import StepCosts
-from llamaserve.engine.drafts import LookupDrafter
-from llamaserve.engine.model_drafts import ModelDrafter
-from llamaserve.engine.prefix_cache import PrefixCache
-from llamaserve.engine.scheduler import Scheduler
-from llamaserve.engine.sequence import Sequence
-from llamaserve.engine.snapshots import RamStore
-from llamaserve.engine.tokens import Tokens
+from llamaserve.scheduler.caching.prefix_cache import PrefixCache
+from llamaserve.scheduler.caching.snapshots import RamStore
+from llamaserve.scheduler.scheduler import Scheduler
+from llamaserve.scheduler.sequence import Sequence
+from llamaserve.scheduler.speculation.lookup import LookupDrafter
+from llamaserve.scheduler.speculation.model_drafter import ModelDrafter
+from llamaserve.scheduler.step_costs import StepCosts
+from llamaserve.scheduler.tokens import Tokens
 
 MARKER = 0
 LETTERS = range(97, 103)

@@ -7,7 +7,7 @@ from threading import Semaphore
 
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.jobs import Job, Prompt
-from llamaserve.core.model.plan import DraftPlan, LoadOptions, ProjectorPlan
+from llamaserve.core.model.plan import DraftPlan, Footprint, LoadOptions, Plan, ProjectorPlan
 from llamaserve.core.wire import Load, Resources
 from llamaserve.llama.loading.draft_check import measure_draft
 from llamaserve.llama.loading.model import load
@@ -92,8 +92,10 @@ def running(
     loaded = load(options, threads=1, draft=draft)
     try:
         vocabulary = Vocabulary(loaded.model)
-        more = {"projector": projector, "draft": draft, "undo_on_device": undo_on_device, "always_drafts": bool(draft)}
-        order, woken = Load(options, speculation, Resources(**resources), **more), Semaphore(0)
+        host = Footprint(prompt_cache=resources.pop("ram_cache_bytes", 2**30))
+        plan = Plan(options, host, projector=projector, draft=draft, undo_on_device=undo_on_device)
+        mode = "always" if draft else "auto" if speculation else "off"
+        order, woken = Load(plan, mode, Resources(**resources)), Semaphore(0)
         with closing(GenerationRunner(loaded, vocabulary, order, woken.release)) as runner:
             yield Running(runner, vocabulary, woken)
     finally:

@@ -150,7 +150,7 @@ def read_ahead(engine, first, *turns, keeps_reply=False):
 
 @pytest.mark.parametrize("steps", [1, 1000])
 def test_a_follow_up_after_reading_ahead_whole_or_interrupted(model, steps, monkeypatch):
-    monkeypatch.setattr("llamaserve.engine.read_ahead.chunk_size", lambda *_: 63)
+    monkeypatch.setattr("llamaserve.scheduler.caching.read_ahead.chunk_size", lambda *_: 63)
     with running(model) as engine:
         engine.reply(first := job(turn(1), turn(2), max_tokens=100))
         read_ahead(engine, first, turn(1), turn(2), turn(3), [OPENER, 10])

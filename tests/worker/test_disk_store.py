@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from llamaserve.engine.snapshots import Snapshot
-from llamaserve.engine.tokens import Tokens
+from llamaserve.scheduler.caching.snapshots import Snapshot
+from llamaserve.scheduler.tokens import Tokens
 from llamaserve.worker import snapshot_files
 from llamaserve.worker.disk_store import DiskStore
 

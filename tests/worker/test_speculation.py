@@ -7,7 +7,7 @@ import pytest
 
 from llamaserve.core.jobs import Job, Prompt
 from llamaserve.core.sampling import Sampling
-from llamaserve.engine.costs import StepCosts
+from llamaserve.scheduler.step_costs import StepCosts
 from scripts.published_models import real_model
 from tests.support.conversations import assert_same, cold, ids, job, turn
 from tests.support.heads import write_gemma4, write_gemma4_head, write_ring, write_ring_head

@@ -15,10 +15,10 @@ from llamaserve.core.files import ModelFiles
 from llamaserve.core.jobs import Ending, Job, Prompt
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.core.sampling import Sampling
-from llamaserve.engine.costs import StepCosts
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.loading.model import load
 from llamaserve.llama.projector import Projector
+from llamaserve.scheduler.step_costs import StepCosts
 from tests.support.projectors import KINDS, MARKERS, noise, picture_of, write_projector, write_seeing_model
 from tests.support.random_models import CLOSER, OPENER, TOKENS, write_random_model
 from tests.support.running import running
@@ -100,7 +100,7 @@ def test_the_comparison_notices_another_picture(model):
 
 def test_the_comparison_notices_a_wrong_jump_after_a_picture(tmp_path, monkeypatch):
     model = write_seeing_model(tmp_path, "qwen35")
-    monkeypatch.setattr("llamaserve.engine.tokens.Tokens.position", lambda _, length: length)
+    monkeypatch.setattr("llamaserve.scheduler.tokens.Tokens.position", lambda _, length: length)
     with running(model) as engine, pytest.raises(AssertionError):
         assert_as_helpers(engine.reply(job(*QUESTION)), model, *QUESTION)
 

@@ -25,7 +25,7 @@ def split_prompts(given: str | list[int | str | list[int | str]]) -> tuple[tuple
     return tuple(tuple(item) if isinstance(item, list) else (item,) for item in given)
 
 
-async def spell(service: Service, model: str | None, parts: Sequence[str | int]) -> str:
+async def detokenize_prompt(service: Service, model: str | None, parts: Sequence[str | int]) -> str:
     def join() -> str:
         pieces = [known[part] if isinstance(part, int) else part.encode(errors="replace") for part in parts]
         if sum(map(len, pieces)) > (limit := service.settings.max_reply):

@@ -30,7 +30,7 @@ async def props(service: Service, query: PropsQuery) -> Result:
         "total_slots": spec.parallel,
         "model_alias": spec.name,
         "model_path": spec.name,  # apps show it as the model's name; the real path is nobody's business
-        "modalities": {"vision": card.sees, "audio": False},
+        "modalities": {"vision": card.has_vision, "audio": False},
         "media_marker": MEDIA_MARKER,
         "chat_template": abilities.template,
         "chat_template_caps": {"supports_tools": tools, "supports_tool_calls": tools, "supports_system_role": True},

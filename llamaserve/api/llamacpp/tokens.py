@@ -5,7 +5,7 @@ from starlette.responses import Response
 
 from llamaserve.api.encoding import to_json
 from llamaserve.api.fields.body import Body, Items
-from llamaserve.api.fields.raw_prompts import TokenId, spell
+from llamaserve.api.fields.raw_prompts import TokenId, detokenize_prompt
 from llamaserve.api.http.route import Result
 from llamaserve.core.errors import ReplyTooLarge
 from llamaserve.core.jobs import Prompt, Verbatim
@@ -52,7 +52,7 @@ async def tokenize(service: Service, body: TokenizeBody) -> Result:
 
 async def detokenize(service: Service, body: DetokenizeBody) -> Result:
     """Turn token ids into text."""
-    return {"content": await spell(service, body.model or None, body.tokens)}
+    return {"content": await detokenize_prompt(service, body.model or None, body.tokens)}
 
 
 def _shown(piece: bytes) -> str | list[int]:

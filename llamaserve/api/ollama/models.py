@@ -6,7 +6,7 @@ from llamaserve.api.abilities import Abilities, abilities_of
 from llamaserve.api.encoding import Json, known, timestamp, to_json
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.route import Result
-from llamaserve.core.model.card import ModelCard
+from llamaserve.service.models.card import ModelCard
 from llamaserve.service.service import Service
 
 _API_VERSION = "0.13.4"  # the oldest Ollama that Codex and Copilot both accept
@@ -45,7 +45,7 @@ async def show(service: Service, body: ShowBody) -> Result:
         "parameters": _parameters(card),
         "details": _details(card),
         "model_info": _model_info(card),
-        "capabilities": [*_capabilities(abilities), *["vision"] * card.sees],
+        "capabilities": [*_capabilities(abilities), *["vision"] * card.has_vision],
     }
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 from llamaserve.api.encoding import Json, to_json
 from llamaserve.api.fields.body import ignored
 from llamaserve.api.fields.generation import GenerationBody
-from llamaserve.api.fields.raw_prompts import RawPrompts, spell, split_prompts
+from llamaserve.api.fields.raw_prompts import RawPrompts, detokenize_prompt, split_prompts
 from llamaserve.api.http.route import Result
 from llamaserve.api.openai.chat import ChatWriter
 from llamaserve.api.openai.writer import ChoicesWriter, StreamOptions
@@ -105,7 +105,7 @@ async def complete(service: Service, body: CompletionBody) -> Result:
     request = body.to_request()
     check_limits(request, service.settings)  # before each echo costs a call to the worker
     prompts = split_prompts(body.prompt) if body.echo else ()
-    echoes = [await spell(service, request.model, prompt) for prompt in prompts]
+    echoes = [await detokenize_prompt(service, request.model, prompt) for prompt in prompts]
     return await respond(service, request, CompletionWriter(body, echoes), body.stream)
 
 

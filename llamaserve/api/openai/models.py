@@ -3,7 +3,7 @@
 from llamaserve.api.encoding import Json, known, timestamp
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.route import Result
-from llamaserve.core.model.card import ModelCard
+from llamaserve.service.models.card import ModelCard
 from llamaserve.service.service import Service
 
 _CHAT_PARAMETERS = (
@@ -45,7 +45,7 @@ def _entry(card: ModelCard) -> Json:
         "max_model_len": card.context,
         "meta": known(meta),
         "architecture": {
-            "input_modalities": ["text", *["image"] * card.sees],
+            "input_modalities": ["text", *["image"] * card.has_vision],
             "output_modalities": ["text" if chats else "embeddings"],
         },
         "supported_parameters": _CHAT_PARAMETERS if chats else (),
@@ -59,7 +59,7 @@ def _lm_studio_entry(card: ModelCard) -> Json:
     entry = {
         "id": card.spec.name,
         "object": "model",
-        "type": "vlm" if card.sees else "llm" if chats else "embeddings",
+        "type": "vlm" if card.has_vision else "llm" if chats else "embeddings",
         "publisher": "llamaserve",
         "arch": card.info.architecture if card.info else None,
         "compatibility_type": "gguf",

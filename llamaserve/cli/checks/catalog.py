@@ -17,5 +17,5 @@ def check_catalog(settings: Settings) -> Iterator[Finding]:
         yield Finding("fault", "catalog", error.message)
         return
     yield Finding("ok", "catalog", str(source.path))
-    yield from (Finding("note", "catalog value", doubt.message) for doubt in source.doubts)
+    yield from (Finding("note", "catalog value", doubt.message) for doubt in source.lint_warnings)
     yield from (Finding("note", "other models", hint) for hint in store_hints(source.folders))

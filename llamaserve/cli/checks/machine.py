@@ -8,7 +8,7 @@ from llamaserve.core.machine.cores import processor, usable_cores
 from llamaserve.core.machine.engine import Build, gpu_backends, no_rpc
 from llamaserve.core.machine.gpus import Gpu, find_gpus
 from llamaserve.core.machine.ram import free_ram
-from llamaserve.core.model.costs import Device
+from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.units import format_size
 from llamaserve.install.status import slow_build
 from llamaserve.registry.probe import describe_build, find_devices, unused_gpu

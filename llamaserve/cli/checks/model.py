@@ -10,13 +10,13 @@ from llamaserve.cli.checks.template import judge_template
 from llamaserve.cli.overview import look_at
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import Notice
-from llamaserve.core.model.card import ModelCard
-from llamaserve.core.model.costs import Device
+from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import EmbedRequest, RerankRequest
 from llamaserve.core.units import format_size
 from llamaserve.registry.planning.rope import has_rope, scaling_lines
 from llamaserve.registry.probe import find_devices
+from llamaserve.service.models.card import ModelCard
 from llamaserve.service.overview import Overview
 from llamaserve.service.reply import fold
 from llamaserve.service.service import Service

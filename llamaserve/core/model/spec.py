@@ -12,9 +12,11 @@ from llamaserve.core.sampling import Sampling
 KvType = Literal["f16", "q8_0", "q4_0"]
 Effort = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
 Pooling = Literal["mean", "cls", "last"]
+Speculation = Literal["auto", "off", "always"]
 TokenCount = Annotated[int, Field(ge=1, le=2**24)]
 Text = Annotated[str, Field(min_length=1)]
 
+AFFECTS_LOAD = object()  # marks a key whose change needs a new load
 TEMPLATE_NAMES = ("plain", "chatml", "llama2", "llama3", "mistral", "gemma", "alpaca", "vicuna")
 
 
@@ -60,7 +62,7 @@ class Entry(BaseModel):
     projector: Literal["auto", "none"] | Path = Field(
         "auto", description="The GGUF that lets the model see. `auto` looks beside the model, or in its repo."
     )
-    image_tokens: TokenCount | None = Field(
+    image_tokens: Annotated[TokenCount | None, AFFECTS_LOAD] = Field(
         None, description="The most tokens that one picture may take, where the model lets us choose."
     )
     adapters: tuple[Adapter, ...] = Field(
@@ -71,7 +73,7 @@ class Entry(BaseModel):
         None, description="For requests that say nothing of thinking: a switch, an effort or a budget in tokens."
     )
     template_vars: dict[str, Any] = Field({}, description="Defaults for a request's `chat_template_kwargs`.")
-    pooling: Pooling | None = Field(
+    pooling: Annotated[Pooling | None, AFFECTS_LOAD] = Field(
         None, description="How one vector is made of a text's tokens. It also marks the file as an embedding model."
     )
     prefixes: Prefixes = Field(Prefixes(), description="Texts that go before what is embedded.")
@@ -79,23 +81,25 @@ class Entry(BaseModel):
         None,
         description="`true` cuts a text too long to embed or rerank, `false` refuses it. Unset reads it in windows.",
     )
-    context: TokenCount | Literal["auto"] = Field(
+    context: Annotated[TokenCount | Literal["auto"], AFFECTS_LOAD] = Field(
         "auto", description="Tokens of context. `auto` is the trained length, at most 32768, less if memory is short."
     )
-    parallel: int = Field(
+    parallel: Annotated[int, AFFECTS_LOAD] = Field(
         4, ge=1, le=64, description="Requests that run at once. They share the context, and each may use all of it."
     )
     overflow: Literal["error", "trim"] = Field(
         "error", description="What a prompt that is too long gets. `trim` drops the oldest turns, with a warning."
     )
-    rope: Rope = Field(Rope(), description="Position scaling. A key left out keeps the file's own value.")
-    gpu_layers: Annotated[int, Field(ge=0, lt=2**31)] | Literal["auto", "all"] = Field(
+    rope: Annotated[Rope, AFFECTS_LOAD] = Field(
+        Rope(), description="Position scaling. A key left out keeps the file's own value."
+    )
+    gpu_layers: Annotated[Annotated[int, Field(ge=0, lt=2**31)] | Literal["auto", "all"], AFFECTS_LOAD] = Field(
         "auto", description="Layers on the GPU, counting the output layer. `auto` is as many as fit."
     )
-    gpu_memory: int | None = Field(  # bytes
+    gpu_memory: Annotated[int | None, AFFECTS_LOAD] = Field(  # bytes
         None, ge=0, le=2**50, description="The most to use on each device. Unset is what is free, less a margin."
     )
-    kv_cache: KvType | Literal["auto"] = Field(
+    kv_cache: Annotated[KvType | Literal["auto"], AFFECTS_LOAD] = Field(
         "auto", description="Precision of the context's memory. `auto` is f16, or q8_0 on a GPU that is short of room."
     )
     max_tokens: TokenCount | None = Field(
@@ -107,23 +111,29 @@ class Entry(BaseModel):
     stop: tuple[Text, ...] = Field((), max_length=256, description="Texts that end a reply, beside the model's own.")
     loop_guard: bool = Field(True, description="Ends a reply that keeps repeating one cycle.")
     sampling: Sampling = Field(Sampling(), description="Sampling for requests that name none. It overrides the GGUF's.")
-    speculation: Literal["auto", "off", "always"] = Field(
+    speculation: Annotated[Speculation, AFFECTS_LOAD] = Field(
         "auto", description="`auto` drafts tokens when that makes replies faster, and `always` even when it does not."
     )
     draft: Literal["auto", "none"] | Path | str = Field(  # a str is a repo, or a name until the catalog has resolved it
         "auto",
         description="A model that guesses tokens: a name, a path or a repo. `auto` is the MTP head, if any.",
     )
-    rpc: tuple[Text, ...] = Field((), max_length=15, description="`host:port` of each `llamaserve node` to use.")
+    rpc: Annotated[tuple[Text, ...], AFFECTS_LOAD] = Field(
+        (), max_length=15, description="`host:port` of each `llamaserve node` to use."
+    )
     idle_unload: float | None = Field(  # seconds
         None, ge=0, le=1e8, description="Unloads the model after this long unused. Unset or `never` keeps it."
     )
 
 
+# An edit to any other key takes effect with the next request, with no reload, unless it names another file.
+LOAD_KEYS = tuple(name for name, field in Entry.model_fields.items() if AFFECTS_LOAD in field.metadata)
+
+
 class ModelSpec(Entry):
     name: str
     origins: dict[str, str] = {}  # key, such as "rope.base", to the file and line that set it
-    doubts: tuple[Notice, ...] = ()  # of values in the catalog that can be read in two ways
+    lint_warnings: tuple[Notice, ...] = ()  # of values in the catalog that can be read in two ways
     # Only a model from Ollama's store has these.
     seed: int | None = None
     examples: tuple[Message, ...] = ()  # turns that go before every conversation

@@ -3,14 +3,14 @@
 import llama_cpp
 import numpy as np
 
-from llamaserve.engine.backend import Span
-from llamaserve.engine.model_drafts import LONGEST
-from llamaserve.engine.sequence import Sequence
-from llamaserve.engine.slots import Slot
-from llamaserve.engine.tokens import Tokens
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.drafting.source import SHORT_BACKLOG, WINDOW, Guesses, Source
 from llamaserve.llama.loading.model import LoadedModel
+from llamaserve.scheduler.backend import Span
+from llamaserve.scheduler.caching.slots import Slot
+from llamaserve.scheduler.sequence import Sequence
+from llamaserve.scheduler.speculation.model_drafter import LONGEST
+from llamaserve.scheduler.tokens import Tokens
 
 
 class DraftModel(Source):

@@ -7,13 +7,13 @@ from typing import Any
 import llama_cpp
 import numpy as np
 
-from llamaserve.engine.backend import Span
-from llamaserve.engine.sequence import Sequence
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.batch import Batch
 from llamaserve.llama.drafting.source import SHORT_BACKLOG, WINDOW, Guesses, Source
 from llamaserve.llama.loading.header import read_header
 from llamaserve.llama.loading.model import LoadedModel, shares_cache
+from llamaserve.scheduler.backend import Span
+from llamaserve.scheduler.sequence import Sequence
 
 
 @dataclass

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from llamaserve.engine.sequence import Sequence
+from llamaserve.scheduler.sequence import Sequence
 
 WINDOW = 2048  # the most tokens of a conversation that a drafter looks back on
 SHORT_BACKLOG = 8  # tokens, which the first step of a draft reads along

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from llamaserve.core.errors import EngineBroken
 from llamaserve.core.machine.engine import install_command, pinned_version
-from llamaserve.core.model.costs import Cache
+from llamaserve.core.model.memory_profile import Cache
 from llamaserve.llama.log import Transcript
 
 HOST = "host"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.machine.engine import no_rpc
-from llamaserve.core.model.costs import Device
+from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.text import one_line
 from llamaserve.core.threads import in_daemon_thread
 from llamaserve.llama import native

@@ -6,7 +6,7 @@ import llama_cpp
 
 from llamaserve.core.errors import EngineBroken, ModelUnavailable
 from llamaserve.core.files import ModelFiles
-from llamaserve.core.model.costs import DraftCosts
+from llamaserve.core.model.memory_profile import DraftCosts
 from llamaserve.core.model.plan import DraftPlan, LoadOptions
 from llamaserve.llama.loading.buffers import HOST, caches, compute_sizes
 from llamaserve.llama.loading.header import Header, read_header

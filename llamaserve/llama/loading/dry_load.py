@@ -7,7 +7,14 @@ import llama_cpp
 
 from llamaserve.core.errors import EngineBroken, ModelUnavailable
 from llamaserve.core.files import ModelFiles
-from llamaserve.core.model.costs import EXPERT_TENSORS, ContextCosts, MeasuredPlan, Survey, Weights, auto_context
+from llamaserve.core.model.memory_profile import (
+    EXPERT_TENSORS,
+    ContextCosts,
+    MeasuredPlan,
+    MemoryProfile,
+    Weights,
+    auto_context,
+)
 from llamaserve.core.model.plan import BATCH, LoadOptions, padded
 from llamaserve.core.model.spec import KvType, Pooling
 from llamaserve.llama.loading import rope
@@ -22,7 +29,7 @@ _LARGE_CONTEXT = 32768
 _QUANTIZED: tuple[KvType, ...] = ("q8_0", "q4_0")
 
 
-def survey(files: ModelFiles, parallel: int, pooling: Pooling | None = None) -> Survey:
+def profile(files: ModelFiles, parallel: int, pooling: Pooling | None = None) -> MemoryProfile:
     """Measures the file as what it says it is, or with `pooling` as an embedding model that pools that way."""
     header = read_header(files)
     options = LoadOptions(files=files, context=_LARGE_CONTEXT, parallel=parallel)
@@ -40,7 +47,7 @@ def survey(files: ModelFiles, parallel: int, pooling: Pooling | None = None) -> 
                 raise
             except ModelUnavailable:
                 continue  # the type's blocks must divide the model's heads
-        return Survey(info, _weights(model, header), contexts)
+        return MemoryProfile(info, _weights(model, header), contexts)
 
 
 def measure_plan(options: LoadOptions) -> MeasuredPlan:

@@ -13,7 +13,7 @@ import llama_cpp
 from llamaserve.core.errors import BadModelFile, DoesNotFit, ModelUnavailable
 from llamaserve.core.events import Notice
 from llamaserve.core.machine.cores import usable_cores
-from llamaserve.core.model.costs import EXPERT_TENSORS
+from llamaserve.core.model.memory_profile import EXPERT_TENSORS
 from llamaserve.core.model.plan import DraftPlan, LoadOptions, padded
 from llamaserve.core.model.spec import Pooling, Rope
 from llamaserve.core.wire import Loaded

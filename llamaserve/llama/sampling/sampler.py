@@ -12,7 +12,6 @@ import numpy as np
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice, TokenLogprob
 from llamaserve.core.jobs import Job
-from llamaserve.engine.tokens import Tokens
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.sampling.bad_words import BadWords
 from llamaserve.llama.sampling.call_mask import CallMask
@@ -21,6 +20,7 @@ from llamaserve.llama.sampling.grammars import Grammars
 from llamaserve.llama.sampling.masks import Course, GrammarMask, Mask
 from llamaserve.llama.sampling.shared_noise import SharedNoise
 from llamaserve.llama.vocabulary import Vocabulary
+from llamaserve.scheduler.tokens import Tokens
 
 _MOST_BIAS = 1e6  # more could overflow when divided by a low temperature
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])

@@ -39,8 +39,8 @@ class CatalogFile:
     is_blank: bool
 
     @property
-    def doubts(self) -> list[Notice]:
-        own = (doubt for spec in self.models.values() for doubt in spec.doubts)
+    def lint_warnings(self) -> list[Notice]:
+        own = (doubt for spec in self.models.values() for doubt in spec.lint_warnings)
         return list(dict.fromkeys((*_shared_doubts(self.defaults), *own)))
 
 
@@ -65,7 +65,7 @@ def parse_catalog(data: bytes, path: Path) -> CatalogFile:
         if key in defaults:
             raise CatalogError(f"{defaults[key].origin}: `{key}` belongs to one model, so it can't be in `defaults`.")
     if doubts := tuple(doubts_in(top["defaults"], "defaults")):
-        defaults["doubts"] = Setting(doubts, top["defaults"].origin)
+        defaults["lint_warnings"] = Setting(doubts, top["defaults"].origin)
     default = top["default"]
     if not isinstance(default.value, str | None):
         raise default.error("`default` takes one model's name. Keys for every model go under `defaults`.")
@@ -122,11 +122,11 @@ def _without_taken_aliases(spec: ModelSpec, taken: dict[str, str]) -> ModelSpec:
     message = "`aliases` has {!r}, which belongs to {!r} and is left out here. Remove it from one of them."
     doubts = (doubt_at(spec.origins["aliases"], message.format(alias, taken[alias])) for alias in lost)
     kept = tuple(alias for alias in spec.aliases if taken[alias] == spec.name)
-    return spec.model_copy(update={"aliases": kept, "doubts": (*spec.doubts, *doubts)})
+    return spec.model_copy(update={"aliases": kept, "lint_warnings": (*spec.lint_warnings, *doubts)})
 
 
 def _shared_doubts(defaults: Written) -> tuple[Notice, ...]:
-    return tuple(defaults["doubts"].value) if "doubts" in defaults else ()
+    return tuple(defaults["lint_warnings"].value) if "lint_warnings" in defaults else ()
 
 
 def _model(key: str, entry: Node, defaults: Written, folder: Path) -> ModelSpec:
@@ -142,7 +142,7 @@ def _model(key: str, entry: Node, defaults: Written, folder: Path) -> ModelSpec:
     if (own := written.get("template_vars")) and (shared := defaults.get("template_vars")):
         written["template_vars"] = Setting(shared.value | own.value, own.origin)
     if doubts := tuple(doubts_in(entry, name, defaults)):
-        written["doubts"] = Setting((*_shared_doubts(defaults), *doubts), entry.origin)
+        written["lint_warnings"] = Setting((*_shared_doubts(defaults), *doubts), entry.origin)
     return make_spec(name, defaults | written)
 
 

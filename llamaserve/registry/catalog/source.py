@@ -73,11 +73,11 @@ class CatalogSource:
         return [folder for folder, _ in self._file.folders]
 
     @property
-    def doubts(self) -> list[Notice]:
-        return self._file.doubts
+    def lint_warnings(self) -> list[Notice]:
+        return self._file.lint_warnings
 
-    def log_doubts(self) -> None:
-        for doubt in self.doubts:
+    def log_lint_warnings(self) -> None:
+        for doubt in self.lint_warnings:
             log.warning("%s", one_line(doubt.message))
 
     def to_pull(self, name: str) -> ModelSpec | None:
@@ -123,7 +123,7 @@ class CatalogSource:
             return self._build(self._file)
         self._file, self.problem = file, None
         log.info("Read %s again." if self.path == before else "The catalog is now %s.", self.path)
-        self.log_doubts()
+        self.log_lint_warnings()
         return catalog
 
     def _build(self, file: CatalogFile) -> Catalog:

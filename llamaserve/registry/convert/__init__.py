@@ -57,7 +57,7 @@ def default_quant(config: Mapping[str, Any]) -> str:
     return "F16" if isinstance(parse_config(config), BertConfig) else "Q8_0"
 
 
-def sees(source: Path) -> bool:
+def has_vision(source: Path) -> bool:
     with reading("config.json"):
         return isinstance(parse_config(json.loads((source / "config.json").read_bytes())), Idefics3Config)
 

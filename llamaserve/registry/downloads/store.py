@@ -17,7 +17,7 @@ from llamaserve.core.files import ModelFiles, file_version
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.wire import ByteFraction
 from llamaserve.registry.child import run_in_child
-from llamaserve.registry.convert import FORMAT_VERSION, PROJECTOR, convert, is_current, sees
+from llamaserve.registry.convert import FORMAT_VERSION, PROJECTOR, convert, has_vision, is_current
 from llamaserve.registry.downloads.adapters import AdapterStore
 from llamaserve.registry.downloads.companions import Role, beside, check_projector
 from llamaserve.registry.downloads.fetched import Companions, HubUnavailable, Weights
@@ -236,7 +236,7 @@ class ModelStore:
         companions: dict[str, Path | None] = {}
         if weights.quant:
             path = self._convert(repo, weights, weights.quant, on_progress)
-            has_projector = sees(weights.path)
+            has_projector = has_vision(weights.path)
             companions["projector"] = self._convert(repo, weights, PROJECTOR, on_progress) if has_projector else None
         check_gguf(path)
         with self.pulled_list.edit() as contents:

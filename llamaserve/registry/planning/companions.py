@@ -6,7 +6,7 @@ from dataclasses import replace
 from llamaserve.core.errors import BadModelFile, DoesNotFit
 from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
-from llamaserve.core.model.costs import DraftCosts, Survey
+from llamaserve.core.model.memory_profile import DraftCosts, MemoryProfile
 from llamaserve.core.model.plan import MOST_PROMPT_CACHE, DraftPlan, Plan, ProjectorPlan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
@@ -16,10 +16,10 @@ from llamaserve.registry.planning.layout import MemoryLimits
 _CACHED_CONTEXTS = 32  # a small model's prompt cache need not hold more full contexts than this
 
 
-def draft_files(spec: ModelSpec, files: ModelFiles, survey: Survey) -> ModelFiles | None:
-    if spec.speculation == "off" or spec.draft == "none" or survey.info.kind != "chat":
+def draft_files(spec: ModelSpec, files: ModelFiles, profile: MemoryProfile) -> ModelFiles | None:
+    if spec.speculation == "off" or spec.draft == "none" or profile.info.kind != "chat":
         return None
-    has_own_head = 0 in survey.weights.layers[:-1]  # a survey leaves such a block on disk
+    has_own_head = 0 in profile.weights.layers[:-1]  # a survey leaves such a block on disk
     return files if has_own_head and (spec.draft == "auto" or not files.draft) else files.draft
 
 
@@ -55,9 +55,9 @@ def with_drafter(
     return replace(plan, host=replace(plan.host, draft=costs.bytes))
 
 
-def with_undo_state(plan: Plan, spec: ModelSpec, survey: Survey) -> Plan:
+def with_undo_state(plan: Plan, spec: ModelSpec, profile: MemoryProfile) -> Plan:
     """A recurrent model's state from before a draft is planned in RAM, and moves to a lone GPU that has room."""
-    costs = survey.contexts[plan.options.kv_cache]
+    costs = profile.contexts[plan.options.kv_cache]
     size, device = costs.checkpoints(plan.options.context), next(iter(plan.devices), "")
     if spec.speculation == "off" or not costs.is_recurrent or _device_with_room(plan, size) != device:
         return plan

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import psutil
 
 from llamaserve.core.machine.ram import free_ram
-from llamaserve.core.model.costs import Device
+from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.model.plan import Plan
 from llamaserve.registry.planning.layout import MemoryLimits
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
-from llamaserve.core.model.costs import Survey, Weights
+from llamaserve.core.model.memory_profile import MemoryProfile, Weights
 from llamaserve.core.model.plan import BATCH, CHECKPOINTS, Footprint
 from llamaserve.core.model.spec import KvType
 
@@ -46,12 +46,12 @@ class Layout:
         return not self.device_excess and not self.ram_excess
 
 
-def lay_out(placement: Placement, survey: Survey, room: MemoryLimits) -> Layout:
-    costs, weights = survey.contexts[placement.kv_cache], survey.weights
+def lay_out(placement: Placement, profile: MemoryProfile, room: MemoryLimits) -> Layout:
+    costs, weights = profile.contexts[placement.kv_cache], profile.weights
     first = len(weights.layers) - placement.gpu_layers
     kv = costs.kv(placement.context, len(weights.layers), placement.batch)
     compute = costs.compute(placement.context, placement.batch)
-    checkpoint = costs.checkpoints(placement.context) if survey.info.kind == "chat" else 0
+    checkpoint = costs.checkpoints(placement.context) if profile.info.kind == "chat" else 0
     left_behind = [size if block < placement.cpu_experts else 0 for block, size in enumerate(weights.experts)]
     moved = [size - experts for size, experts in zip(weights.layers, left_behind, strict=True)]
     host_weights = weights.input + sum(left_behind) + sum(moved[:first])

@@ -11,8 +11,8 @@ from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.machine.engine import gpu_backends
 from llamaserve.core.machine.gpus import find_gpus
-from llamaserve.core.model.costs import Device, DraftCosts, MeasuredPlan, Survey, auto_context
 from llamaserve.core.model.info import ModelInfo
+from llamaserve.core.model.memory_profile import Device, DraftCosts, MeasuredPlan, MemoryProfile, auto_context
 from llamaserve.core.model.plan import LoadOptions, Plan
 from llamaserve.core.model.spec import ModelSpec, Pooling, Rope
 from llamaserve.core.units import format_size
@@ -41,14 +41,14 @@ class Planner:
     def __init__(self, cache_dir: Path, ram_cache: int | None = None) -> None:
         """`ram_cache` is the bytes of each model's prompt cache. None takes a share of the free RAM."""
         self._ram_cache = ram_cache
-        self._surveys = DryLoadMemo(cache_dir / "dry-loads", Survey)
+        self._profiles = DryLoadMemo(cache_dir / "dry-loads", MemoryProfile)
         self._measurements = DryLoadMemo(cache_dir / "dry-loads", MeasuredPlan)
         self._drafters = DryLoadMemo(cache_dir / "dry-loads", DraftCosts)
 
     def describe(self, files: ModelFiles, spec: ModelSpec | None = None) -> ModelInfo:
         """Returns what the file says of itself. With its entry, the kind and pooling are those it runs with."""
         parallel = LoadOptions.parallel
-        return (self._survey_for(spec, files, parallel) if spec else self._survey(files, parallel)).info
+        return (self._profile_for(spec, files, parallel) if spec else self._profile(files, parallel)).info
 
     def plan(
         self,
@@ -65,17 +65,17 @@ class Planner:
         `loaded` and `unloading` are the models in memory. What the second hold counts as free.
         `starting` are being loaded, and count as if they had taken nothing yet.
         """
-        survey = self._survey_for(spec, files, spec.parallel)
+        profile = self._profile_for(spec, files, spec.parallel)
         if vram is not None:
-            estimated = partial(plan_within, spec, files, survey)
-            return _imagine(spec, vram, self._ram_cache, partial(self._whole_plan, spec, files, survey, estimated))
+            estimated = partial(plan_within, spec, files, profile)
+            return _imagine(spec, vram, self._ram_cache, partial(self._whole_plan, spec, files, profile, estimated))
         devices = []
         if spec.gpu_layers != 0:
             _check_not_held(spec.rpc, (*loaded, *unloading, *starting))
             devices = [hardware.as_left_by(device, loaded, unloading, starting) for device in find_devices(spec.rpc)]
         ram = hardware.ram_for_a_model(hardware.measure_ram(), loaded, unloading, starting)
-        measured = partial(self._measured_plan, spec, files, survey)
-        plan = _on(devices, ram, spec, partial(self._whole_plan, spec, files, survey, measured))
+        measured = partial(self._measured_plan, spec, files, profile)
+        plan = _on(devices, ram, spec, partial(self._whole_plan, spec, files, profile, measured))
         return _noting(with_prompt_cache(plan, ram, self._ram_cache), *_missing_gpu(spec, devices))
 
     def smaller(self, spec: ModelSpec, failed: Plan) -> Plan | None:
@@ -89,9 +89,9 @@ class Planner:
         else:
             ram = (0 if failed.paged else host.weights) + (host.total - host.weights) // 2
             room = MemoryLimits(ram, dict.fromkeys(failed.budgets, 0), may_page=bool(failed.paged))
-        survey = self._survey_for(spec, files, spec.parallel)
+        profile = self._profile_for(spec, files, spec.parallel)
         try:
-            plan = self._whole_plan(spec, files, survey, partial(self._measured_plan, spec, files, survey), room)
+            plan = self._whole_plan(spec, files, profile, partial(self._measured_plan, spec, files, profile), room)
         except DoesNotFit:
             return None
         return with_prompt_cache(plan, free_ram, self._ram_cache)
@@ -100,19 +100,21 @@ class Planner:
         self,
         spec: ModelSpec,
         files: ModelFiles,
-        survey: Survey,
+        profile: MemoryProfile,
         plan_for: Callable[[MemoryLimits], Plan],
         room: MemoryLimits,
     ) -> Plan:
         """The model first, and then what comes with it."""
         plan = plan_for(room)
-        if draft := draft_files(spec, files, survey):
-            plan = with_drafter(plan, spec, draft, self._measure_draft(spec, files, draft, survey), room, plan_for)
-        return with_projector(with_undo_state(plan, spec, survey), spec)
+        if draft := draft_files(spec, files, profile):
+            plan = with_drafter(plan, spec, draft, self._measure_draft(spec, files, draft, profile), room, plan_for)
+        return with_projector(with_undo_state(plan, spec, profile), spec)
 
-    def _measure_draft(self, spec: ModelSpec, files: ModelFiles, draft: ModelFiles, survey: Survey) -> DraftCosts:
+    def _measure_draft(
+        self, spec: ModelSpec, files: ModelFiles, draft: ModelFiles, profile: MemoryProfile
+    ) -> DraftCosts:
         options = LoadOptions(
-            files=files, context=ideal(spec, survey, MemoryLimits(None)).context, parallel=spec.parallel
+            files=files, context=ideal(spec, profile, MemoryLimits(None)).context, parallel=spec.parallel
         )
 
         def dry_load() -> Any:
@@ -127,13 +129,13 @@ class Planner:
 
         return self._drafters.get(draft, f"drafts for {files.versions} {options.cache_key(files.path)}", dry_load)
 
-    def _measured_plan(self, spec: ModelSpec, files: ModelFiles, survey: Survey, room: MemoryLimits) -> Plan:
+    def _measured_plan(self, spec: ModelSpec, files: ModelFiles, profile: MemoryProfile, room: MemoryLimits) -> Plan:
         """A survey is made on the CPU with the file's own rope. Anything else gets a dry load of its own."""
         allowed = room
         for _ in range(_MOST_ATTEMPTS):
-            estimate = plan_within(spec, files, survey, room)
+            estimate = plan_within(spec, files, profile, room)
             options = estimate.options
-            is_long_encoder = options.kind != "chat" and options.context > auto_context(survey.info)
+            is_long_encoder = options.kind != "chat" and options.context > auto_context(profile.info)
             if not options.gpu_layers and options.rope == Rope() and not is_long_encoder:
                 return replace(estimate, budgets=allowed.devices)
             plan = corrected(estimate, self._measure(options), allowed)
@@ -142,16 +144,16 @@ class Planner:
             room = less_the_error(allowed, estimate, plan)
         raise DoesNotFit(f"{spec.name} needs more working memory than there is. Lower `context` or `gpu_layers`.")
 
-    def _survey_for(self, spec: ModelSpec, files: ModelFiles, parallel: int) -> Survey:
-        survey = self._survey(files, parallel)
-        pooling = pooling_override(spec, files, survey.info)
-        return self._survey(files, parallel, pooling) if pooling else survey
+    def _profile_for(self, spec: ModelSpec, files: ModelFiles, parallel: int) -> MemoryProfile:
+        profile = self._profile(files, parallel)
+        pooling = pooling_override(spec, files, profile.info)
+        return self._profile(files, parallel, pooling) if pooling else profile
 
-    def _survey(self, files: ModelFiles, parallel: int, pooling: Pooling | None = None) -> Survey:
+    def _profile(self, files: ModelFiles, parallel: int, pooling: Pooling | None = None) -> MemoryProfile:
         def dry_load() -> Any:
             try:
                 return run_in_child(
-                    "llamaserve.llama.loading.dry_load:survey", files, parallel, pooling, timeout=CHILD_SECONDS
+                    "llamaserve.llama.loading.dry_load:profile", files, parallel, pooling, timeout=CHILD_SECONDS
                 )
             except WorkerDied as death:
                 if type(death) is not WorkerDied:  # its cause is known
@@ -162,7 +164,7 @@ class Planner:
                     f"{files.path} is corrupt, or too new for this engine. {fix}. {death.message}"
                 ) from death
 
-        return self._surveys.get(files, f"{parallel} {pooling}", dry_load)
+        return self._profiles.get(files, f"{parallel} {pooling}", dry_load)
 
     def _measure(self, options: LoadOptions) -> MeasuredPlan:
         return self._measurements.get(

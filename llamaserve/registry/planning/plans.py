@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
-from llamaserve.core.model.costs import MeasuredPlan, Survey
+from llamaserve.core.model.memory_profile import MeasuredPlan, MemoryProfile
 from llamaserve.core.model.plan import LoadOptions, Plan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
@@ -15,11 +15,11 @@ from llamaserve.registry.planning.layout import Layout, MemoryLimits, Placement
 from llamaserve.registry.planning.pooling import check_pooling
 
 
-def plan_within(spec: ModelSpec, files: ModelFiles, survey: Survey, room: MemoryLimits) -> Plan:
-    check_pooling(spec, survey.info)
-    survey = replace(survey, weights=replace(survey.weights, adapters=sum(each.size for each in files.adapters)))
-    layout, info = fit(spec, survey, room), survey.info
-    placement, layers = layout.placement, len(survey.weights.layers)
+def plan_within(spec: ModelSpec, files: ModelFiles, profile: MemoryProfile, room: MemoryLimits) -> Plan:
+    check_pooling(spec, profile.info)
+    profile = replace(profile, weights=replace(profile.weights, adapters=sum(each.size for each in files.adapters)))
+    layout, info = fit(spec, profile, room), profile.info
+    placement, layers = layout.placement, len(profile.weights.layers)
     options = LoadOptions(
         files=files,
         kind=info.kind,
@@ -35,7 +35,7 @@ def plan_within(spec: ModelSpec, files: ModelFiles, survey: Survey, room: Memory
         batch=placement.batch,
         repack=not layout.paged,
     )
-    given_up = "; ".join(_given_up(layout, ideal(spec, survey, room)))
+    given_up = "; ".join(_given_up(layout, ideal(spec, profile, room)))
     notices = rope.rope_notices(spec, info, placement.context)
     if given_up:
         notices += (Notice("memory_short", f"To fit in memory, {spec.name} runs with {given_up}."),)

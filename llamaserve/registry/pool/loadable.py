@@ -4,21 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 
 from llamaserve.core.files import ModelFiles
-from llamaserve.core.model.spec import ModelSpec
-
-# An edit to any other key takes effect with the next request, with no reload, unless it names another file.
-_LOAD_KEYS = (
-    "image_tokens",
-    "context",
-    "parallel",
-    "rope",
-    "gpu_layers",
-    "gpu_memory",
-    "kv_cache",
-    "speculation",
-    "rpc",
-    "pooling",
-)
+from llamaserve.core.model.spec import LOAD_KEYS, ModelSpec
 
 
 @dataclass(frozen=True)
@@ -38,7 +24,7 @@ class Loadable:
     @property
     def settings(self) -> dict[str, object]:
         draft = self.spec.draft if self.spec.draft in ("auto", "none") else "named"
-        return {key: getattr(self.spec, key) for key in _LOAD_KEYS} | {"draft": draft}
+        return {key: getattr(self.spec, key) for key in LOAD_KEYS} | {"draft": draft}
 
     def loads_like(self, other: "Loadable") -> bool:
         return self.identity == other.identity and self.settings == other.settings

@@ -76,16 +76,7 @@ class Loader:
         info = await self._on_thread(partial(self._planner.describe, plan.options.files, spec))
         attempt = plan
         while True:
-            load = wire.Load(
-                attempt.options,
-                spec.speculation != "off",
-                replace(self._resources, ram_cache_bytes=attempt.host.prompt_cache),
-                attempt.checkpoints,
-                attempt.projector,
-                attempt.draft,
-                attempt.undo_on_device,
-                always_drafts=spec.speculation == "always",
-            )
+            load = wire.Load(attempt, spec.speculation, self._resources)
             try:
                 worker = await WorkerProcess.start(spec.name, load, report)
                 break

@@ -16,7 +16,7 @@ _LOAD_PATIENCE, _STEP_PATIENCE = 3, 10  # times the limit, and times the longest
 class Watchdog:
     def __init__(self, name: str, load: wire.Load, activity: Activity) -> None:
         self._name, self._activity = name, activity
-        self._limit, self._options = load.resources.stall_seconds, load.options
+        self._limit, self._options = load.resources.stall_seconds, load.plan.options
         self._pong = wire.Pong(0, 0)
         self._silent = self._stuck = 0.0  # seconds since it last sent anything, and since a step last ended
 

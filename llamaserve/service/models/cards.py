@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from llamaserve.core.errors import BadModelFile, LlamaserveError, WorkerDied
 from llamaserve.core.files import ModelFiles
-from llamaserve.core.model.card import ModelCard
 from llamaserve.core.model.info import ModelInfo, ModelKind
 from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import ModelSpec
@@ -17,6 +16,7 @@ from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pool import Pool
 from llamaserve.registry.pool.pooled_model import PooledModel
+from llamaserve.service.models.card import ModelCard
 from llamaserve.service.models.kinds import expected_kind
 from llamaserve.service.models.task_cache import TaskCache, has_failed
 
@@ -93,7 +93,7 @@ def _card_at_rest(spec: ModelSpec, files: ModelFiles | None, facts: _Facts, is_d
         state="on_disk" if files else "not_downloaded",
         context=facts.context if spec.context == "auto" else spec.context,
         info=facts.info,
-        sees=bool(files and files.projector),
+        has_vision=bool(files and files.projector),
         is_default=is_default,
         modified=files.modified if files else 0,
     )

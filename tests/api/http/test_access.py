@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from llamaserve import Settings, create_app
-from llamaserve.api.app import ROUTES
+from llamaserve.app import ROUTES
 from llamaserve.core.errors import LlamaserveError
 
 pytestmark = pytest.mark.anyio

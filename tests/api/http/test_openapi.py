@@ -1,7 +1,7 @@
 import jsonschema
 import pytest
 
-from llamaserve.api.app import ROUTES
+from llamaserve.app import ROUTES
 
 
 def test_every_route_is_described(http):

@@ -8,7 +8,7 @@ from tests.support.server import serve
 REPLY = "ABCDEFGHIJKLMNOP"  # a token a letter, and none of them is in the prompt
 # Every step costs the same, so that drafting does not depend on this machine's timing.
 FREE_DRAFTS = """
-from llamaserve.engine.costs import StepCosts
+from llamaserve.scheduler.step_costs import StepCosts
 StepCosts.curve = lambda self, depth: lambda size: 1.0
 """
 

@@ -29,7 +29,7 @@ THINKING_PARTS = """{% for m in messages %}[INST]{% if m.content is string %}{{ 
 
 def prompt(template, *messages, tokens="", **options):
     format = chat_format(model_info(template, tokens))
-    return format.spell(format.prepare(chat(*messages, **options)))
+    return format.prompt_text(format.prepare(chat(*messages, **options)))
 
 
 def test_text_beside_a_call_leaves_the_turn_open():
@@ -80,5 +80,5 @@ def test_an_effort_that_the_template_refuses_becomes_the_nearest(wanted, taken):
     guard = "{% if reasoning_effort | default('low') not in ['low', 'xhigh'] %}{{ raise_exception('no') }}{% endif %}"
     format = chat_format(model_info(guard + "{# </think> #}{{ reasoning_effort }}" + CHATML))
     rendered = format.prepare(chat("Hi", reasoning_effort=wanted))
-    assert format.spell(rendered).startswith(taken)
+    assert format.prompt_text(rendered).startswith(taken)
     assert [notice.code for notice in rendered.notices] == ["reasoning_effort_changed"] * (wanted != taken)

@@ -14,7 +14,7 @@ from llamaserve.cli.checks.machine import judge_build, judge_gpus
 from llamaserve.cli.main import app
 from llamaserve.core.machine.engine import Build
 from llamaserve.core.machine.gpus import Gpu
-from llamaserve.core.model.costs import Device
+from llamaserve.core.model.memory_profile import Device
 from scripts.published_models import real_model
 from tests.support.nodes import node
 from tests.support.projectors import write_projector

@@ -25,7 +25,7 @@ LINE = re.compile(rf"{re.escape(str(PATH))}:\d+: ")
 def read(key, typed, defaults=""):
     text = f"defaults: {{{defaults}}}\nmodels:\n  m:\n    path: m.gguf\n    {key}: {typed}\n"
     spec = parse_catalog(text.encode(), PATH).models["m"]
-    return attrgetter(SYNONYMS.get(key, key))(spec), [doubt.message for doubt in spec.doubts]
+    return attrgetter(SYNONYMS.get(key, key))(spec), [doubt.message for doubt in spec.lint_warnings]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_a_template_variable_with_two_meanings_gets_a_warning(typed, fix):
 
 def test_a_split_alias_that_another_model_has_stops_nothing():
     file = parse_catalog(b"models:\n  m:\n    hf: o/m\n    aliases: a, n\n  n: {hf: o/n}", PATH)
-    assert file.models["m"].aliases == ("a",) and "'n', which belongs to 'n'" in file.doubts[0].message
+    assert file.models["m"].aliases == ("a",) and "'n', which belongs to 'n'" in file.lint_warnings[0].message
 
 
 def test_the_disk_decides_whether_a_comma_is_part_of_a_folder_s_name(tmp_path):
@@ -159,7 +159,7 @@ def test_quoted_texts_and_grouped_numbers_come_back_as_they_were(values, separat
     typed = values | {key: f"{values[key]:,}".replace(",", separator) for key in values.keys() & {"max_tokens"}}
     text = yaml.safe_dump({"models": {"m": typed | {"hf": "o/m"}}}, default_style='"', default_flow_style=is_flow)
     spec = parse_catalog(text.encode(), PATH).models["m"]
-    assert (spec.model_dump(mode="json", include=set(values)), spec.doubts) == (values, ())
+    assert (spec.model_dump(mode="json", include=set(values)), spec.lint_warnings) == (values, ())
 
 
 FRAGMENTS = [
@@ -183,7 +183,7 @@ FRAGMENTS += ["<a>", "h30", "!!binary ", '"\\ud800"', "\n    ", *"0123456789#&*!
 
 def check(text):
     try:
-        messages = [doubt.message for doubt in parse_catalog(text.encode(), PATH).doubts]
+        messages = [doubt.message for doubt in parse_catalog(text.encode(), PATH).lint_warnings]
     except CatalogError as error:
         messages = [error.message]
     assert all(LINE.match(message) and len(message.encode()) < 1000 for message in messages)

@@ -1,6 +1,6 @@
 import pytest
 
-from llamaserve.core.model.costs import Device
+from llamaserve.core.model.memory_profile import Device
 from llamaserve.registry.planning import hardware
 
 GIB = 2**30

@@ -7,9 +7,9 @@ import pytest
 
 from llamaserve.core.errors import DoesNotFit
 from llamaserve.core.files import ModelFiles
-from llamaserve.core.model.costs import Device
+from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.llama.loading.dry_load import survey
+from llamaserve.llama.loading.dry_load import profile
 from llamaserve.registry.planning.hardware import Ram, as_left_by, ram_for_a_model, room_on
 from llamaserve.registry.planning.plans import plan_within
 from tests.support.shapes import PUBLISHED, Shape
@@ -47,7 +47,7 @@ DESKTOP = described(10, 16)
 @pytest.fixture(scope="module")
 def plan(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shapes")
-    surveys = {name: survey(ModelFiles.of(shape.write(folder / f"{name}.gguf")), 4) for name, shape in SHAPES.items()}
+    surveys = {name: profile(ModelFiles.of(shape.write(folder / f"{name}.gguf")), 4) for name, shape in SHAPES.items()}
 
     def on(machine, name, loaded=(), unloading=(), **keys):
         devices = [as_left_by(device, loaded, unloading) for device in machine.devices]

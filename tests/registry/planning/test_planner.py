@@ -8,7 +8,6 @@ from llamaserve.core.errors import BadModelFile, DoesNotFit, EngineBroken
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.machine.gpus import Gpu
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.engine.backend import Span
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.loading.model import load
 from llamaserve.llama.log import listen
@@ -17,6 +16,7 @@ from llamaserve.registry.planning import hardware
 from llamaserve.registry.planning import planner as planner_module
 from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.tiny_model import write_tiny_model
+from llamaserve.scheduler.backend import Span
 from scripts.published_models import real_model
 from tests.support.engines import engine_on_path
 from tests.support.metadata import with_metadata

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from llamaserve.core.errors import BadModelFile, DoesNotFit
 from llamaserve.core.files import ModelFiles
-from llamaserve.core.model.costs import Device, DraftCosts
+from llamaserve.core.model.memory_profile import Device, DraftCosts
 from llamaserve.core.model.plan import BATCH
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
-from llamaserve.llama.loading.dry_load import survey
+from llamaserve.llama.loading.dry_load import profile
 from llamaserve.registry.planning.companions import with_drafter, with_projector
 from llamaserve.registry.planning.hardware import room_on
 from llamaserve.registry.planning.layout import MemoryLimits
@@ -29,7 +29,7 @@ SMALL, MEDIUM, LARGE, MIXTURE = PUBLISHED
 def plan(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shapes")
     surveys = {
-        name: survey(ModelFiles.of(shape.write(folder / f"{name}.gguf")), parallel=4)
+        name: profile(ModelFiles.of(shape.write(folder / f"{name}.gguf")), parallel=4)
         for name, shape in PUBLISHED.items()
     }
     return lambda name, room, **keys: plan_within(
@@ -156,7 +156,7 @@ def test_a_projector_takes_only_the_room_that_text_leaves(tmp_path, size, device
     text, both = ModelFiles.of(path), ModelFiles.of(path, write_projector(tmp_path / "mmproj.gguf"))
     spec = ModelSpec(name="m")
     plain, seeing = (
-        with_projector(plan_within(spec, files, survey(text, 4), card(size)), spec) for files in (text, both)
+        with_projector(plan_within(spec, files, profile(text, 4), card(size)), spec) for files in (text, both)
     )
     assert (seeing.devices, seeing.host, seeing.projector.device) == (plain.devices, plain.host, device)
     assert seeing.options.cache_key(path) == plain.options.cache_key(path)

@@ -1,0 +1,101 @@
+"""Puts the dialects' routes behind the access rules."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from starlette import routing
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+
+from llamaserve.api import anthropic, llamacpp, ollama, openai, responses, shared_paths
+from llamaserve.api.fields.body import Body
+from llamaserve.api.http.access import CORS, AccessRules, check_binding
+from llamaserve.api.http.body_budget import BodyBudget
+from llamaserve.api.http.errors import UnknownRoute, WrongMethod, error_response
+from llamaserve.api.http.openapi import openapi_document
+from llamaserve.api.http.refusal_log import log_refusal, masked_path
+from llamaserve.api.http.route import Endpoint, Result, Route
+from llamaserve.page import ROUTES as PAGE_ROUTES
+from llamaserve.service.service import Service
+from llamaserve.settings import Settings
+
+
+async def health(service: Service, _: Body) -> Result:
+    """Say that the server is up, whether or not a model is loaded."""
+    return {"status": "ok"}
+
+
+async def metrics(service: Service, _: Body) -> Result:
+    """Give counters and gauges in Prometheus's text format."""
+    return Response(service.metrics.exposition(await service.models()), media_type="text/plain; version=0.0.4")
+
+
+async def openapi(service: Service, _: Body) -> Result:
+    """Give this document."""
+    return openapi_document(ROUTES)
+
+
+ROUTES: tuple[Route, ...] = (
+    *openai.ROUTES,
+    *responses.ROUTES,
+    *anthropic.ROUTES,
+    *ollama.ROUTES,
+    *llamacpp.ROUTES,
+    *shared_paths.ROUTES,
+    Route("GET", "/metrics", metrics),
+    *PAGE_ROUTES,
+    Route("GET", "/health", health, public=True),
+    Route("GET", "/openapi.json", openapi),
+)
+
+
+def create_app(settings: Settings | None = None) -> Starlette:
+    """The server as an ASGI app. Run it with lifespan events on: they start and stop the models."""
+    settings = settings or Settings()
+    check_binding(settings)
+    service = Service(settings)
+
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        async with service:
+            yield
+
+    addresses, budget = _addresses(ROUTES), BodyBudget(settings.max_bodies)
+    shapes = {path: route.errors for path, route in reversed(addresses)}  # of two at one path, the first answers
+    app = Starlette(
+        routes=[
+            routing.Route(path, Endpoint(route, service, budget), methods=[route.method]) for path, route in addresses
+        ],
+        middleware=[Middleware(AccessRules, settings, shapes), CORS],
+        exception_handlers={404: _no_route, 405: _no_route},
+        lifespan=lifespan,
+    )
+    app.router.redirect_slashes = False
+    app.state.service = service
+    return app
+
+
+def _addresses(routes: Sequence[Route]) -> list[tuple[str, Route]]:
+    """Each route also answers with one `/v1` more or less, so that either address works in any app."""
+    return [
+        *((route.path, route) for route in routes),
+        *((route.path.removeprefix("/v1"), route) for route in routes if route.path.startswith("/v1/")),
+        *(("/v1" + route.path, route) for route in routes),
+    ]
+
+
+async def _no_route(request: Request, raised: Exception) -> Response:
+    allow = (raised.headers or {}).get("Allow") if isinstance(raised, HTTPException) else None
+    error = (
+        WrongMethod(f"This route takes {allow}.")
+        if allow
+        else UnknownRoute("There is no such route. /openapi.json lists those that exist.")
+    )
+    log_refusal(request.method, masked_path(request.scope["path"], (route.path for route in ROUTES)), error)
+    response = error_response(error)
+    if allow:
+        response.headers["allow"] = allow
+    return response

@@ -1,0 +1,1 @@
+"""Reads the text of the documents that users attach."""

@@ -1,0 +1,79 @@
+"""The chat page: the files in static/, and the routes that only it calls."""
+
+import asyncio
+from dataclasses import asdict
+from pathlib import Path
+
+from pydantic import Field
+from starlette.responses import Response
+
+from llamaserve.api.fields.body import Body
+from llamaserve.api.http.errors import UnknownRoute
+from llamaserve.api.http.route import Result, Route
+from llamaserve.page import attachments, library, markdown
+from llamaserve.service.service import Service
+
+_STATIC = Path(__file__).with_name("static")
+# Not from `mimetypes`, which on Windows may call a script plain text.
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self' data:",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    "require-trusted-types-for 'script'",
+    "trusted-types rendered-markdown",
+)
+_HEADERS = {
+    "content-security-policy": "; ".join(_POLICY),
+    "x-content-type-options": "nosniff",
+    "x-dns-prefetch-control": "off",  # or a link in a reply is looked up before anyone follows it
+    "referrer-policy": "same-origin",
+    "cache-control": "no-cache",
+}
+
+
+class FileName(Body):
+    name: str
+
+
+class MarkdownText(Body):
+    text: str = Field(max_length=500_000, description="Markdown. The page shows a longer reply as plain text.")
+
+
+async def page(service: Service, _: Body) -> Result:
+    """Show the chat page."""
+    return _send(_STATIC / "index.html")
+
+
+async def page_file(service: Service, wanted: FileName) -> Result:
+    """Fetch one of the chat page's scripts, styles or images."""
+    files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _MEDIA_TYPES}
+    if wanted.name not in files:
+        raise UnknownRoute("The chat page has no such file.")
+    return _send(files[wanted.name])
+
+
+async def render(service: Service, source: MarkdownText) -> Result:
+    """Render Markdown for the chat page."""
+    return asdict(await asyncio.to_thread(markdown.render, source.text))
+
+
+def _send(path: Path) -> Response:
+    return Response(path.read_bytes(), headers=_HEADERS, media_type=_MEDIA_TYPES[path.suffix])
+
+
+ROUTES = (
+    Route("GET", "/", page, public=True),  # the page itself asks for the key
+    Route("GET", "/page/machine", library.machine, manages=True),
+    Route("GET", "/page/model", library.model, library.ModelQuery, manages=True),
+    Route("GET", "/page/repo", library.repo, library.RepoQuery, manages=True),
+    Route("GET", "/page/{name}", page_file, FileName, public=True),
+    Route("POST", "/page/render", render, MarkdownText),
+    Route("POST", "/page/pdf", attachments.pdf, attachments.PdfFile),
+    Route("POST", "/page/picture", attachments.picture, attachments.PictureFile),
+)
