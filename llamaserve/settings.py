@@ -46,6 +46,9 @@ class Settings(BaseSettings):
     response_seconds: float = Field(86_400, gt=0, description="How long a response is kept after its last use.")
     threads: int | None = Field(None, ge=1, le=512, description="Engine threads; unset adapts, up to the cores.")
     stall_seconds: float = Field(20, ge=1, description="How long a worker may make no progress before it is killed.")
+    log_level: Literal["debug", "info", "warning"] = Field(
+        "info", description="How much is logged. `debug` adds the workers' own output."
+    )
     unknown_model: Literal["error", "default"] = Field("error", description="What an unknown model name gets.")
     api_key: SecretStr | None = Field(None, description="The key that clients must send.")
     no_auth: bool = Field(False, description="Listen beyond loopback without a key.")
