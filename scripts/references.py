@@ -77,10 +77,11 @@ def _catalog() -> Iterator[str]:
     for group, model in GROUPS.items():
         yield f"## `{group}`"
         yield _keys(model)
-    yield "## llama-cpp-python's names"
+    yield "## Other programs' names"
     yield (
-        "An entry may use these in place of ours. `rope_freq_scale` is 1 / `rope.factor`. As in llama-cpp-python, "
-        "`n_gpu_layers: -1` means all, and 0 for the others means the model's own value. "
+        "An entry may use these in place of ours. `mmproj` and `lora` are llama.cpp's flags, and the others are "
+        "llama-cpp-python's arguments. `rope_freq_scale` is 1 / `rope.factor`, and `n_gpu_layers: -1` means all. "
+        "For `n_ctx`, `rope_freq_base` and `rope_freq_scale`, 0 means the model's own value. "
         "Two spellings that disagree are an error."
     )
     yield _table(["Name", "Sets"], ([f"`{synonym}`", f"`{key}`"] for synonym, key in SYNONYMS.items()))
