@@ -13,7 +13,7 @@ import llama_cpp
 from llamaserve.core.text import one_line
 
 # The bindings' own logger has other numbers, and so hides errors.
-_WARNING, _ERROR, _CONTINUED = 3, 4, 5
+_INFO, _WARNING, _ERROR, _CONTINUED = 2, 3, 4, 5
 _LONGEST_REASON = 300
 
 
@@ -40,6 +40,7 @@ class _Log:
     def __init__(self) -> None:
         self.listeners: list[Transcript] = []
         self.level = 0
+        self.least_shown = _WARNING
         self.callback = llama_cpp.llama_log_callback(self._write)
         llama_cpp.llama_log_set(self.callback, None)
 
@@ -51,7 +52,7 @@ class _Log:
             transcript.messages.append(text)
             if level == _ERROR:
                 transcript.errors.append(text)
-        if self.level >= _WARNING:
+        if self.level >= self.least_shown:
             with suppress(OSError):
                 print(text, end="", file=sys.stderr, flush=True)
 
@@ -63,6 +64,11 @@ def start_engine() -> _Log:
     log = _Log()
     llama_cpp.llama_backend_init()
     return log
+
+
+def show_info_lines() -> None:
+    """Sends the engine's info lines to stderr too, beside its warnings and errors."""
+    start_engine().least_shown = _INFO
 
 
 @contextmanager

@@ -105,7 +105,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
     def _why_gone(self) -> ModelUnavailable:
         if self._stopped:  # nothing else stops a worker that has requests
             return ShuttingDown()
-        if path := self._load.options.files.overwritten():
+        if path := self._load.plan.options.files.overwritten():
             return FileChanging(
                 f"{path} was overwritten while '{self._name}' was using it, so the reply was ended. Send the request "
                 "again. To replace a model in use, write the new file under another name, then rename it."

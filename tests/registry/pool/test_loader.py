@@ -33,7 +33,7 @@ def less_memory_than_planned(monkeypatch):
     start = WorkerProcess.start
 
     async def start_small(name, load, on_progress):
-        if load.options.context == 32768:
+        if load.plan.options.context == 32768:
             raise DoesNotFit("failed to allocate the KV cache")
         return await start(name, load, on_progress)
 
