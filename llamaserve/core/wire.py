@@ -64,6 +64,7 @@ class Resources:
     disk_cache: Path | None = None  # one folder for all models
     disk_cache_bytes: int = 0
     stall_seconds: float = 20  # without progress, after which the front kills it
+    debug: bool = False  # the worker also writes the engine's info lines and its own debug lines to stderr
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from llamaserve.core.jobs import EncodeJob
 from llamaserve.core.requests import EmbedRequest
-from llamaserve.llama.encoding.inputs import Input
+from llamaserve.llama.encoding.inputs import Window
 from llamaserve.worker.encoding import EncodingRunner
 from tests.support.checkpoints import bert_repo
 from tests.support.encoders import open_encoder
@@ -49,8 +49,8 @@ def test_steps_hold_every_input_once_within_the_bounds(jobs):
         SimpleNamespace(
             adapters=SimpleNamespace(use=lambda adapters: None),
             step_tokens=10,
-            step_inputs=3,
-            read=lambda request: [Input([0] * length) for length in request.inputs],
+            step_windows=3,
+            read=lambda request: [Window([0] * length) for length in request.inputs],
             run=lambda inputs: steps.append([len(item.tokens) for item in inputs]) or steps[-1],
             result=lambda request, inputs, rows: rows,
         )
