@@ -51,6 +51,11 @@ def format_size(size: float) -> str:
     return f"{size:.1f} GiB"
 
 
+def format_parameter_count(count: int) -> str:
+    """Returns a model's size as its name would give it, such as `135M` or `7.6B`."""
+    return f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.3g}M"
+
+
 def tokens_per_second(tokens: int, seconds: float) -> float | None:
     """None for too few tokens or too short a time to measure: tokens travel together, so two can arrive at once."""
     return tokens / seconds if tokens >= 2 and seconds >= 0.001 else None
