@@ -1,4 +1,4 @@
-"""Puts the dialects' routes behind the access rules."""
+"""Builds the ASGI app: every dialect's routes and the chat page, behind the access rules."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -30,7 +30,9 @@ async def health(service: Service, _: Body) -> Result:
 
 async def metrics(service: Service, _: Body) -> Result:
     """Give counters and gauges in Prometheus's text format."""
-    return Response(service.metrics.exposition(await service.models()), media_type="text/plain; version=0.0.4")
+    return Response(
+        service.metrics.exposition(await service.models.describe_all()), media_type="text/plain; version=0.0.4"
+    )
 
 
 async def openapi(service: Service, _: Body) -> Result:
@@ -53,7 +55,7 @@ ROUTES: tuple[Route, ...] = (
 
 
 def create_app(settings: Settings | None = None) -> Starlette:
-    """The server as an ASGI app. Run it with lifespan events on: they start and stop the models."""
+    """Returns the server as an ASGI app. Run it with lifespan events on: they start and stop the models."""
     settings = settings or Settings()
     check_binding(settings)
     service = Service(settings)
@@ -63,13 +65,15 @@ def create_app(settings: Settings | None = None) -> Starlette:
         async with service:
             yield
 
-    addresses, budget = _addresses(ROUTES), BodyBudget(settings.max_bodies)
-    shapes = {path: route.errors for path, route in reversed(addresses)}  # of two at one path, the first answers
+    addresses = _addresses(ROUTES)
+    budget = BodyBudget(settings.max_bodies)
+    # Of two routes at one path, the first decides the form of an error.
+    error_shapes = {path: route.errors for path, route in reversed(addresses)}
     app = Starlette(
         routes=[
             routing.Route(path, Endpoint(route, service, budget), methods=[route.method]) for path, route in addresses
         ],
-        middleware=[Middleware(AccessRules, settings, shapes), CORS],
+        middleware=[Middleware(AccessRules, settings, error_shapes), CORS],
         exception_handlers={404: _no_route, 405: _no_route},
         lifespan=lifespan,
     )
@@ -79,7 +83,7 @@ def create_app(settings: Settings | None = None) -> Starlette:
 
 
 def _addresses(routes: Sequence[Route]) -> list[tuple[str, Route]]:
-    """Each route also answers with one `/v1` more or less, so that either address works in any app."""
+    """Returns each route at its path, and again with one `/v1` more or less, so that either base URL works."""
     return [
         *((route.path, route) for route in routes),
         *((route.path.removeprefix("/v1"), route) for route in routes if route.path.startswith("/v1/")),
@@ -88,6 +92,7 @@ def _addresses(routes: Sequence[Route]) -> list[tuple[str, Route]]:
 
 
 async def _no_route(request: Request, raised: Exception) -> Response:
+    """Answers a request for an unknown path, or with the wrong method, in the API's form of an error."""
     allow = (raised.headers or {}).get("Allow") if isinstance(raised, HTTPException) else None
     error = (
         WrongMethod(f"This route takes {allow}.")

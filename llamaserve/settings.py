@@ -13,32 +13,33 @@ from llamaserve.core.model.overrides import Override
 from llamaserve.core.units import parse_size
 
 
-def _size(value: object) -> object:
+def _parse_size(value: object) -> object:
     return parse_size(value) if isinstance(value, str) else value
 
 
-def _names(value: object) -> object:
-    """A variable holds a JSON list, or names with commas between."""
+def _parse_names(value: object) -> object:
+    """Reads an environment variable that holds a JSON list, or names with commas between."""
     if not isinstance(value, str):
         return value
     return json.loads(value) if value.startswith('["') else [name.strip() for name in value.split(",") if name.strip()]
 
 
-Size = Annotated[ByteSize, BeforeValidator(_size)]
-Names = Annotated[list[str], NoDecode, BeforeValidator(_names)]
-Place = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)).absolute())]  # noqa: PTH111
+Size = Annotated[ByteSize, BeforeValidator(_parse_size)]
+Names = Annotated[list[str], NoDecode, BeforeValidator(_parse_names)]
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)).absolute())]  # noqa: PTH111
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="LLAMASERVE_", env_ignore_empty=True)
 
-    catalog: Place | None = Field(None, description="The catalog file.")
+    catalog: AbsolutePath | None = Field(None, description="The catalog file.")
     models: Names = Field([], description="Names, GGUF paths or repos to serve beside the catalog and load first.")
     overrides: list[Override] = Field([], description="Catalog keys for `models`, as JSON pairs of a key and its text.")
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8080, ge=0, le=65535, description="The port to listen on.")
-    cache_dir: Place = Field(
-        default_factory=lambda: platformdirs.user_cache_path("llamaserve"), description="Holds all that is written."
+    cache_dir: AbsolutePath = Field(
+        default_factory=lambda: platformdirs.user_cache_path("llamaserve"),
+        description="Holds converted models, caches and the list of downloads, which go to the Hub's cache.",
     )
     disk_cache: Size = Field(ByteSize(0), description="Size of the prompt cache on disk; 0 is off.")
     ram_cache: Size | None = Field(None, description="Size of each model's prompt cache in RAM.")

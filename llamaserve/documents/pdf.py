@@ -1,4 +1,4 @@
-"""A PDF's text. This runs in a child, since the reader is native code and the file is anyone's."""
+"""Extracts a PDF's text with PDFium. Only the child process that `reader.py` starts imports this."""
 
 import sys
 from contextlib import suppress
@@ -12,14 +12,17 @@ _BROKEN_WORD = "\ufffe"  # where PDFium has joined a word that a hyphen broke
 
 
 def read_pages(data: bytes, most_characters: int) -> list[str]:
+    """Returns the text of each page."""
     _limit_memory()
-    pages, characters = [], 0
+    pages = []
+    characters = 0
     try:
         for page in pypdfium2.PdfDocument(data):
             text = page.get_textpage().get_text_range()
             page.close()
             pages.append(text.replace("\r\n", "\n").replace(_BROKEN_WORD, "").strip())
-            if (characters := characters + len(text)) > most_characters:
+            characters += len(text)
+            if characters > most_characters:
                 raise LimitExceeded(f"This PDF has more than {most_characters:,} characters. Attach a part of it.")
     except pypdfium2.PdfiumError as error:
         if error.err_code == pypdfium2.raw.FPDF_ERR_PASSWORD:

@@ -7,10 +7,11 @@ from pathlib import Path
 from pydantic import Field
 from starlette.responses import Response
 
+from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.errors import UnknownRoute
 from llamaserve.api.http.route import Result, Route
-from llamaserve.page import attachments, library, markdown
+from llamaserve.page import attachments, library
 from llamaserve.service.service import Service
 
 _STATIC = Path(__file__).with_name("static")
@@ -47,7 +48,7 @@ class MarkdownText(Body):
 
 async def page(service: Service, _: Body) -> Result:
     """Show the chat page."""
-    return _send(_STATIC / "index.html")
+    return _file_response(_STATIC / "index.html")
 
 
 async def page_file(service: Service, wanted: FileName) -> Result:
@@ -55,15 +56,21 @@ async def page_file(service: Service, wanted: FileName) -> Result:
     files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _MEDIA_TYPES}
     if wanted.name not in files:
         raise UnknownRoute("The chat page has no such file.")
-    return _send(files[wanted.name])
+    return _file_response(files[wanted.name])
 
 
 async def render(service: Service, source: MarkdownText) -> Result:
     """Render Markdown for the chat page."""
-    return asdict(await asyncio.to_thread(markdown.render, source.text))
+    return await asyncio.to_thread(_render_markdown, source.text)
 
 
-def _send(path: Path) -> Response:
+def _render_markdown(text: str) -> Json:
+    from llamaserve.page import markdown  # its libraries are slow to import, and only the page needs them
+
+    return asdict(markdown.render(text))
+
+
+def _file_response(path: Path) -> Response:
     return Response(path.read_bytes(), headers=_HEADERS, media_type=_MEDIA_TYPES[path.suffix])
 
 

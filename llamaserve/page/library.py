@@ -1,25 +1,34 @@
-"""What the model library shows. It changes models through Ollama's routes, and has their access rule."""
+"""The routes that describe the machine and its models for the page's model library.
+
+The library changes models through Ollama's routes, so these have the same access rule.
+"""
 
 import asyncio
-from collections.abc import Iterator
+from functools import partial
+from threading import Lock
 
+from cachetools import TTLCache, cached
 from pydantic import Field
 
-from llamaserve.api.abilities import Abilities, abilities_of
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.route import Result
-from llamaserve.core.errors import InvalidRequest, LlamaserveError
-from llamaserve.core.model.info import ModelInfo
-from llamaserve.page.plans import fit_by_size, fit_of, memories_of, verdict
+from llamaserve.core.errors import InvalidRequest, LlamaserveError, WorkerDied
+from llamaserve.core.machine.engine import gpu_backends
+from llamaserve.core.machine.gpus import find_gpus
+from llamaserve.page.plans import fit_by_plan, fit_by_size, memory_bars, verdict
+from llamaserve.registry.child import run_in_child
+from llamaserve.registry.planning.hardware import as_left_by, measure_ram, ram_for_a_model, room_on
+from llamaserve.registry.probe import describe_build, find_devices, unused_gpu
 from llamaserve.registry.repo import RepoRef
-from llamaserve.service.machine import look_at_machine
 from llamaserve.service.models.card import ModelCard
-from llamaserve.service.models.sizes import size_on_the_hub
-from llamaserve.service.overview import Overview, format_setting, settings_in_force
+from llamaserve.service.models.models import Models
+from llamaserve.service.overview import Overview, format_parameter_count, format_setting, settings_in_force
 from llamaserve.service.service import Service
 
 _USES = {"embedding": "makes embeddings", "rerank": "ranks texts"}
+_SIZE_KEPT_SECONDS = 600  # also when the Hub gave no answer, so that a machine without a network is not slow each time
+_HUB_SECONDS = 20
 
 
 class ModelQuery(Body):
@@ -32,36 +41,28 @@ class RepoQuery(Body):
 
 async def machine(service: Service, _: Body) -> Result:
     """Name the engine, the free memory, and a GPU that is not used."""
-    found = await asyncio.to_thread(look_at_machine)
-    build = " and ".join(found.backends) or "the CPU"
-    return {
-        "engine": f"llama-cpp-python {found.engine_version}, built for {build}",
-        "devices": [{"name": each.description, "free": each.free, "total": each.total} for each in found.devices],
-        "ram": {"name": "RAM", "free": max(found.ram.free, 0), "total": found.ram.total},
-        "warning": found.unused_gpu.message if found.unused_gpu else None,
-    }
+    return await service.models.children.run("describe", _describe_machine)
 
 
 async def model(service: Service, query: ModelQuery) -> Result:
     """Describe a model for the chat page: whether it fits, its memory plan, and its settings with their sources."""
-    card = await service.model(query.name)
+    models = service.models
+    card = await models.describe(query.name)
     about: Json = {"is_download": not card.spec.path, "facts": [card.spec.hf] if card.spec.hf else []}
     if card.info:
-        abilities = _abilities(card, await abilities_of(service, card))
-        about |= {"size": card.info.file_bytes, "facts": _facts(card.info), "abilities": list(abilities)}
+        facts = [f"{format_parameter_count(card.info.parameters)} parameters", card.info.quantization]
+        about |= {"size": card.info.file_bytes, "facts": facts, "abilities": _abilities(card)}
     try:
-        overview = await service.overviews.of(card.spec)
+        overview = await models.overview(card.spec)
     except LlamaserveError as error:  # a model that can't run can still be deleted
         return about | {"fit": verdict("bad", error.message)}
     if overview:
-        return about | _details(overview, await service.overviews.ram())
-    if card.spec.path:
+        return about | _details(overview, await _usable_ram(models))
+    if not card.spec.hf:
         return about | {"fit": verdict("bad", f"Its file is missing: {card.spec.path}")}
-    if card.spec.hf and (size := await size_on_the_hub(card.spec.hf)):
-        return about | {
-            "size": size,
-            "fit": fit_by_size(size, await service.overviews.ram(), await service.overviews.vram()),
-        }
+    size = await models.children.run("hub_query", partial(_download_size, card.spec.hf))
+    if size:
+        about |= {"size": size, "fit": fit_by_size(size, await _usable_ram(models), await _usable_vram(models))}
     return about
 
 
@@ -71,27 +72,57 @@ async def repo(service: Service, query: RepoQuery) -> Result:
         source = f"hf.co/{RepoRef.parse(query.address)}"
     except ValueError as error:
         raise InvalidRequest(f"That names no repo: {error}.", "address") from None
-    return {"name": (await service.library.to_pull(source)).name, "source": source}
+    return {"name": (await service.models.find_to_pull(source)).name, "source": source}
 
 
-def _facts(info: ModelInfo) -> list[str]:
-    count = f"{info.parameters / 1e9:.1f}B" if info.parameters >= 1e9 else f"{info.parameters / 1e6:.3g}M"
-    return [f"{count} parameters", info.quantization]
+def _describe_machine() -> Json:
+    version = describe_build().version
+    backends = gpu_backends()
+    devices = find_devices()
+    ram = measure_ram()
+    warning = unused_gpu(find_gpus(), devices, backends)
+    return {
+        "engine": f"llama-cpp-python {version}, built for {' and '.join(backends) or 'the CPU'}",
+        "devices": [{"name": each.description, "free": each.free, "total": each.total} for each in devices],
+        "ram": {"name": "RAM", "free": max(ram.free, 0), "total": ram.total},
+        "warning": warning.message if warning else None,
+    }
 
 
-def _abilities(card: ModelCard, abilities: Abilities) -> Iterator[str]:
-    if abilities.kind in _USES:
-        yield _USES[abilities.kind]
-        return
-    optional = {"thinks": abilities.thinks, "sees pictures": card.has_vision, "fills in code": abilities.infills}
-    yield from ("chats", *(name for name, has_it in optional.items() if has_it))
+async def _usable_ram(models: Models) -> int:
+    """Returns the bytes of RAM that one model may use once the loaded models have been unloaded."""
+    return ram_for_a_model(await asyncio.to_thread(measure_ram), unloading=models.pool.plans)
+
+
+async def _usable_vram(models: Models) -> int:
+    """Returns the same for the GPUs that have memory of their own."""
+    devices = await models.children.run("describe", find_devices)
+    gpus = [as_left_by(device, (), models.pool.plans) for device in devices if not device.shares_ram]
+    return sum(room_on(gpus, None, None).devices.values())
+
+
+@cached(TTLCache(1024, _SIZE_KEPT_SECONDS), lock=Lock())
+def _download_size(hf: str) -> int | None:
+    """Asks the Hub for the bytes of a model's weights. Returns None if it does not tell."""
+    try:
+        size: int | None = run_in_child("llamaserve.registry.downloads.sizes:weights_size", hf, timeout=_HUB_SECONDS)
+    except WorkerDied:
+        return None
+    return size
+
+
+def _abilities(card: ModelCard) -> list[str]:
+    if card.kind in _USES:
+        return [_USES[card.kind]]
+    optional = {"thinks": card.thinks, "sees pictures": card.has_vision, "fills in code": card.infills}
+    return ["chats", *(name for name, has_it in optional.items() if has_it)]
 
 
 def _details(overview: Overview, ram: int) -> Json:
     markers = overview.format.end_markers if overview.format else ()
     return {
-        "fit": fit_of(overview.plan),
-        "memories": list(memories_of(overview.plan, ram)),
+        "fit": fit_by_plan(overview.plan),
+        "memories": list(memory_bars(overview.plan, ram)),
         "settings": [[name, format_setting(value), source] for name, value, source in settings_in_force(overview)],
         "end_markers": [[marker.text, marker.source] for marker in markers],
         "warnings": [notice.message for notice in overview.notices],

@@ -1,4 +1,4 @@
-"""A model's Markdown as HTML that runs nothing and loads nothing."""
+"""Renders a model's Markdown as HTML that runs nothing and loads nothing."""
 
 import io
 import time
@@ -32,13 +32,14 @@ class RenderedMarkdown:
 
 
 def render(text: str) -> RenderedMarkdown:
+    """Renders a reply that may still grow, split where more text can no longer change the HTML."""
     highlight = partial(_highlight, time.thread_time() + _COLOURING_SECONDS)
     parser = _Parser("js-default", {"html": False, "breaks": True, "highlight": highlight}).disable("image")
     parser.use(maths_plugin).inline.ruler.at("newline", _newline)
     tokens = parser.parse(text)
     _set_attributes(tokens)
     lines = io.StringIO(text, newline="").readlines()
-    first_token, first_line = _last_certain_block(tokens, lines)
+    first_token, first_line = _first_open_block(tokens, lines)
     return RenderedMarkdown(
         settled=parser.renderer.render(tokens[:first_token], parser.options, {}),
         open=parser.renderer.render(tokens[first_token:], parser.options, {}),
@@ -56,13 +57,14 @@ def _newline(state: StateInline, silent: bool) -> bool:
     start = state.pos
     if not newline(state, silent):
         return False
-    if not silent and len(indent := state.src[start + 1 : state.pos].expandtabs(4)) > 1:
+    indent = state.src[start + 1 : state.pos].expandtabs(4)
+    if not silent and len(indent) > 1:
         state.push("html_inline", "", 0).content = f'<span class="indent">{indent}</span>'
     return True
 
 
 def _highlight(deadline: float, code: str, language: str, _attributes: str) -> str:
-    """Coloured HTML, or nothing, which has the parser escape the code."""
+    """Returns the code as coloured HTML, or an empty string, for which the parser escapes it uncoloured."""
     too_large = len(code) > _MOST_CODE or any(len(line) > _LONGEST_LINE for line in code.split("\n"))
     if too_large or language.lower() not in _LANGUAGES:
         return ""
@@ -74,8 +76,11 @@ def _highlight(deadline: float, code: str, language: str, _attributes: str) -> s
     return html if code.endswith("\n") else html.removesuffix("\n")
 
 
-def _last_certain_block(tokens: Sequence[Token], lines: Sequence[str]) -> tuple[int, int]:
-    """Where the last block with a whole first line starts. A part of a line may yet join the block before it."""
+def _first_open_block(tokens: Sequence[Token], lines: Sequence[str]) -> tuple[int, int]:
+    """Returns the token and the line from which more text may still change the HTML.
+
+    That is the last block whose first line is whole, since a part of a line may yet join the block before it.
+    """
     for index, token in reversed(list(enumerate(tokens))):
         if token.level == 0 and token.map and lines[token.map[0]].endswith("\n"):
             return index, token.map[0]
@@ -83,6 +88,7 @@ def _last_certain_block(tokens: Sequence[Token], lines: Sequence[str]) -> tuple[
 
 
 def _set_attributes(tokens: Sequence[Token]) -> None:
+    """Makes links open in a new tab, and turns inline styles into classes."""
     for token in tokens:
         if token.type == "link_open":
             token.attrs |= {"target": "_blank", "rel": "noopener noreferrer"}

@@ -1,4 +1,4 @@
-r"""TeX between `$`, `$$`, `\(` or `\[` in Markdown, as MathML, which browsers draw by themselves."""
+r"""Renders TeX between `$`, `$$`, `\(` or `\[` in Markdown as MathML, which browsers draw by themselves."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,8 @@ _TEX = rf"(?:[^\\$`]|\\[^(\[]){{1,{_LONGEST}}}?"
 _DISPLAY = rf"\$\$(?P<dollars>{_TEX})\$\$|\\\[(?P<brackets>{_TEX})\\\]"
 # Pandoc's rule keeps prices as text: no blank just inside a dollar, and no digit after the second.
 _INLINE = rf"\\\((?P<parentheses>{_TEX})\\\)|(?<![0-9A-Za-z$])\$(?!\s)(?P<dollar>{_TEX})(?<!\s)\$(?![0-9A-Za-z])"
-_BLOCK, _SPAN = re.compile(_DISPLAY), re.compile(f"{_DISPLAY}|{_INLINE}")
+_BLOCK = re.compile(_DISPLAY)
+_SPAN = re.compile(f"{_DISPLAY}|{_INLINE}")
 _MACRO = re.compile(r"\\(?:[a-z]*(?:command|environment)|[egx]?def|let|DeclareMathOperator)\b")  # may grow without end
 _ALIGNED = re.compile(r"(\\(?:begin|end))\{aligned\}")  # which the converter knows only by another name
 
@@ -34,13 +35,13 @@ _ATTRIBUTES = frozenset(
 
 
 def maths_plugin(parser: MarkdownIt) -> None:
-    parser.block.ruler.before("table", "maths", _block, {"alt": ["paragraph", "blockquote", "list"]})
-    parser.inline.ruler.before("escape", "maths", _span)
+    parser.block.ruler.before("table", "maths", _block_rule, {"alt": ["paragraph", "blockquote", "list"]})
+    parser.inline.ruler.before("escape", "maths", _inline_rule)
     parser.add_render_rule("maths", _render)
 
 
-def _block(state: StateBlock, first: int, last: int, silent: bool) -> bool:
-    """A formula on lines of its own, any of which may look like a list's item or a heading's underline."""
+def _block_rule(state: StateBlock, first: int, last: int, silent: bool) -> bool:
+    """Parses a formula on lines of its own, before a line of it can pass for a list item or a heading's underline."""
     if state.is_code_block(first) or not state.src.startswith(("$$", r"\["), state.bMarks[first] + state.tShift[first]):
         return False
     text = state.getLines(first, min(last, first + _MOST_LINES), state.blkIndent, False).lstrip()
@@ -51,39 +52,41 @@ def _block(state: StateBlock, first: int, last: int, silent: bool) -> bool:
         state.line = first + found[0].count("\n") + 1
         token = state.push("maths", "math", 0)
         token.map = [first, state.line]
-        _fill(token, found)
+        _set_formula(token, found)
     return True
 
 
-def _span(state: StateInline, silent: bool) -> bool:
-    if not (found := _SPAN.match(state.src, state.pos, state.posMax)):
+def _inline_rule(state: StateInline, silent: bool) -> bool:
+    """Parses a formula inside a paragraph."""
+    found = _SPAN.match(state.src, state.pos, state.posMax)
+    if not found:
         return False
     if not silent:
-        _fill(state.push("maths", "math", 0), found)
+        _set_formula(state.push("maths", "math", 0), found)
     state.pos = found.end()
     return True
 
 
-def _fill(token: Token, found: re.Match[str]) -> None:
+def _set_formula(token: Token, found: re.Match[str]) -> None:
     assert found.lastgroup
     token.markup, token.content = found[0], found[found.lastgroup]
     token.meta["display"] = found.lastgroup in ("dollars", "brackets")
 
 
 def _render(_renderer: object, tokens: Sequence[Token], index: int, *_: object) -> str:
-    """TeX that can't be converted is shown as it was written."""
+    """Returns a formula's MathML, or its TeX as written if that can't be converted."""
     token = tokens[index]
     if not _MACRO.search(token.content):
         with suppress(Exception):  # the converter's errors have no common base
             tex = _ALIGNED.sub(r"\1{align*}", token.content)
-            return _html(convert_to_element(tex, display="block" if token.meta["display"] else "inline"))
+            return _safe_mathml(convert_to_element(tex, display="block" if token.meta["display"] else "inline"))
     return f'<code class="tex">{escape(token.markup)}</code>'
 
 
-def _html(node: Element) -> str:
-    """The converter's own output escapes no text, and lets TeX set a link or a style."""
+def _safe_mathml(node: Element) -> str:
+    """Writes only the allowed tags and attributes. The converter escapes no text, and lets TeX set a link or style."""
     if node.tag == "mi" and f"\\{node.text}" in FUNCTIONS:  # or `n \log n` would be drawn as one word
         return f'<mo lspace="0.17em" rspace="0.17em">{node.text}</mo>'
     tag = node.tag if node.tag in _TAGS else "mrow"
     attributes = "".join(f' {name}="{escape(value)}"' for name, value in node.items() if name in _ATTRIBUTES)
-    return f"<{tag}{attributes}>{escape(unescape(node.text or ''))}{''.join(map(_html, node))}</{tag}>"
+    return f"<{tag}{attributes}>{escape(unescape(node.text or ''))}{''.join(map(_safe_mathml, node))}</{tag}>"

@@ -1,4 +1,4 @@
-"""What can be decided about a request before its model is loaded."""
+"""Checks a request against the limits, cleans its text, and finds its model."""
 
 import dataclasses
 import json
@@ -17,33 +17,45 @@ from llamaserve.core.requests import (
     EmbedRequest,
     EncodeRequest,
     Generation,
+    LoadHints,
+    Message,
     RerankRequest,
     TextRequest,
     ToolCall,
 )
 from llamaserve.registry.catalog.names import Catalog
 from llamaserve.registry.pool.pooled_model import RunningModel
-from llamaserve.service.billing_line import without_billing_line
 from llamaserve.settings import Settings
 
 Request = TypeVar("Request", bound=TextRequest | EncodeRequest)
 
+# An escaped backslash, a whole surrogate pair, or (group 1) a lone surrogate, as JSON writes them.
 _ESCAPE = re.compile(r"(?i)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
+_BILLING = "x-anthropic-billing-header:"
+_BILLING_LINE = re.compile(
+    rf"""
+    (?: \A \s* {_BILLING} | ^ {_BILLING} (?= \ cc_version= ) )   # first, or below a proxy's own instructions
+    (?: (?: \ * \w+ = [^;\s]* ;? )+ \ * | .* )             # only its fields, since a proxy may join blocks on one line
+    [\r\n]*
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
 
 
 def admit(request: Request, catalog: Catalog, settings: Settings) -> tuple[Request, ModelSpec]:
-    """The request as it will be served, and its model. This reads the whole request, so it belongs on a thread."""
+    """Returns the request as it will be served, and its model. It reads the whole request, so call it on a thread."""
     check_limits(request, settings)
-    whole = without_surrogates(request)
+    cleaned = without_surrogates(request)
     spec, notices = find_model(request.model, catalog, settings)
-    if whole != request:
+    if cleaned != request:
         notices = (Notice("invalid_unicode", "Half a character (a lone surrogate) was read as U+FFFD."), *notices)
-    if isinstance(whole, ChatRequest):
-        whole = dataclasses.replace(whole, messages=without_billing_line(whole.messages))
-    return dataclasses.replace(whole, notices=(*notices, *spec.notices, *whole.notices)), spec
+    if isinstance(cleaned, ChatRequest):
+        cleaned = dataclasses.replace(cleaned, messages=without_billing_line(cleaned.messages))
+    return dataclasses.replace(cleaned, notices=(*notices, *spec.notices, *cleaned.notices)), spec
 
 
 def find_model(name: str | None, catalog: Catalog, settings: Settings) -> tuple[ModelSpec, tuple[Notice, ...]]:
+    """Returns the entry that serves `name`, with a warning if the default stands in for an unknown name."""
     name = without_surrogates(name)
     if settings.unknown_model == "default" and name and not catalog.get(name):
         spec = catalog.find(None)
@@ -53,8 +65,11 @@ def find_model(name: str | None, catalog: Catalog, settings: Settings) -> tuple[
 
 
 def check_limits(request: object, settings: Settings) -> None:
+    """Raises LimitExceeded if any part of the request is larger than its `max_*` setting allows."""
+
     def check(size: int, what: str, setting: str, param: str) -> None:
-        if size > (limit := getattr(settings, setting)):
+        limit = getattr(settings, setting)
+        if size > limit:
             raise LimitExceeded(
                 f"The request has {size} {what}, and the limit ({setting}) is {limit}. "
                 f"Send fewer, or start the server with a higher LLAMASERVE_{setting.upper()}.",
@@ -68,29 +83,29 @@ def check_limits(request: object, settings: Settings) -> None:
         check(
             sum(isinstance(key, str) for key in request.logit_bias), "texts in logit_bias", "max_inputs", "logit_bias"
         )
-        check(_bytes(request.schema), "bytes of schema", "max_schema", "response_format")
+        check(_json_size(request.schema), "bytes of schema", "max_schema", "response_format")
         check(len(request.bad_words), "bad words", "max_stop_strings", "bad_words")
-        check(_bytes(request.gbnf or request.regex), "bytes of grammar", "max_schema", "grammar")
+        check(_json_size(request.gbnf or request.regex), "bytes of grammar", "max_schema", "grammar")
     match request:
         case ChatRequest():
             check(len(request.messages), "messages", "max_messages", "messages")
             tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
-            check(_bytes(tools), "bytes of tools", "max_schema", "tools")
+            check(_json_size(tools), "bytes of tools", "max_schema", "tools")
         case EmbedRequest():
             check(len(request.inputs), "inputs", "max_inputs", "input")
         case RerankRequest():
             check(len(request.documents), "documents", "max_inputs", "documents")
 
 
-def _bytes(value: object) -> int:
+def _json_size(value: object) -> int:
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=dict) if value else ""
     return len(text.encode(errors="replace"))
 
 
 def without_surrogates(value: Any) -> Any:
-    """A copy of a request, or of a part of one, with U+FFFD for each lone surrogate.
+    """Returns a copy of a request, or of a part of one, with U+FFFD for each lone surrogate.
 
-    JSON can spell half a character, as when an app cuts a string in the middle of an emoji. UTF-8 can't.
+    JSON can hold half a character, as when an app cuts a string in the middle of an emoji. UTF-8 can't.
     """
     match value:
         case str():
@@ -115,8 +130,25 @@ def without_surrogates(value: Any) -> Any:
     return value
 
 
-def unmet_context(wanted: int | None, spec: ModelSpec, model: RunningModel) -> tuple[Notice, ...]:
-    if not wanted or wanted <= model.context:
+def without_billing_line(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """Removes the billing header that Claude Code puts in its system prompt, and a message that held nothing else.
+
+    The line changes from request to request, so it would defeat the prefix cache. Proxies carry it into every dialect.
+    """
+    kept = []
+    for message in messages:
+        if message.role not in ("system", "developer") or _BILLING not in message.content:
+            kept.append(message)
+            continue
+        content = _BILLING_LINE.sub("", message.content, count=1)
+        if content or len(messages) == 1:
+            kept.append(dataclasses.replace(message, content=content))
+    return tuple(kept)
+
+
+def unmet_context(hints: LoadHints, spec: ModelSpec, model: RunningModel) -> tuple[Notice, ...]:
+    """Returns a warning if the request asked for a longer context than the model was loaded with."""
+    if not hints.context or hints.context <= model.context:
         return ()
     if spec.context != "auto":
         why = f"`context` at {spec.origins.get('context', 'the catalog')} sets it"

@@ -1,4 +1,4 @@
-"""The warnings that say why a reply ended early, is unfinished or is empty. They quote nothing of the request."""
+"""Warns when a reply ended early, is unfinished or is empty. The warnings quote nothing of the request."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,14 +20,17 @@ class EndingNotices:
     context: int
 
     def explain(self, finish: Finish, *, is_empty: bool, has_calls: bool) -> Iterator[Notice]:
-        """`is_empty` says that the reply has no call, and no text but blanks and reasoning."""
-        yield from self._limits(finish)
-        if self.request.schema is not None and not has_calls:
-            yield from self._unfinished_json(finish)
-        if is_empty:
-            yield from self._no_answer(finish)
+        """Yields the warnings for one finished reply.
 
-    def _limits(self, finish: Finish) -> Iterator[Notice]:
+        `is_empty` says that the reply has no call, and no text but blanks and reasoning.
+        """
+        yield from self._explain_limit(finish)
+        if self.request.schema is not None and not has_calls:
+            yield from self._explain_cut_json(finish)
+        if is_empty:
+            yield from self._explain_empty(finish)
+
+    def _explain_limit(self, finish: Finish) -> Iterator[Notice]:
         if finish.cause == "loop":
             yield Notice(
                 "loop",
@@ -47,10 +50,12 @@ class EndingNotices:
                 "named no limit of its own.",
             )
 
-    def _unfinished_json(self, finish: Finish) -> Iterator[Notice]:
-        """The grammar allows an end token only after a whole value, so every other cause but its own cuts the JSON."""
+    def _explain_cut_json(self, finish: Finish) -> Iterator[Notice]:
+        """Warns of unfinished JSON. Only an end token or the grammar itself ends a reply after a whole value."""
         if finish.cause == "stop_string":
-            message = f"A stop string ended the reply before its JSON was whole. Remove it from {self._stops(finish)}."
+            message = (
+                f"A stop string ended the reply before its JSON was whole. Remove it from {self._stop_source(finish)}."
+            )
         elif finish.cause in CUT_SHORT:
             message = f"The reply ended by `{finish.cause}` before its JSON was whole. Allow more tokens."
         elif finish.end_text is not None:
@@ -59,8 +64,9 @@ class EndingNotices:
             return
         yield Notice("schema_cut", message)
 
-    def _no_answer(self, finish: Finish) -> Iterator[Notice]:
-        tokens, has_reasoned = finish.usage.completion_tokens, finish.usage.reasoning_tokens > 0
+    def _explain_empty(self, finish: Finish) -> Iterator[Notice]:
+        tokens = finish.usage.completion_tokens
+        has_reasoned = finish.usage.reasoning_tokens > 0
         is_cut = finish.cause in CUT_SHORT
         if not tokens:  # none were asked for
             return
@@ -71,36 +77,38 @@ class EndingNotices:
             )
             yield Notice("spent_on_thinking", message)
         elif finish.cause == "stop_string":
-            yield _empty(f"The reply is empty because it began with a stop string from {self._stops(finish)}.")
+            yield _empty_reply(
+                f"The reply is empty because it began with a stop string from {self._stop_source(finish)}."
+            )
         elif not self._expects_answer:
             return
         elif finish.cause == "max_tokens":
-            yield _empty(
+            yield _empty_reply(
                 f"The limit of {tokens} tokens was reached before the model wrote any text. Allow more tokens."
             )
         elif finish.cause == "grammar":
-            yield _empty("The reply is empty because its grammar or regex was complete without any text.")
+            yield _empty_reply("The reply is empty because its grammar or regex was complete without any text.")
         elif finish.cause == "end_token" and has_reasoned:
             fix = "Allow it more reasoning" if finish.budget_spent else "Try again, or turn thinking off"
             closed = ", which the server closed at its budget" if finish.budget_spent else ""
-            yield _empty(f"The model ended its reply after its reasoning{closed}, and gave no answer. {fix}.")
+            yield _empty_reply(f"The model ended its reply after its reasoning{closed}, and gave no answer. {fix}.")
         elif finish.cause == "end_token":
             yield self.format.empty_reply()
 
     @property
     def _expects_answer(self) -> bool:
-        """An empty completion, infill or continuation of a text only means that nothing was missing."""
+        """Whether an empty reply is a fault. A completion, infill or continuation may have nothing to add."""
         request = self.request
         if not isinstance(request, ChatRequest):
             return False
         return not (request.continue_last and request.messages[-1].content.strip())
 
-    def _stops(self, finish: Finish) -> str:
-        """Where the stop string was written."""
+    def _stop_source(self, finish: Finish) -> str:
+        """Says whether the stop string came from the request or from the catalog."""
         if finish.stop_string in self.request.stop:
             return "the request's `stop`"
         return f"the model's `stop` ({self.spec.origins.get('stop', 'catalog')})"
 
 
-def _empty(message: str) -> Notice:
+def _empty_reply(message: str) -> Notice:
     return Notice("empty_reply", message)

@@ -10,14 +10,14 @@ from llamaserve.core.events import Finished, Notice
 from llamaserve.service.models.card import ModelCard
 from llamaserve.service.request_log import RequestRecord
 
-_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_BUCKET_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
 class Metrics:
-    """Labels hold only names from the catalog, so a client can't make them grow."""
+    """The server's counters and gauges. Labels hold only catalog names, so a client can't make them grow."""
 
     def __init__(self) -> None:
-        self._metrics = CollectorRegistry()
+        self._registry = CollectorRegistry()
         self._outcomes = self._counter("requests", "Requests to a model: ok, cancelled or an error code.", "outcome")
         self._replies = self._counter("replies", "Replies, by why they ended.", "model", "cause")
         self._tokens = self._counter("tokens", "Tokens, by kind.", "model", "kind")
@@ -29,15 +29,17 @@ class Metrics:
         self._memory = self._gauge("model_memory_bytes", "The engine's buffers.", "place")
 
     def observe(self, record: RequestRecord) -> None:
+        """Counts a request that is over."""
         if record.runs_model:
             self._outcomes.labels(_outcome(record.error)).inc()
         for finished in record.ends:
-            self._record(record.model, finished)
+            self._count_reply(record.model, finished)
         if record.encoded:
             self._tokens.labels(record.model, "prompt").inc(record.encoded.tokens)
             self._count_warnings(record.model, record.encoded.notices)
 
     def exposition(self, cards: Iterable[ModelCard]) -> bytes:
+        """Returns all metrics in Prometheus's text format, with the gauges set from the cards."""
         for gauge in (self._loaded, self._active, self._memory):
             gauge.clear()  # a model may have left the catalog
         for card in cards:
@@ -46,9 +48,9 @@ class Metrics:
             self._active.labels(name).set(card.requests)
             self._memory.labels(name, "device").set(card.device_bytes)
             self._memory.labels(name, "host").set(card.host_bytes)
-        return generate_latest(self._metrics)
+        return generate_latest(self._registry)
 
-    def _record(self, model: str, finished: Finished) -> None:
+    def _count_reply(self, model: str, finished: Finished) -> None:
         self._replies.labels(model, finished.cause).inc()
         self._prompt_seconds.labels(model).observe(finished.timings.prompt_seconds)
         self._reply_seconds.labels(model).observe(finished.timings.reply_seconds)
@@ -61,16 +63,17 @@ class Metrics:
             self._warnings.labels(model, notice.code).inc()
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(name, meaning, labels, "llamaserve", registry=self._metrics)
+        return Counter(name, meaning, labels, "llamaserve", registry=self._registry)
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(name, meaning, ("model", *labels), "llamaserve", registry=self._metrics)
+        return Gauge(name, meaning, ("model", *labels), "llamaserve", registry=self._registry)
 
     def _histogram(self, name: str, meaning: str) -> Histogram:
-        return Histogram(name, meaning, ("model",), "llamaserve", registry=self._metrics, buckets=_SECONDS)
+        return Histogram(name, meaning, ("model",), "llamaserve", registry=self._registry, buckets=_BUCKET_SECONDS)
 
 
 def _outcome(error: BaseException | None) -> str:
+    """Returns a request's `outcome` label. Cancellation is the error that is not an Exception."""
     if isinstance(error, Exception):
         return error.code if isinstance(error, LlamaserveError) else LlamaserveError.code
     return "cancelled" if error else "ok"

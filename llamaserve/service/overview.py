@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import Any, NamedTuple, get_args
 
 from llamaserve.chat.format import ChatFormat
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.model.info import ModelInfo
-from llamaserve.core.model.plan import Plan
+from llamaserve.core.model.plan import Footprint, Plan
 from llamaserve.core.model.spec import Entry, ModelSpec
 from llamaserve.core.requests import ChatRequest, InputType, Message
 from llamaserve.registry.planning.rope import effective_rope, file_rope, has_rope
@@ -22,8 +22,26 @@ class ShownSetting(NamedTuple):
     source: str
 
 
+class MemoryUse(NamedTuple):
+    """What a plan puts in one memory: a device's, or the RAM."""
+
+    name: str
+    holds: str  # such as "3 of 4 layers"
+    budget: int | None  # the bytes that the model may use of a device; None for the RAM
+    footprint: Footprint
+    projector_bytes: int  # beside the footprint, from the first picture on
+
+    @property
+    def parts(self) -> dict[str, int]:
+        """The footprint's bytes by label."""
+        labels = "weights", "KV", "compute", "checkpoints", "drafter", "adapters", "prompt cache"
+        return dict(zip(labels, astuple(self.footprint), strict=True))
+
+
 @dataclass(frozen=True)
 class Overview:
+    """What `llamaserve show` and the page's model library say about a model."""
+
     spec: ModelSpec
     info: ModelInfo
     plan: Plan
@@ -39,27 +57,47 @@ class Overview:
         )
 
     def prompt_for(self, text: str) -> str:
+        """Renders the prompt of a conversation with this one user message."""
         if not self.format:
             raise InvalidRequest(f"'{self.spec.name}' writes no text, so it has no prompt. Leave out --prompt.")
         return self.format.prompt_text(self.format.prepare(ChatRequest(messages=(Message("user", text),))))
 
 
 def as_data(overview: Overview) -> dict[str, Any]:
-    projector = overview.plan.projector
+    """Returns the overview as `show --json` prints it."""
+    plan = overview.plan
+    memory: dict[str, Any] = {"device_bytes": plan.device_bytes, "host_bytes": plan.host_bytes}
+    if plan.projector:
+        memory |= {"projector_bytes": plan.projector.bytes, "projector_device": plan.projector.device}
     markers = overview.format.end_markers if overview.format else ()
     return {
         "settings": {name: {"value": value, "source": source} for name, value, source in settings_in_force(overview)},
         "end_markers": [{"text": marker.text, "source": marker.source} for marker in markers],
-        "memory": {"device_bytes": overview.plan.device_bytes, "host_bytes": overview.plan.host_bytes}
-        | ({"projector_bytes": projector.bytes, "projector_device": projector.device} if projector else {}),
+        "memory": memory,
         "warnings": [asdict(notice) for notice in overview.notices],
     }
 
 
+def memory_uses(plan: Plan) -> list[MemoryUse]:
+    """Returns what the plan puts on each device, and last what it puts in RAM."""
+
+    def projector_on(device: str | None) -> int:
+        return plan.projector.bytes if plan.projector and plan.projector.device == device else 0
+
+    uses = []
+    for (name, budget), layers in zip(plan.budgets.items(), plan.options.split, strict=True):
+        footprint = plan.devices.get(name, Footprint())
+        uses.append(MemoryUse(name, f"{layers} of {plan.layers} layers", budget, footprint, projector_on(name)))
+    holds = f"{plan.layers - plan.options.gpu_layers} of {plan.layers} layers"
+    if plan.options.cpu_experts:
+        holds += f" and the experts of {plan.options.cpu_experts}"
+    return [*uses, MemoryUse("RAM", holds, None, plan.host, projector_on(None))]
+
+
 def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
-    """In the catalog's own order and words."""
+    """Yields each catalog key in the catalog's order, with the value that applies and where that comes from."""
     spec, options = overview.spec, overview.plan.options
-    groups = {"prefixes": _prefixes, "rope": _rope, "sampling": _sampling}
+    groups = {"prefixes": _prefix_settings, "rope": _rope_settings, "sampling": _sampling_settings}
     for name in Entry.model_fields:
         written, source = getattr(spec, name), spec.origins.get(name, "default")
         match name:
@@ -68,14 +106,14 @@ def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
             case "pooling":
                 yield ShownSetting(name, options.pooling, source if written or not options.pooling else "GGUF")
             case "template":
-                yield _template(overview)
+                yield _template_setting(overview)
             case "path":
                 yield ShownSetting(name, str(options.files.path), spec.origins.get("hf", source) if spec.hf else source)
             case "projector":
                 found = str(options.files.projector.path) if options.files.projector else None
                 yield ShownSetting(name, found, f"{source} ({written})" if isinstance(written, str) else source)
             case "draft":
-                found = _drafter(overview.plan)
+                found = _drafter_name(overview.plan)
                 yield ShownSetting(name, found, source if found == str(written) else f"{source} ({written})")
             case "adapters":
                 listed = [{"source": str(adapter.source), "scale": adapter.scale} for adapter in spec.adapters]
@@ -87,6 +125,12 @@ def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
                 yield ShownSetting(name, list(written) if isinstance(written, tuple) else written, source)
 
 
+def format_parameter_count(count: int) -> str:
+    """Returns a text such as "7.6B" or "135M"."""
+    millions = count / 1e6
+    return f"{count / 1e9:.1f}B" if round(millions) >= 1000 else f"{millions:.3g}M"
+
+
 def format_setting(value: object) -> str:
     if value is None or value == []:
         return "-"
@@ -95,13 +139,13 @@ def format_setting(value: object) -> str:
     return f"{value:.10g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
 
 
-def _drafter(plan: Plan) -> str | None:
+def _drafter_name(plan: Plan) -> str | None:
     if plan.draft and plan.draft.files.weights == plan.options.files.weights:
         return "its own MTP head"
     return str(plan.draft.files.path) if plan.draft else None
 
 
-def _rope(overview: Overview) -> Iterator[ShownSetting]:
+def _rope_settings(overview: Overview) -> Iterator[ShownSetting]:
     spec, info = overview.spec, overview.info
     if not has_rope(info):
         return
@@ -112,27 +156,28 @@ def _rope(overview: Overview) -> Iterator[ShownSetting]:
         elif value == getattr(spec.rope, key):
             source = spec.origins.get(f"rope.{key}", "catalog")
         elif value != getattr(own, key):
-            source = f"{spec.origins.get('rope.factor' if key == 'scaling' else 'rope.scaling', 'catalog')} (derived)"
+            derived_from = "rope.factor" if key == "scaling" else "rope.scaling"
+            source = f"{spec.origins.get(derived_from, 'catalog')} (derived)"
         else:
             source = "GGUF" if getattr(info.rope, key) or key == "original_context" else "default"
         yield ShownSetting(f"rope.{key}", value, source)
 
 
-def _sampling(overview: Overview) -> Iterator[ShownSetting]:
+def _sampling_settings(overview: Overview) -> Iterator[ShownSetting]:
     spec, recommended = overview.spec, overview.info.sampling
     for key, value in spec.sampling.over(recommended).model_dump(mode="json").items():
         fallback = "GGUF" if key in recommended.model_fields_set else "default"
         yield ShownSetting(f"sampling.{key}", value, spec.origins.get(f"sampling.{key}", fallback))
 
 
-def _prefixes(overview: Overview) -> Iterator[ShownSetting]:
+def _prefix_settings(overview: Overview) -> Iterator[ShownSetting]:
     spec, info = overview.spec, overview.info
     for input_type in get_args(InputType):
         key, prefix = f"prefixes.{input_type}", prefix_for(input_type, spec, info)
         yield ShownSetting(key, prefix or None, spec.origins.get(key, "GGUF" if prefix else "default"))
 
 
-def _template(overview: Overview) -> ShownSetting:
+def _template_setting(overview: Overview) -> ShownSetting:
     spec = overview.spec
     if spec.template:
         return ShownSetting("template", str(spec.template), spec.origins.get("template", "catalog"))

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeVar
@@ -12,39 +12,43 @@ from cachetools import LRUCache
 
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
 from llamaserve.core.events import Notice
+from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.pictures import MARK, STAND_IN, Picture
 from llamaserve.core.requests import ChatRequest, CompletionRequest, Message, TextRequest
+from llamaserve.registry.downloads.companions import projectors_near
 from llamaserve.settings import Settings
 
 Request = TypeVar("Request", bound=TextRequest)
 
 _REMEMBERED = 4096  # files. Every turn of a conversation brings its pictures again.
+_MOST_MODELS_NAMED = 10
 _OLDER_PICTURE = "[left out: an older picture]"
 
 
 class PictureReader:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._thread = ThreadPoolExecutor(1)  # so that one picture's pixels are in memory at a time
+        self.thread = ThreadPoolExecutor(1)  # decodes every picture, so that only one's pixels are in memory at a time
         self._known: LRUCache[bytes, tuple[tuple[int, int], bytes]] = LRUCache(_REMEMBERED)
 
     async def read(self, request: Request) -> Request:
-        """The request with each picture's size and digest. In a tool's result, a bad picture is only left out."""
-        request = _within_limit(request, self._settings.max_pictures)
+        """Returns the request with each picture's size and digest. A bad picture is refused, unless a tool sent it."""
+        request = _limit_pictures(request, self._settings.max_pictures)
         pictures = list(pictures_in(request))
         read: dict[str, Picture] = {}
         notices = []
-        for number, (picture, is_result) in enumerate(pictures, start=1):
+        for number, (picture, from_tool) in enumerate(pictures, start=1):
             try:
-                read[picture.mark] = await asyncio.wrap_future(self._thread.submit(self._measured, picture))
+                read[picture.mark] = await asyncio.wrap_future(self.thread.submit(self._measure, picture))
             except InvalidRequest as error:
                 message = f"Picture {number} of {len(pictures)} {error.message}"
-                if not is_result:
-                    raise type(error)(message, _field(request)) from None
+                if not from_tool:
+                    raise type(error)(message, _param(request)) from None
                 notices.append(Notice("ignored_content", f"A picture in a tool's result was left out. {message}"))
-        return _with_only(read, request, notices)
+        return _keep_pictures(read, request, notices)
 
-    def _measured(self, picture: Picture) -> Picture:
+    def _measure(self, picture: Picture) -> Picture:
+        """Decodes a picture, and returns it with its size and the hash of its pixels."""
         from llamaserve.core.pixels import as_rgb, open_picture  # Pillow is imported for the first picture
 
         file = hashlib.sha256(picture.source.encode()).digest()
@@ -73,13 +77,37 @@ def pictures_in(request: TextRequest) -> Iterator[tuple[Picture, bool]]:
 
 
 def without_pictures(request: Request, why: str) -> Request:
-    """For a model that can't see. An agent can't take a tool's result out of its history, so that is no error."""
-    if not all(is_result for _, is_result in pictures_in(request)):
-        raise InvalidRequest(why, _field(request))
-    return _with_only({}, request, [Notice("ignored_content", f"A picture in a tool's result was left out. {why}")])
+    """Refuses pictures for a model without vision, or leaves them out if all came from tools.
+
+    An agent can't take a tool's result out of its history, so an error would end its session.
+    """
+    if not all(from_tool for _, from_tool in pictures_in(request)):
+        raise InvalidRequest(why, _param(request))
+    return _keep_pictures({}, request, [Notice("ignored_content", f"A picture in a tool's result was left out. {why}")])
 
 
-def _within_limit(request: Request, limit: int) -> Request:
+def no_vision_message(spec: ModelSpec, download_error: str | None, vision_models: Sequence[str]) -> str:
+    """Says why a model has no projector, and which models have one. It reads the disk."""
+    if spec.projector == "none":
+        cause = "its catalog entry says `projector: none`."
+    elif download_error:
+        cause = f"it has no projector on disk, and its repo could not be asked for one. {download_error}"
+    elif spec.path and (near := projectors_near(spec.path)):
+        cause = (
+            f"{near[0].name} lies beside it, but the files' names and metadata don't show that it is this model's "
+            "projector. If it is, name it with `projector:` in the catalog."
+        )
+    else:
+        cause = "it has no projector. If it is a vision model, name its own with `projector:` in the catalog."
+    others = (
+        f"These models can see: {', '.join(vision_models[:_MOST_MODELS_NAMED])}."
+        if vision_models
+        else "No model on this server's disk can. Of the shipped ones, qwen3.5-4b, gemma-4-e2b and smolvlm-256m do."
+    )
+    return f"'{spec.name}' can't see pictures, and reads text only: {cause} {others}"
+
+
+def _limit_pictures(request: Request, limit: int) -> Request:
     """Leaves out the oldest pictures that tools returned, or raises if the user's own are too many.
 
     They go a quarter at a time, so that the following requests find their prompt in the cache.
@@ -88,22 +116,24 @@ def _within_limit(request: Request, limit: int) -> Request:
     if len(pictures) <= limit:
         return request
     count = f"The request has {len(pictures)} pictures, and the limit (max_pictures) is {limit}."
-    results = [picture for picture, is_result in pictures if is_result]
-    room = limit - (len(pictures) - len(results))
-    if room <= 0:
+    results = [picture for picture, from_tool in pictures if from_tool]
+    allowed = limit - (len(pictures) - len(results))
+    if allowed <= 0:
         fix = "Send fewer, or start the server with a higher LLAMASERVE_MAX_PICTURES."
-        raise LimitExceeded(f"{count} {fix}", _field(request))
-    step = max(1, room // 4)
-    dropped = step * math.ceil((len(results) - room) / step)
+        raise LimitExceeded(f"{count} {fix}", _param(request))
+    step = max(1, allowed // 4)
+    dropped = step * math.ceil((len(results) - allowed) / step)
     oldest = {picture.mark for picture in results[:dropped]}
     kept = {picture.mark: picture for picture, _ in pictures if picture.mark not in oldest}
     notice = Notice("ignored_content", f"The oldest pictures that tools returned ({dropped}) were left out. {count}")
-    return _with_only(kept, request, [notice], _OLDER_PICTURE)
+    return _keep_pictures(kept, request, [notice], _OLDER_PICTURE)
 
 
-def _with_only(
+def _keep_pictures(
     kept: Mapping[str, Picture], request: Request, notices: list[Notice], stand_in: str = STAND_IN
 ) -> Request:
+    """Returns the request with only the `kept` pictures, which are given by mark, and `stand_in` for the others."""
+
     def changed(message: Message) -> Message:
         gone = {picture.mark for picture in message.pictures if picture.mark not in kept}
         content = MARK.sub(lambda found: stand_in if found[0] in gone else found[0], message.content)
@@ -119,5 +149,6 @@ def _with_only(
     return replace(request, prompts=tuple(prompts))
 
 
-def _field(request: TextRequest) -> str:
+def _param(request: TextRequest) -> str:
+    """Returns the field that an error about a picture names."""
     return "messages" if isinstance(request, ChatRequest) else "prompt"

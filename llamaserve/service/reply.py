@@ -1,9 +1,11 @@
-"""A plain reply is the streamed one, folded."""
+"""Holds a reply's events: in a queue until the client reads them, or folded into one object for a plain reply."""
 
+import asyncio
+from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import astuple, dataclass, field
 
-from llamaserve.core.errors import ReplyTooLarge
+from llamaserve.core.errors import LimitExceeded, ReplyTooLarge
 from llamaserve.core.events import (
     Accepted,
     ArgumentsDelta,
@@ -21,11 +23,52 @@ from llamaserve.core.events import (
 from llamaserve.core.requests import ToolCall
 from llamaserve.core.sampling import Sampling
 
-_LOGPROB_BYTES = 72
+_LOGPROB_BYTES = 72  # about the JSON of one token's logprob
+_EVENT_BYTES = 128  # about what Python needs for one event, beside its content
+_BURST = 2048  # events that one reader may catch up on before the others get a turn; chosen by hand
+
+
+class EventQueue:
+    """Holds a request's events until its client reads them, so that a slow client never slows the worker."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._bytes = 0
+        self._events: deque[Event] = deque()
+        self._changed = asyncio.Event()
+
+    def put(self, event: Event) -> None:
+        self._bytes += _EVENT_BYTES + _content_bytes(event)
+        if self._bytes > self._most_bytes:
+            raise LimitExceeded(
+                f"The client left more than {self._most_bytes} bytes of the reply unread, so the rest was dropped "
+                "(max_unread). Read the stream as it comes, or start the server with a higher LLAMASERVE_MAX_UNREAD."
+            )
+        self._events.append(event)
+        self._changed.set()
+
+    async def read(self, writer: asyncio.Task[None]) -> AsyncIterator[Event]:
+        """Yields every event in order until the `writer` task ends, and then raises its error, if it had one."""
+        writer.add_done_callback(lambda _: self._changed.set())
+        while True:
+            for _ in range(min(len(self._events), _BURST)):
+                event = self._events.popleft()
+                self._bytes -= _EVENT_BYTES + _content_bytes(event)
+                yield event
+            if self._events:
+                await asyncio.sleep(0)
+            elif writer.done():
+                writer.result()
+                return
+            else:
+                self._changed.clear()
+                await self._changed.wait()
 
 
 @dataclass
 class Choice:
+    """The events of one of a request's `n` replies."""
+
     logprobs: list[TokenLogprob] = field(default_factory=list)
     finished: Finished | None = None
     deltas: list[Delta] = field(default_factory=list)
@@ -59,6 +102,8 @@ class Choice:
 
 @dataclass
 class Reply:
+    """All that a request has produced so far."""
+
     model: str = ""
     sampling: Sampling = field(default_factory=Sampling)
     choices: list[Choice] = field(default_factory=list)
@@ -85,10 +130,11 @@ class Reply:
 
 
 async def fold(events: AsyncIterator[Event], most_bytes: int | None = None) -> Reply:
+    """Collects a stream into one reply, and raises as soon as that is larger than `most_bytes`."""
     reply = Reply()
     async for event in events:
         reply.add(event)
-        reply.size += _size(event)
+        reply.size += _content_bytes(event)
         if most_bytes is not None and reply.size > most_bytes:
             raise too_large(most_bytes)
     return reply
@@ -98,7 +144,8 @@ def too_large(limit: int) -> ReplyTooLarge:
     return ReplyTooLarge(limit, "Stream it, lower `n`, `top_logprobs` or `max_tokens`")
 
 
-def _size(event: Event) -> int:
+def _content_bytes(event: Event) -> int:
+    """Estimates the size of an event's text or logprobs."""
     if isinstance(event, Logprobs):
         return sum(_LOGPROB_BYTES * (1 + len(token.top)) for token in event.tokens)
     return len(event.text) if isinstance(event, TextDelta | ReasoningDelta | ArgumentsDelta) else 0

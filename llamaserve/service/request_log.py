@@ -1,4 +1,4 @@
-"""One line in the log for each request. It holds counts and causes, never a prompt or a reply."""
+"""Writes one line in the log for each request. It holds counts and causes, never a prompt or a reply."""
 
 import logging
 import re
@@ -11,15 +11,16 @@ from llamaserve.core.text import one_line
 
 log = logging.getLogger(__name__)
 
-_FEW_TOKENS = 3  # whose speed is mostly noise
+_FEW_TOKENS = 3  # the speed of a reply this short is mostly noise, so it is not logged
 _ONLY_COUNTS = ContextOverflow, InputTooLong, LimitExceeded  # refusals whose messages quote nothing
 # A message may quote the request: between quotes, or after a colon, where a template or a grammar has its say.
-_QUOTED, _DETAILS = re.compile(r"(?<!\w)(['\"]).*\1(?!\w)|(?<!\w)['\"].*"), re.compile(r"(?<!`): |\. |\n| \(")
+_QUOTED = re.compile(r"(?<!\w)(['\"]).*\1(?!\w)|(?<!\w)['\"].*")
+_DETAILS = re.compile(r"(?<!`): |\. |\n| \(")
 
 
 @dataclass
 class RequestRecord:
-    """What became of one request. The service hands it to its observers when the request is over."""
+    """What became of one request. The log and the metrics read it when the request is over."""
 
     runs_model: bool  # it generates or encodes, where others only load the model or use its vocabulary
     model: str = "request"  # until the name has been found in the catalog
@@ -48,14 +49,16 @@ def _log_reply(model: str, ends: Sequence[Finished]) -> None:
     written = sum(end.usage.completion_tokens for end in ends)
     first = min(end.timings.prompt_seconds for end in ends)
     seconds = max(end.timings.prompt_seconds + end.timings.reply_seconds for end in ends) - first
-    # Each choice's first token comes with its prompt.
-    speed = f" at {(written - len(ends)) / seconds:.1f}/s" if written > _FEW_TOKENS * len(ends) and seconds > 0 else ""
+    speed = ""
+    if written > _FEW_TOKENS * len(ends) and seconds > 0:
+        speed = f" at {(written - len(ends)) / seconds:.1f}/s"  # each choice's first token comes from the prefill
     causes = ", ".join(dict.fromkeys(end.cause for end in ends))
     summary = f"{prompt} prompt tokens ({cached} cached) in {first:.2f} s, {written} reply tokens{speed}, {causes}"
     _log(model, summary, (notice for end in ends for notice in end.notices))
 
 
 def _log_failure(model: str, error: BaseException) -> None:
+    """Logs a request that failed. Of a refusal it logs only the first clause, without anything in quotes."""
     if not isinstance(error, Exception):
         _log(model, "cancelled")
     elif isinstance(error, InvalidRequest) and not isinstance(error, _ONLY_COUNTS):

@@ -1,4 +1,4 @@
-"""Responses that a client may come back for. They are in memory only, and the least recently used go first.
+"""Keeps the responses that a client may come back for, in memory only. The least recently used go first.
 
 Each turn of a conversation repeats the earlier items, the instructions and the tools, so equal texts are stored once.
 """
@@ -53,6 +53,7 @@ class ResponseStore:
         return True
 
     def get(self, id: str) -> StoredResponse | None:
+        """Returns a response, and counts this as a use of it."""
         with self._lock:
             self._evict()
             if id not in self._entries:
@@ -62,6 +63,7 @@ class ResponseStore:
             return stored
 
     def delete(self, id: str) -> bool:
+        """Deletes a response. Returns False if there is none by that id."""
         with self._lock:
             self._evict()
             return self._remove(id)

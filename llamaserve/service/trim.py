@@ -19,60 +19,68 @@ from llamaserve.service.models.formats import ThreadedFormat
 
 Messages = tuple[Message, ...]
 
-_ROOM_TO_REPLY = 1024  # tokens that are left free when nothing limits the reply
-_PICTURE_BYTES = 1024  # about as many tokens
+_REPLY_TOKENS = 1024  # left free when nothing limits the reply; chosen by hand
+_PICTURE_BYTES = 1024  # text of this size has about as many tokens as a picture
 
 
-def is_to_be_trimmed(request: ChatRequest, spec: ModelSpec) -> bool:
-    return spec.overflow == "trim" if request.trims is None else request.trims
-
-
-async def trimmed(request: ChatRequest, spec: ModelSpec, model: RunningModel, format: ThreadedFormat) -> ChatRequest:
-    context, limit = model.context, spec.max_tokens if request.max_tokens is None else request.max_tokens
-    room = max(1, min(_ROOM_TO_REPLY if limit is None else limit, context // 4))
+async def trim_request(
+    request: ChatRequest, spec: ModelSpec, model: RunningModel, format: ThreadedFormat
+) -> ChatRequest:
+    """Returns the request without the turns that don't fit, if it or its catalog entry asks for that."""
+    should_trim = spec.overflow == "trim" if request.trims is None else request.trims
+    if not should_trim:
+        return request
+    context = model.context
+    max_tokens = spec.max_tokens if request.max_tokens is None else request.max_tokens
+    reserved = max(1, min(_REPLY_TOKENS if max_tokens is None else max_tokens, context // 4))
 
     async def fits(messages: Messages) -> bool:
         (prompt,) = (await format.render(replace(request, messages=messages))).prompts
         try:
-            return await model.worker.ask(wire.Count(prompt, context)) + room <= context
+            return await model.worker.ask(wire.Count(prompt, context)) + reserved <= context
         except ContextOverflow:
             return False
 
     kept = request.messages if await fits(request.messages) else await trim(request.messages, fits)
-    if not (dropped := len(request.messages) - len(kept)):
+    dropped = len(request.messages) - len(kept)
+    if not dropped:
         return request
+    cause = "The request asks for this." if request.trims else "The catalog asks for this with `overflow: trim`."
     message = (
         f"The oldest messages ({dropped}) were left out, so that the rest and a reply fit the context of {context} "
-        "tokens. "
-    ) + ("The request asks for this." if request.trims else "The catalog asks for this with `overflow: trim`.")
+        f"tokens. {cause}"
+    )
     return replace(request, messages=kept, notices=(*request.notices, Notice("history_trimmed", message)))
 
 
 async def trim(messages: Messages, fits: Callable[[Messages], Awaitable[bool]]) -> Messages:
-    """An ending that fits and starts at a block, or else the shortest there is. The whole is known not to fit."""
-    if not (cuts := _cuts(messages)):
+    """Cuts a conversation that does not fit, at a block's edge if possible. If no cut fits, it takes the last."""
+    cuts = _possible_cuts(messages)
+    if not cuts:
         return messages
 
-    async def overflows(cut: int) -> bool:
+    async def beginning_overflows(cut: int) -> bool:
         return not await fits((*messages[:cut], Message("user", "?")))
 
-    least = await _first(cuts, lambda cut: fits(_from(messages, cut)))
-    filled = await _first(cuts, overflows)
-    offsets = list(accumulate((_size(each) for each in messages), initial=0))
-    block = offsets[cuts[max(0, filled - 1)]] // 2  # half of what first filled the context
-    ends = [offsets[cut] for cut in cuts]
+    first_fit = await _bisect(cuts, lambda cut: fits(_cut_at(messages, cut)))
+    first_overflow = await _bisect(cuts, beginning_overflows)
+    offsets = list(accumulate(map(_message_bytes, messages), initial=0))
+    total = offsets[-1]
+    dropped = [offsets[cut] for cut in cuts]  # the bytes before each cut
+    too_little = dropped[first_fit - 1] if first_fit else 0
+    block = dropped[max(0, first_overflow - 1)] // 2  # half of what first filled the context
     while block:
-        edge = -(-(ends[least - 1] + 1 if least else 1) // block) * block
-        first = bisect_left(ends, edge)
-        # Where messages have since become denser, a whole block would drop too much.
-        if first < len(cuts) and 3 * (offsets[-1] - ends[first]) >= offsets[-1] - ends[least]:
-            return _from(messages, cuts[first])
+        edge = (too_little // block + 1) * block
+        index = bisect_left(dropped, edge)
+        # Where messages have since become denser, a whole block would drop too much: keep a third of what would fit.
+        if index < len(cuts) and 3 * (total - dropped[index]) >= total - dropped[first_fit]:
+            return _cut_at(messages, cuts[index])
         block //= 2
-    return _from(messages, cuts[least])
+    return _cut_at(messages, cuts[first_fit])
 
 
-async def _first(cuts: Sequence[int], holds: Callable[[int], Awaitable[bool]]) -> int:
-    """The index of the first cut for which it holds, or else of the last."""
+async def _bisect(cuts: Sequence[int], holds: Callable[[int], Awaitable[bool]]) -> int:
+    """Returns the index of the first cut for which `holds` is true, or else that of the last cut."""
     low, high = 0, len(cuts) - 1
     while low < high:
         middle = (low + high) // 2
@@ -83,17 +91,18 @@ async def _first(cuts: Sequence[int], holds: Callable[[int], Awaitable[bool]]) -
     return low
 
 
-def _size(message: Message) -> int:
+def _message_bytes(message: Message) -> int:
+    """Estimates how much dropping a message frees. System messages are never dropped."""
     if message.role in ("system", "developer"):
         return 0
     texts = message.content, *(call.arguments for call in message.calls)
     return 1 + sum(len(text.encode()) for text in texts) + _PICTURE_BYTES * len(message.pictures)
 
 
-def _cuts(messages: Sequence[Message]) -> list[int]:
-    """Where an ending may start: at a user's turn, or at one of the steps that an agent took after the last.
+def _possible_cuts(messages: Sequence[Message]) -> list[int]:
+    """Returns where the kept messages may start: at a user's turn, or at an agent's step after the last such turn.
 
-    It never starts at a tool's result, so each stays with its call.
+    They never start at a tool's result, so each stays with its call.
     """
     dialogue = [index for index, message in enumerate(messages) if message.role in ("user", "assistant")]
     questions = [index for index in dialogue if messages[index].role == "user"]
@@ -101,8 +110,8 @@ def _cuts(messages: Sequence[Message]) -> list[int]:
     return [index for index in (*questions, *steps[1:]) if index > dialogue[0]]
 
 
-def _from(messages: Messages, cut: int) -> Messages:
-    """What follows the cut, after the instructions and the last question, which always stay."""
+def _cut_at(messages: Messages, cut: int) -> Messages:
+    """Returns the messages from `cut` on, after the system messages and the last question, which always stay."""
     question = max((index for index, message in enumerate(messages) if message.role == "user"), default=None)
     return tuple(
         message

@@ -208,8 +208,8 @@ def test_a_model_that_does_not_fit_says_so_and_keeps_its_size(tmp_path, monkeypa
 
 
 def test_an_unused_gpu_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr("llamaserve.service.machine.find_gpus", lambda: (Gpu("RTX 3060", "NVIDIA", "cuda"),))
-    monkeypatch.setattr("llamaserve.service.machine.find_devices", list)
+    monkeypatch.setattr("llamaserve.page.library.find_gpus", lambda: (Gpu("RTX 3060", "NVIDIA", "cuda"),))
+    monkeypatch.setattr("llamaserve.page.library.find_devices", list)
     with TestClient(create_app(Settings(catalog=write_catalog(tmp_path, {}))), "http://localhost") as http:
         assert re.search("RTX 3060 is not used.*engine install", http.get("/page/machine").json()["warning"])
 

@@ -5,7 +5,7 @@ import pytest
 
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.plan import Footprint, LoadOptions, Plan, ProjectorPlan
-from llamaserve.page.plans import fit_by_size, fit_of, memories_of
+from llamaserve.page.plans import fit_by_plan, fit_by_size, memory_bars
 
 FILES = ModelFiles.of(Path(__file__))
 
@@ -26,13 +26,13 @@ def plan(gpu_layers, **fields):
     ],
 )
 def test_the_fit_says_where_the_model_goes(planned, level, text):
-    fit = fit_of(planned)
+    fit = fit_by_plan(planned)
     assert fit["level"] == level and fit["text"].startswith(text)
 
 
 def test_each_memory_has_its_layers_and_only_one_the_projector():
     projector = ProjectorPlan(FILES, device="CUDA0")
-    gpu, ram = memories_of(replace(plan(3), projector=projector), ram=900)
+    gpu, ram = memory_bars(replace(plan(3), projector=projector), ram=900)
     assert (gpu["holds"], gpu["room"], sum(gpu["parts"].values())) == ("3 of 4 layers", 500, 320 + projector.bytes)
     assert (ram["holds"], ram["room"], sum(ram["parts"].values())) == ("1 of 4 layers", 900, 100)
 

@@ -2,7 +2,7 @@ import pytest
 
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.service.models.kinds import expected_kind
+from llamaserve.service.models.card import expected_kind
 from tests.support.checkpoints import bert_repo, llama_repo
 
 

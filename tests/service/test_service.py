@@ -95,7 +95,7 @@ def ending(reply):
 
 async def requests_in(service, name, count):
     async with asyncio.timeout(60):
-        while (await service.model(name)).requests != count:
+        while (await service.models.describe(name)).requests != count:
             await asyncio.sleep(0.01)
 
 
@@ -230,8 +230,8 @@ async def test_a_client_that_stops_reading_holds_no_model_and_loses_nothing(serv
     stalled = service.generate(chat())
     await anext(stalled)
     await requests_in(service, "words", 0)
-    await service.unload("words")
-    assert (await service.model("words")).state == "on_disk"
+    await service.models.unload("words")
+    assert (await service.models.describe("words")).state == "on_disk"
     assert (await fold(stalled)).choices[0].text.endswith(WORDS[-1])
 
 
@@ -245,12 +245,12 @@ async def test_a_client_that_falls_too_far_behind_is_told_so(service, monkeypatc
 
 
 async def test_cards_give_the_context_without_a_load(service):
-    await service.unload("endless")
-    card = await service.model("endless")
+    await service.models.unload("endless")
+    card = await service.models.describe("endless")
     assert (card.state, card.context, card.info.kind) == ("on_disk", 32768, "chat")
-    cards = {card.spec.name: card for card in await service.models()}
+    cards = {card.spec.name: card for card in await service.models.describe_all()}
     assert (cards["remote"].state, cards["remote"].context, cards["cut"].info) == ("not_downloaded", 512, None)
-    assert await service.chat_format("remote") is None
+    assert (await service.models.describe("remote")).chat_format is None
     with pytest.raises(BadModelFile):
         await ask(service, "cut")
 
@@ -262,11 +262,11 @@ async def test_the_list_does_not_wait_for_a_load(service, monkeypatch):
         await may_start.wait()
         return await start(*arguments)
 
-    await service.unload("agent")
+    await service.models.unload("agent")
     monkeypatch.setattr(WorkerProcess, "start", start_later)
     load = asyncio.create_task(service.load("agent"))
     await requests_in(service, "agent", 1)
-    assert [card.state for card in await service.models() if card.spec.name == "agent"] == ["loading"]
+    assert [card.state for card in await service.models.describe_all() if card.spec.name == "agent"] == ["loading"]
     may_start.set()
     await load
 

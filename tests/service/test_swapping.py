@@ -30,7 +30,7 @@ async def test_two_models_swap_under_concurrent_requests(tmp_path, monkeypatch):
         for name in names:
             reply = await fold(service.generate(CompletionRequest(model=name, prompts=(("Go:",),))))
             assert reply.choices[0].text == "".join(SCRIPTS[name])
-            alone.add(sum(card.state == "loaded" for card in await service.models()) <= 1)
+            alone.add(sum(card.state == "loaded" for card in await service.models.describe_all()) <= 1)
 
     monkeypatch.setattr(Planner, "plan", plan_for_one)
     catalog = write_catalog(tmp_path, {name: chatml(*script) for name, script in SCRIPTS.items()})

@@ -1,1 +1,1 @@
-"""The service's side of the models: their files, cards and chat formats, and pulling and deleting them."""
+"""The catalog's models as the server sees them: their files, their state, and pulling and deleting them."""
