@@ -1,15 +1,16 @@
-"""The engine's batch."""
+"""The one place that builds a `llama_batch`."""
 
 import ctypes
 from typing import Any
 
 import llama_cpp
+import numpy as np
 
 from llamaserve.scheduler.backend import Span
 
 
 class Batch:
-    """Filled by slices rather than with a foreign call a token."""
+    """A reusable `llama_batch` of up to `capacity` tokens. It is filled by slices, not with a foreign call a token."""
 
     def __init__(self, capacity: int) -> None:
         self._tokens: Any = (ctypes.c_int32 * capacity)()
@@ -28,8 +29,8 @@ class Batch:
         )
 
     def fill(self, spans: list[Span]) -> list[int]:
-        """Returns the places of the tokens that get logits."""
-        rows: list[int] = []
+        """Writes the spans into `struct`, and returns the batch index of each token that gets logits."""
+        logit_indices: list[int] = []
         end = 0
         for span in spans:
             count = len(span.tokens)
@@ -38,6 +39,21 @@ class Batch:
             self._positions[start:end] = range(span.start, span.start + count)
             self._slots[start:end] = [span.slot] * count
             self._has_logits[start:end] = [0] * (count - span.rows) + [1] * span.rows
-            rows += range(end - span.rows, end)
+            logit_indices += range(end - span.rows, end)
         self.struct.n_tokens = end
-        return rows
+        return logit_indices
+
+    def with_embeddings(
+        self, embeddings: np.ndarray, *, positions: np.ndarray | None = None, keep_tokens: bool = False
+    ) -> Any:
+        """Returns a copy of `struct` that gives the model a float32 row of `embeddings` in place of each token.
+
+        A picture brings its own `positions`, and an MTP head takes the tokens too.
+        """
+        batch: Any = llama_cpp.llama_batch.from_buffer_copy(self.struct)
+        batch.embd = embeddings.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+        if positions is not None:
+            batch.pos = positions.ctypes.data_as(ctypes.POINTER(ctypes.c_int32))
+        if not keep_tokens:
+            batch.token = None
+        return batch

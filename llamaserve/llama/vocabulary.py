@@ -124,6 +124,8 @@ class Vocabulary:
             start = end
         return tokens + self._run(text[start:], controls)
 
+    tokenize_text = encode
+
     def _seam(self, text: str, controls: bool) -> int:
         """A place in the middle of `text` where a cut changes no token: between words, or else between tokens."""
         ends = accumulate(map(self.piece, self._run(text, controls)))
