@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from llamaserve.core.model.spec import Entry
-from llamaserve.registry.catalog.entry import GROUPS, SYNONYMS
+from llamaserve.core.model.spec import GROUPS, Entry
+from llamaserve.registry.catalog.entry import SYNONYMS
 from llamaserve.registry.catalog.file import OWN_KEYS, TOP_KEYS, VERSION
 
 Schema = dict[str, Any]

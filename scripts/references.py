@@ -11,9 +11,9 @@ from pydantic import BaseModel, ByteSize
 from pydantic.fields import FieldInfo
 
 from llamaserve.cli.main import app
-from llamaserve.core.model.spec import Entry
+from llamaserve.core.model.spec import GROUPS, Entry
 from llamaserve.core.units import format_size
-from llamaserve.registry.catalog.entry import GROUPS, SYNONYMS
+from llamaserve.registry.catalog.entry import SYNONYMS
 from llamaserve.registry.catalog.file import TOP_KEYS
 from llamaserve.settings import Settings
 from scripts.catalog_schema import Schema, catalog_schema, forms

@@ -1,18 +1,17 @@
-"""Sizes, counts and times as people write them."""
+"""Parses and formats sizes, counts and times as people write them."""
 
 import re
 from collections.abc import Mapping
-from types import MappingProxyType
 
 _AMOUNT = r"(\d{1,19}(?:\.\d*)?(?:e\+?\d{1,2})?|\.\d+)\s*([a-z]*)"
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,_ ]\d{3})+")
-_BYTES = MappingProxyType(
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,_]\d{3})+")
+_BYTES = (
     {"": 1, "b": 1}
     | {f"{prefix}b": 1000**power for power, prefix in enumerate("kmgt", start=1)}
     | {prefix + end: 1024**power for power, prefix in enumerate("kmgt", start=1) for end in ("", "i", "ib")}
 )
-_TOKENS = MappingProxyType({"": 1, "k": 1024, "m": 1024**2})
-_SECONDS = MappingProxyType(
+_TOKENS = {"": 1, "k": 1024, "m": 1024**2}
+_SECONDS = (
     dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1)
     | dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60)
     | dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600)
@@ -22,23 +21,25 @@ _SECONDS = MappingProxyType(
 
 
 def parse_size(text: str) -> int:
-    """Bytes. `6GiB` and `6G` count in 1024s, and `6GB` in 1000s."""
-    if (size := _amount(text, _BYTES)) is None:
+    """Returns the size in bytes. `6GiB` and `6G` count in 1024s, and `6GB` in 1000s."""
+    size = _parse_amount(text, _BYTES)
+    if size is None:
         raise ValueError("expected a size such as 6GiB or 500MB")
     return round(size)
 
 
 def parse_count(text: str) -> int:
-    """A number of tokens, where `8k` is 8192."""
-    if (count := _amount(text, _TOKENS)) is None or count % 1:
+    """Returns a number of tokens, where `8k` is 8192."""
+    count = _parse_amount(text, _TOKENS)
+    if count is None or count % 1:
         raise ValueError("expected a whole number such as 4096 or 8k")
     return int(count)
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from `90`, `10m` or `1h30m`."""
-    parts = [_amount(part, _SECONDS) for part in re.split(r"(?<=[a-df-z])\s*(?=\d)", text.strip().lower())]
-    if None in parts:
+    """Returns the seconds in `90`, `10m` or `1h30m`. `1h30` is refused, since its last unit is unclear."""
+    parts = [_parse_amount(part, _SECONDS) for part in re.split(r"(?<=[a-df-z])\s*(?=\d)", text.strip().lower())]
+    if None in parts or (len(parts) > 1 and text.strip()[-1].isdigit()):
         raise ValueError("expected a time such as 90s, 10m or 1h30m")
     return float(sum(filter(None, parts)))
 
@@ -51,17 +52,13 @@ def format_size(size: float) -> str:
     return f"{size:.1f} GiB"
 
 
-def format_parameter_count(count: int) -> str:
-    """Returns a model's size as its name would give it, such as `135M` or `7.6B`."""
-    return f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.3g}M"
-
-
 def tokens_per_second(tokens: int, seconds: float) -> float | None:
-    """None for too few tokens or too short a time to measure: tokens travel together, so two can arrive at once."""
+    """Returns the rate, or None for too few tokens or too short a time, since several tokens can arrive at once."""
     return tokens / seconds if tokens >= 2 and seconds >= 0.001 else None
 
 
-def _amount(text: str, units: Mapping[str, float]) -> float | None:
+def _parse_amount(text: str, units: Mapping[str, float]) -> float | None:
+    """Returns the number times its unit, or None if the text is not a number with one of these units."""
     text = text.strip().lower()
     if _GROUPED.fullmatch(text):
         text = re.sub(r"\D", "", text)

@@ -1,8 +1,7 @@
-"""What the writer of the samples and their tests share. It uses the product only as a user can."""
+"""What the tests of the samples share. A release wrote each sample, and none is ever written again."""
 
 import hashlib
 import io
-import json
 import os
 import re
 import sys
@@ -42,34 +41,6 @@ def listed(catalog):
     """Each model's name, size and source."""
     rows = [re.split(r"\s{2,}", line.strip()) for line in command("list", "--catalog", catalog).splitlines()[1:]]
     return {name: [size, source] for name, size, _, source in rows}
-
-
-def portable(value, folder):
-    return json.loads(json.dumps(value, ensure_ascii=False).replace(str(folder), ROOT))
-
-
-def write_catalog_files(folder):
-    """The files that the sample catalogs name. Returns the variables that they use."""
-    (folder / "found").mkdir()
-    for name in ("qwén.gguf", "found/lone.gguf"):
-        chatml("Hi.", context=32768).write(folder / name)
-    (folder / "own.jinja").write_text("{% for m in messages %}{{ m.content }}\n{% endfor %}")
-    return {"HOME": str(folder), "MODELS": str(folder), "LLAMASERVE_CACHE_DIR": str(folder / "cache")}
-
-
-def read_catalog(sample, folder):
-    """Each model that the catalog lists, with its source and the settings that the file gives it."""
-    catalog = folder / "models.yaml"
-    catalog.write_bytes(sample.read_bytes())
-    models = {}
-    for name, (size, source) in listed(catalog).items():
-        models[name] = {"source": source}
-        if size != "not downloaded":
-            shown = command("show", name.removesuffix(" (default)"), "--json", "--vram=64GiB", "--catalog", catalog)
-            for key, setting in json.loads(shown)["settings"].items():
-                if line := re.match(rf"{re.escape(str(catalog))}:(\d+)", setting["source"]):
-                    models[name][key] = f"{setting['value']} on line {line[1]}"
-    return portable(models, folder)
 
 
 def downloads_environment(folder):

@@ -1,3 +1,5 @@
+"""Kept apart from `spec`, so that the command line can parse its flags without importing pydantic."""
+
 from typing import NamedTuple
 
 

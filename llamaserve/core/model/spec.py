@@ -1,7 +1,7 @@
 """What the user wrote about one model. The descriptions become the reference and the catalog's JSON Schema."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -9,14 +9,19 @@ from llamaserve.core.events import Notice
 from llamaserve.core.requests import Message
 from llamaserve.core.sampling import Sampling
 
+# Marks for a field, given with Annotated.
+AFFECTS_LOAD = object()  # a change needs a new load
+IN_TOKENS = object()  # the catalog takes `8k`
+IN_BYTES = object()  # the catalog takes `6GiB`
+IN_SECONDS = object()  # the catalog takes `10m`
+
 KvType = Literal["f16", "q8_0", "q4_0"]
 Effort = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
 Pooling = Literal["mean", "cls", "last"]
 Speculation = Literal["auto", "off", "always"]
-TokenCount = Annotated[int, Field(ge=1, le=2**24)]
+TokenCount = Annotated[int, Field(ge=1, le=2**24), IN_TOKENS]
 Text = Annotated[str, Field(min_length=1)]
 
-AFFECTS_LOAD = object()  # marks a key whose change needs a new load
 TEMPLATE_NAMES = ("plain", "chatml", "llama2", "llama3", "mistral", "gemma", "alpaca", "vicuna")
 
 
@@ -29,7 +34,9 @@ class Rope(BaseModel):
     factor: float | None = Field(
         None, gt=0, description="How many times they are stretched. With `yarn`, unset derives it from the context."
     )
-    original_context: int | None = Field(None, gt=0, lt=2**32, description="The trained length, before scaling.")
+    original_context: Annotated[int | None, IN_TOKENS] = Field(
+        None, gt=0, lt=2**32, description="The trained length, before scaling."
+    )
     base: float | None = Field(None, gt=0, description="The base frequency, also called theta.")
 
 
@@ -52,7 +59,7 @@ class Adapter(BaseModel):
 
 
 class Entry(BaseModel):
-    """The keys of one model in the catalog."""
+    """The keys of one model in the catalog. A new field is read by its type and its marks, with no other edit."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -96,7 +103,7 @@ class Entry(BaseModel):
     gpu_layers: Annotated[Annotated[int, Field(ge=0, lt=2**31)] | Literal["auto", "all"], AFFECTS_LOAD] = Field(
         "auto", description="Layers on the GPU, counting the output layer. `auto` is as many as fit."
     )
-    gpu_memory: Annotated[int | None, AFFECTS_LOAD] = Field(  # bytes
+    gpu_memory: Annotated[int | None, IN_BYTES, AFFECTS_LOAD] = Field(
         None, ge=0, le=2**50, description="The most to use on each device. Unset is what is free, less a margin."
     )
     kv_cache: Annotated[KvType | Literal["auto"], AFFECTS_LOAD] = Field(
@@ -121,21 +128,33 @@ class Entry(BaseModel):
     rpc: Annotated[tuple[Text, ...], AFFECTS_LOAD] = Field(
         (), max_length=15, description="`host:port` of each `llamaserve node` to use."
     )
-    idle_unload: float | None = Field(  # seconds
+    idle_unload: Annotated[float | None, IN_SECONDS] = Field(
         None, ge=0, le=1e8, description="Unloads the model after this long unused. Unset or `never` keeps it."
     )
 
 
+def _unpack(annotation: object) -> list[object]:
+    """Returns every type, literal value and mark in an annotation."""
+    return [get_origin(annotation) or annotation, *(part for arg in get_args(annotation) for part in _unpack(arg))]
+
+
+# The keys that hold keys of their own, such as `rope`.
+GROUPS = {name: type(each.default) for name, each in Entry.model_fields.items() if isinstance(each.default, BaseModel)}
+_FIELDS = {name: field for name, field in Entry.model_fields.items() if name not in GROUPS}
+_FIELDS |= {f"{group}.{name}": field for group, model in GROUPS.items() for name, field in model.model_fields.items()}
+FIELD_TYPES = {key: _unpack(field.annotation) + field.metadata for key, field in _FIELDS.items()}
 # An edit to any other key takes effect with the next request, with no reload, unless it names another file.
 LOAD_KEYS = tuple(name for name, field in Entry.model_fields.items() if AFFECTS_LOAD in field.metadata)
 
 
 class ModelSpec(Entry):
+    """An entry with its name, after `defaults` and overrides are applied."""
+
     name: str
     origins: dict[str, str] = {}  # key, such as "rope.base", to the file and line that set it
-    lint_warnings: tuple[Notice, ...] = ()  # of values in the catalog that can be read in two ways
+    lint_warnings: tuple[Notice, ...] = ()  # about values in the catalog that can be read in two ways
     # Only a model from Ollama's store has these.
     seed: int | None = None
     examples: tuple[Message, ...] = ()  # turns that go before every conversation
-    notices: tuple[Notice, ...] = ()  # of parameters that are not applied
+    notices: tuple[Notice, ...] = ()  # about parameters that are not applied
     fallback_template: str | None = None  # one of TEMPLATE_NAMES or "unknown", used when the GGUF has no template

@@ -1,19 +1,18 @@
-"""The models that a request may name."""
+"""Looks up the model that a request names, and suggests the nearest name for a misspelt one."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
 from llamaserve.core.errors import UnknownModel
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.repo import RepoRef
 
-_MOST_NAMES_SHOWN = 100
-_LONGEST_NAME_SHOWN = 200
+_MAX_NAMES_SHOWN = 100
+MAX_NAME_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Catalog:
     path: Path | None = None  # of the file
 
     def find(self, name: str | None) -> ModelSpec:
-        """The model with this name or alias, or the default for no name."""
+        """Returns the model with this name or alias, or the default for no name. Raises UnknownModel."""
         name = name or self.default or ""
         if spec := self.get(name):
             return spec
@@ -32,8 +31,8 @@ class Catalog:
             raise UnknownModel(
                 f"There are no models. Add one to the catalog, or run `llamaserve pull`.{source}", "model"
             )
-        name = name[:_LONGEST_NAME_SHOWN]
-        shown = list(islice(self.models, _MOST_NAMES_SHOWN))
+        name = name[:MAX_NAME_LENGTH]
+        shown = list(self.models)[:_MAX_NAMES_SHOWN]
         more = f" and {len(self.models) - len(shown)} more" if len(self.models) > len(shown) else ""
         raise UnknownModel(
             f"The model {name!r} does not exist.{did_you_mean(name, self.models)} "
@@ -42,12 +41,18 @@ class Catalog:
         )
 
     def get(self, name: str) -> ModelSpec | None:
-        if spec := self.models.get(name):
-            return spec
-        return next(filter(None, map(self._loosely.get, _spellings(name))), None)
+        """Returns the model with this name, alias or repo, in any case of letters, or None."""
+        if name in self.models:
+            return self.models[name]
+        # Ollama's clients add `:latest` or leave it out, and put `hf.co/` before a repo.
+        folded = name.casefold()
+        spellings = [folded, folded.removesuffix(":latest"), f"{folded}:latest"]
+        with suppress(ValueError):
+            spellings.append(str(RepoRef.parse(name[: 10 * MAX_NAME_LENGTH])).casefold())
+        return next((self._by_folded_name[each] for each in spellings if each in self._by_folded_name), None)
 
     @cached_property
-    def _loosely(self) -> dict[str, ModelSpec]:
+    def _by_folded_name(self) -> dict[str, ModelSpec]:
         # What comes later wins: a name over an alias over a repo, and among equals the first model.
         specs = list(self.models.values())[::-1]
         repos = {spec.hf.casefold(): spec for spec in specs if spec.hf}
@@ -55,15 +60,12 @@ class Catalog:
         return repos | aliases | {spec.name.casefold(): spec for spec in specs}
 
 
-def _spellings(name: str) -> Iterator[str]:
-    """Ollama's clients add `:latest` or leave it out, and put `hf.co/` before a repo."""
-    loose = name.casefold()
-    yield from (loose, loose.removesuffix(":latest"), f"{loose}:latest")
-    with suppress(ValueError):
-        yield str(RepoRef.parse(name[: 10 * _LONGEST_NAME_SHOWN])).casefold()
-
-
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence, with a space before it, that offers the nearest choice; nothing when none is near."""
-    nearest = difflib.get_close_matches(word[:_LONGEST_NAME_SHOWN].lower(), list(choices), n=1)
+    """Returns a sentence that offers the nearest choice, with a space before it, or "" when none is near."""
+    nearest = difflib.get_close_matches(word[:MAX_NAME_LENGTH].lower(), list(choices), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def suggest_key(key: str, known: Collection[str]) -> str:
+    """Returns a sentence that offers the nearest known key or else lists them all, with a space before it."""
+    return did_you_mean(key, known) or f" The keys are: {', '.join(known)}."

@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,15 +15,17 @@ from llamaserve.core.model.spec import Adapter
 from llamaserve.core.requests import Message
 from llamaserve.core.sampling import Sampling
 from llamaserve.core.text import one_line
-from llamaserve.registry.catalog.entry import Setting, Written, make_spec
+from llamaserve.registry.catalog.entry import Setting, SettingsByKey, make_spec
 
 log = logging.getLogger(__name__)
 
+# The catalog key for each parameter of a Modelfile.
 _KEYS = {"num_ctx": "context", "num_predict": "max_tokens", "num_gpu": "gpu_layers", "stop": "stop", "seed": "seed"}
 _KEYS |= {name: f"sampling.{name}" for name in Sampling.model_fields}
-# These tune Ollama's own engine, and change no reply here.
+# These only tune how Ollama runs a model, and change no reply here.
 _HARMLESS = "num_keep", "num_thread", "num_batch", "use_mmap", "use_mlock", "main_gpu", "low_vram", "numa", "f16_kv"
-_LEFT_TO_US = {"num_ctx": (0,), "num_predict": (-1, -2), "num_gpu": (-1,), "seed": (-1,)}
+# The values by which a Modelfile leaves a parameter to the server.
+_UNSET_VALUES = {"num_ctx": (0,), "num_predict": (-1, -2), "num_gpu": (-1,), "seed": (-1,)}
 # Each built-in template, with a pattern that finds its markers in one of Ollama's. The first match wins.
 _FORMATS = {
     "chatml": r"<\|im_start\|>assistant\n",
@@ -35,8 +36,9 @@ _FORMATS = {
     "alpaca": r"### Instruction:",
     "vicuna": r"\bASSISTANT:",
 }
-_LARGEST_TEXT = 2**22
-_PARAMETERS, _MESSAGES = TypeAdapter(dict[str, Any]), TypeAdapter(tuple[Message, ...])
+_MAX_TEXT_BYTES = 2**22  # chosen by hand, far above any real manifest or template
+_PARAMETERS = TypeAdapter(dict[str, Any])
+_MESSAGES = TypeAdapter(tuple[Message, ...])
 
 
 class _Layer(BaseModel):
@@ -50,43 +52,43 @@ class _Manifest(BaseModel):
 
 @dataclass
 class OllamaScan:
-    models: dict[str, Written] = field(default_factory=dict)
+    models: dict[str, SettingsByKey] = field(default_factory=dict)
     watched: dict[Path, FileVersion | None] = field(default_factory=dict)
 
 
 def find_store(folder: Path) -> Path | None:
-    """People name `~/.ollama` as often as the `models` in it."""
+    """Returns Ollama's store if it is this folder or its `models`, since people name `~/.ollama` just as often."""
     places = folder, folder / "models"
-    return next((each for each in places if all(os.path.isdir(each / part) for part in ("manifests", "blobs"))), None)  # noqa: PTH112
+    return next((each for each in places if all(os.path.isdir(each / part) for part in ("manifests", "blobs"))), None)
 
 
 def scan_store(store: Path) -> OllamaScan:
-    scan, root = OllamaScan(), store / "manifests"
+    """Returns the store's models by Ollama's names, and the files to watch. A damaged model is logged and left out."""
+    scan = OllamaScan()
+    root = store / "manifests"
     for parent, folders, files in os.walk(root):
         folders.sort()
         here = Path(parent)
         scan.watched[here] = file_version(here)
         for path in (here / name for name in sorted(files) if not name.startswith(".")):
-            if len(parts := path.relative_to(root).parts) != 4:
+            parts = path.relative_to(root).parts  # host, namespace, model and tag
+            if len(parts) != 4:
                 continue
+            name = one_line(re.sub(r"^registry\.ollama\.ai/(library/)?", "", "{}/{}/{}:{}".format(*parts)))
             scan.watched[path] = file_version(path)
             try:
-                if written := _read_model(path, store / "blobs"):
-                    scan.models[_name(*parts)] = written
+                if settings := _read_model(path, store / "blobs"):
+                    scan.models[name] = settings
             except (OSError, ValueError) as error:
                 reason = error.strerror if isinstance(error, OSError) else "it is damaged, or of a newer kind"
-                log.warning("Ollama's model %s is left out: %s. Its manifest is %s.", _name(*parts), reason, path)
+                log.warning("Ollama's model %s is left out: %s. Its manifest is %s.", name, reason, path)
     return scan
 
 
-def _name(host: str, namespace: str, model: str, tag: str) -> str:
-    return one_line(re.sub(r"^registry\.ollama\.ai/(library/)?", "", f"{host}/{namespace}/{model}:{tag}"))
-
-
-def _read_model(manifest: Path, blobs: Path) -> Written:
-    """Nothing for a model without a GGUF, such as one that runs in Ollama's cloud."""
+def _read_model(manifest: Path, blobs: Path) -> SettingsByKey:
+    """Returns the settings of a manifest's model, or none if it has no GGUF, as when it runs in Ollama's cloud."""
     files: dict[str, list[Path]] = {}
-    for layer in _Manifest.model_validate_json(_read(manifest)).layers or ():
+    for layer in _Manifest.model_validate_json(_read_start(manifest)).layers or ():
         files.setdefault(layer.media_type.rpartition(".")[2], []).append(blobs / layer.digest.replace(":", "-"))
     if "model" not in files:
         return {}
@@ -96,17 +98,17 @@ def _read_model(manifest: Path, blobs: Path) -> Written:
     if "adapter" in files:
         values["adapters"] = tuple(Adapter(source=path) for path in files["adapter"])
     if "system" in files:
-        values["system"] = _read(files["system"][-1]).decode(errors="replace") or None
+        values["system"] = _read_start(files["system"][-1]).decode(errors="replace") or None
     if "template" in files:
-        values["fallback_template"] = _format_of(_read(files["template"][-1]).decode(errors="replace"))
+        values["fallback_template"] = _match_template(_read_start(files["template"][-1]).decode(errors="replace"))
     if "messages" in files:
-        values["examples"] = _MESSAGES.validate_json(_read(files["messages"][-1]))
+        values["examples"] = _MESSAGES.validate_json(_read_start(files["messages"][-1]))
     if "params" in files:
-        values |= _parameters(_PARAMETERS.validate_json(_read(files["params"][-1])))
+        values |= _translate_parameters(_PARAMETERS.validate_json(_read_start(files["params"][-1])))
     return {key: Setting(value, str(manifest)) for key, value in values.items()}
 
 
-def _format_of(template: str) -> str | None:
+def _match_template(template: str) -> str | None:
     """Returns the built-in template that has the same format as one in Go's syntax, or "unknown".
 
     A template with no text of its own, such as `{{ .Prompt }}`, is a base model's, and gives None.
@@ -117,17 +119,19 @@ def _format_of(template: str) -> str | None:
     return next((name for name, pattern in _FORMATS.items() if re.search(pattern, own_text)), "unknown")
 
 
-def _parameters(parameters: dict[str, Any]) -> Iterator[tuple[str, object]]:
+def _translate_parameters(parameters: dict[str, Any]) -> dict[str, object]:
+    """Returns a Modelfile's parameters by catalog key, with a notice for each that can't be applied."""
+    values: dict[str, object] = {}
     notices = []
     for name, value in parameters.items():
-        if name in _HARMLESS or value in _LEFT_TO_US.get(name, ()):
+        if name in _HARMLESS or value in _UNSET_VALUES.get(name, ()):
             continue
         if name in _KEYS and _is_valid(_KEYS[name], value):
-            yield _KEYS[name], value
+            values[_KEYS[name]] = value
         else:
             why = "its value is out of range here" if name in _KEYS else "this server has no such setting"
             notices.append(Notice("ignored_field", f"The Modelfile's `PARAMETER {name[:60]}` is not applied: {why}."))
-    yield "notices", tuple(notices)
+    return values | {"notices": tuple(notices)}
 
 
 def _is_valid(key: str, value: object) -> bool:
@@ -138,6 +142,6 @@ def _is_valid(key: str, value: object) -> bool:
     return True
 
 
-def _read(path: Path) -> bytes:
+def _read_start(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(_LARGEST_TEXT)
+        return file.read(_MAX_TEXT_BYTES)

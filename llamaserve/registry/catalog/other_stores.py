@@ -9,13 +9,16 @@ from llamaserve.registry.catalog.ollama_store import find_store, scan_store
 
 
 def store_hints(listed: Iterable[Path]) -> Iterator[str]:
-    """One for each store that holds models and is not within the `listed` folders."""
-    seen = {Path(os.path.realpath(folder)) for folder in listed}
+    """Yields a hint for each store that holds models and is not within the `listed` folders."""
+    covered = {Path(os.path.realpath(folder)) for folder in listed}
     for program, folder in _usual_places():
-        if seen & {real := Path(os.path.realpath(folder)), *real.parents}:
+        real = Path(os.path.realpath(folder))
+        if covered & {real, *real.parents}:
             continue
-        seen.add(real)
-        if count := len(scan_store(store).models if (store := find_store(folder)) else scan_folder(folder).models):
+        covered.add(real)
+        store = find_store(folder)
+        count = len(scan_store(store).models if store else scan_folder(folder).models)
+        if count:
             quoted = str(folder).replace("'", "''")
             yield (
                 f"{program} has {count} {'model' if count == 1 else 'models'} on this machine. To serve them in "
@@ -24,7 +27,8 @@ def store_hints(listed: Iterable[Path]) -> Iterator[str]:
 
 
 def _usual_places() -> Iterator[tuple[str, Path]]:
-    home = Path(os.path.expanduser("~"))  # noqa: PTH111  (Path's raises for a user with no home)
+    """Yields each program's name with a folder where it may keep its models."""
+    home = Path(os.path.expanduser("~"))
     if own := os.environ.get("OLLAMA_MODELS"):
         yield "Ollama", Path(own)
     yield "Ollama", home / ".ollama/models"

@@ -1,4 +1,4 @@
-"""Where the catalog is: the current folder's, the user's own, or the one that we ship."""
+"""Finds the catalog file: the current folder's, the user's own, or the one that we ship."""
 
 import hashlib
 import os
@@ -13,9 +13,10 @@ from llamaserve.core.errors import CatalogError
 from llamaserve.core.files import atomic_write
 from llamaserve.registry.catalog.file import read_catalog
 
-# Of each shipped catalog. In a clone it is the current folder's too, so only a digest can tell that it was edited.
-SHIPPED_DIGESTS = ("0eeeb022d3554119", "8a0de8da39fcab56", "cd6426532f2072b9")
-_LARGEST_SHIPPED = 2**16
+# The digests of the shipped catalog, and of the earlier ones that `catalog --edit` may have copied.
+# In a clone the shipped file is the current folder's too, so only a digest can tell that it was edited.
+_SHIPPED_DIGESTS = ("8a0de8da39fcab56", "cd6426532f2072b9")
+_MAX_SHIPPED_BYTES = 2**16
 # A line that only our catalogs have. Other tools' files often have `models:` and `path:` too.
 _OUR_KEYS = re.compile(rb"(?im)^folders\s*:|^[^#\n]*\b(hf\s*:\s*\S+/|path\s*:.*\.gguf)")
 
@@ -31,24 +32,27 @@ def users_catalog() -> Path:
 
 
 def catalog_places(given: Path | None) -> tuple[Path, ...]:
-    return (
-        (given.expanduser().absolute(),) if given else (Path.cwd() / "models.yaml", users_catalog(), shipped_catalog())
-    )
+    """Returns the paths at which to look for the catalog, best first. `given` is that of `--catalog`."""
+    if given:
+        return (given.expanduser().absolute(),)
+    return Path.cwd() / "models.yaml", users_catalog(), shipped_catalog()
 
 
 def choose_catalog(places: Sequence[Path]) -> Path:
     """Returns the first catalog that somebody has written in, or else the first that exists."""
     present = [place for place in places if is_catalog(place)] or places[-1:]
-    return next((place for place in present[:-1] if not is_untouched(place)), _fallback(present))
+    # The user's own starts as a copy of the shipped one, and is still where they will write.
+    fallback = users_catalog() if users_catalog() in present else present[0]
+    return next((place for place in present[:-1] if not is_untouched(place)), fallback)
 
 
 def is_catalog(path: Path) -> bool:
-    """Whether the file exists and is meant as a catalog, with or without a mistake in it."""
-    return os.path.exists(path) and not why_passed_over(path)  # noqa: PTH110  (Path's can raise)
+    """Returns whether the file exists and is meant as a catalog, with or without a mistake in it."""
+    return os.path.exists(path) and not why_passed_over(path)
 
 
 def is_from_folder(path: Path) -> bool:
-    """Whether this is the current folder's `models.yaml`, which can come from anyone, and not the user's or ours."""
+    """Returns whether this is a `models.yaml` in the current folder that can come from anyone."""
     trusted = map(os.path.realpath, (users_catalog(), shipped_catalog()))
     return path == Path.cwd() / "models.yaml" and os.path.realpath(path) not in trusted
 
@@ -58,44 +62,37 @@ def why_passed_over(path: Path) -> str | None:
 
     A catalog with a mistake is still a catalog, so that the mistake is reported.
     """
-    if _start_of(path) == b"":
+    if _read_start(path) == b"":
         return "It is empty."
     if not is_from_folder(path):
         return None
     try:
         return "It is empty." if read_catalog(path).is_blank else None
     except CatalogError as error:
-        text = (_start_of(path) or b"").replace(b"\0", b"")  # UTF-16 spells ASCII with a zero byte beside each letter
+        text = (_read_start(path) or b"").replace(b"\0", b"")  # in UTF-16, each ASCII letter has a zero byte
         return None if _OUR_KEYS.search(text) else error.message
 
 
-def _fallback(present: Sequence[Path]) -> Path:
-    # The user's own starts as a copy of the shipped one, and is still where they will write.
-    return users_catalog() if users_catalog() in present else present[0]
-
-
 def is_untouched(path: Path) -> bool:
-    return digest(_start_of(path) or b"") in SHIPPED_DIGESTS
+    """Returns whether the file is an unedited shipped catalog. Whitespace is ignored, since Git changes line ends."""
+    text = b"".join((_read_start(path) or b"").split())
+    return hashlib.sha256(text).hexdigest()[:16] in _SHIPPED_DIGESTS
 
 
-def _start_of(path: Path) -> bytes | None:
+def _read_start(path: Path) -> bytes | None:
+    """Returns the first bytes of the file, or None if it can't be read."""
     with suppress(OSError), path.open("rb") as file:
-        return file.read(_LARGEST_SHIPPED)
+        return file.read(_MAX_SHIPPED_BYTES)
     return None
 
 
-def digest(catalog: bytes) -> str:
-    """Without whitespace, since Git changes line ends on Windows."""
-    return hashlib.sha256(b"".join(catalog.split())).hexdigest()[:16]
-
-
 def editable_catalog(given: Path | None) -> Path:
-    """The catalog in use if it is the user's. Otherwise their own, which starts as a copy of the shipped one."""
+    """Returns the catalog in use if the user wrote it, or else their own, created as a copy of the shipped one."""
     path = choose_catalog(catalog_places(given))
     if not given and is_untouched(path):
         path = users_catalog()
     try:
-        if not path.exists() or _start_of(path) == b"":
+        if not path.exists() or _read_start(path) == b"":
             path.parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(path.resolve()) as file:
                 file.write(shipped_catalog().read_bytes())

@@ -1,133 +1,214 @@
-"""Turns what people type for a key into the value that they mean. Ranges are left to `core.spec`."""
+"""Turns what people type for a key into the value that they mean. Pydantic then checks it against `Entry`.
 
+A value is read by the type of its field, so only a key with rules of its own is named here.
+"""
+
+import math
 import os
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from llamaserve.core.model.spec import TEMPLATE_NAMES
+from llamaserve.core.model.spec import FIELD_TYPES, IN_BYTES, IN_SECONDS, IN_TOKENS, TEMPLATE_NAMES
 from llamaserve.core.units import parse_count, parse_duration, parse_size
-from llamaserve.registry.catalog.names import did_you_mean
-from llamaserve.registry.catalog.yaml_tree import WINDOWS_PATH
+from llamaserve.registry.catalog.names import MAX_NAME_LENGTH, did_you_mean, suggest_key
+from llamaserve.registry.catalog.yaml_tree import WINDOWS_PATH, Node
 from llamaserve.registry.repo import RepoRef
 
-LISTS = ("aliases", "stop", "rpc", "sampling.dry_sequence_breakers")
-_UNLIMITED = ("-1", "never", "none", "off", "no", "false", "unlimited")
-_AUTO_OR_NONE = dict.fromkeys(("auto", "on", "yes", "true"), "auto") | dict.fromkeys(
-    ("none", "off", "no", "false"), "none"
-)
-_THINKING = {"auto": None} | dict.fromkeys(("yes", "true"), "on") | dict.fromkeys(("no", "false", "none"), "off")
-_LONGEST_NAME = 200
-_LONGEST_VALUE = 4096
+STOP_KEYS = "stop", "sampling.dry_sequence_breakers"
+DOTTED_THOUSANDS = r"[1-9][0-9]{0,2}(?:\.[0-9]{3})+"
+_ADAPTER_KEYS = "path", "hf", "scale"
+_YES = "on", "yes", "true"
+_NO = "off", "no", "false", "none"
+# The words that a key takes beside those of its type, and what each means.
+_WORDS: dict[str, dict[str, str | None]] = {
+    "max_tokens": dict.fromkeys(("-1", "never", *_NO)),
+    "idle_unload": dict.fromkeys(("-1", "never", *_NO)),
+    "image_tokens": dict.fromkeys(("-1", "auto")),
+    "gpu_memory": {"auto": None},
+    "gpu_layers": {"-1": "all"},
+    "thinking": dict.fromkeys((*_YES, "1"), "on") | dict.fromkeys((*_NO, "0"), "off") | {"auto": None},
+    "speculation": dict.fromkeys(_YES, "auto") | dict.fromkeys(_NO, "off"),
+    "projector": dict.fromkeys(_YES, "auto") | dict.fromkeys(_NO, "none"),
+    "draft": dict.fromkeys(_YES, "auto") | dict.fromkeys(_NO, "none"),
+    "rope.scaling": dict.fromkeys(_NO, "none"),
+    "template": {name: name for name in TEMPLATE_NAMES},
+}
+# Markers that models write with their brackets, such as [INST].
+_BRACKETED_MARKER = r"/[A-Z_]+|INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS|THINK|\|\w+\|"
+_MAX_VALUE_LENGTH = 4096  # Linux's limit for a path
 
 
-def read_value(key: str, text: str, folder: Path) -> object:
-    """One value, or one item of a list. Raises ValueError."""
+def is_free_text(key: str) -> bool:
+    """Returns whether the key takes one text of any kind, which is kept as it was typed."""
+    types = FIELD_TYPES[key]
+    return str in types and key != "hf" and not any(other in types for other in (Path, tuple, dict))
+
+
+def read_text(key: str, text: str, folder: Path) -> object:
+    """Returns what one value, or one item of a list, means for the key. Raises ValueError."""
+    types = FIELD_TYPES[key]
+    word = text.strip().lower()
+    if word in _WORDS.get(key, ()):
+        return _WORDS[key][word]
+    if word in types:  # one of the words of a Literal
+        return word
+    if is_free_text(key):
+        return None if key == "system" and not text else text  # an empty `system` undoes that of `defaults`
     if key == "template" and ("{{" in text or "{%" in text):
         raise ValueError("expected a file's path; save the template in a file and name that")
-    if len(text) > _LONGEST_VALUE:
-        raise ValueError(f"expected at most {_LONGEST_VALUE} characters")
+    if len(text) > _MAX_VALUE_LENGTH:
+        raise ValueError(f"expected at most {_MAX_VALUE_LENGTH} characters")
     if re.fullmatch("[“‘].*[”’]", text, re.DOTALL):
         raise ValueError("YAML takes curly quotes as part of the text, so type straight ones")
-    match key:
-        case "path":
-            return read_path(text, folder)
-        case "hf":
-            return str(RepoRef.parse(text))
-        case "template":
-            return _template(text, folder)
-        case "projector" | "draft":
-            return _AUTO_OR_NONE.get(text.strip().lower()) or (_model if key == "draft" else read_path)(text, folder)
-        case "aliases":
-            return read_name(text)
-        case "rpc":
-            return _address(text.strip())
-        case _:
-            return text if key in LISTS else _setting(key, text.strip().lower())
+    if str in types or Path in types:
+        return _read_reference(key, text, folder)
+    return _read_amount(key, word)
 
 
 def read_path(text: str, folder: Path) -> Path:
+    """Returns the path with `~` and variables expanded, and relative to `folder`. Raises ValueError."""
     if re.search("[\0-\x1f\x85\u2028\u2029]", text):
         raise ValueError(f"the path has a control character. {WINDOWS_PATH.rstrip('.')}")
     if re.match(r"https?://|(huggingface|hf)\.co/", text):
         raise ValueError("expected a path on this machine; a Hub address goes under `hf`")
     # Unlike Path's, these leave what they can't expand as it is.
-    text = os.path.expanduser(os.path.expandvars(text))  # noqa: PTH111
+    text = os.path.expanduser(os.path.expandvars(text))
     if text.startswith((".\\", "..\\")):
         text = text.replace("\\", "/")
     return folder / text
 
 
 def read_name(text: str) -> str:
-    if not text.strip() or not text.isprintable() or len(text) > _LONGEST_NAME:
-        raise ValueError(f"expected a name of 1 to {_LONGEST_NAME} printable characters")
+    if not text.strip() or not text.isprintable() or len(text) > MAX_NAME_LENGTH:
+        raise ValueError(f"expected a name of 1 to {MAX_NAME_LENGTH} printable characters")
     return text.strip()
 
 
-def _setting(key: str, word: str) -> object:
+def _read_reference(key: str, text: str, folder: Path) -> Path | str:
+    """Reads a text that may refer to a file, a repo, a model or a node."""
     match key:
-        case "context" | "max_tokens" | "image_tokens" | "rope.original_context" if re.match(r"\d", word):
-            return parse_count(word)
-        case "image_tokens" if word in ("auto", "-1"):
-            return None
-        case "max_tokens" | "idle_unload" if word in _UNLIMITED:
-            return None
-        case "idle_unload":
-            return parse_duration(word)
-        case "gpu_memory":
-            return None if word == "auto" else _memory(word)
-        case "gpu_layers" if word in ("-1", "max"):
-            return "all"
-        case "thinking":
-            return parse_count(word) or "off" if re.match(r"\d", word) else _THINKING.get(word, word)
-        case "speculation":
-            return {"false": "off", "no": "off", "true": "auto", "yes": "auto", "on": "auto"}.get(word, word)
-        case "rope.scaling" if word in ("off", "no", "false"):
-            return "none"
-    return _number(word)
+        case "hf":
+            return str(RepoRef.parse(text))
+        case "aliases":
+            return read_name(text)
+        case "rpc":
+            address = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", text.strip(), re.ASCII)
+            if not address or not 0 < int(address[1]) < 2**16:
+                raise ValueError("expected host:port, such as 127.0.0.1:50052")
+            return address[0]
+        case "template" if re.fullmatch(r"[\w-]+", text) and not os.path.exists(folder / text):
+            names = ", ".join(TEMPLATE_NAMES)
+            raise ValueError(f"expected a Jinja file or one of {names}.{did_you_mean(text, TEMPLATE_NAMES)}")
+        case "draft":  # only the whole catalog can tell a name from a repo, so both stay text
+            with suppress(ValueError):
+                if RepoRef.parse(text).file:
+                    return text
+            if not text.lower().endswith(".gguf") and not text.startswith(("/", ".", "~")):
+                return read_name(text)
+    return read_path(text, folder) if Path in FIELD_TYPES[key] else text
 
 
-def _number(word: str) -> int | float | str:
-    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", word):
+def _read_amount(key: str, word: str) -> float | str:
+    """Reads a size, a time or a number. Any other word is returned as it is, for pydantic to take or refuse."""
+    types = FIELD_TYPES[key]
+    if re.fullmatch(r"[0-9]+,[0-9]{1,2} ?[a-z]+", word) and IN_TOKENS not in types:  # 1,5 GiB
+        word = word.replace(",", ".")
+    if IN_SECONDS in types:
+        return parse_duration(word)
+    if IN_BYTES in types:
+        size = parse_size(word)
+        if 0 < size < 2**16 and word[-1].isdigit():
+            raise ValueError(f"a size needs its unit, such as {word}GiB or {word}MiB")
+        return size
+    is_large = IN_TOKENS in types or key == "rope.base"
+    if is_large and re.fullmatch(DOTTED_THOUSANDS, word):
+        word = word.replace(".", "")
+    elif float in types and not is_large:
+        word = word.replace(",", ".")  # 0,7
+    elif re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", word):
         word = word.replace(",", "")
-    try:
-        number = float(word)
-    except ValueError:
-        return word
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
-
-
-def _memory(word: str) -> int:
-    size = parse_size(word)
-    if 0 < size < 2**16 and word[-1].isdigit():
-        raise ValueError(f"a size needs its unit, such as {word}GiB or {word}MiB")
-    return size
-
-
-def _template(text: str, folder: Path) -> Path | str:
-    if (name := text.strip().lower()) in TEMPLATE_NAMES:
-        return name
-    path = read_path(text, folder)
-    if re.fullmatch(r"[\w-]+", text) and not os.path.exists(path):  # noqa: PTH110  (Path's raises on a long name)
-        nearest = did_you_mean(text, TEMPLATE_NAMES)
-        raise ValueError(f"expected a Jinja file or one of {', '.join(TEMPLATE_NAMES)}.{nearest}")
-    return path
-
-
-def _model(text: str, folder: Path) -> Path | str:
-    """A path, or else a name or a repo, which only the whole catalog can tell apart."""
+    if IN_TOKENS in types and word[:1].isdigit():
+        return parse_count(word)
     with suppress(ValueError):
-        if RepoRef.parse(text).file:
-            return text
-    return (
-        read_path(text, folder)
-        if text.lower().endswith(".gguf") or text.startswith(("/", ".", "~"))
-        else read_name(text)
-    )
+        return float(word)
+    return word
 
 
-def _address(text: str) -> str:
-    match = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", text, re.ASCII)
-    if not match or not 0 < int(match[1]) < 2**16:
-        raise ValueError("expected host:port, such as 127.0.0.1:50052")
-    return text
+def split_items(key: str, node: Node) -> list[Node]:
+    """Returns the items of a key that takes a list, as their author meant them."""
+    if key in STOP_KEYS and re.fullmatch(_BRACKETED_MARKER, bracketed_word(node)):
+        return [Node(f"[{bracketed_word(node)}]", node.origin)]
+    items = []
+    for item in node.as_list():
+        if key in STOP_KEYS and bracketed_word(item):
+            item = Node(f"[{bracketed_word(item)}]", item.origin)
+        text = item.as_text(f"Each item of `{key}`")
+        if key in STOP_KEYS:
+            texts = _read_stop_texts(text, item.style)
+        elif item.style and item is not node:  # only quotes inside a list keep a comma in a name
+            texts = [text]
+        else:
+            texts = [name.strip() for name in re.split("[,;]", text) if name.strip()] or [text]
+        items += [replace(item, value=each) for each in texts]
+    return items
+
+
+def bracketed_word(node: Node) -> str:
+    """Returns the word of `[WORD]`, which is a list to YAML and may be a text to its author, or else ""."""
+    match node.value:
+        case [Node(value=str(word), style="")] if node.style == "[" and re.fullmatch(r"[/|]?\w+\|?", word):
+            return word
+    return ""
+
+
+def _read_stop_texts(text: str, style: str) -> list[str]:
+    r"""Splits `<|im_end|>, </s>` in two, and reads `\n`, `\r` and `\t` as escapes outside double quotes too."""
+    if not style and re.fullmatch(r"<[^<>\s]+>(?:, *<[^<>\s]+>)+", text):
+        return re.findall(r"<[^<>\s]+>", text)
+    # A small letter after the escape may make a word, as in LaTeX's `\newpage`.
+    if style in ("", "'") and not re.search(r"\\(?![nrt](?![a-z]))", text):
+        return [text.replace(r"\n", "\n").replace(r"\r", "\r").replace(r"\t", "\t")]
+    return [text]
+
+
+def read_adapters(node: Node, folder: Path) -> list[dict[str, Path | str]]:
+    """Returns the fields of each `Adapter`. An item is a path, a repo, or a mapping with a `scale`."""
+    if isinstance(node.value, str) and node.value.lower() in _NO:
+        return []
+    adapters = []
+    for item in node.as_list():
+        nodes = {"path": item} if isinstance(item.value, str) else item.as_mapping("An adapter", "path: ./a.gguf")
+        for key, each in nodes.items():
+            if key not in _ADAPTER_KEYS:
+                raise each.error(f"Unknown key {key[:100]!r} in an adapter.{suggest_key(key, _ADAPTER_KEYS)}")
+        texts = {key: each.as_text(f"An adapter's `{key}`") for key, each in nodes.items() if each.value}
+        if ("path" in texts) == ("hf" in texts):
+            raise item.error("An adapter needs one `path` or one `hf`, as in `{path: ./adapter.gguf, scale: 0.8}`.")
+        source = str(RepoRef.parse(texts["hf"])) if "hf" in texts else _read_path_or_repo(texts["path"], folder)
+        adapters.append({"source": source, "scale": texts.get("scale", "1").replace(",", ".")})
+    return adapters
+
+
+def _read_path_or_repo(text: str, folder: Path) -> Path | str:
+    """Reads `owner/repo` as a repo, unless a folder named `owner` exists."""
+    if not os.path.exists(folder / text.partition("/")[0]) and not text.startswith("/"):
+        with suppress(ValueError):
+            return str(RepoRef.parse(text))
+    return read_path(text, folder)
+
+
+def read_variable(node: Node) -> object:
+    """Gives unquoted words and numbers in a template variable their types, since a template takes any text for true."""
+    if isinstance(node.value, list):
+        return [read_variable(item) for item in node.as_list()]
+    if isinstance(node.value, dict):
+        return {name: read_variable(item) for name, item in node.value.items()}
+    if node.value is None or node.style:
+        return node.value
+    number = re.fullmatch(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]+)?", node.value)
+    if number and math.isfinite(float(node.value)):
+        return float(node.value) if any(number.groups()) else int(node.value)
+    words = dict.fromkeys(_YES, True) | dict.fromkeys(("off", "no", "false"), False) | {"null": None}
+    return words.get(node.value.lower(), node.value)

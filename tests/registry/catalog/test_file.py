@@ -59,7 +59,7 @@ def test_an_entry_gets_its_values_and_the_defaults_each_with_its_line():
     assert "parallel" not in qwen.origins
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_any_editors_file_reads_the_same(encoding, newline):
     assert models(CLEAN.replace("\n", newline).encode(encoding)) == models(CLEAN)
@@ -98,7 +98,8 @@ def test_any_editors_file_reads_the_same(encoding, newline):
         ("Q4_K_M", "Q4_K_M\n    max_tokens: -1\n    n_ctx: 0\n    rope_freq_base: 0.0"),
         ("default: qwen", "---\nversion: 1\nfolders:"),
         ("Q4_K_M", "Q4_K_M\n---"),
-        (CLEAN, f"```yaml\n{CLEAN}```\n"),
+        ("context: 8192", "context:\t8192\t# tabs"),
+        ("o/m:Q4_K_M", "&a o/m:Q4_K_M\nx-again: &a b"),
     ],
 )
 def test_what_people_type_gives_the_clean_files_result(clean, typed):
@@ -109,7 +110,7 @@ def test_what_people_type_gives_the_clean_files_result(clean, typed):
 def test_anchors_share_keys_and_an_entrys_own_win():
     shared = models(
         "x-long: &long {context: 32k}\n"
-        "common: &common {context: 4k, parallel: 2}\n"
+        "x-common: &common {context: 4k, parallel: 2}\n"
         "models:\n"
         "  a: &a {<<: [*long, *common], path: a.gguf}\n"
         "  b: {<<: *a, parallel: 1}\n"
@@ -181,6 +182,14 @@ def test_an_entry_can_lift_a_limit_of_the_defaults():
         ("defaults: {hf: o/m}", 1, "can't be in `defaults`"),
         ("version: 2\nnew_key: 1", 1, "reads only `version: 1`"),
         (entry() + "---\nmodels: {}", 5, "second document"),
+        (f"```yaml\n{entry()}```", 1, "Remove the lines that start with ```"),
+        (entry() + "\x1a", 4, "Remove the control character"),
+        ("common: &common {context: 4k}", 1, "must start with `x-`"),
+        (entry("context: 8 192"), 4, "such as 4096 or 8k"),
+        (entry("idle_unload: 1h30"), 4, "such as 90s, 10m or 1h30m"),
+        (entry("gpu_layers: max"), 4, "'auto' or 'all'"),
+        (entry("aliases: a, n") + "  n: {hf: o/m}", 5, "'n' already belongs to 'm'"),
+        (entry("context: 8k", "sampling:", "  top_p: 3"), 6, "`sampling.top_p` can't be '3'"),
         ("# mine\nm.gguf", 2, "needs a line `models:`"),
         ("models: " + "[" * 1000, 1, "nest"),
         ("models: &itself [*itself]", 1, "nested more than"),

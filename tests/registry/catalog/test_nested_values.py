@@ -30,8 +30,8 @@ def test_an_adapter_is_a_path_or_a_repo_with_or_without_a_scale(read, tmp_path):
     [
         ("adapters: {scale: 1}", "needs one `path`"),
         ("adapters: {path: a, scal: 1}", "Did you mean 'scale'"),
-        ("adapters: {path: a, scale: much}", "a number such as"),
-        ("adapters: {path: a, scale: nan}", "a number such as"),
+        ("adapters: {path: a, scale: much}", "a valid number"),
+        ("adapters: {path: a, scale: nan}", "a finite number"),
         ("adapters: [[a]]", "takes keys and values"),
         ("template_vars: French", "takes keys and values"),
         ("thinking: hgih", "Did you mean 'high'"),

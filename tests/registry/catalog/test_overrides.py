@@ -45,6 +45,7 @@ def test_a_flag_outlives_an_edit_of_the_catalog(source, tmp_path):
         (['stop=["a", "b"]'], "stop", ("a", "b")),
         (["stop=a: #b", "stop=c, d"], "stop", ("a: #b", "c, d")),
         (["stop="], "stop", ()),
+        (["template_vars.language=French"], "template_vars", {"language": "French"}),
         (["max-tokens="], "max_tokens", None),
         (["aliases=[x, y]"], "aliases", ("x", "y")),
         (["path=own.gguf"], "path", Path("own.gguf").absolute()),

@@ -6,14 +6,7 @@ from pathlib import Path
 import pytest
 
 from llamaserve.core.errors import CatalogError, UnknownModel
-from llamaserve.registry.catalog.places import (
-    SHIPPED_DIGESTS,
-    catalog_places,
-    choose_catalog,
-    digest,
-    editable_catalog,
-    shipped_catalog,
-)
+from llamaserve.registry.catalog.places import catalog_places, choose_catalog, editable_catalog, shipped_catalog
 from llamaserve.registry.catalog.source import CatalogSource, resolve
 from llamaserve.registry.downloads.pulled_list import Record
 from llamaserve.registry.downloads.store import ModelStore
@@ -39,10 +32,6 @@ def in_use(given=None):
     return choose_catalog(catalog_places(given))
 
 
-def test_the_shipped_catalog_is_known_by_its_digest():
-    assert digest(shipped_catalog().read_bytes()) in SHIPPED_DIGESTS, "add it, and keep those that were released"
-
-
 def test_the_catalog_is_the_flags_then_this_folders_then_the_users_then_ours(users, tmp_path):
     assert in_use() == shipped_catalog()
     for place in (users, tmp_path / "models.yaml"):
@@ -55,7 +44,7 @@ def test_an_untouched_copy_of_the_shipped_catalog_does_not_hide_the_users(users,
     (copy := tmp_path / "models.yaml").write_bytes(shipped_catalog().read_bytes().replace(b"\n", b"\r\n"))
     assert in_use() == copy
     users.write_text(OWN)
-    assert in_use() == users
+    assert in_use() == users, "after an edit of models.yaml, add its digest in places.py"
     copy.write_bytes(copy.read_bytes() + b"  more: {path: more.gguf}")
     assert in_use() == copy
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from llamaserve.core.errors import CatalogError
 from llamaserve.registry.catalog.entry import KEYS, SYNONYMS
 from llamaserve.registry.catalog.file import parse_catalog
-from tests.release.sample_catalogs import ANCHORS, EVERY_KEY, PLAIN
+from tests.release.stored import SAMPLES
 from tests.support.properties import damaged, seeded
 from tests.support.scripts import chatml
 from tests.support.server import llamaserve, serve
@@ -25,7 +25,7 @@ LINE = re.compile(rf"{re.escape(str(PATH))}:\d+: ")
 def read(key, typed, defaults=""):
     text = f"defaults: {{{defaults}}}\nmodels:\n  m:\n    path: m.gguf\n    {key}: {typed}\n"
     spec = parse_catalog(text.encode(), PATH).models["m"]
-    return attrgetter(SYNONYMS.get(key, key))(spec), [doubt.message for doubt in spec.lint_warnings]
+    return attrgetter(SYNONYMS.get(key, key))(spec), [warning.message for warning in spec.lint_warnings]
 
 
 @pytest.mark.parametrize(
@@ -55,14 +55,12 @@ def read(key, typed, defaults=""):
         ("n_ctx", "1.048.576", 2**20),
         ("context", "4096.000", 4096),
         ("max_tokens", "2.000", 2000),
-        ("parallel", "2.000", 2),
         ("rope_freq_base", "500.000", 500_000),
         ("rope.factor", "2,500", 2.5),
         ("sampling.temperature", "0,7", 0.7),
         ("sampling.temperature", "1,200", 1.2),
         ("sampling.temperature", "1.200", 1.2),
         ("gpu_memory", "1,5 GiB", 3 * 2**29),
-        ("idle_unload", "1h30", 5400),
         ("thinking", "1", "on"),
     ],
 )
@@ -77,16 +75,11 @@ def test_a_plain_meaning_is_taken_in_silence(key, typed, meant):
         ("stop", r"'\nuser:'", (r"\nuser:",), {r'"\nuser:"': ("\nuser:",), r'"\\nuser:"': (r"\nuser:",)}),
         ("stop", "END, STOP", ("END, STOP",), {'["END", "STOP"]': ("END", "STOP"), '"END, STOP"': ("END, STOP",)}),
         ("stop", "<a> <b>", ("<a> <b>",), {'["<a>", "<b>"]': ("<a>", "<b>")}),
-        ("stop", """'["a", "b"]'""", ('["a", "b"]',), {'["a", "b"]': ("a", "b")}),
         ("stop", "none", ("none",), {"[]": (), '"none"': ("none",)}),
         ("stop", "#END", (), {'"#END"': ("#END",)}),
-        ("stop", "&end", (), {'"&end"': ("&end",)}),
         ("stop", "\n      - a\n      - #END", ("a",), {'"#END"': ("#END",)}),
         ("stop", "Step #2", ("Step",), {'"Step #2"': ("Step #2",), '"Step"': ("Step",)}),
-        ("stop", "\n      a\n      b", ("a b",), {'"a b"': ("a b",)}),
-        ("stop", "|\n      a\n      b", ("a\nb\n",), {'["a", "b"]': ("a", "b"), r'"a\nb\n"': ("a\nb\n",)}),
         ("stop", "END\u200b", ("END\u200b",), {r'"END\u200b"': ("END\u200b",)}),
-        ("aliases", "a b", ("a b",), {'["a", "b"]': ("a", "b"), '"a b"': ("a b",)}),
         ("system", "Use # for titles", "Use", {'"Use # for titles"': "Use # for titles"}),
         ("system", r"One.\nTwo.", r"One.\nTwo.", {r'"One.\nTwo."': "One.\nTwo."}),
         ("system", "off", "off", {'""': None}),
@@ -103,29 +96,6 @@ def test_two_meanings_get_a_warning_whose_spellings_settle_it(key, typed, kept, 
     assert value == kept and warning.startswith(f"{PATH}:5: `{key}` ")
     for spelling, meant in spellings.items():
         assert spelling in warning and read(key, spelling, "max_tokens: 300") == (meant, [])
-
-
-@pytest.mark.parametrize(
-    ("typed", "fix"), [("{v: 1.10}", '"1.10"'), ("{v: None}", "null"), ("{v: Hello, you}", "in quotes")]
-)
-def test_a_template_variable_with_two_meanings_gets_a_warning(typed, fix):
-    assert fix in read("template_vars", typed)[1][0]
-
-
-def test_a_split_alias_that_another_model_has_stops_nothing():
-    file = parse_catalog(b"models:\n  m:\n    hf: o/m\n    aliases: a, n\n  n: {hf: o/n}", PATH)
-    assert file.models["m"].aliases == ("a",) and "'n', which belongs to 'n'" in file.lint_warnings[0].message
-
-
-def test_the_disk_decides_whether_a_comma_is_part_of_a_folder_s_name(tmp_path):
-    def folders():
-        return [path.name for path, _ in parse_catalog(b"folders: a, b", tmp_path / "models.yaml").folders]
-
-    (tmp_path / "a").mkdir()
-    (tmp_path / "b").mkdir()
-    assert folders() == ["a", "b"]
-    (tmp_path / "a, b").mkdir()
-    assert folders() == ["a, b"]
 
 
 def test_a_warning_is_in_the_log_and_in_show_and_doctor_once(tmp_path):
@@ -154,7 +124,7 @@ settings = st.fixed_dictionaries(
 
 
 @seeded(150)
-@given(settings, st.sampled_from(",. _"), st.booleans())
+@given(settings, st.sampled_from(",._"), st.booleans())
 def test_quoted_texts_and_grouped_numbers_come_back_as_they_were(values, separator, is_flow):
     typed = values | {key: f"{values[key]:,}".replace(",", separator) for key in values.keys() & {"max_tokens"}}
     text = yaml.safe_dump({"models": {"m": typed | {"hf": "o/m"}}}, default_style='"', default_flow_style=is_flow)
@@ -183,14 +153,14 @@ FRAGMENTS += ["<a>", "h30", "!!binary ", '"\\ud800"', "\n    ", *"0123456789#&*!
 
 def check(text):
     try:
-        messages = [doubt.message for doubt in parse_catalog(text.encode(), PATH).lint_warnings]
+        messages = [warning.message for warning in parse_catalog(text.encode(), PATH).lint_warnings]
     except CatalogError as error:
         messages = [error.message]
     assert all(LINE.match(message) and len(message.encode()) < 1000 for message in messages)
 
 
 @seeded(200)
-@given(st.sampled_from([PLAIN, EVERY_KEY, ANCHORS]).flatmap(lambda text: damaged(text, FRAGMENTS)))
+@given(damaged((SAMPLES / "catalog.yaml").read_text(encoding="utf-8"), FRAGMENTS))
 def test_a_damaged_catalog_loads_or_is_refused_and_each_message_has_its_line(text):
     check(text)
 

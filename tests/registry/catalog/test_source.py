@@ -90,6 +90,12 @@ def test_folders_serve_each_model_once_and_no_projector(catalog, store, tmp_path
     assert list(source.current().models) == ["a", "b", "big", "pub/a", "new"]
 
 
+def test_two_folders_without_brackets_are_one_with_a_warning_that_says_how_to_list_them(catalog, store, caplog):
+    catalog.write_text("folders: a, b")
+    assert [folder.name for folder in CatalogSource(catalog, store).folders] == ["a, b"]
+    assert "For several folders, write `[a, b]`" in caplog.text
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
 def test_a_file_name_that_is_not_text_gets_a_printable_one(catalog, store, tmp_path):
     path = add(tmp_path / "caf\udce9\x1b[2J.gguf")

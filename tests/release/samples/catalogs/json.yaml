@@ -1,1 +1,0 @@
-{"models": {"j": {"path": "qwén.gguf", "context": 2048, "stop": null}}}
