@@ -1,4 +1,4 @@
-"""JSON, and server-sent events."""
+"""Reads and writes JSON, and frames it as server-sent events or as lines."""
 
 import asyncio
 import io
@@ -19,11 +19,11 @@ Json = dict[str, Any]
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 to_json = _ENCODER.encode
 
-_MANY_NUMBERS = 2**16
+_MANY_NUMBERS = 2**16  # more floats than this are encoded on a thread; chosen by hand
 
 
 def from_json(text: str) -> Any:
-    """Raises ValueError for all that is not JSON, NaN and infinities included."""
+    """Parses JSON strictly. Raises ValueError for anything else, NaN and infinities included."""
     try:
         return json.loads(text, parse_float=_finite, parse_constant=_finite)
     except RecursionError:
@@ -31,7 +31,8 @@ def from_json(text: str) -> Any:
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError(f"{text[:20]!r} is not a finite number")
     return number
 
@@ -41,16 +42,20 @@ def json_response(body: object, status: int = 200, headers: Mapping[str, str] | 
 
 
 def large_response(body: object, limit: int, too_large: Exception) -> Response:
-    """For a thread. `to_json` is faster, but would hold up every other thread until it had finished."""
+    """Encodes a JSON response piece by piece, and raises `too_large` once it passes `limit` bytes.
+
+    It is meant to run on a thread, where the faster `to_json` would hold the GIL until it had finished.
+    """
     written = io.BytesIO()
     for piece in _ENCODER.iterencode(body):
-        if written.write(piece.encode()) and written.tell() > limit:
+        written.write(piece.encode())
+        if written.tell() > limit:
             raise too_large
     return Response(written.getbuffer(), media_type="application/json")
 
 
-async def numbers_response(body: Json | list[Json], rows: Sequence[Sequence[float]]) -> Response:
-    """For embeddings, whose floats pydantic writes many times faster than `json` does. `body` holds the `rows`."""
+async def embeddings_response(body: Json | list[Json], rows: Sequence[Sequence[float]]) -> Response:
+    """Encodes a `body` that holds the vectors `rows`. pydantic writes floats many times faster than `json` does."""
 
     def write() -> Response:
         # A row becomes a list only for as long as it is being written, and other threads get a turn between two.
@@ -64,14 +69,18 @@ def sse(data: Json, event: str | None = None) -> str:
     return f"event: {event}\ndata: {to_json(data)}\n\n" if event else f"data: {to_json(data)}\n\n"
 
 
-def warnings(notices: Iterable[Notice]) -> Json:
-    """A reply's `warnings` field, or no field when there is nothing to say."""
+def json_line(data: Json) -> str:
+    return to_json(data) + "\n"
+
+
+def warnings_field(notices: Iterable[Notice]) -> Json:
+    """Returns a reply's `warnings` field, or no field when there are no notices."""
     listed = [{"code": notice.code, "message": notice.message} for notice in notices]
     return {"warnings": listed} if listed else {}
 
 
-def known(fields: Json) -> Json:
-    """Without the fields that have no value: clients cope with a missing number better than with null."""
+def without_nulls(fields: Json) -> Json:
+    """Drops the fields that are None, since clients cope with a missing number better than with null."""
     return {name: value for name, value in fields.items() if value is not None}
 
 

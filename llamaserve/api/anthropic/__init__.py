@@ -1,7 +1,8 @@
 """Anthropic's Messages API."""
 
 from llamaserve.api.anthropic.body import MessagesBody
-from llamaserve.api.anthropic.writer import MessageWriter, anthropic_error
+from llamaserve.api.anthropic.writer import MessageWriter
+from llamaserve.api.http.errors import anthropic_error
 from llamaserve.api.http.route import Result, Route
 from llamaserve.api.replies.writer import respond
 from llamaserve.service.service import Service

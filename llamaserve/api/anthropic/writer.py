@@ -1,57 +1,38 @@
-"""Replies and errors in Anthropic's words."""
+"""Writes replies in Anthropic's form."""
 
 import secrets
+from typing import Literal
 
 from pydantic_core import from_json
 
-from llamaserve.api.encoding import Json, sse, warnings
-from llamaserve.api.http.errors import status_of
+from llamaserve.api.encoding import Json, sse, warnings_field
+from llamaserve.api.http.errors import anthropic_error
 from llamaserve.api.replies.blocks import Block, BlockWriter
-from llamaserve.core.errors import ContextOverflow, LlamaserveError
+from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import Accepted, Event, Finished, Usage
 from llamaserve.service.reply import Reply
 
-_ERROR_TYPES = {
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-}
-_DELTAS = {
+_DELTAS = {  # for each kind of block, its delta's type and the field that holds the text
     "text": ("text_delta", "text"),
     "reasoning": ("thinking_delta", "thinking"),
     "call": ("input_json_delta", "partial_json"),
 }
 
 
-def anthropic_error(error: LlamaserveError) -> Json:
-    status, message = status_of(error), error.message
-    if isinstance(error, ContextOverflow):  # Anthropic's clients match this wording and read its numbers
-        message = f"prompt is too long: {error.prompt_tokens} tokens > {error.context} maximum"
-    kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
-    return {"type": "error", "error": {"type": kind, "message": message, "code": error.code}}
-
-
 class MessageWriter(BlockWriter):
-    def whole(self, reply: Reply) -> Json:
+    def plain_reply(self, reply: Reply) -> Json:
         finished = self.fold(reply.choices[0])
-        content = [_content(block) for block in self.blocks]
-        return (
-            _message(reply.model, finished.usage)
-            | _ending(finished)
-            | warnings(finished.notices)
-            | {"content": content}
-        )
+        content = [_content_block(block) for block in self.blocks]
+        message = _empty_message(reply.model, finished.usage) | {"content": content}
+        return message | _stop_fields(finished) | warnings_field(finished.notices)
 
     def frames(self, event: Event) -> str:
         if isinstance(event, Accepted):
-            return _event("message_start", message=_message(event.model, Usage(event.prompt_tokens)))
+            return _event("message_start", message=_empty_message(event.model, Usage(event.prompt_tokens)))
         frames = self.block_frames(event)
         if isinstance(event, Finished):
-            frames += _event(
-                "message_delta", delta=_ending(event), usage=_usage(event.usage), **warnings(event.notices)
-            )
+            warnings = warnings_field(event.notices)
+            frames += _event("message_delta", delta=_stop_fields(event), usage=_usage(event.usage), **warnings)
         return frames
 
     def closing(self) -> str:
@@ -64,7 +45,7 @@ class MessageWriter(BlockWriter):
         return sse(anthropic_error(error), "error")
 
     def block_started(self, block: Block) -> str:
-        return _event("content_block_start", index=block.index, content_block=_content(block))
+        return _event("content_block_start", index=block.index, content_block=_content_block(block))
 
     def block_grew(self, block: Block, text: str) -> str:
         kind, field = _DELTAS[block.kind]
@@ -75,41 +56,39 @@ class MessageWriter(BlockWriter):
         if block.kind != "reasoning":
             return stop
         # Some clients send thinking back only if it came with a signature.
-        return (
-            _event("content_block_delta", index=block.index, delta={"type": "signature_delta", "signature": ""}) + stop
-        )
+        signature = {"type": "signature_delta", "signature": ""}
+        return _event("content_block_delta", index=block.index, delta=signature) + stop
 
 
 def _event(kind: str, **fields: object) -> str:
     return sse({"type": kind, **fields}, kind)
 
 
-def _message(model: str, usage: Usage) -> Json:
+def _empty_message(model: str, usage: Usage) -> Json:
     identity = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant", "model": model}
     return {**identity, "content": [], "stop_reason": None, "stop_sequence": None, "usage": _usage(usage)}
 
 
-def _content(block: Block) -> Json:
+def _content_block(block: Block) -> Json:
     match block.kind:
         case "text":
             return {"type": "text", "text": block.text}
         case "reasoning":
             return {"type": "thinking", "thinking": block.text, "signature": ""}
         case "call":
-            return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": _input(block)}
+            return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": _tool_input(block)}
 
 
-def _input(call: Block) -> object:
-    """A call that was cut short gives what it has so far."""
+def _tool_input(call: Block) -> object:
+    """Returns a call's parsed arguments, or as much as there is of a call that was cut short."""
+    partial: Literal["trailing-strings", "off"] = "trailing-strings" if call.is_truncated else "off"
     try:
-        return from_json(
-            call.text or "{}", allow_partial="trailing-strings" if call.cut else False, allow_inf_nan=False
-        )
+        return from_json(call.text or "{}", allow_partial=partial, allow_inf_nan=False)
     except ValueError:
         return {"invalid_json": call.text}  # the client's check of the input then tells the model
 
 
-def _ending(finished: Finished) -> Json:
+def _stop_fields(finished: Finished) -> Json:
     if finished.reason == "tool_calls":
         reason = "tool_use"
     elif finished.reason == "length":

@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, field_validator, model_validator
 
@@ -16,25 +15,25 @@ from llamaserve.core.requests import Generation
 from llamaserve.core.sampling import Sampling
 
 Bias = StrictBool | Annotated[float, Field(ge=-100, le=100)]  # strict, or a bias of 0 would pass for `false`
-_MOST_BIASES = 2**19  # twice the largest vocabulary in use
+_MAX_BIASES = 2**19  # twice the largest vocabulary in use
 _INTEGER = re.compile(r"-?[0-9]+")
 # llama.cpp's order of samplers, which is ours too: as a list, and as the letters of its flag.
 _SAMPLERS = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
 
 
-def _listed(value: object) -> object:
+def _string_as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _at_most(most: int, value: object) -> object:
-    """Checked first, since pydantic would describe each of a million bad entries before it counted them."""
-    if isinstance(value, dict | list) and len(value) > most:
-        raise ValueError(f"Give at most {most} entries")
+def _check_length(limit: int, value: object) -> object:
+    """Refuses too many entries up front, since pydantic would describe a million bad ones before counting them."""
+    if isinstance(value, dict | list) and len(value) > limit:
+        raise ValueError(f"Give at most {limit} entries")
     return value
 
 
-def _paired(biases: object) -> object:
-    _at_most(_MOST_BIASES, biases)
+def _biases_as_pairs(biases: object) -> object:
+    _check_length(_MAX_BIASES, biases)
     if not isinstance(biases, dict):
         return biases
     return [(int(key) if _INTEGER.fullmatch(key) else key, bias) for key, bias in biases.items()]
@@ -42,15 +41,15 @@ def _paired(biases: object) -> object:
 
 Biases = Annotated[
     Items[tuple[TokenId | str, Bias]],
-    BeforeValidator(_paired, json_schema_input_type=dict[str, Bias] | list[tuple[TokenId | str, Bias]]),
+    BeforeValidator(_biases_as_pairs, json_schema_input_type=dict[str, Bias] | list[tuple[TokenId | str, Bias]]),
 ]
-Texts = Annotated[Items[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Texts = Annotated[Items[str], BeforeValidator(_string_as_list, json_schema_input_type=str | list[str])]
 
 
 class SamplerFields(Body, Sampling):
     model_config = ConfigDict(extra="allow")
 
-    synonyms: ClassVar[Mapping[str, str]] = {
+    synonyms = {
         "repetition_penalty": "repeat_penalty",
         "n_predict": "max_tokens",
         "num_predict": "max_tokens",
@@ -61,20 +60,20 @@ class SamplerFields(Body, Sampling):
         "mirostat_mode": "mirostat",
     }
 
-    max_tokens: int = Field(-1, ge=-1, description="The most tokens in a reply. -1 sets no limit.")
+    max_tokens: int = Field(-1, ge=-1, description="The most tokens in a reply. -1 leaves it to the catalog.")
     seed: int = Field(-1, ge=-(2**63), lt=2**64, description="-1 picks one at random.")
     stop: Texts = Field([])
 
     @field_validator("dry_sequence_breakers", "mirostat", mode="before")
     @classmethod
-    def _unquote(cls, value: object) -> object:
+    def _parse_json_text(cls, value: object) -> object:
         # SillyTavern keeps the list as JSON text. The length is bounded, since the body's limits don't see into it.
         return from_json(value) if isinstance(value, str) and len(value) < 2**14 else value
 
     @field_validator("dry_sequence_breakers", mode="before")
     @classmethod
-    def _few(cls, value: object) -> object:
-        return _at_most(64, value)
+    def _limit_breakers(cls, value: object) -> object:
+        return _check_length(64, value)
 
     def generation(self) -> Generation:
         given = self.model_fields_set & Sampling.model_fields.keys()
@@ -83,30 +82,30 @@ class SamplerFields(Body, Sampling):
             max_tokens=self.max_tokens if self.max_tokens >= 0 else None,
             seed=None if self.seed == -1 else self.seed,
             stop=tuple(filter(None, self.stop)),
-            notices=self.notices(),
         )
 
 
 class NamedSchema(Body):
-    harmless: ClassVar[Collection[str]] = ("name", "strict", "description")
+    harmless = ("name", "strict", "description")
 
     definition: Json | None = Field(None, alias="schema")
 
 
 class ResponseFormat(Body):
-    harmless: ClassVar[Collection[str]] = NamedSchema.harmless
+    harmless = NamedSchema.harmless
 
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: NamedSchema | None = None
     definition: Json | None = Field(None, alias="schema")  # where llama.cpp's clients put it
 
     @model_validator(mode="after")
-    def _has_its_schema(self) -> Self:
-        if self.type == "json_schema" and self.wanted() is None:
+    def _require_schema(self) -> Self:
+        if self.type == "json_schema" and self.to_schema() is None:
             raise ValueError("The type json_schema needs a schema, as `json_schema.schema`")
         return self
 
-    def wanted(self) -> Json | None:
+    def to_schema(self) -> Json | None:
+        """Returns the JSON Schema that the reply must match, or None for free text."""
         if self.type == "json_schema" or "type" not in self.model_fields_set:
             named = self.json_schema.definition if self.json_schema else None
             return self.definition if named is None else named
@@ -122,7 +121,7 @@ class Prediction(Body):
 
 
 class StructuredOutputs(Body):
-    """vLLM's form."""
+    """vLLM's way to ask for a schema, a regex, one of several texts or a grammar."""
 
     definition: Json | None = Field(None, alias="json")
     json_object: bool = False
@@ -132,22 +131,24 @@ class StructuredOutputs(Body):
 
     @field_validator("definition", mode="before")
     @classmethod
-    def _unquote(cls, value: object) -> object:
+    def _parse_json_text(cls, value: object) -> object:
         return from_json(value) if isinstance(value, str) and len(value) < 2**16 else value
 
-    def over(self, generation: Generation) -> Generation:
-        choices = " | ".join('"' + re.sub(r'["\\]', r"\\\g<0>", each) + '"' for each in self.choice)
-        given = {"type": "object"} if self.json_object and self.definition is None else self.definition
+    def apply_to(self, generation: Generation) -> Generation:
+        """Returns the generation with these constraints in place of its own."""
+        literals = ['"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"' for text in self.choice]
+        choice_grammar = "root ::= " + " | ".join(literals) if literals else None
+        schema = {"type": "object"} if self.json_object and self.definition is None else self.definition
         return replace(
             generation,
-            schema=generation.schema if given is None else given,
-            gbnf=self.grammar or (choices and f"root ::= {choices}") or generation.gbnf,
+            schema=generation.schema if schema is None else schema,
+            gbnf=self.grammar or choice_grammar or generation.gbnf,
             regex=self.regex,
         )
 
 
 class AdapterScale(Body):
-    harmless: ClassVar[Collection[str]] = ("path",)  # as /lora-adapters lists it
+    harmless = ("path",)  # as /lora-adapters lists it
 
     id: int = Field(ge=0, description="The adapter's place in the entry's `adapters`, from 0.")
     scale: float = Field(ge=-100, le=100)
@@ -157,7 +158,7 @@ class TextBody(SamplerFields):
     """A request for text in any dialect but Ollama's. Apps carry one route's fields to the others."""
 
     # A route that has one of these as a field applies it.
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+    unsupported = {
         "samplers": (_SAMPLERS, "edskypmxt"),
         "response_format": ({"type": "text"},),
         **dict.fromkeys(["n", "best_of", "min_keep", "tfs_z"], (1,)),
@@ -168,28 +169,28 @@ class TextBody(SamplerFields):
         **dict.fromkeys(["grammar_lazy", "return_tokens", "stop_token_ids", "n_keep", "n_discard", "num_keep"], ()),
         "cache_prompt": (True,),
     }
-    synonyms: ClassVar[Mapping[str, str]] = {**SamplerFields.synonyms, "max_completion_tokens": "max_tokens"}
+    synonyms = {**SamplerFields.synonyms, "max_completion_tokens": "max_tokens"}
 
     model: str = Field("", description="A name from the model list. Empty means the default model.")
     stream: bool = False
     loop_guard: bool | None = Field(None, description="End a reply that repeats itself without end.")
     bad_words: Texts = Field([], description="Texts that the reply may not hold.")
     lora: Items[AdapterScale] = Field([], description="Scales for the entry's adapters. One that is left out is off.")
-    return_progress: bool = Field(False, description="Stream `prompt_progress` while the prompt is read.")
+    return_progress: bool = Field(False, description="Stream `prompt_progress` during prefill.")
     timings_per_token: bool = Field(False, description="Stream `timings` with the text.")
 
     @classmethod
-    def spelled_out(cls, data: Json) -> Json:
-        """Apps written for Ollama send their settings in `options`, whatever the route."""
-        data, options = super().spelled_out(data), data.get("options")
+    def normalize(cls, data: Json) -> Json:
+        """Moves settings up out of `options`, where apps written for Ollama send them whatever the route."""
+        options = data.get("options")
         if not isinstance(options, dict):
             return data
         moved = {name: value for name, value in options.items() if data.get(name) in (None, value)}
-        left = {f"options.{name}": value for name, value in options.items() if name not in moved}
-        return data | moved | left | {"options": None}
+        conflicting = {f"options.{name}": value for name, value in options.items() if name not in moved}
+        return data | moved | conflicting | {"options": None}
 
-    def why_not(self, name: str) -> str:
-        return "the request has it outside `options` too" if name.startswith("options.") else super().why_not(name)
+    def why_ignored(self, name: str) -> str:
+        return "the request has it outside `options` too" if name.startswith("options.") else super().why_ignored(name)
 
     def generation(self) -> Generation:
         scales = {adapter.id: adapter.scale for adapter in self.lora}
@@ -200,6 +201,7 @@ class TextBody(SamplerFields):
             bad_words=tuple(self.bad_words),
             adapter_scales=scales if "lora" in self.model_fields_set else None,
             reports_progress=self.streams_progress() and (self.return_progress or self.timings_per_token),
+            notices=self.notices(),
         )
 
     def notices(self) -> tuple[Notice, ...]:
@@ -228,12 +230,13 @@ class GenerationBody(TextBody):
     structured_outputs: StructuredOutputs = Field(default_factory=StructuredOutputs)
 
     @classmethod
-    def spelled_out(cls, data: Json) -> Json:
-        data = super().spelled_out(data)
-        older = {name: data.get(f"guided_{name}") for name in ("json", "regex", "choice", "grammar")}
-        if data.get("structured_outputs") or not any(older.values()):
+    def normalize(cls, data: Json) -> Json:
+        """Gathers vLLM's older `guided_*` fields into `structured_outputs`."""
+        data = super().normalize(data)
+        guided = {name: data.get(f"guided_{name}") for name in ("json", "regex", "choice", "grammar")}
+        if data.get("structured_outputs") or not any(guided.values()):
             return data
-        return data | {f"guided_{name}": None for name in older} | {"structured_outputs": older}
+        return data | {f"guided_{name}": None for name in guided} | {"structured_outputs": guided}
 
     def generation(self) -> Generation:
         generation = replace(
@@ -245,7 +248,7 @@ class GenerationBody(TextBody):
             prediction=self.prediction.text(),
             ignore_eos=self.ignore_eos,
         )
-        return self.structured_outputs.over(generation)
+        return self.structured_outputs.apply_to(generation)
 
     def notices(self) -> tuple[Notice, ...]:
         notices = super().notices()
@@ -254,8 +257,8 @@ class GenerationBody(TextBody):
         return notices
 
     def _schema(self) -> Json | None:
-        wanted = self.response_format.wanted()
-        if wanted is not None:
-            return wanted
+        schema = self.response_format.to_schema()
+        if schema is not None:
+            return schema
         # A client that sends both fields every time leaves the one that it doesn't use empty.
         return (self.json_schema or None) if "grammar" in self.model_fields_set else self.json_schema

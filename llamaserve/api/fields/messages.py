@@ -1,16 +1,15 @@
 """Messages and tools as OpenAI's and Ollama's clients send them."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence, Set
-from typing import Annotated, ClassVar, Literal, Self, get_args
+from collections.abc import Sequence, Set
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
-from llamaserve.api.fields.content import NOT_READ, Part, Piece, text_of, with_content
-from llamaserve.api.fields.picture_tags import with_pictures_at_tags
-from llamaserve.api.fields.tool_files import without_tool_files
+from llamaserve.api.fields.content import UNSUPPORTED_MEDIA, Part, Piece, content_text, place_pictures, set_content
+from llamaserve.api.fields.tool_files import tool_files_as_text
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.requests import Message, Tool, ToolCall
@@ -21,24 +20,24 @@ ThinkingType = Literal["thinking", "reasoning", "redacted_thinking"]
 class ThinkingPart(Body):
     """Reasoning as Mistral's, Anthropic's and Vercel's clients send it back."""
 
-    synonyms: ClassVar[Mapping[str, str]] = {"text": "thinking", "reasoning": "thinking"}
-    harmless: ClassVar[Collection[str]] = ("closed", "data")
+    synonyms = {"text": "thinking", "reasoning": "thinking"}
+    harmless = ("closed", "data")
 
     type: ThinkingType
     thinking: str | Items[Part] = ""
 
 
-def _kind_of(part: object) -> str:
+def _part_class(part: object) -> str:
     return "ThinkingPart" if isinstance(part, dict) and part.get("type") in get_args(ThinkingType) else "Part"
 
 
 AnyPart = Annotated[
-    Annotated[Part, Tag("Part")] | Annotated[ThinkingPart, Tag("ThinkingPart")], Discriminator(_kind_of)
+    Annotated[Part, Tag("Part")] | Annotated[ThinkingPart, Tag("ThinkingPart")], Discriminator(_part_class)
 ]
 
 
 class CalledFunction(Body):
-    harmless: ClassVar[Collection[str]] = ("parsed_arguments",)
+    harmless = ("parsed_arguments",)
 
     name: str
     arguments: str | Json = "{}"
@@ -55,7 +54,7 @@ class Call(Body):
 
 
 class ChatMessage(Body):
-    synonyms: ClassVar[Mapping[str, str]] = {
+    synonyms = {
         "reasoning": "reasoning_content",
         "reasoning_text": "reasoning_content",
         "thinking": "reasoning_content",
@@ -64,7 +63,7 @@ class ChatMessage(Body):
         "tool_name": "name",
         "partial": "prefix",
     }
-    harmless: ClassVar[Collection[str]] = ("parsed", "cot_id", "provider_specific_fields", "reasoning_details")
+    harmless = ("parsed", "cot_id", "provider_specific_fields", "reasoning_details")
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | Items[AnyPart] = ""
@@ -79,22 +78,23 @@ class ChatMessage(Body):
     name: str | None = None
 
     @model_validator(mode="after")
-    def _has_no_audio(self) -> Self:
+    def _refuse_audio(self) -> Self:
         if (self.model_extra or {}).get("audio"):
-            raise ValueError(f"{NOT_READ}. Remove `audio` from this message")
+            raise ValueError(f"{UNSUPPORTED_MEDIA}. Remove `audio` from this message")
         return self
 
     def to_message(self) -> Message:
         calls = self.tool_calls or ([Call(function=self.function_call)] if self.function_call else [])
         pieces: list[Piece] = []
         thoughts = []
-        for part in [self.content] if isinstance(self.content, str) else self.content:
+        parts = [self.content] if isinstance(self.content, str) else self.content
+        for part in parts:
             if not isinstance(part, ThinkingPart):
                 pieces.append(part if isinstance(part, str) else part.piece())
             elif self.role == "assistant":
-                thoughts.append(text_of(part.thinking))
-            else:  # a system prompt's are an example, and stay in its text
-                pieces.append(text_of(part.thinking))
+                thoughts.append(content_text(part.thinking))
+            else:  # thinking in a system prompt is an example, and stays in its text
+                pieces.append(content_text(part.thinking))
         message = Message(
             role="tool" if self.role == "function" else self.role,
             reasoning=self.reasoning_content or "\n".join(filter(None, thoughts)),
@@ -102,14 +102,14 @@ class ChatMessage(Body):
             call_id=self.tool_call_id,
             name=self.name,
         )
-        return with_content(message, with_pictures_at_tags(pieces, self.images))
+        return set_content(message, place_pictures(pieces, self.images))
 
 
-def _without_tool_files(messages: object) -> object:
-    return without_tool_files(messages, lambda message: message.get("role") in ("tool", "function"))
+def _is_tool_result(message: Json) -> bool:
+    return message.get("role") in ("tool", "function")
 
 
-ChatMessages = Annotated[Items[ChatMessage], BeforeValidator(_without_tool_files)]
+ChatMessages = Annotated[Items[ChatMessage], tool_files_as_text(_is_tool_result)]
 
 
 class Function(Body):
@@ -120,13 +120,13 @@ class Function(Body):
 
 
 class FunctionTool(Body):
-    harmless: ClassVar[Collection[str]] = ("defer_loading",)
+    harmless = ("defer_loading",)
 
     type: str = "function"
     function: Function | None = None
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _require_function(self) -> Self:
         if self.type == "function" and self.function is None:
             raise ValueError("A function tool needs `function`, with the `name` inside it")
         return self
@@ -138,11 +138,13 @@ def function_tools(tools: list[FunctionTool]) -> tuple[Tool, ...]:
 
 
 def allowed_tools(tools: Sequence[Tool], names: Set[str]) -> tuple[Tool, ...]:
+    """Returns the tools that `tool_choice` names, and refuses a name that no tool has."""
     if names - {tool.name for tool in tools}:
         raise InvalidRequest("`tool_choice` allows a tool that is not in `tools`.", "tool_choice")
     return tuple(tool for tool in tools if tool.name in names)
 
 
 def tool_notices(tools: list[FunctionTool]) -> tuple[Notice, ...]:
+    """Returns one warning for all the tools that are not functions."""
     others = [f"tools[{index}]" for index, tool in enumerate(tools) if tool.function is None]
     return (ignored(", ".join(others[:20]), "only function tools are supported here"),) if others else ()

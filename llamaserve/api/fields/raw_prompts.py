@@ -16,7 +16,7 @@ RawPrompts = str | Annotated[Items[TokenId | str | Parts], Field(min_length=1)]
 
 
 def split_prompts(given: str | list[int | str | list[int | str]]) -> tuple[tuple[str | int, ...], ...]:
-    """A flat list with a token id in it is one prompt; any other list holds a prompt an item."""
+    """Returns each prompt as its parts. A flat list with a token id is one prompt, and any other has one an item."""
     if isinstance(given, str):
         return ((given,),)
     flat = tuple(item for item in given if not isinstance(item, list))
@@ -26,12 +26,15 @@ def split_prompts(given: str | list[int | str | list[int | str]]) -> tuple[tuple
 
 
 async def detokenize_prompt(service: Service, model: str | None, parts: Sequence[str | int]) -> str:
+    """Returns the text of a prompt that may mix text and token ids. The long passes run on a thread."""
+    limit = service.settings.max_reply
+    tokens = await asyncio.to_thread(lambda: {part: None for part in parts if isinstance(part, int)})
+    by_token = await service.pieces(model, tokens) if tokens else {}
+
     def join() -> str:
-        pieces = [known[part] if isinstance(part, int) else part.encode(errors="replace") for part in parts]
-        if sum(map(len, pieces)) > (limit := service.settings.max_reply):
+        pieces = [by_token[part] if isinstance(part, int) else part.encode(errors="replace") for part in parts]
+        if sum(map(len, pieces)) > limit:
             raise ReplyTooLarge(limit, "Send the tokens in parts")
         return b"".join(pieces).decode(errors="replace")
 
-    tokens = await asyncio.to_thread(lambda: {part: None for part in parts if isinstance(part, int)})
-    known = await service.pieces(model, tokens) if tokens else {}
     return await asyncio.to_thread(join)

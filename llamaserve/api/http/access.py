@@ -13,8 +13,15 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from llamaserve.api.http.errors import ErrorShape, Forbidden, Unauthorized, error_response, openai_error
-from llamaserve.api.http.refusal_log import log_refusal, masked_path
+from llamaserve.api.http.errors import (
+    ErrorShape,
+    Forbidden,
+    Unauthorized,
+    error_response,
+    log_refusal,
+    masked_path,
+    openai_error,
+)
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.settings import Settings
 
@@ -25,8 +32,7 @@ _APP_ORIGINS = (
 )
 _DOCKER_HOST = "host.docker.internal"
 
-
-# It goes inside AccessRules, which has refused every origin that is not allowed.
+# This allows every origin, because AccessRules runs first and refuses those that are not allowed.
 CORS = Middleware(
     CORSMiddleware,
     allow_origin_regex=".*",
@@ -38,7 +44,8 @@ CORS = Middleware(
 
 
 def check_binding(settings: Settings) -> None:
-    if not (_is_loopback(settings.host) or _key(settings) or settings.no_auth):
+    """Refuses to listen beyond loopback without a key, unless --no-auth is given."""
+    if not (_is_loopback(settings.host) or _api_key(settings) or settings.no_auth):
         raise LlamaserveError(
             f"Listening on {settings.host} lets other machines use the server. "
             "Give it a key with --api-key, or pass --no-auth to let anyone in."
@@ -46,8 +53,8 @@ def check_binding(settings: Settings) -> None:
 
 
 def check_may_manage(settings: Settings) -> None:
-    """Whoever can pull can fill the disk, and hand the engine any file."""
-    if not (_is_loopback(settings.host) or _key(settings)):
+    """Refuses management on an open server. Whoever can pull can fill the disk, and hand the engine any file."""
+    if not (_is_loopback(settings.host) or _api_key(settings)):
         raise Forbidden(
             "A server that is open to the network without a key does not pull or delete models. "
             "Start it with --api-key, or use `llamaserve pull` and `llamaserve rm` on its machine."
@@ -55,7 +62,7 @@ def check_may_manage(settings: Settings) -> None:
 
 
 def management_refusal(headers: Headers, settings: Settings) -> Forbidden | None:
-    """Returns the error for an Origin that may only chat. Any dev server or saved page can have a local origin."""
+    """Returns the error for an Origin that may only chat, else None. Any dev server or saved page has a local one."""
     origin = headers.get("origin")
     if origin is None or _is_trusted_origin(origin.lower(), headers.get("host", "").lower(), settings):
         return None
@@ -66,7 +73,8 @@ def management_refusal(headers: Headers, settings: Settings) -> Forbidden | None
 
 
 def check_key(headers: Headers, settings: Settings) -> None:
-    if not (key := _key(settings)):
+    key = _api_key(settings)
+    if not key:
         return
     scheme, _, token = headers.get("authorization", "").partition(" ")
     offered = [token.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
@@ -76,7 +84,7 @@ def check_key(headers: Headers, settings: Settings) -> None:
 
 @dataclass(frozen=True)
 class AccessRules:
-    """Keeps websites out, whether they call across origins or point their own name at this machine."""
+    """Middleware that keeps websites out, whether they call across origins or use DNS rebinding."""
 
     app: ASGIApp
     settings: Settings
@@ -85,8 +93,8 @@ class AccessRules:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        headers = Headers(scope=scope)
-        if refusal := self._refusal(headers):
+        refusal = self._refusal(Headers(scope=scope))
+        if refusal:
             path = scope["path"].removeprefix(scope.get("root_path", ""))
             log_refusal(scope["method"], masked_path(path, self.shapes), refusal)
             shape = self.shapes.get(path, openai_error)
@@ -95,7 +103,8 @@ class AccessRules:
 
     def _refusal(self, headers: Headers) -> Forbidden | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
-        if host and not self._allows_host(name := _host_name(host)):
+        name = _host_name(host)
+        if host and not self._allows_host(name):
             return Forbidden(
                 f"The Host {name[:200]!r} is not allowed. To allow it, start the server with --allow-host."
             )
@@ -121,16 +130,17 @@ def _is_local_origin(origin: str) -> bool:
 
 
 def _is_trusted_origin(origin: str, host: str, settings: Settings) -> bool:
-    """Whether it is the server's own origin, a desktop app's, or one from --allow-origin."""
+    """Returns whether it is the server's own origin, a desktop app's, or one from --allow-origin."""
     allowed = [*_APP_ORIGINS, *(each.rstrip("/") for each in settings.allow_origin)]
     return origin in (f"http://{host}", f"https://{host}") or _matches(origin, allowed)
 
 
-def _key(settings: Settings) -> bytes:
+def _api_key(settings: Settings) -> bytes:
     return settings.api_key.get_secret_value().encode() if settings.api_key else b""
 
 
 def _host_name(authority: str) -> str:
+    """Returns the host of `host:port`, or an empty string if the text is anything else."""
     with suppress(ValueError):
         parts = urlsplit(f"//{authority}")
         if parts.hostname and parts.netloc == authority and "@" not in authority:

@@ -1,14 +1,16 @@
-"""Errors as HTTP: the status, the headers, and a body in the shape that the dialect's clients read."""
+"""Turns an error into a status, headers and a body in the shape that a dialect's clients read, and logs it."""
 
 import logging
+import re
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from starlette.responses import Response
 
 from llamaserve.api.encoding import Json, json_response
 from llamaserve.core.errors import (
     BadModelFile,
+    ContextOverflow,
     DoesNotFit,
     DownloadStopped,
     InvalidRequest,
@@ -20,6 +22,7 @@ from llamaserve.core.errors import (
     UnknownModel,
     is_out_of_files,
 )
+from llamaserve.core.text import one_line
 
 ErrorShape = Callable[[LlamaserveError], Json]
 log = logging.getLogger("llamaserve.api")
@@ -80,15 +83,17 @@ _HEADERS: dict[type, dict[str, str]] = {
     DownloadStopped: {"x-should-retry": "false"},
     DoesNotFit: {"x-should-retry": "false"},
 }
-_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ANTHROPIC_TYPES = _OPENAI_TYPES | {404: "not_found_error", 413: "request_too_large"}
+_QUOTED = re.compile(r"(?s)(?<!\w)['\"].*")  # to the end, since a long value is cut before its closing quote
 
 
-def status_of(error: LlamaserveError) -> int:
+def http_status(error: LlamaserveError) -> int:
     return next((_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS), 500)
 
 
-def explained(error: Exception) -> LlamaserveError:
-    """The error to show a client. A bug's traceback goes to the log, without its text, which may quote a request."""
+def client_error(error: Exception) -> LlamaserveError:
+    """Returns the error to show a client. A bug's traceback is logged without its text, which may quote a request."""
     if isinstance(error, LlamaserveError):
         return error
     if is_out_of_files(error):
@@ -102,10 +107,44 @@ def explained(error: Exception) -> LlamaserveError:
 
 
 def openai_error(error: LlamaserveError) -> Json:
-    status = status_of(error)
-    kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
+    status = http_status(error)
+    kind = _OPENAI_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
     return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
 
 
+def llamacpp_error(error: LlamaserveError) -> Json:
+    details = openai_error(error)["error"] | {"code": http_status(error)}
+    if isinstance(error, ContextOverflow):
+        details |= {"type": "exceed_context_size_error", "n_prompt_tokens": error.prompt_tokens, "n_ctx": error.context}
+    return {"error": details}
+
+
+def ollama_error(error: LlamaserveError) -> Json:
+    return {"error": error.message, "code": error.code}
+
+
+def anthropic_error(error: LlamaserveError) -> Json:
+    status, message = http_status(error), error.message
+    if isinstance(error, ContextOverflow):  # Anthropic's clients match this wording and read its numbers
+        message = f"prompt is too long: {error.prompt_tokens} tokens > {error.context} maximum"
+    kind = _ANTHROPIC_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
+    return {"type": "error", "error": {"type": kind, "message": message, "code": error.code}}
+
+
 def error_response(error: LlamaserveError, shape: ErrorShape = openai_error) -> Response:
-    return json_response(shape(error), status_of(error), _HEADERS.get(type(error)))
+    return json_response(shape(error), http_status(error), _HEADERS.get(type(error)))
+
+
+def log_refusal(method: str, route_path: str, error: LlamaserveError) -> None:
+    """Logs a refused request's route and cause, since most apps hide an error's text.
+
+    Nothing of the request's data is logged. A message about a bad field may quote it, so it ends at the first quote.
+    """
+    cause = _QUOTED.sub("...", error.message) if type(error) is InvalidRequest else error.message
+    log.warning("%s", one_line(f"Refused {method} {route_path}: {cause}"))
+
+
+def masked_path(path: str, route_paths: Iterable[str]) -> str:
+    """Returns the path with `*` for each segment that no route has, which may be an id or a key."""
+    known = {segment for route_path in route_paths for segment in route_path.split("/")}
+    return "/".join(segment if segment in known else "*" for segment in path[:200].split("/"))

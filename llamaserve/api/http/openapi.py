@@ -11,7 +11,7 @@ from llamaserve.api.http.route import Route
 from llamaserve.core.errors import InvalidRequest
 
 _PATH_PARAMETER = re.compile(r"\{(\w+)(:\w+)?\}")
-_KEYS = {
+_SECURITY_SCHEMES = {
     "bearer": {"type": "http", "scheme": "bearer"},
     "header": {"type": "apiKey", "in": "header", "name": "x-api-key"},
 }
@@ -39,7 +39,7 @@ def openapi_document(routes: Sequence[Route]) -> Json:
             "description": "In any body, null means absent and an unknown field gets a warning.",
         },
         "paths": paths,
-        "components": {"schemas": schemas["$defs"], "securitySchemes": _KEYS},
+        "components": {"schemas": schemas["$defs"], "securitySchemes": _SECURITY_SCHEMES},
     }
 
 
@@ -47,7 +47,7 @@ def _operation(route: Route) -> Json:
     example = route.errors(InvalidRequest("What is wrong, and the fix."))
     return {
         "summary": (route.handler.__doc__ or "").partition("\n")[0],
-        "security": [] if route.public else [{}, *({name: []} for name in _KEYS)],
+        "security": [] if route.public else [{}, *({name: []} for name in _SECURITY_SCHEMES)],
         "responses": {
             "200": {"description": "The reply, in the shape that the route's original API gives it."},
             "default": {"description": "An error.", "content": {"application/json": {"example": example}}},

@@ -1,4 +1,4 @@
-"""From a request's bytes to its model, with every limit checked before it can cost memory."""
+"""Reads a request's bytes into its `Body`, and checks each limit before it can cost memory."""
 
 import asyncio
 import gzip
@@ -13,22 +13,65 @@ from starlette.requests import Request
 
 from llamaserve.api.encoding import Json, from_json
 from llamaserve.api.fields.body import Body
-from llamaserve.api.http.body_budget import BodyShare
 from llamaserve.api.http.errors import BodyTooLarge, UnknownEncoding
-from llamaserve.core.errors import InvalidRequest, LimitExceeded
+from llamaserve.core.errors import InvalidRequest, LimitExceeded, QueueFull
 from llamaserve.settings import Settings
 
-_SMALL_BODY = 2**18  # needs no share of the budget
+# These three were chosen by hand.
+_SMALL_BODY = 2**18  # bytes up to which a body needs no share of the budget
+_BUDGET_WAIT_SECONDS = 30
 _STALL_SECONDS = 30  # for an upload that holds a share
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b'"[]{},'))
 _STRING = re.compile(rb'"[^"]*"')
-_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
+
+
+class BodyBudget:
+    """The bytes that all large bodies may take at once, each from its first bytes until its reply has ended."""
+
+    def __init__(self, size: int) -> None:
+        self.size = self.free = size
+        self.freed = asyncio.Event()
+
+
+class BodyShare:
+    """The bytes of the budget that one request holds."""
+
+    def __init__(self, budget: BodyBudget) -> None:
+        self._budget = budget
+        self.size = 0
+
+    async def take(self, size: int) -> None:
+        """Waits for `size` free bytes and holds them. Later calls do nothing, since waiting for more could deadlock."""
+        if self.size:
+            return
+        size = min(size, self._budget.size)
+        try:
+            async with asyncio.timeout(_BUDGET_WAIT_SECONDS):
+                while self._budget.free < size:
+                    await self._budget.freed.wait()
+                    self._budget.freed.clear()
+        except TimeoutError:
+            raise QueueFull(
+                f"Other large requests hold the {self._budget.size} bytes that bodies may take at once (max_bodies). "
+                "Try again shortly, or start the server with a higher LLAMASERVE_MAX_BODIES."
+            ) from None
+        self._budget.free -= size
+        self.size = size
+
+    def shrink(self, size: int) -> None:
+        """Gives back all but `size` bytes, and wakes the requests that wait."""
+        if size < self.size:
+            self._budget.free += self.size - size
+            self.size = size
+            self._budget.freed.set()
 
 
 async def read_body(request: Request, model: type[Body], settings: Settings, share: BodyShare) -> Body:
-    limit, encoding = settings.max_body, request.headers.get("content-encoding", "").strip().lower()
-    raw = await _read_bytes(request, limit, share, is_packed=bool(encoding))
-    if encoding:
+    limit = settings.max_body
+    encoding = request.headers.get("content-encoding", "").strip().lower()
+    raw = await _read_bytes(request, limit, share, is_compressed=bool(encoding))
+    if encoding:  # one that stays small when it is decompressed needs no share
         try:
             raw = await asyncio.to_thread(_decompress, raw, encoding, min(limit, _SMALL_BODY))
         except BodyTooLarge:
@@ -44,7 +87,7 @@ async def read_body(request: Request, model: type[Body], settings: Settings, sha
 
 
 def parse_json(raw: bytes, settings: Settings) -> Json:
-    _check_shape(raw, settings)
+    _check_structure(raw, settings)
     try:
         data = from_json(raw.decode("utf-8-sig"))
     except ValueError as error:
@@ -54,9 +97,11 @@ def parse_json(raw: bytes, settings: Settings) -> Json:
     return data
 
 
-async def _read_bytes(request: Request, limit: int, share: BodyShare, *, is_packed: bool) -> bytes:
-    if (declared := int(request.headers.get("content-length", 0))) > limit:
+async def _read_bytes(request: Request, limit: int, share: BodyShare, *, is_compressed: bool) -> bytes:
+    declared = int(request.headers.get("content-length", 0))
+    if declared > limit:
         raise _too_large(limit)
+    expected = declared if declared and not is_compressed else limit
     body = io.BytesIO()
     try:
         async with asyncio.timeout(None) as stall:
@@ -65,7 +110,7 @@ async def _read_bytes(request: Request, limit: int, share: BodyShare, *, is_pack
                 if body.tell() > limit:
                     raise _too_large(limit)
                 if body.tell() > _SMALL_BODY:
-                    await share.take(limit if is_packed else declared or limit)
+                    await share.take(expected)
                     stall.reschedule(asyncio.get_running_loop().time() + _STALL_SECONDS)
     except TimeoutError:
         raise InvalidRequest(f"No more of the body came for {_STALL_SECONDS} s. Send the request again.") from None
@@ -75,7 +120,7 @@ async def _read_bytes(request: Request, limit: int, share: BodyShare, *, is_pack
 def _decompress(raw: bytes, encoding: str, limit: int) -> bytes:
     try:
         match encoding:
-            case "" | "identity":
+            case "identity":
                 return raw
             case "gzip":
                 raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(limit + 1)
@@ -90,19 +135,19 @@ def _decompress(raw: bytes, encoding: str, limit: int) -> bytes:
     return raw
 
 
-def _check_shape(raw: bytes, settings: Settings) -> None:
-    """Measures JSON by its punctuation, since parsing `[[],[],...]` takes thirty times its size."""
-    marks = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_PUNCTUATION)
-    _check(marks.count(b'"') // 2, settings.max_values, "values", "max_values")
-    marks = _STRING.sub(b"", marks.replace(b'""', b""))
-    steps = marks.translate(_DEPTH_STEPS, b'",')
+def _check_structure(raw: bytes, settings: Settings) -> None:
+    """Checks JSON's depth and counts from its punctuation, since parsing `[[],[],...]` takes 30 times its size."""
+    punctuation = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_PUNCTUATION)
+    _check_limit(punctuation.count(b'"') // 2, settings.max_values, "values", "max_values")
+    punctuation = _STRING.sub(b"", punctuation.replace(b'""', b""))
+    steps = punctuation.translate(_DEPTH_STEPS, b'",')
     depth = max(accumulate(array("b", steps[: 2 * settings.max_objects])), default=0)
-    _check(depth, settings.max_nesting, "levels of nesting", "max_nesting")
-    _check(steps.count(1), settings.max_objects, "objects and arrays", "max_objects")
-    _check(marks.count(b","), settings.max_values, "values", "max_values")
+    _check_limit(depth, settings.max_nesting, "levels of nesting", "max_nesting")
+    _check_limit(steps.count(1), settings.max_objects, "objects and arrays", "max_objects")
+    _check_limit(punctuation.count(b","), settings.max_values, "values", "max_values")
 
 
-def _check(count: int, limit: int, what: str, setting: str) -> None:
+def _check_limit(count: int, limit: int, what: str, setting: str) -> None:
     if count > limit:
         raise LimitExceeded(f"The body has more than {limit} {what}. {_how_to_raise(setting)}")
 

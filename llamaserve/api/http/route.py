@@ -12,10 +12,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from llamaserve.api.encoding import Json, json_response
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.access import check_key, check_may_manage, management_refusal
-from llamaserve.api.http.body_budget import BodyBudget, BodyShare
-from llamaserve.api.http.errors import ErrorShape, Forbidden, NotOffered, error_response, explained, openai_error
-from llamaserve.api.http.reading import read_body
-from llamaserve.api.http.refusal_log import log_refusal
+from llamaserve.api.http.errors import (
+    ErrorShape,
+    Forbidden,
+    NotOffered,
+    client_error,
+    error_response,
+    log_refusal,
+    openai_error,
+)
+from llamaserve.api.http.reading import BodyBudget, BodyShare, read_body
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.service.service import Service
 
@@ -36,12 +42,24 @@ class Route:
 
     @property
     def has_json_body(self) -> bool:
-        """A route with parameters in its path needs none."""
+        """Returns whether to read a JSON body. A route with parameters in its path has none."""
         return self.method != "GET" and "{" not in self.path and not self.takes_query
+
+
+def not_offered(method: Method, path: str, message: str, errors: ErrorShape) -> Route:
+    """Returns a route for a feature that this server lacks, which answers with a 400 and the message."""
+
+    async def refuse(service: Service, _: Body) -> Result:
+        """Not offered: answers with what to do in its place."""
+        raise NotOffered(message)
+
+    return Route(method, path, refuse, errors=errors, takes_query=True)
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """The ASGI app that runs one route."""
+
     route: Route
     service: Service
     budget: BodyBudget
@@ -55,21 +73,21 @@ class Endpoint:
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send, share: BodyShare) -> None:
         try:
-            body = await self._admit(Request(scope, receive), share)
+            body = await self._check_and_parse(Request(scope, receive), share)
         except ClientDisconnect:
             return
         except Exception as raised:
-            error = explained(raised)
+            error = client_error(raised)
             log_refusal(self.route.method, self.route.path, error)
-            await self._refusal(error)(scope, receive, send)
+            await self._error_response(error)(scope, receive, send)
         else:
             async with asyncio.TaskGroup() as group:  # whichever ends first cancels the other
                 answer = group.create_task(self._answer(body, scope, receive, send))
-                disconnect = group.create_task(_disconnect(receive))
+                disconnect = group.create_task(_wait_for_disconnect(receive))
                 answer.add_done_callback(lambda _: disconnect.cancel())
                 disconnect.add_done_callback(lambda _: answer.cancel())
 
-    async def _admit(self, request: Request, share: BodyShare) -> Body:
+    async def _check_and_parse(self, request: Request, share: BodyShare) -> Body:
         settings = self.service.settings
         if not self.route.public:
             check_key(request.headers, settings)
@@ -93,13 +111,13 @@ class Endpoint:
         except Exception as error:  # a stream raises only while its headers have not gone
             if isinstance(error, Forbidden | NotOffered):  # the service logs the others
                 log_refusal(self.route.method, self.route.path, error)
-            await self._refusal(explained(error))(scope, receive, send)
+            await self._error_response(client_error(error))(scope, receive, send)
 
-    def _refusal(self, error: LlamaserveError) -> Response:
+    def _error_response(self, error: LlamaserveError) -> Response:
         error.__traceback__ = None  # its frames hold the body, in a cycle that would outlive the request
         return error_response(error, self.route.errors)
 
 
-async def _disconnect(receive: Receive) -> None:
+async def _wait_for_disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass

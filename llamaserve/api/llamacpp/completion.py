@@ -1,16 +1,42 @@
+"""llama-server's /completion and /infill."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Self, cast
 
 from pydantic import Field, model_validator
 
+from llamaserve.api.encoding import Json, sse, warnings_field
 from llamaserve.api.fields.body import Body, Items
+from llamaserve.api.fields.generation import GenerationBody
 from llamaserve.api.fields.raw_prompts import Parts, RawPrompts, split_prompts
+from llamaserve.api.http.errors import llamacpp_error
 from llamaserve.api.http.route import Result
-from llamaserve.api.llamacpp.body import NativeBody
-from llamaserve.api.llamacpp.writer import NativeWriter
-from llamaserve.api.replies.writer import respond
+from llamaserve.api.replies.logprobs import PendingLogprobs, logprob_entries
+from llamaserve.api.replies.timings import ProgressFields, timings
+from llamaserve.api.replies.writer import Writer, respond
+from llamaserve.core.errors import LlamaserveError
+from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TextDelta, TokenLogprob, TokenProgress
 from llamaserve.core.pictures import MEDIA_MARKER, Picture
-from llamaserve.core.requests import RawPrompt
+from llamaserve.core.requests import Generation, RawPrompt
+from llamaserve.service.reply import Choice, Reply
 from llamaserve.service.service import Service
+
+_STOP_TYPES = {"end_token": "eos", "grammar": "eos", "stop_string": "word"}
+
+
+class NativeBody(GenerationBody):
+    """The fields that /completion and /infill share."""
+
+    synonyms = {**GenerationBody.synonyms, "logprobs": "n_probs"}
+
+    max_tokens: int = Field(-1, ge=-2, description="Also `n_predict`. -1 and -2 leave it to the catalog.")
+    n_probs: int = Field(0, ge=0, le=20)
+    return_tokens: bool = Field(False, description="Give the reply's token ids, with its last chunk.")
+    response_fields: Items[str] = Field([], description="The only fields to give. `a/b` is `b` inside `a`.")
+
+    def generation(self) -> Generation:
+        return replace(super().generation(), top_logprobs=self.n_probs or None)
 
 
 class MediaPrompt(Body):
@@ -18,7 +44,7 @@ class MediaPrompt(Body):
     multimodal_data: Items[str] = Field([], description=f"Pictures in base64, one for each {MEDIA_MARKER}.")
 
     @model_validator(mode="after")
-    def _has_its_markers(self) -> Self:
+    def _check_markers(self) -> Self:
         pictures, markers = len(self.multimodal_data), self.prompt_string.count(MEDIA_MARKER)
         if pictures and pictures != markers:
             raise ValueError(f"Write {MEDIA_MARKER} once for each picture. There are {markers} for {pictures} pictures")
@@ -39,10 +65,13 @@ class NativeCompletionBody(NativeBody):
         given = [self.prompt] if isinstance(self.prompt, MediaPrompt) else self.prompt
         if isinstance(given, str) or not any(isinstance(item, MediaPrompt) for item in given):
             return split_prompts(cast(RawPrompts, given))
-        return tuple(
-            item.parts() if isinstance(item, MediaPrompt) else tuple(item) if isinstance(item, list) else (item,)
-            for item in given
-        )
+        prompts: list[RawPrompt] = []
+        for item in given:
+            if isinstance(item, MediaPrompt):
+                prompts.append(item.parts())
+            else:
+                prompts.append(tuple(item) if isinstance(item, list) else (item,))
+        return tuple(prompts)
 
 
 class ExtraFile(Body):
@@ -57,14 +86,95 @@ class InfillBody(NativeBody):
     prompt: str = Field("", description="Goes after `input_prefix`.")
 
 
+class NativeWriter(Writer):
+    def __init__(self, body: NativeBody, prompts: Sequence[object]) -> None:
+        self._body = body
+        self._prompts = prompts
+        self._totals = Reply()
+        self._logprobs = PendingLogprobs()
+        self._progress = ProgressFields(body)
+        self._choices_with_new_line: set[int] = set()
+
+    def plain_reply(self, reply: Reply) -> Json | list[Json]:
+        self._totals = reply
+        results = [self._plain_choice(choice) for choice in reply.choices]
+        return results if len(results) > 1 else results[0]
+
+    def frames(self, event: Event) -> str:
+        match event:
+            case TextDelta():
+                if "\n" in event.text:
+                    self._choices_with_new_line.add(event.choice)
+                content = _content_fields(event.text, self._logprobs.take(event.choice))
+                return sse(
+                    {"index": event.choice, **content, "stop": False, **self._progress.decode_fields(event.choice)}
+                )
+            case TokenProgress():
+                progress = self._progress.prefill_fields(event)
+                return sse({"index": event.choice, "content": "", "stop": False, **progress}) if progress else ""
+            case Logprobs():
+                self._logprobs.hold(event)
+            case Finished():
+                has_new_line = event.choice in self._choices_with_new_line
+                content = _content_fields("", self._logprobs.take(event.choice))
+                return sse(self._final_object(content, event, has_new_line))
+            case Accepted():
+                self._totals.add(event)
+        return ""
+
+    def failure(self, error: LlamaserveError) -> str:
+        return sse(llamacpp_error(error))
+
+    def _plain_choice(self, choice: Choice) -> Json:
+        assert choice.finished
+        return self._final_object(_content_fields(choice.text, choice.logprobs), choice.finished, "\n" in choice.text)
+
+    def _final_object(self, content: Json, finished: Finished, has_new_line: bool) -> Json:
+        usage, body = finished.usage, self._body
+        requested = {"n_predict": body.max_tokens, "seed": body.seed, "stop": body.stop}
+        fields = content | {
+            "index": finished.choice,
+            "model": self._totals.model,
+            "prompt": self._prompts[finished.choice // body.n],
+            "generation_settings": self._totals.sampling.model_dump() | requested,
+            "tokens": finished.tokens if body.return_tokens else (),
+            "has_new_line": has_new_line,
+            "stop": True,
+            "stop_type": _STOP_TYPES.get(finished.cause, "limit"),
+            "stop_cause": finished.cause,
+            "stopping_word": finished.stop_string or "",
+            "truncated": finished.cause == "context_full",
+            "tokens_evaluated": usage.prompt_tokens,
+            "tokens_predicted": usage.completion_tokens,
+            "tokens_cached": usage.prompt_tokens + usage.completion_tokens,  # what the cache holds now
+            "timings": timings(finished),
+        }
+        selected = _select_fields(fields, body.response_fields) if body.response_fields else fields
+        return selected | warnings_field(finished.notices)
+
+
+def _select_fields(fields: Json, paths: list[str]) -> Json:
+    """Returns the fields that `paths` name, where `a/b` is `b` inside `a`."""
+    by_path = dict(fields)
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            by_path |= {f"{name}/{key}": inner for key, inner in value.items()}
+    return {path: value for path, value in by_path.items() if path in paths}
+
+
+def _content_fields(text: str, tokens: list[TokenLogprob] | None) -> Json:
+    return {"content": text, "completion_probabilities": logprob_entries(tokens)} if tokens else {"content": text}
+
+
 async def complete(service: Service, body: NativeCompletionBody) -> Result:
     """Continue raw text, with no chat template."""
     request = body.generation().completion(body.prompts())
-    prompts = list(map(_echoed, request.prompts))
+    prompts = list(map(_echoed_prompt, request.prompts))
     return await respond(service, request, NativeWriter(body, prompts), body.stream)
 
 
-def _echoed(prompt: RawPrompt) -> object:
+def _echoed_prompt(prompt: RawPrompt) -> object:
+    """Returns a prompt as the reply repeats it: one text, or a list of its parts if it has token ids."""
     parts = [MEDIA_MARKER if isinstance(part, Picture) else part for part in prompt]
     return parts if any(isinstance(part, int) for part in parts) else "".join(map(str, parts))
 

@@ -1,23 +1,15 @@
 """llama-server's routes that have no counterpart here. Each says what to do in its place."""
 
-from llamaserve.api.fields.body import Body
-from llamaserve.api.http.errors import NotOffered
-from llamaserve.api.http.route import Method, Result, Route
-from llamaserve.api.llamacpp.writer import llamacpp_error
-from llamaserve.service.service import Service
+from functools import partial
+
+from llamaserve.api.http.errors import llamacpp_error
+from llamaserve.api.http.route import not_offered
 
 _NO_AUDIO = "This server neither reads nor makes audio. Use a speech server for it."
 _NO_RESUMING = "A stream can't be resumed here. Send the request again: its prompt is in the cache."
 _NO_TOOLS = "This server runs no tools and fetches no URL. Send `tools` with a chat, and run their calls in the client."
 
-
-def _refused(method: Method, path: str, message: str) -> Route:
-    async def refuse(service: Service, _: Body) -> Result:
-        """Not offered: answers with what to do in its place."""
-        raise NotOffered(message)
-
-    return Route(method, path, refuse, errors=llamacpp_error, takes_query=True)
-
+_refused = partial(not_offered, errors=llamacpp_error)
 
 ROUTES = (
     _refused("POST", "/props", "Settings are not changed through the API here. Run `llamaserve catalog --edit`."),

@@ -11,7 +11,7 @@ from llamaserve.core.errors import ReplyTooLarge
 from llamaserve.core.jobs import Prompt, Verbatim
 from llamaserve.service.service import Service
 
-_SLICE = 2**15  # tokens, between which other requests get a turn
+_CHUNK = 2**15  # tokens, between which other requests get a turn
 
 
 class TokenizeBody(Body):
@@ -31,23 +31,25 @@ async def tokenize(service: Service, body: TokenizeBody) -> Result:
     """Turn text into token ids."""
     text = body.content if body.parse_special else Verbatim(body.content)
     prompt = Prompt((text,), add_bos=body.add_special, add_eos=body.add_special)
-    model, limit = body.model or None, service.settings.max_reply
+    model = body.model or None
+    limit = service.settings.max_reply
     tokens = await service.tokenize(model, prompt, most=limit // 2 + 1)  # each takes a digit and a comma
     entries: dict[int, bytes] = {}  # each token's JSON, made once however often it comes
-    pieces, size = [], 0
-    for start in range(0, len(tokens), _SLICE):
-        some = tokens[start : start + _SLICE]
-        new = set(some) - entries.keys()
+    encoded_chunks, size = [], 0
+    for start in range(0, len(tokens), _CHUNK):
+        chunk = tokens[start : start + _CHUNK]
+        new = set(chunk) - entries.keys()
         if body.with_pieces and new:
             found = await service.pieces(model, new)
-            entries |= {token: to_json({"id": token, "piece": _shown(found[token])}).encode() for token in new}
+            entries |= {token: to_json({"id": token, "piece": _text_or_bytes(found[token])}).encode() for token in new}
         else:
             entries |= {token: b"%d" % token for token in new}
-        pieces.append(b",".join(map(entries.__getitem__, some)))
-        if (size := size + len(pieces[-1]) + 1) > limit:
+        encoded_chunks.append(b",".join(map(entries.__getitem__, chunk)))
+        size += len(encoded_chunks[-1]) + 1
+        if size > limit:
             raise ReplyTooLarge(limit, "Send the text in parts")
         await asyncio.sleep(0)
-    return Response(b'{"tokens":[%b]}' % b",".join(pieces), media_type="application/json")
+    return Response(b'{"tokens":[%b]}' % b",".join(encoded_chunks), media_type="application/json")
 
 
 async def detokenize(service: Service, body: DetokenizeBody) -> Result:
@@ -55,7 +57,7 @@ async def detokenize(service: Service, body: DetokenizeBody) -> Result:
     return {"content": await detokenize_prompt(service, body.model or None, body.tokens)}
 
 
-def _shown(piece: bytes) -> str | list[int]:
+def _text_or_bytes(piece: bytes) -> str | list[int]:
     try:
         return piece.decode()
     except UnicodeDecodeError:

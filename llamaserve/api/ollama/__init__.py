@@ -1,8 +1,8 @@
 """Ollama's API."""
 
+from llamaserve.api.http.errors import ollama_error
 from llamaserve.api.http.route import Route
 from llamaserve.api.ollama import embed, management, models, replies
-from llamaserve.api.ollama.writer import ollama_error
 
 ROUTES = (
     Route("POST", "/api/chat", replies.chat, replies.OllamaChatBody, ollama_error),
@@ -12,10 +12,7 @@ ROUTES = (
     Route("POST", "/api/show", models.show, models.ShowBody, ollama_error),
     Route("POST", "/api/pull", management.pull, management.PullBody, ollama_error, manages=True),
     Route("DELETE", "/api/delete", management.delete, management.DeleteBody, ollama_error, manages=True),
-    Route("POST", "/api/create", management.create, errors=ollama_error),
-    Route("POST", "/api/blobs/{digest}", management.create, errors=ollama_error),
-    Route("POST", "/api/copy", management.copy, errors=ollama_error),
-    Route("POST", "/api/push", management.push, errors=ollama_error),
+    *management.NOT_OFFERED,
     Route("GET", "/api/tags", models.tags, errors=ollama_error),
     Route("GET", "/api/ps", models.ps, errors=ollama_error),
     Route("GET", "/api/version", models.version, errors=ollama_error),

@@ -12,19 +12,18 @@ from llamaserve.core.events import Notice
 from llamaserve.core.requests import LoadHints
 from llamaserve.core.units import parse_duration
 
-_NO_TIME = re.compile(r"[\d.]+[nuµ]s")
-_FOR_EVER = 1e9  # seconds
+_UNDER_A_MILLISECOND = re.compile(r"[\d.]+[nuµ]s")  # Go's units, which count as 0
+_FOREVER_SECONDS = 1e9
 
 
 class Options(SamplerFields):
-    max_tokens: int = Field(-1, ge=-2, description="Also `num_predict`. -1 and -2 set no limit.")
+    max_tokens: int = Field(-1, ge=-2, description="Also `num_predict`. -1 and -2 leave it to the catalog.")
     num_ctx: int | None = Field(None, description="The least context that is wanted. A model on `auto` reloads for it.")
 
-    def notices(self) -> tuple[Notice, ...]:
-        return ()  # the body that holds these finds them
-
-    def why_not(self, name: str) -> str:
-        return super().why_not(name).replace("there is no such field", "this server has no such option for a request")
+    def why_ignored(self, name: str) -> str:
+        return (
+            super().why_ignored(name).replace("there is no such field", "this server has no such option for a request")
+        )
 
 
 class ModelBody(Body):
@@ -38,13 +37,16 @@ class ModelBody(Body):
 
     @field_validator("keep_alive")
     @classmethod
-    def _in_seconds(cls, given: float | str) -> float | None:
-        if isinstance(given, str) and not (given := given.strip()):
-            return None
+    def _to_seconds(cls, given: float | str) -> float | None:
+        """Converts a duration to seconds. A negative or a huge one means for ever, and an empty one is absent."""
         if isinstance(given, str):
-            sign, time = (-1, given[1:]) if given[0] == "-" else (1, given)
-            given = 0 if _NO_TIME.fullmatch(time) else sign * parse_duration(time[:100])
-        return given if 0 <= given < _FOR_EVER else math.inf
+            text = given.strip()
+            if not text:
+                return None
+            unsigned = text.removeprefix("-")
+            seconds = 0 if _UNDER_A_MILLISECOND.fullmatch(unsigned) else parse_duration(unsigned[:100])
+            given = -seconds if text.startswith("-") else seconds
+        return given if 0 <= given < _FOREVER_SECONDS else math.inf
 
     def forbid_unloading(self, refusal: LlamaserveError) -> None:
         self._unload_refusal = refusal
@@ -52,10 +54,11 @@ class ModelBody(Body):
     def hints(self) -> LoadHints:
         assert not isinstance(self.keep_alive, str)
         keep_alive = None if self._unload_refusal else self.keep_alive
-        return LoadHints(keep_alive, max(self.options.num_ctx or 0, 0) or None)
+        num_ctx = self.options.num_ctx
+        return LoadHints(keep_alive, num_ctx if num_ctx and num_ctx > 0 else None)
 
     def unloads(self) -> bool:
-        """Whether a request with no input asks to unload the model. Raises if its client may not."""
+        """Returns whether a request with no input asks to unload the model. Raises if its client may not."""
         if self.keep_alive == 0 and self._unload_refusal:
             raise self._unload_refusal
         return self.keep_alive == 0
@@ -66,7 +69,6 @@ class ModelBody(Body):
             notices += (ignored("keep_alive", "this page's Origin may not manage models without --allow-origin"),)
         return notices
 
-    def why_not(self, name: str) -> str:
-        return (
-            "it belongs in `options`" if name in {*Options.model_fields, *Options.synonyms} else super().why_not(name)
-        )
+    def why_ignored(self, name: str) -> str:
+        is_option = name in Options.model_fields or name in Options.synonyms
+        return "it belongs in `options`" if is_option else super().why_ignored(name)

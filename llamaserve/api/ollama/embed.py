@@ -1,30 +1,26 @@
 import time
-from collections.abc import Mapping
-from typing import ClassVar
+from dataclasses import replace
 
 from pydantic import Field
 
-from llamaserve.api.encoding import Json, numbers_response, warnings
-from llamaserve.api.fields.embedding import InputTypeName, Truncate, input_type
+from llamaserve.api.encoding import Json, embeddings_response, warnings_field
+from llamaserve.api.fields.embedding import EmbeddingFields
 from llamaserve.api.fields.generation import Texts
 from llamaserve.api.http.route import Result
 from llamaserve.api.ollama.body import ModelBody
 from llamaserve.api.ollama.writer import nanoseconds
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.requests import EmbedRequest
 from llamaserve.service.service import Service
 
 
-class EmbedBody(ModelBody):
-    synonyms: ClassVar[Mapping[str, str]] = {"prompt": "input"}
+class EmbedBody(ModelBody, EmbeddingFields):
+    synonyms = {"prompt": "input"}
 
     input: Texts = Field([])
-    dimensions: int | None = Field(None, ge=1)
-    input_type: InputTypeName = None
-    truncate: Truncate = None
 
 
 async def _embed(service: Service, body: EmbedBody) -> Json:
+    """Returns the reply of /api/embed. A request with no input loads or unloads the model."""
     if not body.input:
         if body.unloads():
             await service.unload(body.model or None)
@@ -32,29 +28,20 @@ async def _embed(service: Service, body: EmbedBody) -> Json:
             await service.load(body.model or None, hints=body.hints())
         return {"model": (await service.model(body.model or None)).spec.name, "embeddings": []}
     started = time.monotonic()
-    request = EmbedRequest(
-        model=body.model or None,
-        inputs=body.input,
-        dimensions=body.dimensions,
-        input_type=input_type(body.input_type),
-        truncate=body.truncate,
-        notices=body.notices(),
-        hints=body.hints(),
-    )
-    encoded = await service.encode(request)
+    encoded = await service.encode(replace(body.embed_request(body.input), hints=body.hints()))
     return {
         "model": encoded.model,
         "embeddings": encoded.rows,
         "total_duration": nanoseconds(time.monotonic() - started),
         "prompt_eval_count": encoded.tokens,
-        **warnings(encoded.notices),
+        **warnings_field(encoded.notices),
     }
 
 
 async def embed(service: Service, body: EmbedBody) -> Result:
     """Turn texts into unit vectors."""
     reply = await _embed(service, body)
-    return await numbers_response(reply, reply["embeddings"])
+    return await embeddings_response(reply, reply["embeddings"])
 
 
 async def embed_one(service: Service, body: EmbedBody) -> Result:
@@ -63,4 +50,4 @@ async def embed_one(service: Service, body: EmbedBody) -> Result:
         raise InvalidRequest("This route takes one text, as `prompt`. Use /api/embed for a list.", "prompt")
     reply = await _embed(service, body)
     rows = reply.pop("embeddings")
-    return await numbers_response({"embedding": rows[0], **reply}, rows)
+    return await embeddings_response({"embedding": rows[0], **reply}, rows)

@@ -1,17 +1,14 @@
 """Pulling and deleting models, and what to do here in place of Ollama's other ways to manage them."""
 
 import hashlib
-from collections.abc import Mapping
 from contextlib import aclosing
-from typing import ClassVar
 
 from pydantic import Field
 
-from llamaserve.api.encoding import Json, to_json
+from llamaserve.api.encoding import Json, json_line
 from llamaserve.api.fields.body import Body
-from llamaserve.api.http.errors import NotOffered
-from llamaserve.api.http.route import Result
-from llamaserve.api.ollama.writer import ollama_error
+from llamaserve.api.http.errors import ollama_error
+from llamaserve.api.http.route import Result, not_offered
 from llamaserve.api.replies.writer import Framing, Stream
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.registry.downloads.downloads import Download
@@ -19,10 +16,19 @@ from llamaserve.service.service import Service
 
 _SUCCESS = {"status": "success"}
 _ADD_AN_ENTRY = "Run `llamaserve catalog --edit` on the server, and add"
+_NO_CREATING = (
+    f"Models are not created through the API here. {_ADD_AN_ENTRY} an entry with the same `path` or `hf` and its "
+    "own `system`, `sampling` or `adapters`. Entries for one file share its memory."
+)
+_NO_COPYING = f"Models are not copied here. {_ADD_AN_ENTRY} the new name to the model's `aliases`."
+_NO_PUSHING = (
+    "Models are not pushed from here. `llamaserve pull MODEL` prints the path of its GGUF, which `hf upload` can "
+    "publish on Hugging Face."
+)
 
 
 class NamedModel(Body):
-    synonyms: ClassVar[Mapping[str, str]] = {"name": "model"}
+    synonyms = {"name": "model"}
 
     model: str = Field(min_length=1)
 
@@ -36,6 +42,8 @@ class DeleteBody(NamedModel):
 
 
 class PullLines(Framing[Download]):
+    """Writes a download's progress as Ollama's status lines."""
+
     media_type = "application/x-ndjson"
 
     def __init__(self) -> None:
@@ -45,23 +53,26 @@ class PullLines(Framing[Download]):
         return self.heartbeat()
 
     def frames(self, event: Download) -> str:
-        before, self._last = self._last, _status(event) or self._last
-        ending = _full_bar(before) if before.get("digest") != self._last.get("digest") else ""
-        return "" if self._last == before else ending + self.heartbeat()
+        previous = self._last
+        self._last = _status(event) or previous
+        if self._last == previous:
+            return ""
+        is_new_stage = previous.get("digest") != self._last.get("digest")
+        return (_completed_line(previous) if is_new_stage else "") + json_line(self._last)
 
     def heartbeat(self) -> str:
-        return to_json(self._last) + "\n"
+        return json_line(self._last)
 
     def closing(self) -> str:
-        return _full_bar(self._last) + to_json(_SUCCESS) + "\n"
+        return _completed_line(self._last) + json_line(_SUCCESS)
 
     def failure(self, error: LlamaserveError) -> str:
-        return to_json(ollama_error(error)) + "\n"
+        return json_line(ollama_error(error))
 
 
-def _full_bar(status: Json) -> str:
-    """Progress is sampled, so a stage's end is seldom seen."""
-    return to_json(status | {"completed": status["total"]}) + "\n" if "total" in status else ""
+def _completed_line(status: Json) -> str:
+    """Returns the line that fills a stage's progress bar. Progress is sampled, so the real end is seldom seen."""
+    return json_line(status | {"completed": status["total"]}) if "total" in status else ""
 
 
 def _status(download: Download) -> Json | None:
@@ -79,37 +90,24 @@ def _status(download: Download) -> Json | None:
 
 async def pull(service: Service, body: PullBody) -> Result:
     """Download a model of the catalog, or `hf.co/owner/repo`, and stream the progress. Leaving stops it."""
-    news = service.library.pull(body.model)
+    progress = service.library.pull(body.model)
     if body.stream:
-        return Stream(news, PullLines())
-    async with aclosing(news):
-        async for _ in news:
+        return Stream(progress, PullLines())
+    async with aclosing(progress):
+        async for _ in progress:
             pass
     return _SUCCESS
 
 
 async def delete(service: Service, body: DeleteBody) -> Result:
-    """Delete what the server downloaded for a model. Own files are refused, and shared ones need `force`."""
+    """Delete what the server downloaded for a model. Your own files are refused; shared ones need `force`."""
     await service.library.delete(body.model, force=body.force)
     return _SUCCESS
 
 
-async def create(service: Service, _: Body) -> Result:
-    """Not offered: answers with how to write a preset in the catalog."""
-    raise NotOffered(
-        f"Models are not created through the API here. {_ADD_AN_ENTRY} an entry with the same `path` or `hf` and its "
-        "own `system`, `sampling` or `adapters`. Entries for one file share its memory."
-    )
-
-
-async def copy(service: Service, _: Body) -> Result:
-    """Not offered: answers with how to give a model another name."""
-    raise NotOffered(f"Models are not copied here. {_ADD_AN_ENTRY} the new name to the model's `aliases`.")
-
-
-async def push(service: Service, _: Body) -> Result:
-    """Not offered: answers with how to share a model."""
-    raise NotOffered(
-        "Models are not pushed from here. `llamaserve pull MODEL` prints the path of its GGUF, which `hf upload` can "
-        "publish on Hugging Face."
-    )
+NOT_OFFERED = (
+    not_offered("POST", "/api/create", _NO_CREATING, ollama_error),
+    not_offered("POST", "/api/blobs/{digest}", _NO_CREATING, ollama_error),
+    not_offered("POST", "/api/copy", _NO_COPYING, ollama_error),
+    not_offered("POST", "/api/push", _NO_PUSHING, ollama_error),
+)

@@ -1,9 +1,9 @@
+"""Ollama's routes that list and describe models."""
+
 import hashlib
-from collections.abc import Mapping
-from typing import ClassVar
 
 from llamaserve.api.abilities import Abilities, abilities_of
-from llamaserve.api.encoding import Json, known, timestamp, to_json
+from llamaserve.api.encoding import Json, timestamp, to_json, without_nulls
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.route import Result
 from llamaserve.service.models.card import ModelCard
@@ -14,7 +14,7 @@ _NEVER = "2999-01-01T00:00:00Z"
 
 
 class ShowBody(Body):
-    synonyms: ClassVar[Mapping[str, str]] = {"name": "model"}
+    synonyms = {"name": "model"}
 
     model: str = ""
 
@@ -31,7 +31,9 @@ async def tags(service: Service, _: Body) -> Result:
 
 async def ps(service: Service, _: Body) -> Result:
     """List the loaded models."""
-    return {"models": [_entry(card) | _running(card) for card in await service.models() if card.state == "loaded"]}
+    return {
+        "models": [_entry(card) | _loaded_fields(card) for card in await service.models() if card.state == "loaded"]
+    }
 
 
 async def show(service: Service, body: ShowBody) -> Result:
@@ -45,35 +47,33 @@ async def show(service: Service, body: ShowBody) -> Result:
         "parameters": _parameters(card),
         "details": _details(card),
         "model_info": _model_info(card),
-        "capabilities": [*_capabilities(abilities), *["vision"] * card.has_vision],
+        "capabilities": _capabilities(abilities, card.has_vision),
     }
 
 
 def _parameters(card: ModelCard) -> str:
+    """Returns the model's settings as a Modelfile has them, with a name and a value on each line."""
     spec = card.spec
-    own = {"num_ctx": card.context, "num_predict": spec.max_tokens, "seed": spec.seed}
-    lines = [
-        *known(own).items(),
-        *spec.sampling.model_dump(exclude_unset=True).items(),
-        *(("stop", s) for s in spec.stop),
-    ]
+    settings = without_nulls({"num_ctx": card.context, "num_predict": spec.max_tokens, "seed": spec.seed})
+    settings |= spec.sampling.model_dump(exclude_unset=True)
+    lines = [*settings.items(), *(("stop", text) for text in spec.stop)]
     return "\n".join(f"{name} {to_json(value)}" for name, value in lines)
 
 
 def _entry(card: ModelCard) -> Json:
-    name, size = card.spec.name, card.info.file_bytes if card.info else 0
+    name = card.spec.name
     return {
         "name": name,
         "model": name,
         "modified_at": timestamp(card.modified),
-        "size": size,
+        "size": card.info.file_bytes if card.info else 0,
         # Apps use the digest as a key, and hashing the file would take minutes.
         "digest": hashlib.sha256(ascii((name, card.modified)).encode()).hexdigest(),
         "details": _details(card),
     }
 
 
-def _running(card: ModelCard) -> Json:
+def _loaded_fields(card: ModelCard) -> Json:
     return {
         "size": card.device_bytes + card.host_bytes,
         "size_vram": card.device_bytes,
@@ -102,7 +102,7 @@ def _details(card: ModelCard) -> Json:
 
 def _model_info(card: ModelCard) -> Json:
     family, info = _family(card), card.info
-    return known(
+    return without_nulls(
         {
             "general.architecture": family,
             "general.basename": card.spec.name,
@@ -113,7 +113,7 @@ def _model_info(card: ModelCard) -> Json:
     )
 
 
-def _capabilities(abilities: Abilities) -> list[str]:
-    if abilities.kind != "chat":
-        return [abilities.kind]
-    return ["completion", "tools", *["thinking"] * abilities.thinks, *["insert"] * abilities.infills]
+def _capabilities(abilities: Abilities, has_vision: bool) -> list[str]:
+    always = ["completion", "tools"] if abilities.kind == "chat" else [abilities.kind]
+    optional = {"thinking": abilities.thinks, "insert": abilities.infills, "vision": has_vision}
+    return always + [name for name, has_it in optional.items() if has_it]

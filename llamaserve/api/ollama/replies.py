@@ -1,17 +1,15 @@
 """/api/chat and /api/generate."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import Literal
 
 from pydantic import Field
 
-from llamaserve.api.encoding import Json, warnings
+from llamaserve.api.encoding import Json, warnings_field
 from llamaserve.api.fields.body import Items, ignored
-from llamaserve.api.fields.content import with_content
+from llamaserve.api.fields.content import place_pictures, place_pictures_in_raw_prompt, set_content
 from llamaserve.api.fields.messages import ChatMessages, FunctionTool, function_tools, tool_notices
-from llamaserve.api.fields.picture_tags import raw_prompt_with_pictures, with_pictures_at_tags
-from llamaserve.api.fields.tool_files import with_file_notice
+from llamaserve.api.fields.tool_files import add_file_notice
 from llamaserve.api.http.route import Result
 from llamaserve.api.ollama.body import ModelBody
 from llamaserve.api.ollama.writer import LineWriter
@@ -23,7 +21,7 @@ from llamaserve.service.service import Service
 
 
 class ReplyBody(ModelBody):
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+    unsupported = {
         "tool_choice": ("auto",),
         **dict.fromkeys(["template", "context", "response_format", "chat_template_kwargs", "shift"], ()),
     }
@@ -38,13 +36,13 @@ class ReplyBody(ModelBody):
         return replace(
             self.options.generation(),
             model=self.model or None,
-            schema={"type": "object"} if self.format == "json" else self.format or None,
+            schema={"type": "object"} if self.format == "json" else (self.format or None),
             top_logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
             notices=self.notices(),
             hints=self.hints(),
         )
 
-    def with_thinking(self, request: ChatRequest) -> ChatRequest:
+    def apply_thinking(self, request: ChatRequest) -> ChatRequest:
         if isinstance(self.think, str):
             return replace(request, reasoning_effort=self.think)
         return request if self.think is None else replace(request, template_variables={"enable_thinking": self.think})
@@ -60,7 +58,7 @@ class OllamaChatBody(ReplyBody):
 
 
 class GenerateBody(ReplyBody):
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {**ReplyBody.unsupported, "truncate": ()}
+    unsupported = {**ReplyBody.unsupported, "truncate": ()}
 
     prompt: str = ""
     suffix: str = ""
@@ -71,6 +69,18 @@ class GenerateBody(ReplyBody):
     def notices(self) -> tuple[Notice, ...]:
         unused = [name for name in ("system", "think") if getattr(self, name) and (self.raw or self.suffix)]
         return (*super().notices(), *(ignored(name, "this prompt has no chat template") for name in unused))
+
+    def to_request(self) -> TextRequest:
+        generation = self.generation()
+        if self.suffix and self.images:
+            raise InvalidRequest("A request with `suffix` can't have pictures. Remove one of the two.", "images")
+        if self.suffix:
+            return generation.infill(self.prompt, self.suffix)
+        if self.raw:
+            return generation.completion((tuple(place_pictures_in_raw_prompt(self.prompt, self.images)),))
+        pieces = place_pictures([self.prompt], self.images)
+        system = [Message("system", self.system)] if self.system else []
+        return self.apply_thinking(generation.chat([*system, set_content(Message("user"), pieces)]))
 
 
 async def chat(service: Service, body: OllamaChatBody) -> Result:
@@ -85,7 +95,7 @@ async def chat(service: Service, body: OllamaChatBody) -> Result:
         trims=body.truncate,
         continue_last=last.role == "assistant" and not last.tool_calls,
     )
-    return await respond(service, body.with_thinking(with_file_notice(request)), writer, body.stream)
+    return await respond(service, body.apply_thinking(add_file_notice(request)), writer, body.stream)
 
 
 async def generate(service: Service, body: GenerateBody) -> Result:
@@ -93,19 +103,7 @@ async def generate(service: Service, body: GenerateBody) -> Result:
     writer = LineWriter(body.model, chat=False)
     if not (body.prompt or body.suffix or body.images):
         return await _load_or_unload(service, body, writer)
-    return await respond(service, _request(body, body.generation()), writer, body.stream)
-
-
-def _request(body: GenerateBody, generation: Generation) -> TextRequest:
-    if body.suffix and body.images:
-        raise InvalidRequest("A request with `suffix` can't have pictures. Remove one of the two.", "images")
-    if body.suffix:
-        return generation.infill(body.prompt, body.suffix)
-    if body.raw:
-        return generation.completion((tuple(raw_prompt_with_pictures(body.prompt, body.images)),))
-    pieces = with_pictures_at_tags([body.prompt], body.images)
-    system = [Message("system", body.system)] if body.system else []
-    return body.with_thinking(generation.chat([*system, with_content(Message("user"), pieces)]))
+    return await respond(service, body.to_request(), writer, body.stream)
 
 
 async def _load_or_unload(service: Service, body: ReplyBody, writer: LineWriter) -> Json:
@@ -114,4 +112,4 @@ async def _load_or_unload(service: Service, body: ReplyBody, writer: LineWriter)
         await service.unload(name)
         return writer.line() | {"done": True, "done_reason": "unload"}
     notices = await service.load(name, body.notices(), body.hints())
-    return writer.line() | {"done": True, "done_reason": "load"} | warnings(notices)
+    return writer.line() | {"done": True, "done_reason": "load"} | warnings_field(notices)

@@ -2,7 +2,7 @@
 
 from llamaserve.api.fields.embedding import EmbeddingsBody
 from llamaserve.api.http.route import Route
-from llamaserve.api.openai import chat, completions, embeddings, models, rerank
+from llamaserve.api.openai import chat, completions, embeddings, models
 
 ROUTES = (
     Route("POST", "/v1/chat/completions", chat.chat, chat.ChatBody),
@@ -11,9 +11,9 @@ ROUTES = (
     Route("POST", "/v1/completions", completions.complete, completions.CompletionBody),
     Route("POST", "/v1/fim/completions", completions.fill_in, completions.CompletionBody),
     Route("POST", "/v1/embeddings", embeddings.embed, EmbeddingsBody),
-    Route("POST", "/v1/rerank", rerank.rerank, rerank.RerankBody),
-    Route("POST", "/v1/reranking", rerank.rerank, rerank.RerankBody),
-    Route("POST", "/v2/rerank", rerank.rerank, rerank.RerankBody),
+    Route("POST", "/v1/rerank", embeddings.rerank, embeddings.RerankBody),
+    Route("POST", "/v1/reranking", embeddings.rerank, embeddings.RerankBody),
+    Route("POST", "/v2/rerank", embeddings.rerank, embeddings.RerankBody),
     Route("GET", "/v1/models", models.list_models),
     Route("GET", "/v1/models/{model:path}", models.get_model, models.ModelPath),
     Route("GET", "/api/v0/models", models.list_lm_studio_models),

@@ -1,12 +1,11 @@
 """Chat completions."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from llamaserve.api.encoding import Json, to_json, warnings
+from llamaserve.api.encoding import Json, to_json, warnings_field
 from llamaserve.api.fields.body import Body, Items, ignored
 from llamaserve.api.fields.generation import GenerationBody, SamplerFields, TextBody
 from llamaserve.api.fields.messages import (
@@ -18,7 +17,7 @@ from llamaserve.api.fields.messages import (
     tool_notices,
 )
 from llamaserve.api.fields.thinking import ThinkingFields
-from llamaserve.api.fields.tool_files import with_file_notice
+from llamaserve.api.fields.tool_files import add_file_notice
 from llamaserve.api.http.route import Result
 from llamaserve.api.openai.writer import ChoicesWriter, StreamOptions
 from llamaserve.api.replies.logprobs import logprob_entries
@@ -28,7 +27,6 @@ from llamaserve.core.events import (
     ArgumentsDelta,
     CallStarted,
     Event,
-    Finished,
     Notice,
     ReasoningDelta,
     TextDelta,
@@ -53,8 +51,8 @@ class AllowedChoice(Body):
 
 
 class ChatBody(GenerationBody, ThinkingFields):
-    synonyms: ClassVar[Mapping[str, str]] = {**SamplerFields.synonyms, "n_probs": "top_logprobs"}
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+    synonyms = {**SamplerFields.synonyms, "n_probs": "top_logprobs"}
+    unsupported = {
         **GenerationBody.unsupported,
         "modalities": (["text"],),
         "verbosity": ("medium",),
@@ -78,7 +76,7 @@ class ChatBody(GenerationBody, ThinkingFields):
     overflow: Literal["error", "trim"] | None = Field(None, description="Replaces the catalog's `overflow`.")
 
     @model_validator(mode="after")
-    def _has_no_legacy_functions(self) -> Self:
+    def _refuse_legacy_functions(self) -> Self:
         """Refuses `functions`. The model would never see them, and would make up what they should have told it."""
         if (self.model_extra or {}).get("functions") and not self.tools:
             raise ValueError(
@@ -90,7 +88,7 @@ class ChatBody(GenerationBody, ThinkingFields):
         request = replace(
             self.generation().chat(message.to_message() for message in self.messages),
             top_logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
-            continue_last=self._continues(),
+            continue_last=self._continues_last_message(),
             trims=None if self.overflow is None else self.overflow == "trim",
             tools=function_tools(self.tools),
             most_calls=self.max_tool_calls if self.parallel_tool_calls else 1,
@@ -98,21 +96,20 @@ class ChatBody(GenerationBody, ThinkingFields):
         )
         if self.max_completion_tokens is not None and self.max_completion_tokens >= 0:
             request = replace(request, max_tokens=self.max_completion_tokens)
-        return self.with_thinking(self._with_tool_choice(with_file_notice(request)))
+        return self.apply_thinking(self._apply_tool_choice(add_file_notice(request)))
 
     def notices(self) -> tuple[Notice, ...]:
         notices = super().notices() + tool_notices(self.tools)
-        if not (self.add_generation_prompt or self._continues()):
+        if not (self.add_generation_prompt or self._continues_last_message()):
             notices += (ignored("add_generation_prompt", "the last message is not the assistant's"),)
         return notices
 
-    def _continues(self) -> bool:
+    def _continues_last_message(self) -> bool:
         last = self.messages[-1]
-        return self.continue_final_message or (
-            last.role == "assistant" and (last.prefix or not self.add_generation_prompt)
-        )
+        is_left_open = last.prefix or not self.add_generation_prompt
+        return self.continue_final_message or (last.role == "assistant" and is_left_open)
 
-    def _with_tool_choice(self, request: ChatRequest) -> ChatRequest:
+    def _apply_tool_choice(self, request: ChatRequest) -> ChatRequest:
         match self.tool_choice:
             case NamedChoice(function=function):
                 return replace(request, tool_choice="required", required_tool=function.name)
@@ -125,15 +122,15 @@ class ChatBody(GenerationBody, ThinkingFields):
 
 class ChatWriter(ChoicesWriter):
     id_prefix = "chatcmpl-"
-    whole_object = "chat.completion"
+    plain_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
-    no_text = '"delta":{}'
+    empty_fields = {"delta": {}}
 
     def __init__(self, request: Generation, options: StreamOptions, body: TextBody) -> None:
         super().__init__(options, request.top_logprobs is not None, body)
         self._choices = request.choices
 
-    def whole_choice(self, index: int, choice: Choice) -> Json:
+    def plain_choice(self, index: int, choice: Choice) -> Json:
         return {"message": _message(choice)}
 
     def logprobs(self, choice: int, tokens: list[TokenLogprob]) -> Json:
@@ -152,8 +149,6 @@ class ChatWriter(ChoicesWriter):
             case Accepted():
                 opening = '"delta":{"role":"assistant","content":""}'
                 return "".join(self.chunk(choice, opening) for choice in range(self._choices))
-            case Finished():
-                return self.last_chunk(event, {"delta": {}})
         return ""
 
     def _call_chunk(self, choice: int, call: Json) -> str:
@@ -187,10 +182,11 @@ async def count_tokens(service: Service, body: ChatBody) -> Result:
 
 class TemplateBody(ChatBody):
     def notices(self) -> tuple[Notice, ...]:
+        """Leaves out the warning about `add_generation_prompt`, which this route always applies."""
         return GenerationBody.notices(self) + tool_notices(self.tools)
 
 
 async def apply_template(service: Service, body: TemplateBody) -> Result:
     """Show a conversation as the model would get it."""
     prompt, notices = await service.prompt_text(replace(body.to_request(), opens_reply=body.add_generation_prompt))
-    return {"prompt": prompt, **warnings(notices)}
+    return {"prompt": prompt, **warnings_field(notices)}

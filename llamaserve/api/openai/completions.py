@@ -1,3 +1,5 @@
+"""Text completions, and filling in the middle."""
+
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +16,7 @@ from llamaserve.api.openai.writer import ChoicesWriter, StreamOptions
 from llamaserve.api.replies.logprobs import logprob_entries
 from llamaserve.api.replies.writer import respond
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.events import Accepted, Event, Finished, Notice, TextDelta, TokenLogprob
+from llamaserve.core.events import Accepted, Event, Notice, TextDelta, TokenLogprob
 from llamaserve.core.requests import CompletionRequest, Generation, InfillRequest
 from llamaserve.service.admission import check_limits
 from llamaserve.service.reply import Choice
@@ -50,16 +52,16 @@ class CompletionBody(GenerationBody):
 
 class CompletionWriter(ChoicesWriter):
     id_prefix = "cmpl-"
-    whole_object = chunk_object = "text_completion"
-    no_text = '"text":""'
+    plain_object = chunk_object = "text_completion"
+    empty_fields = {"text": ""}
 
     def __init__(self, body: CompletionBody, echoes: Sequence[str]) -> None:
         super().__init__(body.stream_options, body.logprobs is not None, body)
         self._body = body
-        self._echoes = echoes  # one a prompt, or none
-        self._offsets: Counter[int] = Counter()
+        self._echoes = echoes  # the text of each prompt, if `echo` is set
+        self._offsets: Counter[int] = Counter()  # for each choice, the characters that its logprobs have covered
 
-    def whole_choice(self, index: int, choice: Choice) -> Json:
+    def plain_choice(self, index: int, choice: Choice) -> Json:
         return {"text": self._echo(index) + choice.text}
 
     def choice_frames(self, event: Event) -> str:
@@ -69,8 +71,6 @@ class CompletionWriter(ChoicesWriter):
             case Accepted():
                 choices = range(len(self._echoes) * self._body.n)
                 return "".join(self._text_chunk(choice, self._echo(choice)) for choice in choices)
-            case Finished():
-                return self.last_chunk(event, {"text": ""})
         return ""
 
     def _text_chunk(self, choice: int, text: str) -> str:
@@ -87,13 +87,13 @@ class CompletionWriter(ChoicesWriter):
         return {
             "tokens": [entry["token"] for entry in entries],
             "token_logprobs": [entry["logprob"] for entry in entries],
-            "top_logprobs": [_by_text([*entry["top_logprobs"], entry]) for entry in entries],
+            "top_logprobs": [_logprobs_by_text([*entry["top_logprobs"], entry]) for entry in entries],
             "text_offset": offsets,
         }
 
 
-def _by_text(entries: list[Json]) -> dict[str, float]:
-    # Tokens that are parts of a character share a text; the likeliest keeps it.
+def _logprobs_by_text(entries: list[Json]) -> dict[str, float]:
+    """Maps each token's text to its logprob. Parts of characters can share a text, and the likeliest keeps it."""
     best: dict[str, float] = {}
     for entry in entries:
         best.setdefault(entry["token"], entry["logprob"])

@@ -1,6 +1,6 @@
 """The model list, with the context in every field where some app looks for it."""
 
-from llamaserve.api.encoding import Json, known, timestamp
+from llamaserve.api.encoding import Json, timestamp, without_nulls
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.route import Result
 from llamaserve.service.models.card import ModelCard
@@ -16,13 +16,10 @@ class ModelPath(Body):
     model: str
 
 
-def _kind(card: ModelCard) -> str:
-    return card.kind or "chat"
-
-
 def _entry(card: ModelCard) -> Json:
     # No field may be called `status`: Zed would take the server for llama.cpp's router.
-    chats, info = _kind(card) == "chat", card.info
+    chats = card.kind in ("chat", None)
+    info = card.info
     meta = {"n_ctx": card.context}
     if info:
         meta |= {"n_ctx_train": info.trained_context, "n_vocab": info.vocabulary.size, "n_embd": info.embedding_width}
@@ -43,23 +40,25 @@ def _entry(card: ModelCard) -> Json:
         "state": card.state,
         "context_length": card.context,
         "max_model_len": card.context,
-        "meta": known(meta),
+        "meta": without_nulls(meta),
         "architecture": {
-            "input_modalities": ["text", *["image"] * card.has_vision],
+            "input_modalities": ["text", "image"] if card.has_vision else ["text"],
             "output_modalities": ["text" if chats else "embeddings"],
         },
         "supported_parameters": _CHAT_PARAMETERS if chats else (),
         "pricing": {"prompt": "0", "completion": "0"},  # LibreChat reads the context only beside a price
     }
-    return known(entry) | {"progress": card.progress}
+    return without_nulls(entry) | {"progress": card.progress}
 
 
 def _lm_studio_entry(card: ModelCard) -> Json:
-    chats, loaded = _kind(card) == "chat", card.state == "loaded"
+    chats = card.kind in ("chat", None)
+    loaded = card.state == "loaded"
+    text_type = "llm" if chats else "embeddings"
     entry = {
         "id": card.spec.name,
         "object": "model",
-        "type": "vlm" if card.has_vision else "llm" if chats else "embeddings",
+        "type": "vlm" if card.has_vision else text_type,
         "publisher": "llamaserve",
         "arch": card.info.architecture if card.info else None,
         "compatibility_type": "gguf",
@@ -69,15 +68,15 @@ def _lm_studio_entry(card: ModelCard) -> Json:
         "loaded_context_length": card.context if loaded else None,
         "capabilities": ["tool_use"] if chats else [],
     }
-    return known(entry)
+    return without_nulls(entry)
 
 
 async def list_models(service: Service, _: Body) -> Result:
     """List the models, the default first. Never waits for a load."""
     cards = sorted(await service.models(), key=lambda card: not card.is_default)
-    first, last = (cards[0].spec.name, cards[-1].spec.name) if cards else (None, None)
-    page = {"has_more": False, "first_id": first, "last_id": last}
-    return {"object": "list", "data": [_entry(card) for card in cards], **page}
+    data = [_entry(card) for card in cards]
+    page = {"has_more": False, "first_id": data[0]["id"] if data else None, "last_id": data[-1]["id"] if data else None}
+    return {"object": "list", "data": data, **page}
 
 
 async def get_model(service: Service, path: ModelPath) -> Result:

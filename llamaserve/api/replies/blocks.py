@@ -1,4 +1,4 @@
-"""A reply as a row of blocks that each start, grow and end, which is how Responses and Messages send it."""
+"""Writes a reply as a series of blocks that each start, grow and end, which is how Responses and Messages send it."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class Block:
     pieces: list[str] = field(default_factory=list)  # of the text, or of a call's arguments
     call_id: str = ""
     name: str = ""
-    cut: bool = False  # the reply reached a limit inside this block
+    is_truncated: bool = False  # the reply reached a limit inside this block
 
     @property
     def text(self) -> str:
@@ -39,6 +39,7 @@ class BlockWriter(Writer):
     def block_ended(self, block: Block) -> str: ...
 
     def block_frames(self, event: Event) -> str:
+        """Adds an event to `blocks`, and returns the frames for the blocks that it ends, starts or grows."""
         match event:
             case TextDelta():
                 return self._grow("text", event.text)
@@ -49,7 +50,7 @@ class BlockWriter(Writer):
             case ArgumentsDelta():
                 return self._grow("call", event.text)
             case Finished() if self.blocks:
-                self.blocks[-1].cut = event.reason == "length"
+                self.blocks[-1].is_truncated = event.reason == "length"
                 return self.block_ended(self.blocks[-1])
         return ""
 
@@ -61,7 +62,8 @@ class BlockWriter(Writer):
         return choice.finished
 
     def _grow(self, kind: Kind, text: str) -> str:
-        start = "" if self.blocks and self.blocks[-1].kind == kind else self._start(Block(len(self.blocks), kind))
+        continues = self.blocks and self.blocks[-1].kind == kind
+        start = "" if continues else self._start(Block(len(self.blocks), kind))
         self.blocks[-1].pieces.append(text)
         return start + self.block_grew(self.blocks[-1], text)
 

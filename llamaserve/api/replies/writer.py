@@ -1,4 +1,4 @@
-"""Sends a generation's events, streamed or folded, in the words of a dialect's `Writer`."""
+"""Sends a generation's events, streamed or folded, in the form of a dialect's `Writer`."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from starlette.types import Receive, Scope, Send
 
 from llamaserve.api.encoding import Json, json_response, large_response, sse
-from llamaserve.api.http.errors import explained, openai_error
+from llamaserve.api.http.errors import client_error, openai_error
 from llamaserve.api.http.route import Result
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import Event
@@ -19,23 +19,22 @@ from llamaserve.service.reply import Reply, fold, too_large
 from llamaserve.service.service import Service
 
 HEARTBEAT_SECONDS = 10.0
-_SMALL_REPLY = 2**17  # bytes
-
+_SMALL_REPLY = 2**17  # bytes; a larger reply is encoded on a thread. Chosen by hand.
 
 Item = TypeVar("Item")
 
 
 class Framing(ABC, Generic[Item]):
-    """A stream is `opening`, each event's `frames`, then `closing` or `failure`."""
+    """Writes a stream's text: `opening`, each event's `frames`, then `closing` or `failure`."""
 
     media_type = "text/event-stream"
 
     @abstractmethod
     def frames(self, event: Item) -> str:
-        """Runs for every token, so keep it cheap."""
+        """Returns the text to send for an event, which may be empty. It runs for every token, so keep it cheap."""
 
     def opening(self) -> str:
-        """Goes with the headers, which precede `Accepted` when the model is slow to load."""
+        """Returns the text that goes with the headers, which precede `Accepted` when the model is slow to load."""
         return ""
 
     def closing(self) -> str:
@@ -48,31 +47,33 @@ class Framing(ABC, Generic[Item]):
         return sse(openai_error(error))
 
     def fails_in_stream(self, error: LlamaserveError) -> bool:
-        """Whether this error belongs in the stream even while a status could still carry it."""
+        """Returns whether this error belongs in the stream even while a status could still carry it."""
         return False
 
 
 class Writer(Framing[Event]):
-    """One reply in one dialect."""
+    """Writes one reply in one dialect, streamed or plain."""
 
     @abstractmethod
-    def whole(self, reply: Reply) -> Json | list[Json]:
-        """The plain reply."""
+    def plain_reply(self, reply: Reply) -> Json | list[Json]:
+        """Returns the body of a reply that is not streamed."""
 
 
 async def respond(service: Service, request: TextRequest, writer: Writer, stream: bool) -> Result:
-    events, limit = service.generate(request), service.settings.max_reply
+    """Runs the request, and returns its stream or its plain reply."""
+    events = service.generate(request)
+    limit = service.settings.max_reply
     if stream:
         return Stream(events, writer)
     async with aclosing(events):
         reply = await fold(events, limit)
     if reply.size < _SMALL_REPLY and len(reply.choices) == 1:
-        return json_response(writer.whole(reply))
-    return await asyncio.to_thread(lambda: large_response(writer.whole(reply), limit, too_large(limit)))
+        return json_response(writer.plain_reply(reply))
+    return await asyncio.to_thread(lambda: large_response(writer.plain_reply(reply), limit, too_large(limit)))
 
 
 class Stream(Generic[Item]):
-    """The headers wait for the first event or the first heartbeat, so that an early error has a real status."""
+    """A streamed response. Its headers wait for the first event or heartbeat, so an early error has a real status."""
 
     def __init__(
         self, events: AsyncGenerator[Item, None], writer: Framing[Item], interval: float = HEARTBEAT_SECONDS
@@ -80,42 +81,42 @@ class Stream(Generic[Item]):
         self._events = events
         self._writer = writer
         self._interval = interval
-        self._opened = False
+        self._headers_sent = False
         self._last_write = monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        heartbeats = asyncio.create_task(self._beat(send))
+        heartbeats = asyncio.create_task(self._send_heartbeats(send))
         try:
-            await self._relay(send)
+            await self._send_events(send)
             last = self._writer.closing()
         except Exception as raised:
-            error = explained(raised)
-            if not (self._opened or self._writer.fails_in_stream(error)):
+            error = client_error(raised)
+            if not (self._headers_sent or self._writer.fails_in_stream(error)):
                 raise error from None
-            await self._open(send)
+            await self._send_headers_once(send)
             last = self._writer.failure(error)
         finally:
             heartbeats.cancel()
         await send({"type": "http.response.body", "body": last.encode()})
 
-    async def _relay(self, send: Send) -> None:
+    async def _send_events(self, send: Send) -> None:
         async with aclosing(self._events):
             async for event in self._events:
-                if not self._opened:
-                    await self._open(send)
+                if not self._headers_sent:
+                    await self._send_headers_once(send)
                 await self._write(send, self._writer.frames(event))
 
-    async def _beat(self, send: Send) -> None:
+    async def _send_heartbeats(self, send: Send) -> None:
         while True:
             await asyncio.sleep(self._last_write + self._interval - monotonic())
             if monotonic() >= self._last_write + self._interval:
-                await self._open(send)
+                await self._send_headers_once(send)
                 await self._write(send, self._writer.heartbeat())
 
-    async def _open(self, send: Send) -> None:
-        if self._opened:
+    async def _send_headers_once(self, send: Send) -> None:
+        if self._headers_sent:
             return
-        self._opened = True
+        self._headers_sent = True
         headers = [
             (b"content-type", self._writer.media_type.encode()),
             (b"cache-control", b"no-cache"),

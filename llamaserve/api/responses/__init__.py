@@ -7,7 +7,7 @@ from llamaserve.api.http.errors import UnknownResponse
 from llamaserve.api.http.route import Result, Route
 from llamaserve.api.replies.writer import respond
 from llamaserve.api.responses.body import ResponsesBody
-from llamaserve.api.responses.stored import NOT_KEPT, keeper, with_stored_items
+from llamaserve.api.responses.stored import NOT_KEPT, expand_stored_items, make_saver
 from llamaserve.api.responses.writer import ResponseWriter
 from llamaserve.service.service import Service
 
@@ -18,20 +18,21 @@ class ResponseId(Body):
 
 async def create_response(service: Service, body: ResponsesBody) -> Result:
     """Reply to input items, which may follow a stored response."""
-    body = await with_stored_items(body, service.responses, service.settings.max_body)
-    writer = ResponseWriter(body, await keeper(body, service.responses))
+    body = await expand_stored_items(body, service.responses, service.settings.max_body)
+    writer = ResponseWriter(body, await make_saver(body, service.responses))
     return await respond(service, body.to_request(), writer, body.stream)
 
 
 async def count_input_tokens(service: Service, body: ResponsesBody) -> Result:
     """Count the tokens of a response's input."""
-    request = (await with_stored_items(body, service.responses, service.settings.max_body)).to_request()
+    request = (await expand_stored_items(body, service.responses, service.settings.max_body)).to_request()
     return {"object": "response.input_tokens", "input_tokens": await service.count_tokens(request)}
 
 
 async def get_response(service: Service, path: ResponseId) -> Result:
     """Give a stored response."""
-    if not (stored := service.responses.get(path.id)):
+    stored = service.responses.get(path.id)
+    if not stored:
         raise UnknownResponse(f"There is no response {path.id!r:.100}. {NOT_KEPT}")
     return Response(stored.json, media_type="application/json")
 

@@ -1,23 +1,27 @@
 """The body of a request for a response."""
 
-from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, PrivateAttr, field_validator
+from pydantic import Field, PrivateAttr
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
 from llamaserve.api.fields.generation import ResponseFormat, TextBody
 from llamaserve.api.fields.messages import allowed_tools
 from llamaserve.api.fields.thinking import ThinkingFields
-from llamaserve.api.fields.tool_files import with_file_notice, without_tool_files
-from llamaserve.api.responses.items import Item, ToolsItem, is_tool_result, omissions, to_messages
+from llamaserve.api.fields.tool_files import add_file_notice, tool_files_as_text
+from llamaserve.api.responses.items import Item, OtherItem, ToolsItem, is_tool_result, to_messages
 from llamaserve.api.responses.tools import Toolbox, ToolDefinition, joined_name
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.requests import ChatRequest, Message
+
+_SKIPPED = Notice(
+    "ignored_content", "An input item was left out: this server reads messages, reasoning and tool calls."
+)
+_Input = Annotated[Items[Item], tool_files_as_text(is_tool_result)]
 
 
 class NamedTool(Body):
@@ -31,21 +35,21 @@ class AllowedTools(Body):
 
 
 class TextOptions(Body):
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {"verbosity": ("medium",)}
+    unsupported = {"verbosity": ("medium",)}
 
     format: ResponseFormat = Field(default_factory=ResponseFormat)
 
 
 class ResponsesBody(TextBody, ThinkingFields):
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+    unsupported = {
         **TextBody.unsupported,
         **dict.fromkeys(["background", "context_management"], ()),
     }
-    harmless: ClassVar[Collection[str]] = ("client_metadata",)
+    harmless = ("client_metadata",)
 
-    _given: Json = PrivateAttr({})
+    _raw_json: Json = PrivateAttr({})
 
-    input: Items[Item] = Field([], json_schema_extra={"type": ["array", "string"]})
+    input: _Input = Field([], json_schema_extra={"type": ["array", "string"]})
     previous_response_id: str = ""
     store: bool = True
     truncation: Literal["auto", "disabled"] | None = Field(
@@ -60,11 +64,6 @@ class ResponsesBody(TextBody, ThinkingFields):
     include: Items[str] = Field([])
     metadata: Json = Field({})
 
-    @field_validator("input", mode="before")
-    @classmethod
-    def _without_tool_files(cls, items: object) -> object:
-        return without_tool_files(items, is_tool_result)
-
     @classmethod
     def parse(cls, data: Json) -> "ResponsesBody":
         for field in ("conversation", "prompt"):
@@ -72,17 +71,17 @@ class ResponsesBody(TextBody, ThinkingFields):
                 message = f"`{field}` is not supported. Use `previous_response_id`, or send it all in `input`."
                 raise InvalidRequest(message, field)
         items = data.get("input")
-        data = data | {"input": [{"role": "user", "content": items}] if isinstance(items, str) else items or []}
+        data = data | {"input": [{"role": "user", "content": items}] if isinstance(items, str) else (items or [])}
         body = super().parse(data)
         if not (body.input or body.previous_response_id):
             raise InvalidRequest("`input` is empty. Give a text or a list of items.", "input")
-        body._given = data
+        body._raw_json = data
         return body
 
     @property
-    def given(self) -> Json:
-        """As the client wrote it, with `input` as a list."""
-        return self._given
+    def raw_json(self) -> Json:
+        """Returns the body as the client wrote it, with `input` as a list."""
+        return self._raw_json
 
     @cached_property
     def toolbox(self) -> Toolbox:
@@ -93,21 +92,23 @@ class ResponsesBody(TextBody, ThinkingFields):
         system = [Message("system", self.instructions)] if self.instructions else []
         request = replace(
             self.generation().chat([*system, *to_messages(self.input)]),
-            schema=self.text.format.wanted(),
-            tools=self.toolbox.tools,
+            schema=self.text.format.to_schema(),
+            tools=tuple(self.toolbox.tools.values()),
             most_calls=self.max_tool_calls if self.parallel_tool_calls else 1,
             trims=None if self.truncation is None else self.truncation == "auto",
         )
-        request = replace(request, tool_choice="none") if self.max_tool_calls == 0 else self._with_tool_choice(request)
-        return self.with_thinking(with_file_notice(request))
+        request = replace(request, tool_choice="none") if self.max_tool_calls == 0 else self._apply_tool_choice(request)
+        return self.apply_thinking(add_file_notice(request))
 
     def notices(self) -> tuple[Notice, ...]:
-        notices = (*super().notices(), *self.toolbox.notices, *omissions(self.input))
+        notices = (*super().notices(), *self.toolbox.notices)
+        if any(isinstance(item, OtherItem) for item in self.input):
+            notices += (_SKIPPED,)
         if "message.output_text.logprobs" in self.include:
             notices += (ignored("include", "logprobs come from /v1/chat/completions only"),)
         return notices
 
-    def _with_tool_choice(self, request: ChatRequest) -> ChatRequest:
+    def _apply_tool_choice(self, request: ChatRequest) -> ChatRequest:
         match self.tool_choice:
             case NamedTool(name=name, namespace=namespace):
                 return replace(request, tool_choice="required", required_tool=joined_name(namespace, name))

@@ -1,29 +1,26 @@
 """Responses' input items, as messages."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import Discriminator, Tag
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items
-from llamaserve.api.fields.content import Part, ToolResult, pieces_of, text_of, with_content
+from llamaserve.api.fields.content import Part, ToolResult, content_pieces, content_text, set_content
 from llamaserve.api.responses.tools import ToolDefinition, joined_name, to_arguments
-from llamaserve.core.events import Notice
 from llamaserve.core.requests import Message, ToolCall
-
-_UNREAD = Notice("ignored_content", "An input item was left out: this server reads messages, reasoning and tool calls.")
 
 
 class MessageItem(Body):
-    harmless: ClassVar[Collection[str]] = ("phase",)
+    harmless = ("phase",)
 
     role: Literal["system", "developer", "user", "assistant"]
     content: str | Items[Part] = ""
 
     def to_message(self) -> Message:
-        return with_content(Message(self.role), pieces_of(self.content))
+        return set_content(Message(self.role), content_pieces(self.content))
 
 
 class ReasoningItem(Body):
@@ -31,11 +28,11 @@ class ReasoningItem(Body):
     summary: ToolResult = ""
 
     def to_message(self) -> Message:
-        return Message("assistant", reasoning=text_of(self.content or self.summary))
+        return Message("assistant", reasoning=content_text(self.content or self.summary))
 
 
 class CallItem(Body):
-    harmless: ClassVar[Collection[str]] = ("parsed_arguments",)
+    harmless = ("parsed_arguments",)
 
     call_id: str
     name: str
@@ -49,17 +46,17 @@ class CallItem(Body):
 
 
 class OutputItem(Body):
-    harmless: ClassVar[Collection[str]] = ("name",)
+    harmless = ("name",)
 
     call_id: str
     output: ToolResult = ""
 
     def to_message(self) -> Message:
-        return with_content(Message("tool", call_id=self.call_id), pieces_of(self.output))
+        return set_content(Message("tool", call_id=self.call_id), content_pieces(self.output))
 
 
 class ToolsItem(Body):
-    harmless: ClassVar[Collection[str]] = ("role",)
+    harmless = ("role",)
 
     tools: Items[ToolDefinition]
 
@@ -69,14 +66,17 @@ class ReferenceItem(Body):
 
 
 class OtherItem(Body):
+    """An item of a type that is not supported, which is left out."""
+
     type: str
 
     @classmethod
-    def spelled_out(cls, data: Json) -> Json:
+    def normalize(cls, data: Json) -> Json:
         return {"type": data.get("type")}  # the whole item gets one warning
 
 
-def _tag(item: object) -> str:
+def _item_class(item: object) -> str:
+    """Returns the name of the class that validates an item."""
     match item.get("type") if isinstance(item, dict) else None:
         case "item_reference":
             return "ReferenceItem"
@@ -96,7 +96,7 @@ def _tag(item: object) -> str:
 
 
 def is_tool_result(item: Json) -> bool:
-    return _tag(item) == "OutputItem"
+    return _item_class(item) == "OutputItem"
 
 
 Item = Annotated[
@@ -107,24 +107,19 @@ Item = Annotated[
     | Annotated[ToolsItem, Tag("ToolsItem")]
     | Annotated[ReferenceItem, Tag("ReferenceItem")]
     | Annotated[OtherItem, Tag("OtherItem")],
-    Discriminator(_tag),
+    Discriminator(_item_class),
 ]
 
 
 def to_messages(items: Sequence[Item]) -> Iterator[Message]:
-    """One reply's reasoning, text and calls are separate items, and become one message again."""
+    """Yields the items as messages. One reply's reasoning, text and calls are separate items, and are merged."""
     messages = (item.to_message() for item in items if not isinstance(item, ToolsItem | ReferenceItem | OtherItem))
     for role, group in groupby(messages, lambda message: message.role):
         run = list(group)
-        yield from [_merged(run)] if role == "assistant" else run
+        yield from [_merge_messages(run)] if role == "assistant" else run
 
 
-def omissions(items: Sequence[Item]) -> Iterator[Notice]:
-    if any(isinstance(item, OtherItem) for item in items):
-        yield _UNREAD
-
-
-def _merged(parts: Sequence[Message]) -> Message:
+def _merge_messages(parts: Sequence[Message]) -> Message:
     return Message(
         "assistant",
         content="\n".join(part.content for part in parts if part.content),

@@ -1,15 +1,15 @@
 """Responses' tools as plain functions: a namespace joins its tools' names, and a custom tool takes one string."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 from pydantic_core import from_json
 
-from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
+from llamaserve.api.fields.messages import Function
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.requests import Tool
@@ -23,29 +23,26 @@ class InputFormat(Body):
     definition: str = ""
 
 
-class Member(Body):
-    harmless: ClassVar[Collection[str]] = ("defer_loading",)
+class SingleTool(Function):
+    harmless = ("defer_loading",)
 
     type: str = "function"
     name: str = ""
-    description: str = ""
-    parameters: Json = Field({"type": "object", "properties": {}})
-    strict: bool = False
     format: InputFormat = Field(default_factory=InputFormat)
 
     @model_validator(mode="after")
-    def _is_named(self) -> Self:
+    def _require_name(self) -> Self:
         if self.type in (*_CALLABLE, "namespace") and not self.name:
             raise ValueError("A tool needs a `name` beside its `type`")
         return self
 
 
-class ToolDefinition(Member):
-    tools: Items[Member] = Field([])  # of a namespace
+class ToolDefinition(SingleTool):
+    tools: Items[SingleTool] = Field([])  # of a namespace
 
 
 @dataclass(frozen=True)
-class Origin:
+class ClientTool:
     """A tool as the client knows it."""
 
     name: str
@@ -54,43 +51,38 @@ class Origin:
 
 
 class Toolbox:
+    """A request's tools as the functions that the model sees, and the way back from their names to the client's."""
+
     def __init__(self, definitions: Sequence[ToolDefinition]) -> None:
-        self._tools: dict[str, Tool] = {}
-        self._origins: dict[str, Origin] = {}
-        self._notices: dict[Notice, None] = {}
-        for namespace, preface, member in _members(definitions):
+        self.tools: dict[str, Tool] = {}  # by the name that the model sees
+        self._client_tools: dict[str, ClientTool] = {}
+        self.notices: dict[Notice, None] = {}  # an ordered set
+        for namespace, preface, member in _flatten(definitions):
             if member.type in _CALLABLE:
                 self._add(namespace, preface, member)
             else:
-                self._notices[ignored("tools", "only function, custom and namespace tools are supported")] = None
+                self.notices[ignored("tools", "only function, custom and namespace tools are supported")] = None
 
-    @property
-    def tools(self) -> tuple[Tool, ...]:
-        return tuple(self._tools.values())
+    def client_tool(self, name: str) -> ClientTool:
+        return self._client_tools.get(name) or ClientTool(name)
 
-    @property
-    def notices(self) -> tuple[Notice, ...]:
-        return tuple(self._notices)
-
-    def origin(self, name: str) -> Origin:
-        return self._origins.get(name) or Origin(name)
-
-    def _add(self, namespace: str, preface: str, member: Member) -> None:
-        """A later definition of the same tool replaces the earlier one."""
+    def _add(self, namespace: str, preface: str, member: SingleTool) -> None:
+        """Adds a tool as a function. A later definition of the same tool replaces the earlier one."""
         name = joined_name(namespace, member.name)
-        origin = Origin(member.name, namespace, custom=member.type == "custom")
-        if self._origins.setdefault(name, origin) != origin:
+        client_tool = ClientTool(member.name, namespace, custom=member.type == "custom")
+        if self._client_tools.setdefault(name, client_tool) != client_tool:
             raise InvalidRequest(f"Two tools would have the name {name[:100]!r}. Rename one of them.", "tools")
         paragraphs = [preface, member.description]
-        if grammar := member.format.definition:
-            paragraphs.append(f"`input` follows this {member.format.syntax} grammar:\n{grammar}")
-            self._notices[ignored("format", "a custom tool's grammar is shown to the model, but not enforced")] = None
+        if member.format.definition:
+            paragraphs.append(f"`input` follows this {member.format.syntax} grammar:\n{member.format.definition}")
+            self.notices[ignored("format", "a custom tool's grammar is shown to the model, but not enforced")] = None
         description = "\n\n".join(filter(None, paragraphs))
-        self._tools[name] = Tool(name, description, _ONE_STRING if origin.custom else member.parameters, member.strict)
+        parameters = _ONE_STRING if client_tool.custom else member.parameters
+        self.tools[name] = Tool(name, description, parameters, member.strict)
 
 
-def _members(definitions: Sequence[ToolDefinition]) -> Iterator[tuple[str, str, Member]]:
-    """Each tool with its namespace's name. The namespace's description goes with its first tool."""
+def _flatten(definitions: Sequence[ToolDefinition]) -> Iterator[tuple[str, str, SingleTool]]:
+    """Yields each tool after its namespace's name and description. Only a namespace's first tool gets the latter."""
     for tool in definitions:
         if tool.type != "namespace":
             yield "", "", tool
@@ -107,7 +99,7 @@ def to_arguments(custom_input: str) -> str:
 
 
 def to_custom_input(arguments: str) -> str:
-    """The one string, or the arguments as they are if the model wrote something else."""
+    """Returns a custom tool's one string, or the arguments as they are if the model wrote something else."""
     try:
         parsed = from_json(arguments)
     except ValueError:

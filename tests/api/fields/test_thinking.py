@@ -20,7 +20,7 @@ def test_each_dialect_takes_the_same_fields(dialect, budget):
 
 def test_ollamas_switch_may_be_a_string():
     off, low = (
-        OllamaChatBody.parse({"think": word}).with_thinking(ChatRequest(messages=())) for word in ("false", "low")
+        OllamaChatBody.parse({"think": word}).apply_thinking(ChatRequest(messages=())) for word in ("false", "low")
     )
     assert (off.template_variables, off.reasoning_effort) == ({"enable_thinking": False}, None)
     assert (low.template_variables, low.reasoning_effort) == ({}, "low")

@@ -4,7 +4,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from llamaserve import Settings, create_app
-from llamaserve.api.http.errors import explained
+from llamaserve.api.http.errors import client_error
 from tests.support.server import write_catalog
 
 SECRET = "resp_31337"
@@ -36,5 +36,5 @@ def test_a_refusal_is_logged_without_ids_or_values(tmp_path, caplog, method, pat
 def test_a_bug_is_logged_with_its_place_and_without_its_text(caplog):
     with pytest.raises(ValueError, match=SECRET) as raised:
         int(SECRET)
-    explained(raised.value)
+    client_error(raised.value)
     assert "ValueError" in caplog.text and "int(SECRET)" in caplog.text and SECRET not in caplog.text

@@ -57,7 +57,7 @@ def test_broken_arguments_pass_for_an_input_only_in_a_reply_that_says_it_was_cut
     reply.add(CallStarted(0, 0, "id", "remove"))
     reply.add(ArgumentsDelta(0, 0, '{"path": "/a'))
     reply.add(Finished(0, reason, "end_token", None, Usage(), Timings(0, 0), ()))
-    assert MessageWriter().whole(reply)["content"][0]["input"] == given
+    assert MessageWriter().plain_reply(reply)["content"][0]["input"] == given
 
 
 def test_a_plain_reply_has_its_blocks_in_the_order_of_the_stream():
@@ -71,4 +71,4 @@ def test_a_plain_reply_has_its_blocks_in_the_order_of_the_stream():
         ending,
     ):
         reply.add(event)
-    assert [block["type"] for block in MessageWriter().whole(reply)["content"]] == ["text", "tool_use", "text"]
+    assert [block["type"] for block in MessageWriter().plain_reply(reply)["content"]] == ["text", "tool_use", "text"]

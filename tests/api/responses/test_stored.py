@@ -41,11 +41,11 @@ def test_a_conversation_and_its_instructions_are_stored_once(responses, resends)
 
 def test_a_repeated_reference_stands_for_its_item_each_time(responses):
     (item,) = responses.create(input="Hi").output
-    referred, spelled_out = (
+    referred, in_full = (
         responses.input_tokens.count(input=[question(0), each, question(1), each, question(2)])
         for each in ({"type": "item_reference", "id": item.id}, item)
     )
-    assert referred == spelled_out
+    assert referred == in_full
 
 
 def test_references_may_stand_for_no_more_than_a_body(responses):
