@@ -106,6 +106,11 @@ class TooManyFiles(ModelUnavailable):
 class WorkerDied(ModelUnavailable):
     code = "worker_died"
 
+    @property
+    def has_known_cause(self) -> bool:
+        """Whether it is one of the subclasses, which each name a cause."""
+        return type(self) is not WorkerDied
+
 
 class EngineBroken(WorkerDied):
     """The engine can't run on this machine, whatever the model."""

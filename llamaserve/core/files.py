@@ -1,5 +1,6 @@
-"""The files that make up one model, telling when a file has changed, and writing one safely."""
+"""Names the files of a model, tells when a file has changed, and writes a file safely."""
 
+import logging
 import os
 import re
 import secrets
@@ -11,12 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
+log = logging.getLogger(__name__)
+
+_unwritable_folders: set[Path] = set()
 _BUSY_SECONDS = 5 if sys.platform == "win32" else 0
 PART_SUFFIX = re.compile(r"-\d{5}-of-(?!00000)(\d{5})\.gguf\Z")
 
 
 class FileVersion(NamedTuple):
-    """Differs once the file has been edited or replaced."""
+    """The facts about a file that change when it is edited or replaced."""
 
     size: int
     modified_ns: int
@@ -37,15 +41,15 @@ class ModelFiles:
 
     weights: tuple[Path, ...]  # every part of a split GGUF
     versions: tuple[FileVersion | None, ...]  # None for a file that is missing
-    projector: "ModelFiles | None" = None  # the half of the model that sees
+    projector: "ModelFiles | None" = None  # the vision encoder
     draft: "ModelFiles | None" = None  # a draft model, or an MTP head in a file of its own
     adapters: "tuple[ModelFiles, ...]" = ()
 
     @classmethod
     def of(cls, path: Path, projector: Path | None = None, draft: Path | None = None) -> Self:
         parts = tuple(parts_of(path))
-        seeing, drafting = (cls.of(each) if each else None for each in (projector, draft))
-        return cls(parts, tuple(map(file_version, parts)), seeing, drafting)
+        versions = tuple(map(file_version, parts))
+        return cls(parts, versions, cls.of(projector) if projector else None, cls.of(draft) if draft else None)
 
     @property
     def path(self) -> Path:
@@ -65,21 +69,23 @@ class ModelFiles:
         return max((version.modified_ns / 1e9 for version in self.versions if version), default=0)
 
     def identity(self) -> tuple[object, ...]:
-        """The same for the same files, by whichever paths. Adapters are left out, since they share a worker."""
+        """Returns a value that is equal for the same files by any path. Adapters share a worker, so don't count."""
         companions = (each.identity() if each else None for each in (self.projector, self.draft))
         return tuple(map(os.path.realpath, self.weights)), self.versions, *companions
 
     def overwritten(self) -> Path | None:
-        """A mapped file that was changed in place. One that was replaced by a new file stays whole for its reader."""
+        """Returns a mapped file that was changed in place. One that was replaced stays whole for its reader."""
         for path, then in zip(self.weights, self.versions, strict=True):
-            if then and (now := file_version(path)) and now != then and now.inode == then.inode:
+            now = file_version(path)
+            if then and now and now != then and now.inode == then.inode:
                 return path
         return self.draft.overwritten() if self.draft else None
 
 
 def parts_of(path: Path) -> list[Path]:
-    """Every part of a split GGUF, given any of them. Any other file is its own only part."""
-    if not (split := PART_SUFFIX.search(path.name)):
+    """Returns every part of a split GGUF, given any of them. Any other file is its own only part."""
+    split = PART_SUFFIX.search(path.name)
+    if not split:
         return [path]
     stem, count = path.name[: split.start()], split[1]
     return [path.with_name(f"{stem}-{part:05}-of-{count}.gguf") for part in range(1, int(count) + 1)]
@@ -87,7 +93,7 @@ def parts_of(path: Path) -> list[Path]:
 
 @contextmanager
 def atomic_write(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """Readers see the old file or the new one, whole. Only a kill leaves the `.part` file behind."""
+    """Opens a file that replaces `path` in one step when the block ends. Only a kill leaves a `.part` file."""
     partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.part")
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -97,8 +103,20 @@ def atomic_write(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def warn_unwritable(cache_dir: Path, reason: str) -> None:
+    """Logs that the cache folder can't be written, once for a folder, whichever cache finds it out."""
+    if cache_dir not in _unwritable_folders:
+        _unwritable_folders.add(cache_dir)
+        log.warning(
+            "The cache folder %s can't be written (%s), so models are served without its caches, which is slower. "
+            "Make room there, check its permissions, or set LLAMASERVE_CACHE_DIR to another folder.",
+            cache_dir,
+            reason,
+        )
+
+
 def _replace(source: Path, target: Path) -> None:
-    """Windows refuses while any process has either file open, as a reader or a virus scanner briefly does."""
+    """Renames a file. It retries on Windows, which refuses while a reader or a virus scanner has either open."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while time.monotonic() < deadline:
         with suppress(PermissionError):

@@ -16,14 +16,14 @@ def describe_build() -> Build:
     try:
         build: Build = run_in_child("llamaserve.llama.build:describe_build", timeout=CHILD_SECONDS)
     except WorkerDied as death:
-        if type(death) is not WorkerDied:
+        if death.has_known_cause:
             raise
         raise EngineBroken(f"{death.message}\nIt dies with no model, so install another: {install_command()}") from None
     return build
 
 
 def find_devices(nodes: Sequence[str] = ()) -> list[Device]:
-    """The nodes' devices and this machine's GPUs, with the memory that is free now."""
+    """Returns the nodes' devices and this machine's GPUs, with the memory that is free now."""
     if not nodes and not gpu_backends():
         return []
     try:
@@ -36,9 +36,12 @@ def find_devices(nodes: Sequence[str] = ()) -> list[Device]:
 
 
 def unused_gpu(gpus: Sequence[Gpu], devices: Sequence[Device], backends: Sequence[str]) -> Notice | None:
-    """Says so if the machine's best GPU is not among the engine's devices."""
+    """Returns a notice if the machine's best GPU is not among the engine's devices."""
+    if not gpus:
+        return None
     # The engine takes an integrated GPU only when it sees no card, so an NVIDIA card has then been missed.
-    if not gpus or (devices and not (gpus[0].backend == "cuda" and all(device.shares_ram for device in devices))):
+    missed_card = gpus[0].backend == "cuda" and all(device.shares_ram for device in devices)
+    if devices and not missed_card:
         return None
     cause = (
         f"the engine's {' and '.join(backends)} back end can't use it. Check its driver, or try another engine"

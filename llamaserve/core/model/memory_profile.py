@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 from llamaserve.core.events import Notice
 from llamaserve.core.model.info import ModelInfo
-from llamaserve.core.model.plan import BATCH, padded
+from llamaserve.core.model.plan import BATCH, LoadOptions, padded
 from llamaserve.core.model.spec import KvType
 
 EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 
 
 def auto_context(info: ModelInfo) -> int:
-    # An encoder reads a whole input in one batch, and the memory for that grows with the square of its length.
+    """Returns the context that `auto` gives when memory allows. The two caps were chosen by hand."""
+    # An encoder takes a whole input in one batch, and the memory for that grows with the square of its length.
     return min(info.trained_context, 32768 if info.kind == "chat" else 8192)
 
 
@@ -31,7 +32,6 @@ class Weights:
     layers: tuple[int, ...]  # the blocks, then the output layer
     experts: tuple[int, ...]  # the part of each layer that is a mixture's experts
     tied: int = 0  # the input embedding, when the output layer is the same tensor: a device needs its own copy
-    adapters: int = 0  # of the entry's LoRA adapters together
 
 
 @dataclass(frozen=True)
@@ -44,27 +44,30 @@ class Cache:
 
     @property
     def is_window(self) -> bool:
-        """A window's cache has room for a batch beside each slot's window. A recurrent state has a cell a slot."""
+        """Whether it is a sliding window, which holds a batch beside each slot's window, or a recurrent state."""
         return (self.most_cells or 0) > BATCH
 
 
 @dataclass(frozen=True)
 class ContextCosts:
-    """As measured with a batch of `BATCH`."""
+    """What a context of any length costs with one KV type. It was measured with a batch of `BATCH`."""
 
     caches: tuple[Cache, ...]
     compute_samples: tuple[tuple[int, int], tuple[int, int]]  # a small and a large context, each with its bytes
 
     def kv(self, context: int, layers: int, batch: int = BATCH) -> list[int]:
-        """The bytes in each layer."""
+        """Returns the bytes of KV cache and recurrent state in each layer."""
         sizes = [0] * layers
         for cache in self.caches:
-            most = (cache.most_cells or padded(context)) + cache.is_window * (batch - BATCH)
+            most = cache.most_cells or padded(context)
+            if cache.is_window:
+                most += batch - BATCH
             for layer in cache.layers:
                 sizes[layer] += round(min(padded(context), most) * cache.cell_bytes)
         return sizes
 
     def compute(self, context: int, batch: int = BATCH) -> int:
+        """Returns the bytes of the compute buffers: a line through the two samples, scaled by the batch."""
         (small, low), (large, high) = self.compute_samples
         size = low + max(high - low, 0) * max(padded(context) - small, 0) // max(large - small, 1)
         return size * max(min(batch, padded(context)), BATCH) // BATCH
@@ -74,13 +77,13 @@ class ContextCosts:
         return any(cache.most_cells and not cache.is_window for cache in self.caches)
 
     def checkpoints(self, context: int) -> int:
-        """The bytes of one checkpoint for every slot. It copies the caches that can't go back."""
-        return sum(
-            round(min(cache.most_cells - cache.is_window * BATCH, padded(context)) * cache.cell_bytes)
-            * len(cache.layers)
-            for cache in self.caches
-            if cache.most_cells
-        )
+        """Returns the bytes of one checkpoint for every slot. A checkpoint copies the caches that can't roll back."""
+        total = 0
+        for cache in self.caches:
+            if cache.most_cells:
+                cells = cache.most_cells - BATCH if cache.is_window else cache.most_cells
+                total += round(min(cells, padded(context)) * cache.cell_bytes) * len(cache.layers)
+        return total
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,10 @@ class MemoryProfile:
     info: ModelInfo
     weights: Weights
     contexts: Mapping[KvType, ContextCosts]  # only the types that suit the model
+
+    def checkpoint_bytes(self, options: LoadOptions) -> int:
+        """Returns the bytes of one checkpoint for every slot. Only chat models save checkpoints."""
+        return self.contexts[options.kv_cache].checkpoints(options.context) if options.kind == "chat" else 0
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,30 @@
 """How a model is to be loaded, with every `auto` resolved."""
 
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
-from pathlib import Path
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
 from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.info import ModelKind
-from llamaserve.core.model.spec import KvType, Pooling, Rope
+from llamaserve.core.model.spec import LOAD_KEYS, KvType, ModelSpec, Pooling, Rope
 
 CONTEXT_STEP = 256  # the engine rounds a context up to this
 BATCH = 512  # the most tokens in a step, unless a plan says otherwise
 CHECKPOINTS = 4  # for each slot, when memory allows
 MOST_PROMPT_CACHE = 2 * 2**30  # bytes of RAM for each model, unless the settings say otherwise
-_PROJECTOR_COMPUTE = 2**29  # an allowance, since the engine has no dry load of a projector
-_ALWAYS_IN_KEY = "context", "kind", "parallel", "kv_cache", "rope", "gpu_layers", "split", "cpu_experts", "rpc"
+_PROJECTOR_COMPUTE = 2**29  # an allowance chosen by hand, since the engine has no dry load of a projector
 
 
 def padded(context: int) -> int:
+    """Returns the context rounded up as the engine rounds it."""
     return -(-context // CONTEXT_STEP) * CONTEXT_STEP
 
 
 @dataclass(frozen=True, kw_only=True)
 class LoadOptions:
+    """What the engine is told when it loads a model and makes its context."""
+
     files: ModelFiles
     context: int
     kind: ModelKind = "chat"
@@ -37,23 +39,20 @@ class LoadOptions:
     repack: bool = True  # whether the CPU gets a faster copy of its weights, which can't be paged in from the file
     pooling: Pooling | None = None  # None is the file's own
 
-    def cache_key(self, path: Path) -> str:
-        """The options as the caches on disk name them. `path` stands for the files, which each cache identifies itself.
+    @classmethod
+    def from_spec(cls, spec: ModelSpec, **chosen: Any) -> Self:
+        """Copies each key that is marked AFFECTS_LOAD to the field of the same name, unless `chosen` has its value."""
+        written = {each.name: getattr(spec, each.name) for each in fields(cls) if each.name in LOAD_KEYS}
+        return cls(**written | chosen)
 
-        A field that was added after the first release counts only when it is set, so the old caches still hit.
-        """
-        named = [f"path={path!r}"]
-        for each in fields(self):
-            value = getattr(self, each.name)
-            default = each.default if each.default_factory is MISSING else each.default_factory()
-            if each.name in _ALWAYS_IN_KEY or (each.name != "files" and value != default):
-                named.append(f"{each.name}={value!r}")
-        return f"LoadOptions({', '.join(named)})"
+    def cache_key(self, _: object = None) -> str:
+        """Returns the options as text, for a cache's key. It leaves out the files, which each cache identifies."""
+        return repr({name: value for name, value in vars(self).items() if name != "files"})
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """Bytes in one memory."""
+    """The bytes that a model takes in one memory: the RAM, or one device."""
 
     weights: int = 0
     kv: int = 0
@@ -75,11 +74,11 @@ class Footprint:
 
 @dataclass(frozen=True)
 class ProjectorPlan:
-    """The first picture loads the projector, so nothing is set aside or given up for it."""
+    """Where the vision projector goes. The first picture loads it, so nothing is set aside or given up for it."""
 
     files: ModelFiles
     image_tokens: int | None = None
-    device: str | None = None  # one that has room beside the model; None is the CPU
+    device: str | None = None  # one that has space beside the model; None is the CPU
 
     @property
     def bytes(self) -> int:
@@ -95,6 +94,8 @@ class DraftPlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """The options of a load, the memory that they will take, and where the projector and the drafter go."""
+
     options: LoadOptions
     host: Footprint = Footprint()
     devices: Mapping[str, Footprint] = field(default_factory=dict)  # those in use, by name
@@ -104,7 +105,7 @@ class Plan:
     notices: tuple[Notice, ...] = ()
     in_ram: frozenset[str] = frozenset()  # devices whose memory is the RAM
     checkpoints: int = CHECKPOINTS
-    paged: int = 0  # bytes of weights that RAM has no room for, and that are read from the file as they are needed
+    paged: int = 0  # bytes of weights that don't fit in RAM, and are read from the file as they are needed
     projector: ProjectorPlan | None = None
     draft: DraftPlan | None = None
     undo_on_device: bool = False  # the state from before a draft stays on the GPU, which spares it the bus
@@ -119,6 +120,13 @@ class Plan:
 
     @property
     def ram_bytes(self) -> int:
-        """All that it holds in RAM at once."""
-        shared = sum(footprint.total for name, footprint in self.devices.items() if name in self.in_ram)
-        return self.host_bytes + shared - self.paged
+        """All the bytes that the model holds in RAM at once."""
+        return self.host_bytes + self.unified_bytes - self.paged
+
+    @property
+    def unified_bytes(self) -> int:
+        """The bytes on devices whose memory is the RAM."""
+        return sum(footprint.total for name, footprint in self.devices.items() if name in self.in_ram)
+
+    def add_notices(self, *notices: Notice) -> Self:
+        return replace(self, notices=self.notices + notices)

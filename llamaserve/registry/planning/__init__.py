@@ -1,1 +1,1 @@
-"""Decides how to load a model: what fits where, and which rope settings apply."""
+"""Decides how to load a model. `planner` gathers the facts, and `fitter` makes the choices."""

@@ -1,20 +1,50 @@
-"""The memory that a plan may use, given what the machine reports and what our other models hold."""
+"""Works out the memory that a plan may use, from what the machine reports and what our other models hold."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import psutil
 
 from llamaserve.core.machine.ram import free_ram
 from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.model.plan import Plan
-from llamaserve.registry.planning.layout import MemoryLimits
 
 GIB = 2**30
+# These allowances, and the margins below, were chosen by hand.
 WORKER_BYTES = GIB // 4  # the worker's own Python, its vocabulary and its grammars
 _MACOS_BYTES = 3 * GIB  # what macOS and a few apps keep when pressed
+
+
+@dataclass(frozen=True)
+class MemoryLimits:
+    """The bytes that a plan may use."""
+
+    ram: int | None  # None sets no limit
+    devices: Mapping[str, int] = field(default_factory=dict)  # in the order that they get layers
+    in_ram: frozenset[str] = frozenset()  # devices whose memory is the RAM
+    may_page: bool = False  # whether weights that don't fit in RAM may be left in their file
+
+    def ram_excess(self, plan: Plan) -> int:
+        return 0 if self.ram is None else max(plan.ram_bytes - self.ram, 0)
+
+    def less(self, size: int, device: str | None) -> "MemoryLimits":
+        """Returns the limits that are left once `size` bytes are taken from a device, or from RAM if it is None."""
+        devices, ram = dict(self.devices), self.ram
+        if device:
+            devices[device] = max(devices[device] - size, 0)
+        if ram and (device is None or device in self.in_ram):
+            ram = max(ram - size, 0)
+        return replace(self, ram=ram, devices=devices)
+
+    def less_underestimate(self, estimate: Plan, measured: Plan) -> "MemoryLimits":
+        """Returns limits that are lower by what an estimate missed, so that the next estimate leaves space for it."""
+        devices = dict(self.devices)
+        for name, estimated in estimate.devices.items():
+            missed = max(measured.devices[name].total - estimated.total, 0)
+            devices[name] = max(devices[name] - missed, 0)
+        return replace(self, devices=devices).less(max(measured.ram_bytes - estimate.ram_bytes, 0), None)
 
 
 @dataclass(frozen=True)
@@ -36,6 +66,7 @@ def measure_ram() -> Ram:
 def ram_for_a_model(
     ram: Ram, loaded: Sequence[Plan] = (), unloading: Sequence[Plan] = (), starting: Sequence[Plan] = ()
 ) -> int:
+    """Returns the bytes of RAM that one more model may use. The other arguments are those of `Planner.plan`."""
     # A loaded model may yet fill its checkpoints and prompt cache, and one that goes may never have filled them.
     free = ram.free - sum(plan.host.taken_with_use for plan in loaded)
     free += sum(plan.ram_bytes - plan.host.taken_with_use for plan in unloading)
@@ -48,23 +79,22 @@ def ram_for_a_model(
 def as_left_by(
     device: Device, loaded: Sequence[Plan], unloading: Sequence[Plan], starting: Sequence[Plan] = ()
 ) -> Device:
-    """Some back ends report as free all that the asking process does not hold itself."""
+    """Returns the device with the free memory that one more model will find, given our other models."""
 
     def held(plans: Sequence[Plan]) -> int:
         return sum(plan.devices[device.name].total for plan in plans if device.name in plan.devices)
 
-    return replace(
-        device, free=max(min(device.free + held(unloading), device.total - held(loaded)) - held(starting), 0)
-    )
-
-
-def margin(device: Device) -> int:
-    """Left free for the driver, the desktop and what the engine allocates as it runs."""
-    return min(device.total // 8, GIB)
+    # Some back ends report as free all that the asking process does not hold itself.
+    free = min(device.free + held(unloading), device.total - held(loaded))
+    return replace(device, free=max(free - held(starting), 0))
 
 
 def room_on(devices: Sequence[Device], most: int | None, ram: int | None, *, margins: bool = True) -> MemoryLimits:
-    budgets = {device.name: max(device.free - margins * margin(device), 0) for device in devices}
-    if most is not None:
-        budgets = {name: min(budget, most) for name, budget in budgets.items()}
+    """Returns the limits for these devices and this RAM. `most` caps the bytes on each device."""
+    budgets = {}
+    for device in devices:
+        # The margin is for the driver, the desktop and what the engine allocates as it runs.
+        margin = min(device.total // 8, GIB) if margins else 0
+        budget = max(device.free - margin, 0)
+        budgets[device.name] = budget if most is None else min(budget, most)
     return MemoryLimits(ram, budgets, frozenset(device.name for device in devices if device.shares_ram), may_page=True)

@@ -12,9 +12,8 @@ from weakref import WeakValueDictionary
 from pydantic import TypeAdapter
 
 from llamaserve.core.errors import is_out_of_files
-from llamaserve.core.files import FileVersion, ModelFiles, atomic_write, file_version
+from llamaserve.core.files import ModelFiles, atomic_write, file_version, warn_unwritable
 from llamaserve.core.machine.engine import engine_libraries
-from llamaserve.registry.cache_warning import warn_unwritable
 
 FORMAT_VERSION = 3
 _MOST_IN_MEMORY = 256
@@ -23,18 +22,20 @@ Answer = TypeVar("Answer")
 
 
 class DryLoadMemo(Generic[Answer]):
-    def __init__(self, folder: Path, kind: type[Answer]) -> None:
-        self._folder = folder / f"v{FORMAT_VERSION}"
+    def __init__(self, cache_dir: Path, kind: type[Answer]) -> None:
+        self._folder = cache_dir / "dry-loads" / f"v{FORMAT_VERSION}"
         self._json = TypeAdapter(kind)
         self._recent: dict[str, Answer] = {}
         self._asking: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
     def get(self, files: ModelFiles, question: str, ask: Callable[[], Answer]) -> Answer:
-        engine = [_key_part(path, file_version(path)) for path in engine_libraries()]
-        facts = f"({engine!a}, {list(map(_key_part, files.weights, files.versions))!a}, {question})"
-        key = hashlib.sha256(facts.encode("ascii", "backslashreplace")).hexdigest()[:32]
+        """Returns the kept answer to a question about these weights. If there is none, it calls `ask` for one."""
+        engine = [(os.path.realpath(path), file_version(path)) for path in engine_libraries()]
+        facts = engine, list(map(os.path.realpath, files.weights)), files.versions, question
+        key = hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
         with self._asking.setdefault(key, threading.Lock()):  # callers with one question share one child
-            if (answer := self._recent.get(key) or self._read(key)) is None:
+            answer = self._recent.get(key) or self._read(key)
+            if answer is None:
                 answer = ask()
                 self._write(key, answer)
             if len(self._recent) >= _MOST_IN_MEMORY:
@@ -55,7 +56,3 @@ class DryLoadMemo(Generic[Answer]):
         except OSError as error:
             if not is_out_of_files(error):
                 warn_unwritable(self._folder.parents[1], error.strerror or str(error))
-
-
-def _key_part(path: Path, version: FileVersion | None) -> tuple[object, ...]:
-    return (os.path.realpath(path), version.inode, version.size, version.modified_ns) if version else (str(path),)

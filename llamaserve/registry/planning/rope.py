@@ -1,4 +1,4 @@
-"""Which of the user's rope settings apply, and what they should know. Rope is never changed unasked."""
+"""Works out which rope settings apply, and warns of those that don't. Rope is never changed unasked."""
 
 import math
 from collections.abc import Iterator
@@ -15,10 +15,12 @@ def has_rope(info: ModelInfo) -> bool:
 
 
 def file_rope(info: ModelInfo) -> Rope:
-    """The file's values, with the engine's defaults for those that it lacks."""
-    own = info.rope
+    """Returns the file's rope values, with the engine's defaults for those that it lacks."""
+    own, scaling = info.rope, info.rope.scaling
+    if not scaling and info.positions != "long_rope":
+        scaling = "linear" if own.factor else "none"
     return Rope(
-        scaling=own.scaling or (None if info.positions == "long_rope" else "linear" if own.factor else "none"),
+        scaling=scaling,
         factor=1 if own.scaling == "none" else own.factor or 1,
         original_context=own.original_context or info.trained_context,
         base=own.base or 10000,
@@ -26,6 +28,7 @@ def file_rope(info: ModelInfo) -> Rope:
 
 
 def effective_rope(written: Rope, info: ModelInfo, context: int) -> Rope:
+    """Returns the values in force: the written ones over the file's, with a scaling or factor that they imply."""
     own = file_rope(info)
     if not has_rope(info):
         return own
@@ -41,7 +44,7 @@ def effective_rope(written: Rope, info: ModelInfo, context: int) -> Rope:
 
 
 def overrides(written: Rope, info: ModelInfo, context: int) -> Rope:
-    """What the engine has to be told: the values in force that are not the file's."""
+    """Returns what the engine has to be told: the values in force that are not the file's."""
     own, rope = file_rope(info), effective_rope(written, info, context)
     changed = {key: value for key, value in rope if value != getattr(own, key)}
     if "scaling" in changed:
@@ -50,7 +53,7 @@ def overrides(written: Rope, info: ModelInfo, context: int) -> Rope:
 
 
 def scaling_lines(info: ModelInfo, context: int) -> str:
-    """The catalog line that stretches the model to a context."""
+    """Returns the catalog line that stretches the model to a context."""
     original = file_rope(info).original_context or info.trained_context
     return (
         f"rope: {{scaling: yarn, factor: {math.ceil(context / original * 100) / 100:g}, original_context: {original}}}"
@@ -58,21 +61,22 @@ def scaling_lines(info: ModelInfo, context: int) -> str:
 
 
 def rope_notices(spec: ModelSpec, info: ModelInfo, context: int) -> tuple[Notice, ...]:
-    unused = [Notice("rope_ignored", message) for message in _unused(spec.rope, info, context)]
-    return (*_past_training(spec, info, context), *unused, *_built_in_scaling(spec.rope, info, context))
+    unused = [Notice("rope_ignored", message) for message in _ignored_key_messages(spec.rope, info, context)]
+    return (*_past_training_notices(spec, info, context), *unused, *_built_in_scaling_notices(spec.rope, info, context))
 
 
-def _past_training(spec: ModelSpec, info: ModelInfo, context: int) -> Iterator[Notice]:
+def _past_training_notices(spec: ModelSpec, info: ModelInfo, context: int) -> Iterator[Notice]:
+    """Warns of a context that is longer than the model was trained for, and refuses one that it can't run."""
     rope, trained = effective_rope(spec.rope, info, context), info.trained_context
     assert rope.original_context and rope.factor
     stretched = round(rope.original_context * rope.factor)
     # A file's trained length usually counts its own scaling, and holds only while that scaling does.
-    reach = max(stretched, trained) if rope.factor == file_rope(info).factor else stretched
-    if context <= reach:
+    usable = max(stretched, trained) if rope.factor == file_rope(info).factor else stretched
+    if context <= usable:
         return
     if has_rope(info):
-        known = f"{reach} that its rope scaling reaches" if reach != trained else f"{trained} that it was trained on"
-        fix = f"Add this line to its catalog entry: `{scaling_lines(info, context)}`, or write `context: {reach}`."
+        known = f"{usable} that its rope scaling reaches" if usable != trained else f"{trained} that it was trained on"
+        fix = f"Add this line to its catalog entry: `{scaling_lines(info, context)}`, or write `context: {usable}`."
         message = f"The context of {spec.name} is {context} tokens, past the {known}, so long inputs get worse. {fix}"
     elif info.kind != "chat":
         message = f"{spec.name} reads at most the {trained} tokens that it was trained on. Write `context: {trained}`."
@@ -89,7 +93,7 @@ def _past_training(spec: ModelSpec, info: ModelInfo, context: int) -> Iterator[N
     yield Notice("context_past_training", message)
 
 
-def _unused(written: Rope, info: ModelInfo, context: int) -> Iterator[str]:
+def _ignored_key_messages(written: Rope, info: ModelInfo, context: int) -> Iterator[str]:
     if not has_rope(info):
         if written != Rope():
             yield f"`rope` has no effect: this {info.architecture} model does not use rope. Remove it."
@@ -105,7 +109,7 @@ def _unused(written: Rope, info: ModelInfo, context: int) -> Iterator[str]:
         yield "`rope.original_context` has no effect without `scaling: yarn` and a factor. Add them, or remove it."
 
 
-def _built_in_scaling(written: Rope, info: ModelInfo, context: int) -> Iterator[Notice]:
+def _built_in_scaling_notices(written: Rope, info: ModelInfo, context: int) -> Iterator[Notice]:
     rope = effective_rope(written, info, context)
     rescaled = written.scaling == "none" or rope.factor != file_rope(info).factor
     if rescaled and info.positions in ("rope_factors", "long_rope"):

@@ -12,9 +12,9 @@ from typing import Any, Self, cast
 
 from llamaserve.core import wire
 from llamaserve.core.errors import FileChanging, LlamaserveError, ModelUnavailable, ShuttingDown, TimedOut
+from llamaserve.core.files import warn_unwritable
 from llamaserve.core.jobs import EncodeJob, Job, Output
 from llamaserve.registry.activity import Activity
-from llamaserve.registry.cache_warning import warn_unwritable
 from llamaserve.registry.child import child_command
 from llamaserve.registry.exits import explain_exit, last_lines, starting
 from llamaserve.registry.pool.watchdog import LOOK_SECONDS, Watchdog

@@ -10,8 +10,8 @@ from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.llama.loading.dry_load import profile
+from llamaserve.registry.planning.fitter import Fitter
 from llamaserve.registry.planning.hardware import Ram, as_left_by, ram_for_a_model, room_on
-from llamaserve.registry.planning.plans import plan_within
 from tests.support.shapes import PUBLISHED, Shape
 
 GIB = 2**30
@@ -47,12 +47,12 @@ DESKTOP = described(10, 16)
 @pytest.fixture(scope="module")
 def plan(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shapes")
-    surveys = {name: profile(ModelFiles.of(shape.write(folder / f"{name}.gguf")), 4) for name, shape in SHAPES.items()}
+    profiles = {name: profile(ModelFiles.of(shape.write(folder / f"{name}.gguf")), 4) for name, shape in SHAPES.items()}
 
     def on(machine, name, loaded=(), unloading=(), **keys):
         devices = [as_left_by(device, loaded, unloading) for device in machine.devices]
-        room = room_on(devices, None, ram_for_a_model(machine.ram, loaded, unloading))
-        return plan_within(ModelSpec(name=name, **keys), ModelFiles.of(Path(name)), surveys[name], room)
+        limits = room_on(devices, None, ram_for_a_model(machine.ram, loaded, unloading))
+        return Fitter(ModelSpec(name=name, **keys), ModelFiles.of(Path(name)), profiles[name], limits).plan()
 
     return on
 

@@ -14,10 +14,9 @@ from llamaserve.core.model.plan import BATCH
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
 from llamaserve.llama.loading.dry_load import profile
-from llamaserve.registry.planning.companions import with_drafter, with_projector
-from llamaserve.registry.planning.hardware import room_on
-from llamaserve.registry.planning.layout import MemoryLimits
-from llamaserve.registry.planning.plans import plan_within
+from llamaserve.registry.planning.extras import add_drafter, add_projector
+from llamaserve.registry.planning.fitter import Fitter
+from llamaserve.registry.planning.hardware import MemoryLimits, room_on
 from tests.support.projectors import write_projector
 from tests.support.shapes import PUBLISHED
 
@@ -26,15 +25,20 @@ SMALL, MEDIUM, LARGE, MIXTURE = PUBLISHED
 
 
 @pytest.fixture(scope="module")
-def plan(tmp_path_factory):
+def fitter(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shapes")
-    surveys = {
+    profiles = {
         name: profile(ModelFiles.of(shape.write(folder / f"{name}.gguf")), parallel=4)
         for name, shape in PUBLISHED.items()
     }
-    return lambda name, room, **keys: plan_within(
-        ModelSpec(name=name, **keys), ModelFiles.of(Path(name)), surveys[name], room
+    return lambda name, limits, **keys: Fitter(
+        ModelSpec(name=name, **keys), ModelFiles.of(Path(name)), profiles[name], limits
     )
+
+
+@pytest.fixture(scope="module")
+def plan(fitter):
+    return lambda name, limits, **keys: fitter(name, limits, **keys).plan()
 
 
 def card(size, ram=None):
@@ -112,7 +116,7 @@ def test_written_values_are_kept_and_the_rest_gives_way(plan):
 
 
 @pytest.mark.parametrize(
-    ("room", "written", "keys"),
+    ("limits", "written", "keys"),
     [
         (
             card(6 * GIB),
@@ -123,16 +127,16 @@ def test_written_values_are_kept_and_the_rest_gives_way(plan):
         (MemoryLimits(ram=6 * GIB), {"context": 65536}, {"context"}),
     ],
 )
-def test_a_written_value_that_cannot_fit_gets_the_shortfall_and_values_that_do(plan, room, written, keys):
+def test_a_written_value_that_cannot_fit_gets_the_shortfall_and_values_that_do(plan, limits, written, keys):
     with pytest.raises(DoesNotFit, match=r"needs [\d.]+ [MG]iB more") as refusal:
-        plan(MEDIUM, room, **written)
+        plan(MEDIUM, limits, **written)
     fixes = dict(re.findall(r"`(\w+): (\w+)`", refusal.value.message))
     assert fixes.keys() == keys
     for key, value in fixes.items():
-        assert str(getattr(plan(MEDIUM, room, **written | {key: value}).options, key)) == value
+        assert str(getattr(plan(MEDIUM, limits, **written | {key: value}).options, key)) == value
         if value.isdigit():
             with pytest.raises(DoesNotFit):
-                plan(MEDIUM, room, **written | {key: int(value) + (256 if key == "context" else 1)})
+                plan(MEDIUM, limits, **written | {key: int(value) + (256 if key == "context" else 1)})
 
 
 def test_a_model_larger_than_the_ram_is_refused(plan):
@@ -156,19 +160,18 @@ def test_a_projector_takes_only_the_room_that_text_leaves(tmp_path, size, device
     text, both = ModelFiles.of(path), ModelFiles.of(path, write_projector(tmp_path / "mmproj.gguf"))
     spec = ModelSpec(name="m")
     plain, seeing = (
-        with_projector(plan_within(spec, files, profile(text, 4), card(size)), spec) for files in (text, both)
+        add_projector(Fitter(spec, files, profile(text, 4), card(size)).plan(), spec) for files in (text, both)
     )
     assert (seeing.devices, seeing.host, seeing.projector.device) == (plain.devices, plain.host, device)
-    assert seeing.options.cache_key(path) == plain.options.cache_key(path)
+    assert seeing.options.cache_key() == plain.options.cache_key()
 
 
 @pytest.fixture
-def drafted(plan):
+def drafted(fitter):
     def drafted(size, costs, **keys):
-        room, spec = card(size), ModelSpec(name="m", **keys)
-        plain = plan(LARGE, room, **keys)
-        head = ModelFiles.of(Path("head.gguf"))
-        return plain, with_drafter(plain, spec, head, costs, room, lambda less: plan(LARGE, less, **keys))
+        large = fitter(LARGE, card(size), **keys)
+        plain = large.plan()
+        return plain, add_drafter(plain, large, ModelFiles.of(Path("head.gguf")), costs)
 
     return drafted
 

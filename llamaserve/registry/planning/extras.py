@@ -1,37 +1,35 @@
-"""Finds room beside a model for what comes with it: its drafter, projector and prompt cache. Pure functions."""
+"""Adds to a model's plan what comes with the model: its drafter, its projector and its prompt cache."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from llamaserve.core.errors import BadModelFile, DoesNotFit
 from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
-from llamaserve.core.model.memory_profile import DraftCosts, MemoryProfile
+from llamaserve.core.model.memory_profile import DraftCosts
 from llamaserve.core.model.plan import MOST_PROMPT_CACHE, DraftPlan, Plan, ProjectorPlan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
-from llamaserve.registry.planning.fitting import ROOMY_CONTEXT
-from llamaserve.registry.planning.layout import MemoryLimits
+from llamaserve.registry.planning.fitter import AMPLE_CONTEXT, Fitter
 
-_CACHED_CONTEXTS = 32  # a small model's prompt cache need not hold more full contexts than this
+_CACHED_CONTEXTS = 32  # a small model's prompt cache need not hold more full contexts than this; chosen by hand
 
 
-def draft_files(spec: ModelSpec, files: ModelFiles, profile: MemoryProfile) -> ModelFiles | None:
+def draft_files(fitter: Fitter) -> ModelFiles | None:
+    """Returns the files of the model's drafter, if it has one. They are its own for an MTP head inside it."""
+    spec, files, profile = fitter.spec, fitter.files, fitter.profile
     if spec.speculation == "off" or spec.draft == "none" or profile.info.kind != "chat":
         return None
-    has_own_head = 0 in profile.weights.layers[:-1]  # a survey leaves such a block on disk
+    has_own_head = 0 in profile.weights.layers[:-1]  # a profile counts no bytes for the head's block
     return files if has_own_head and (spec.draft == "auto" or not files.draft) else files.draft
 
 
-def with_drafter(
-    plain: Plan,
-    spec: ModelSpec,
-    files: ModelFiles,
-    costs: DraftCosts,
-    room: MemoryLimits,
-    plan_for: Callable[[MemoryLimits], Plan],
-) -> Plan:
-    """A head that nobody asked for may take only memory that was spare, or context beyond a roomy one."""
+def add_drafter(plain: Plan, fitter: Fitter, files: ModelFiles, costs: DraftCosts) -> Plan:
+    """Plans again with the drafter's bytes set aside. A head that nobody asked for may cost only ample context."""
+
+    def plan_beside_drafter(device: str | None) -> Plan:
+        return replace(fitter, limits=fitter.limits.less(costs.bytes, device)).plan()
+
+    spec = fitter.spec
     is_asked = spec.draft != "auto" or spec.speculation == "always"
     if costs.problem and spec.draft != "auto":
         raise BadModelFile(f"{files.path} can't be the `draft` of {spec.name}. {costs.problem}")
@@ -39,9 +37,10 @@ def with_drafter(
         return plain
     device = next(reversed(list(plain.devices)), None)  # the last has the output layer, which a head shares
     try:
-        plan = plan_for(_less(room, costs.bytes, device))
+        plan = plan_beside_drafter(device)
         if device and device not in plan.devices:
-            plan, device = plan_for(_less(room, costs.bytes, None)), None
+            device = None
+            plan = plan_beside_drafter(device)
     except DoesNotFit as error:
         if is_asked:
             fix = f"Its drafter takes {format_size(costs.bytes)} of the memory; `draft: none` gives that back."
@@ -55,13 +54,14 @@ def with_drafter(
     return replace(plan, host=replace(plan.host, draft=costs.bytes))
 
 
-def with_undo_state(plan: Plan, spec: ModelSpec, profile: MemoryProfile) -> Plan:
-    """A recurrent model's state from before a draft is planned in RAM, and moves to a lone GPU that has room."""
-    costs = profile.contexts[plan.options.kv_cache]
-    size, device = costs.checkpoints(plan.options.context), next(iter(plan.devices), "")
-    if spec.speculation == "off" or not costs.is_recurrent or _device_with_room(plan, size) != device:
+def move_undo_state_to_gpu(plan: Plan, fitter: Fitter) -> Plan:
+    """Moves the state that a recurrent model saves before a draft from RAM to the GPU, if one holds all layers."""
+    costs = fitter.profile.contexts[plan.options.kv_cache]
+    if fitter.spec.speculation == "off" or not costs.is_recurrent:
         return plan
-    if len(plan.devices) > 1 or plan.options.gpu_layers < plan.layers:
+    size = costs.checkpoints(plan.options.context)
+    device = _gpu_with_space(plan, size)
+    if not device or len(plan.devices) > 1 or plan.options.gpu_layers < plan.layers:
         return plan
     host = replace(plan.host, checkpoints=plan.host.checkpoints - size)
     return replace(
@@ -69,14 +69,15 @@ def with_undo_state(plan: Plan, spec: ModelSpec, profile: MemoryProfile) -> Plan
     )
 
 
-def with_projector(plan: Plan, spec: ModelSpec) -> Plan:
-    if not (files := plan.options.files.projector):
+def add_projector(plan: Plan, spec: ModelSpec) -> Plan:
+    """Puts the projector on a GPU that has space left for it, or else on the CPU."""
+    if not plan.options.files.projector:
         return plan
-    projector = ProjectorPlan(files, spec.image_tokens)
-    return replace(plan, projector=replace(projector, device=_device_with_room(plan, projector.bytes)))
+    projector = ProjectorPlan(plan.options.files.projector, spec.image_tokens)
+    return replace(plan, projector=replace(projector, device=_gpu_with_space(plan, projector.bytes)))
 
 
-def with_prompt_cache(plan: Plan, ram: int, wanted: int | None) -> Plan:
+def add_prompt_cache(plan: Plan, ram: int, wanted: int | None) -> Plan:
     """Gives the prompt cache `wanted` bytes, or a share, of the RAM that the plan leaves. It never costs context."""
     if plan.options.kind != "chat":
         return plan
@@ -94,23 +95,18 @@ def with_prompt_cache(plan: Plan, ram: int, wanted: int | None) -> Plan:
             f"The prompt cache gets {format_size(size)}, not the {format_size(wanted)} of LLAMASERVE_RAM_CACHE, "
             "since no more RAM is free beside the model."
         )
-        plan = replace(plan, notices=(*plan.notices, Notice("memory_short", message)))
+        plan = plan.add_notices(Notice("memory_short", message))
     return replace(plan, host=replace(plan.host, prompt_cache=size))
 
 
-def _device_with_room(plan: Plan, size: int) -> str | None:
-    roomy = (name for name, used in plan.devices.items() if used.total + size <= plan.budgets[name])
-    return next((name for name in roomy if not name.startswith("RPC")), None)
-
-
-def _less(room: MemoryLimits, size: int, device: str | None) -> MemoryLimits:
-    if device:
-        room = replace(room, devices={**room.devices, device: max(0, room.devices[device] - size)})
-    takes_ram = device is None or device in room.in_ram
-    return replace(room, ram=max(0, room.ram - size)) if takes_ram and room.ram is not None else room
+def _gpu_with_space(plan: Plan, size: int) -> str | None:
+    """Returns the first local GPU of the plan that has `size` bytes of its budget left."""
+    names = (name for name, used in plan.devices.items() if used.total + size <= plan.budgets[name])
+    return next((name for name in names if not name.startswith("RPC")), None)
 
 
 def _gives_up_more(plan: Plan, plain: Plan) -> bool:
+    """Returns whether `plan` is worse than `plain` in anything but context beyond the ample length."""
     same_but_context = replace(plan.options, context=plain.options.context, split=plain.options.split) == plain.options
-    is_roomy = plan.options.context >= min(plain.options.context, ROOMY_CONTEXT)
-    return not (same_but_context and is_roomy) or plan.paged > plain.paged or plan.checkpoints < plain.checkpoints
+    is_ample = plan.options.context >= min(plain.options.context, AMPLE_CONTEXT)
+    return not (same_but_context and is_ample) or plan.paged > plain.paged or plan.checkpoints < plain.checkpoints
