@@ -47,6 +47,7 @@ class LoadHints:
 
     keep_alive: float | None = None  # seconds unused before it is unloaded; may be infinite
     context: int | None = None  # the least that is wanted
+    context_field: str = "context"  # the request's name for it, which a warning quotes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,7 @@ class Generation:
     """What every request for generated text may say."""
 
     model: str | None = None  # None means the catalog's default
-    max_tokens: int | None = None  # None leaves it to the catalog; 0 only reads the prompt
+    max_tokens: int | None = None  # None leaves it to the catalog; 0 only prefills the prompt
     choices: int = 1
     sampling: Sampling = field(default_factory=Sampling)
     seed: int | None = None
@@ -74,6 +75,7 @@ class Generation:
     notices: tuple[Notice, ...] = ()  # what the dialect could not honour
 
     def chat(self, messages: Iterable[Message]) -> "ChatRequest":
+        """Returns a chat request with these settings. `completion` and `infill` do the same for their kinds."""
         return ChatRequest(**vars(self), messages=tuple(messages))
 
     def completion(self, prompts: tuple[RawPrompt, ...]) -> "CompletionRequest":

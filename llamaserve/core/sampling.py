@@ -38,4 +38,5 @@ class Sampling(BaseModel):
     mirostat_eta: float = Field(0.1, ge=0, le=10, description="Mirostat's learning rate.")
 
     def over(self, fallback: Self) -> Self:
+        """Returns `fallback` with the fields that were given here in place of its own."""
         return fallback.model_copy(update={name: getattr(self, name) for name in self.model_fields_set})

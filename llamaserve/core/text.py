@@ -7,10 +7,10 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206
 
 
 def printable(text: str) -> str:
-    """Spells out what a terminal would obey, such as an escape sequence. Tabs and newlines stay."""
+    """Returns the text with whatever a terminal would obey, such as ESC, escaped. Tabs and newlines stay."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:
-    """Printable text that can't start a line of its own in a log."""
+    """Returns printable text that can't start a line of its own in a log."""
     return printable(text).replace("\n", "\\n")

@@ -7,7 +7,7 @@ Result = TypeVar("Result")
 
 
 def in_daemon_thread(work: Callable[[], Result]) -> Future[Result]:
-    """For work that may take hours. Unlike an executor's threads or anyio's, this one does not delay the exit."""
+    """Starts work on a new thread. Unlike an executor's threads or anyio's, it does not delay the exit."""
     outcome: Future[Result] = Future()
     outcome.set_running_or_notify_cancel()
 

@@ -1,1 +1,1 @@
-"""Chooses an engine for this machine, gets it, proves it and switches to it."""
+"""Chooses an engine for this machine, gets it, tests it and switches to it."""

@@ -33,6 +33,8 @@ NO_COMPILER = """There is no C++ compiler. To install one:
 
 @dataclass(frozen=True)
 class Compiled:
+    """An engine that is compiled on this machine with these flags."""
+
     backend: str  # the one that we asked for. The user's CMAKE_ARGS may add another.
     flags: str
     wheels: Path  # pip's own wheel cache ignores CMAKE_ARGS, so we keep one that doesn't
@@ -44,6 +46,7 @@ class Compiled:
         pip.install_into(folder, str(self.wheel(say)))
 
     def wheel(self, say: Callable[[str], None]) -> Path:
+        """Returns the kept wheel, and compiles it first if there is none."""
         if not any(self.wheels.glob("*.whl")):
             if not has_compiler():
                 raise pip.InstallFailed(NO_COMPILER)
@@ -69,7 +72,7 @@ class Compiled:
                 encoding="utf-8",
                 errors="replace",
             ) as build:
-                _follow(build.stdout or (), log, say)
+                _log_and_show_progress(build.stdout or (), log, say)
         if build.returncode:
             last_lines = "\n".join(log.read_text(encoding="utf-8").splitlines()[-30:])
             raise pip.InstallFailed(f"It did not compile. The log is {log}, and ends:\n{last_lines}")
@@ -77,7 +80,7 @@ class Compiled:
 
 
 def compiled_for(gpus: Sequence[Gpu], cache_dir: Path) -> list[Compiled]:
-    """With the GPU where its toolkit is installed, and then without."""
+    """Returns the builds to try: with the GPU where its toolkit is installed, and then without."""
     # A native build suits only the processor and the GPU that it was made on.
     cards = "\n".join(gpu.name for gpu in gpus if gpu.backend == "cuda")
     hardware = f"{platform.machine()} {platform.libc_ver()} {processor()} {cards}"
@@ -95,8 +98,8 @@ def compiled_for(gpus: Sequence[Gpu], cache_dir: Path) -> list[Compiled]:
 
 
 def compiler_flags() -> list[str]:
-    """GCC before 13.3 drops most of the AMX tile configuration, so an engine that uses AMX dies in its first step."""
-    if "amx_int8" not in processor():
+    """Returns flags that turn AMX off for GCC before 13.3, whose AMX code dies in the engine's first step."""
+    if "amx_int8" not in processor():  # those versions drop most of the tile configuration
         return []
     version = output(os.environ.get("CXX") or "c++", "-dumpfullversion")
     is_affected = [11] <= [int(number) for number in re.findall(r"\d+", version)] < [13, 3]
@@ -104,6 +107,7 @@ def compiler_flags() -> list[str]:
 
 
 def own_flags() -> str:
+    """Returns the user's own CMake flags."""
     return os.environ.get("CMAKE_ARGS", "").strip()
 
 
@@ -116,8 +120,9 @@ def has_compiler() -> bool:
 
 
 def unpack_source(folder: Path) -> Path:
-    """pip would unpack the engine's web page too, whose paths are longer than Windows allows."""
-    if not (links := pip.look_up({}, "--no-binary=:all:")):
+    """Downloads and unpacks the engine's source, without its web page, whose paths are too long for Windows."""
+    links = pip.look_up({}, "--no-binary=:all:")
+    if not links:
         raise pip.InstallFailed(f"pip finds no source of {pip.PACKAGE} {pinned_version()}.")
     try:
         with urllib.request.urlopen(links[0], timeout=30) as data, tarfile.open(fileobj=data, mode="r|gz") as archive:
@@ -131,7 +136,7 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def _follow(lines: Iterable[str], log: Path, say: Callable[[str], None]) -> None:
+def _log_and_show_progress(lines: Iterable[str], log: Path, say: Callable[[str], None]) -> None:
     """Logs the build's output, and shows each twentieth of its progress."""
     start, shown = time.monotonic(), -1
     with log.open("w", encoding="utf-8", buffering=1) as file:

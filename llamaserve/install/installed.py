@@ -2,7 +2,6 @@
 
 import secrets
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.files import atomic_write
-from llamaserve.core.machine.engine import ENGINES, POINTER, engine_package, site_folder
+from llamaserve.core.machine.engine import ENGINES, POINTER, engine_package, pinned_version, site_folder
 from llamaserve.core.machine.facts import read
 from llamaserve.install.pip import PACKAGE
 
@@ -38,29 +37,30 @@ class Installed:
     folder: Path
     version: str
     receipt: Receipt | None
-    first_release_build: str | None  # the name of its folder among the compiled wheels
 
     @property
     def origin(self) -> str:
-        return self.receipt.origin if self.receipt else "source" if self.first_release_build else "unknown"
+        return self.receipt.origin if self.receipt else "unknown"
+
+    @property
+    def is_pinned_version(self) -> bool:
+        return self.version.partition("+")[0] == pinned_version()
 
 
 def find_installed() -> Installed | None:
-    if not (package := engine_package()):
+    package = engine_package()
+    if not package:
         return None
     folder, receipt = package.parent, None
     with suppress(ValidationError):
         receipt = Receipt.model_validate_json(read(folder / _RECEIPT))
     wheel = _wheel_in(folder)
-    # The first release installed its build with pip, and noted its name. The user may have replaced it since.
-    build, address = read(Path(sys.prefix, "engine.done")), wheel and wheel.read_text("direct_url.json")
-    is_ours = build and f"/wheels/{build}/" in (address or "")
-    return Installed(folder, wheel.version if wheel else "unknown", receipt, build if is_ours else None)
+    return Installed(folder, wheel.version if wheel else "unknown", receipt)
 
 
 @contextmanager
 def installing() -> Iterator[None]:
-    """One installer at a time. Afterwards every engine goes but the one in use, with what a killed installer left."""
+    """Holds the installer's lock. Afterwards it deletes every engine's folder but the one in use."""
     engines = site_folder() / ENGINES
     try:
         engines.mkdir(exist_ok=True)
@@ -89,7 +89,10 @@ def write_receipt(folder: Path, receipt: Receipt) -> None:
 
 
 def switch_to(folder: Path, receipt: Receipt) -> None:
-    """Wherever this is interrupted, Python finds a whole engine: the old one until a rename, and then the new."""
+    """Makes an engine the one in use, and removes any that pip installed, since Python would prefer that.
+
+    Wherever this is interrupted, Python finds a whole engine: the old one until a rename, and then the new.
+    """
     site = site_folder()
     write_receipt(folder, receipt)
     with atomic_write(site / POINTER) as pointer:

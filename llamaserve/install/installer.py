@@ -1,4 +1,4 @@
-"""Tries engines in order until one works. Each is proved in a folder of its own, so a failure changes nothing."""
+"""Tries engines in order until one works. Each is tested in a folder of its own, so a failure changes nothing."""
 
 import os
 import tempfile
@@ -12,7 +12,6 @@ from llamaserve.core.machine.gpus import find_gpus
 from llamaserve.core.model.memory_profile import Device
 from llamaserve.install.compiled import Compiled, compiled_for, digest, has_compiler, own_flags
 from llamaserve.install.installed import (
-    Installed,
     Receipt,
     find_installed,
     installing,
@@ -26,7 +25,7 @@ from llamaserve.registry.child import run_in_child
 from llamaserve.registry.exits import without_engine_fix
 
 Candidate = Prebuilt | Compiled
-_PROOF_SECONDS = 180  # a driver may compile its kernels first
+_TEST_SECONDS = 180  # a driver may compile its kernels first
 
 
 class Installer:
@@ -38,45 +37,45 @@ class Installer:
         self._index_is_down = False
 
     def install(self, choice: str) -> None:
-        """Raises if `choice` can't be had. The old engine then stays, or the next best comes if there was none."""
+        """Installs `choice`, or raises. The old engine then stays, or the next best comes if there was none."""
         if choice == "auto":
             self._install_best(choice, compile_first=False)
         elif not self._install_first(self._compiled if choice == "source" else self._prebuilt(choice), choice):
-            if not self._keeps_current():
+            if not self._keep_current():
                 self._install_best(None, compile_first=False)
             raise LlamaserveError(f"No {choice} engine works here, for the reason above.")
 
     def set_up(self, *, compile_first: bool) -> None:
         """Installs an engine if there is none, or if the one that we chose no longer suits. A user's choice stays."""
         current = find_installed()
-        receipt = current and current.receipt
-        chosen = receipt.chosen if receipt else None
-        is_pinned = current and current.version.partition("+")[0] == pinned_version()
-        if current and current.origin == "unknown":
-            if not is_pinned:
+        if not current:
+            self._install_best(None, compile_first=compile_first)
+        elif not current.receipt:  # pip installed it
+            if not current.is_pinned_version:
                 self._say(
                     f"The engine that you installed is version {current.version}, and llamaserve needs "
                     f"{pinned_version()}. To replace it, run: {install_command()}"
                 )
-        elif chosen and not is_pinned:
-            self.install(chosen)
-        elif chosen:
-            if receipt and own_flags() not in ("", receipt.own_flags):
+        elif current.receipt.chosen:
+            if not current.is_pinned_version:
+                self.install(current.receipt.chosen)
+            elif own_flags() not in ("", current.receipt.own_flags):
                 self._say(f"The engine that you chose stays. To use CMAKE_ARGS, run: {install_command('source')}")
-        elif not current or not is_pinned or self._is_outdated(current, compile_first):
+        elif not current.is_pinned_version or self._is_outdated(current.receipt, compile_first):
             self._install_best(None, compile_first=compile_first)
 
-    def _is_outdated(self, current: Installed, compile_first: bool) -> bool:
-        if not (receipt := current.receipt):
-            return current.first_release_build != self._compiled[0].wheels.name
+    def _is_outdated(self, receipt: Receipt, compile_first: bool) -> bool:
+        """Returns whether the GPUs, the processor or CMAKE_ARGS have changed since the engine was installed."""
         has_new_gpu = any(gpu.name not in receipt.gpus for gpu in self._gpus)
         return has_new_gpu or self._has_new_flags(compile_first) or receipt.processor != digest(processor())
 
     def _has_new_flags(self, compile_first: bool) -> bool:
-        receipt = current.receipt if (current := find_installed()) else None
+        current = find_installed()
+        receipt = current.receipt if current else None
         return compile_first and own_flags() not in ("", receipt and receipt.own_flags)
 
     def _install_best(self, chosen: str | None, *, compile_first: bool) -> None:
+        """Tries the engines for this machine's GPUs, and then for its CPU. `chosen` goes into the receipt."""
         if self._gpus:
             self._say(f"Found {' and '.join(gpu.name for gpu in self._gpus)}.")
         backends = dict.fromkeys(gpu.backend for gpu in self._gpus if gpu.backend != "vulkan")
@@ -91,26 +90,28 @@ class Installer:
         if self._install_first(for_gpu, chosen):
             return
         # An engine that was compiled here, or that uses a GPU, is better than any that is left to try.
-        if not self._has_new_flags(compile_first) and self._keeps_current(only_if_good=True):
+        if not self._has_new_flags(compile_first) and self._keep_current(only_if_good=True):
             return
         # Nor is it worth compiling for some minutes, unasked, while the current one works.
-        if self._install_first(for_cpu[:1], chosen) or self._keeps_current() or self._install_first(for_cpu, chosen):
+        if self._install_first(for_cpu[:1], chosen) or self._keep_current() or self._install_first(for_cpu, chosen):
             return
         raise LlamaserveError("No engine could be installed. Fix one of the causes above, and run this again.")
 
     def _prebuilt(self, backend: str) -> list[Prebuilt]:
-        if not (candidates := prebuilt_for(backend, self._gpus)):
+        candidates = prebuilt_for(backend, self._gpus)
+        if not candidates:
             self._say(f"No prebuilt {backend} engine suits this GPU and its driver. A newer driver may help.")
         return candidates
 
     def _install_first(self, candidates: Sequence[Candidate], chosen: str | None) -> bool:
+        """Switches to the first candidate that runs a model, and returns whether one did."""
         with installing():
             for candidate in candidates:
                 if candidate in self._tried or (isinstance(candidate, Prebuilt) and self._index_is_down):
                     continue
                 self._tried.add(candidate)
                 try:
-                    folder = self._fetch_and_prove(candidate, candidates)
+                    folder = self._fetch_and_test(candidate, candidates)
                 except LlamaserveError as error:
                     self._index_is_down |= isinstance(error, IndexUnreachable)
                     self._say(f"Can't use {candidate}. {without_engine_fix(error.message)}")
@@ -120,7 +121,8 @@ class Installer:
                     return True
         return False
 
-    def _fetch_and_prove(self, candidate: Candidate, others: Sequence[Candidate]) -> Path:
+    def _fetch_and_test(self, candidate: Candidate, others: Sequence[Candidate]) -> Path:
+        """Installs a candidate in a new folder, runs a model on it, and returns the folder."""
         if isinstance(candidate, Prebuilt):
             if not candidate.is_published():
                 raise InstallFailed(f"The index has no wheel of version {pinned_version()} for this system.")
@@ -131,23 +133,25 @@ class Installer:
                 if isinstance(other, Prebuilt) and other.runtime and other.runtime == candidate.runtime
             )
         self._say(f"Trying {candidate} ...")
-        candidate.install_into(folder := new_folder(), self._say)
-        devices = _prove(folder, needs_gpu=candidate.backend != "cpu")
-        self._say(f"It ran a model on {_names(devices)}.")
+        folder = new_folder()
+        candidate.install_into(folder, self._say)
+        devices = _test_engine(folder, needs_gpu=candidate.backend != "cpu")
+        self._say(f"It ran a model on {_device_names(devices)}.")
         return folder
 
-    def _keeps_current(self, *, only_if_good: bool = False) -> bool:
+    def _keep_current(self, *, only_if_good: bool = False) -> bool:
+        """Returns whether the engine in use works. With `only_if_good` it must use a GPU, or be compiled here."""
         current = find_installed()
-        if not current or current.version.partition("+")[0] != pinned_version():
+        if not current or not current.is_pinned_version:
             return False
         try:
-            devices = _prove(None, needs_gpu=only_if_good and current.origin != "source")
+            devices = _test_engine(None, needs_gpu=only_if_good and current.origin != "source")
         except LlamaserveError:
             return False
         if current.receipt:  # so that the next set-up does not try the others again
             known = {"processor": digest(processor()), "gpus": [gpu.name for gpu in self._gpus]}
             write_receipt(current.folder, current.receipt.model_copy(update=known))
-        self._say(f"The engine that was installed stays. It ran a model on {_names(devices)}.")
+        self._say(f"The engine that was installed stays. It ran a model on {_device_names(devices)}.")
         return True
 
     def _receipt(self, candidate: Candidate, chosen: str | None) -> Receipt:
@@ -161,13 +165,13 @@ class Installer:
         )
 
 
-def _prove(folder: Path | None, *, needs_gpu: bool) -> list[Device]:
-    """Runs the engine in `folder`, or the one in use."""
+def _test_engine(folder: Path | None, *, needs_gpu: bool) -> list[Device]:
+    """Runs a tiny model on the engine in `folder`, or on the one in use, and returns the GPUs that it ran on."""
     from llamaserve.registry.tiny_model import write_tiny_model  # numpy is slow to import, and most set-ups do nothing
 
     environment = dict(os.environ)
     if folder:
-        if not (folder / "llama_cpp/__init__.py").is_file():  # or else the child would prove the old engine
+        if not (folder / "llama_cpp/__init__.py").is_file():  # or else the child would test the old engine
             raise InstallFailed("Its wheel holds no engine.")
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), environment.get("PYTHONPATH")]))
         environment.pop("LLAMA_CPP_LIB_PATH", None)
@@ -175,10 +179,14 @@ def _prove(folder: Path | None, *, needs_gpu: bool) -> list[Device]:
         model = write_tiny_model(Path(scratch, "tiny.gguf"))
         return list(
             run_in_child(
-                "llamaserve.llama.proof:prove", model, needs_gpu, timeout=_PROOF_SECONDS, environment=environment
+                "llamaserve.llama.engine_check:run_test_model",
+                model,
+                needs_gpu,
+                timeout=_TEST_SECONDS,
+                environment=environment,
             )
         )
 
 
-def _names(devices: Sequence[Device]) -> str:
+def _device_names(devices: Sequence[Device]) -> str:
     return " and ".join(device.description for device in devices) or "the CPU"

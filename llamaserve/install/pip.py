@@ -24,14 +24,15 @@ class IndexUnreachable(InstallFailed):
 
 
 def only_from(index: str) -> dict[str, str]:
-    """Every back end's wheel has the same name, so pip must look nowhere else. A space overrides its settings."""
+    """Returns the variables that keep pip to one index, since every back end's wheel has the same name."""
+    # A space overrides a value in pip's own settings.
     settings = {"PIP_INDEX_URL": index, "PIP_EXTRA_INDEX_URL": " ", "PIP_FIND_LINKS": " ", "PIP_NO_INDEX": "0"}
     plain_http = re.match(r"http://(?:[^/]*@)?([^/]+)", index)  # the user has named it, so it is trusted
     return settings | ({"PIP_TRUSTED_HOST": plain_http[1]} if plain_http else {})
 
 
 def look_up(settings: Mapping[str, str], *options: str) -> list[str]:
-    """The addresses of the pinned engine's files that suit this machine."""
+    """Returns the addresses of the pinned engine's files that suit this machine."""
     command = [*PIP, "index", "versions", PACKAGE, "-vv", "--no-cache-dir", "--retries=0", "--timeout=5", *options]
     try:
         result = subprocess.run(
@@ -45,13 +46,14 @@ def look_up(settings: Mapping[str, str], *options: str) -> list[str]:
     except subprocess.TimeoutExpired:
         raise IndexUnreachable(f"The index can't be reached: it gave no answer in {_LOOK_UP_SECONDS} s.") from None
     links = re.findall(rf"Found link (\S+).*, version: {re.escape(pinned_version())}(?:\+\S+)?$", result.stdout, re.M)
-    if not links and (failure := re.search(r"Could not fetch URL (\S+): (?![45]\d\d )", result.stdout)):
+    failure = re.search(r"Could not fetch URL (\S+): (?![45]\d\d )", result.stdout)
+    if failure and not links:
         raise IndexUnreachable(f"The index can't be reached at {failure[1]}. Check the connection or the proxy.")
     return links
 
 
 def install_into(folder: Path, *requirements: str, settings: Mapping[str, str] | None = None) -> None:
-    """pip shows its own progress. Its cache is off, since it can hand back another back end's wheel."""
+    """Installs wheels into a folder. pip's cache is off, since it can hand back another back end's wheel."""
     options = "--no-deps", "--only-binary=:all:", "--no-cache-dir", "--no-user", "--retries=2", "--target", str(folder)
     result = subprocess.run(
         [*PIP, "install", *options, *requirements],

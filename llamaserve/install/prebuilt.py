@@ -26,33 +26,35 @@ class Prebuilt:
         return f"the prebuilt {self.backend} engine" + ("" if self.name == self.backend else f" ({self.name})")
 
     def is_published(self) -> bool:
-        return bool(pip.look_up(self._index(), "--only-binary=:all:"))
+        return bool(pip.look_up(self._pip_settings(), "--only-binary=:all:"))
 
     def install_into(self, folder: Path, say: Callable[[str], None]) -> None:
-        pip.install_into(folder, f"{pip.PACKAGE}=={pinned_version()}", settings=self._index())
+        pip.install_into(folder, f"{pip.PACKAGE}=={pinned_version()}", settings=self._pip_settings())
         if self.runtime:
             try:
                 pip.install_into(folder, *self.runtime)
             except pip.InstallFailed as error:
                 say(f"{error.message}\nThe engine can still work if the CUDA Toolkit is installed.")
 
-    def _index(self) -> dict[str, str]:
+    def _pip_settings(self) -> dict[str, str]:
         index = os.environ.get("LLAMASERVE_ENGINE_INDEX", "").strip().rstrip("/") or INDEX
         return pip.only_from(f"{index}/{self.name}")
 
 
 def prebuilt_for(backend: str, gpus: Sequence[Gpu]) -> list[Prebuilt]:
-    """The best first. There is none for CUDA when the driver or the card is too old."""
+    """Returns a back end's engines, the best first. CUDA has none when the driver or the card is too old."""
     if backend == "rocm":
         return [Prebuilt(backend, "hip-radeon" if sys.platform == "win32" else "rocm72")]
     if backend != "cuda":
         return [Prebuilt(backend, backend)]
     driver = next((gpu.cuda for gpu in gpus if gpu.cuda), _USUAL_CUDA)
     capability = min((gpu.capability for gpu in gpus if gpu.capability), default=_LEAST_CAPABILITY[12])
-    return [_cuda(cuda) for cuda in _CUDA_VERSIONS if cuda <= driver and capability >= _LEAST_CAPABILITY[cuda[0]]]
+    return [
+        _cuda_engine(cuda) for cuda in _CUDA_VERSIONS if cuda <= driver and capability >= _LEAST_CAPABILITY[cuda[0]]
+    ]
 
 
-def _cuda(version: Version) -> Prebuilt:
+def _cuda_engine(version: Version) -> Prebuilt:
     major, minor = version
     suffix = f"-cu{major}" if major < 13 else ""
     runtime = tuple(f"nvidia-{name}{suffix}=={major}.*" for name in ("cuda-runtime", "cublas"))

@@ -41,6 +41,7 @@ def engine_status() -> EngineStatus:
 
 
 def slow_build(features: Sequence[str], cpu_flags: Sequence[str]) -> str | None:
+    """Returns advice to compile, if the CPU has a fast instruction set that the engine was built without."""
     lacking = [name for flag, name in _FAST_INSTRUCTIONS.items() if flag in cpu_flags and name not in features]
     if not lacking:
         return None

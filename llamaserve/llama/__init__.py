@@ -1,5 +1,5 @@
 """Every call into llama.cpp and llguidance."""
 
-from llamaserve.llama.library import load_engine
+from llamaserve.llama.import_engine import import_engine
 
-load_engine()
+import_engine()

@@ -1,4 +1,4 @@
-"""The engine's log. Warnings and errors go to stderr, and a caller may listen to all of it."""
+"""Takes over the engine's log. Warnings and errors go to stderr, and a caller may listen to all of it."""
 
 import functools
 import os
@@ -17,7 +17,7 @@ _INFO, _WARNING, _ERROR, _CONTINUED = 2, 3, 4, 5
 _LONGEST_REASON = 300
 
 
-@dataclass
+@dataclass(eq=False)
 class Transcript:
     """What the engine wrote while someone listened."""
 
@@ -25,7 +25,7 @@ class Transcript:
     errors: list[str] = field(default_factory=list)
 
     def find(self, pattern: str) -> list[re.Match[str]]:
-        """Matches at the start of messages only, since the engine also quotes a file's own text."""
+        """Returns the matches at the start of messages. Elsewhere, the engine may be quoting a file's own text."""
         return list(filter(None, map(re.compile(pattern).match, self.messages)))
 
     @property
@@ -38,7 +38,7 @@ class Transcript:
 
 class _Log:
     def __init__(self) -> None:
-        self.listeners: list[Transcript] = []
+        self.listeners: set[Transcript] = set()
         self.level = 0
         self.least_shown = _WARNING
         self.callback = llama_cpp.llama_log_callback(self._write)
@@ -48,7 +48,7 @@ class _Log:
         if level != _CONTINUED:
             self.level = level
         text = raw.decode(errors="replace")
-        for transcript in self.listeners:
+        for transcript in self.listeners.copy():  # another thread may start or stop listening
             transcript.messages.append(text)
             if level == _ERROR:
                 transcript.errors.append(text)
@@ -73,9 +73,11 @@ def show_info_lines() -> None:
 
 @contextmanager
 def listen() -> Iterator[Transcript]:
+    """Collects all that the engine logs, on any thread, until the block ends."""
     listeners = start_engine().listeners
-    listeners.append(Transcript())
+    transcript = Transcript()
+    listeners.add(transcript)
     try:
-        yield listeners[-1]
+        yield transcript
     finally:
-        listeners.pop()
+        listeners.remove(transcript)

@@ -1,4 +1,4 @@
-"""The engine's C functions that llama-cpp-python leaves unbound."""
+"""Binds the engine's C functions that llama-cpp-python leaves out. The structs copy those of the pinned version."""
 
 import ctypes
 import sys
@@ -12,6 +12,7 @@ library: ctypes.CDLL = llama_cpp.llama_cpp._lib
 
 
 def declare(name: str, result: Any, *arguments: Any) -> Any:
+    """Returns a callable for a C function of the loaded engine, given its result type and argument types."""
     # A Windows handle finds only its own symbols. Opening a loaded DLL by name returns the same one.
     others = ["ggml-base.dll", "ggml.dll"] if sys.platform == "win32" else []
     home = next((home for home in (library, *map(ctypes.CDLL, others)) if hasattr(home, name)), library)
@@ -19,17 +20,17 @@ def declare(name: str, result: Any, *arguments: Any) -> Any:
 
 
 def declare_in_backend(backend: str, name: str, result: Any, *arguments: Any) -> Any:
-    """A function of a back end, such as "CPU" or "RPC". None when the engine was built without it."""
+    """Does as `declare` for a back end such as "CPU" or "RPC". Returns None if the engine lacks it."""
     registry = backend_by_name(backend.encode())
     address = registry and _backend_function(registry, name.encode())
     return ctypes.CFUNCTYPE(result, *arguments)(address) if address else None
 
 
-class GgufParams(ctypes.Structure):
+class GgufParams(ctypes.Structure):  # gguf_init_params in gguf.h
     _fields_ = (("no_alloc", c_bool), ("ctx", c_void_p))
 
 
-class ThreadPoolParams(ctypes.Structure):
+class ThreadPoolParams(ctypes.Structure):  # ggml_threadpool_params in ggml.h
     _fields_ = (
         ("cpumask", c_bool * 512),
         ("n_threads", c_int),
@@ -40,7 +41,7 @@ class ThreadPoolParams(ctypes.Structure):
     )
 
 
-class DeviceProperties(ctypes.Structure):
+class DeviceProperties(ctypes.Structure):  # ggml_backend_dev_props in ggml-backend.h
     _fields_ = (
         ("name", c_char_p),
         ("description", c_char_p),
@@ -52,7 +53,7 @@ class DeviceProperties(ctypes.Structure):
     )
 
 
-class TensorPlacement(ctypes.Structure):
+class TensorPlacement(ctypes.Structure):  # llama_model_tensor_buft_override in llama.h
     _fields_ = (("pattern", c_char_p), ("buffer_type", c_void_p))
 
 

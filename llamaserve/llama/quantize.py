@@ -12,9 +12,9 @@ import llama_cpp
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.llama.log import listen
+from llamaserve.llama.log_patterns import quantized_fraction
 
 _BUFFER_BYTES = 2**29  # the engine's default of 8 GiB is more than many machines have
-_TENSOR_COUNTER = r"\[ *(\d+)/ *(\d+)\]"
 
 
 def quantize(source: Path, target: Path, quant: str, on_progress: Callable[[float], None]) -> None:
@@ -30,9 +30,7 @@ def quantize(source: Path, target: Path, quant: str, on_progress: Callable[[floa
         # The engine reports its progress only in its log.
         while not status.done():
             concurrent.futures.wait([status], timeout=0.2)
-            if counters := log.find(_TENSOR_COUNTER):
-                started, total = map(int, counters[-1].groups())
-                on_progress((started - 1) / total)
+            on_progress(quantized_fraction(log))
     if status.result() != 0:
         raise ModelUnavailable(
             f"Can't write the {quant} model: {log.reason}. The disk has {shutil.disk_usage(target.parent).free >> 20} "

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import psutil
 
-_LEAST_CPU_SECONDS = 0.03  # between two looks. Answering a ping takes far less.
+_LEAST_CPU_SECONDS = 0.03  # between two calls; chosen by hand. Answering a ping takes far less.
 
 
 class Activity:
@@ -15,10 +15,10 @@ class Activity:
         self._read = 0
 
     def has_worked(self) -> bool:
-        """Whether it has computed, or read from a disk, since the last look."""
+        """Returns whether the process has computed, or read from a disk, since the last call."""
         cpu, read = 0.0, 0
         with suppress(psutil.Error, OSError):
-            for process in self._family():
+            for process in self._process_tree():
                 cpu += sum(process.cpu_times()[:2])
                 memory = process.memory_info()
                 read += memory.rss + getattr(memory, "pageins", 0) + getattr(memory, "num_page_faults", 0)
@@ -29,10 +29,10 @@ class Activity:
 
     def is_suspended(self) -> bool:
         with suppress(psutil.Error, OSError):
-            return any(process.status() == psutil.STATUS_STOPPED for process in self._family())
+            return any(process.status() == psutil.STATUS_STOPPED for process in self._process_tree())
         return False
 
-    def _family(self) -> list[psutil.Process]:
+    def _process_tree(self) -> list[psutil.Process]:
         if not self._processes:
             process = psutil.Process(self._pid)
             # On Windows, an environment's python.exe only starts the real one.

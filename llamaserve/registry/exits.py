@@ -1,4 +1,4 @@
-"""Why a process of ours died, from its exit status and its last lines. Each cause has its own fix."""
+"""Explains why a process of ours died, from its exit status and its last lines. Each cause has its own fix."""
 
 import re
 import signal
@@ -32,17 +32,20 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def explain_exit(who: str, status: int, log: bytes, *, holds_model: bool = True) -> WorkerDied:
-    how, lines = _spelled(status), last_lines(log)
+    """Returns the error for a process that died. `who` is the subject of its message, and `log` its stderr."""
+    how, lines = _describe_status(status), last_lines(log)
     evidence = f"{how}\n{lines}"
     if _ILLEGAL_INSTRUCTION.search(evidence):
-        return _broken("The engine died of an illegal instruction: it was built for a newer processor than this one.")
+        return _engine_broken(
+            "The engine died of an illegal instruction: it was built for a newer processor than this one."
+        )
     if "No module named 'llama_cpp'" in lines:
-        return _broken("No engine is installed.")
+        return _engine_broken("No engine is installed.")
     reason = lines.rpartition(f"{IMPORT_FAILED}: ")[2].rstrip(".") or how
     if _MISSING_LIBRARY.search(evidence):
-        return _broken(f"A library that the engine needs is missing: {reason}.")
+        return _engine_broken(f"A library that the engine needs is missing: {reason}.")
     if IMPORT_FAILED in lines:
-        return _broken(f"{IMPORT_FAILED}: {reason}.")
+        return _engine_broken(f"{IMPORT_FAILED}: {reason}.")
     ending = lines and f" Its last lines:\n{lines}"
     if status == -9 and not holds_model:
         return WorkerDied(f"{who} was killed ({how}), by another program or for lack of memory. Try again.")
@@ -58,15 +61,15 @@ def last_lines(log: bytes) -> str:
 
 
 def without_engine_fix(message: str) -> str:
-    """For the installer, which is that fix."""
+    """Returns the message without its advice to run the installer, for the installer's own output."""
     return message.partition(_ENGINE_FIX)[0]
 
 
-def _broken(cause: str) -> EngineBroken:
+def _engine_broken(cause: str) -> EngineBroken:
     return EngineBroken(f"{cause}{_ENGINE_FIX}{install_command()}")
 
 
-def _spelled(status: int) -> str:
+def _describe_status(status: int) -> str:
     if status < 0:
         return f"signal {-status}, {signal.strsignal(-status)}"
     return f"exit status {status:#x}" if status >= _LEAST_WINDOWS_FAULT else f"exit status {status}"
@@ -74,6 +77,7 @@ def _spelled(status: int) -> str:
 
 @contextmanager
 def starting(who: str) -> Iterator[None]:
+    """Turns a failure to start a process within the block into an error that names the cause."""
     try:
         yield
     except OSError as error:

@@ -14,7 +14,7 @@ CHILD_SECONDS = 90
 
 def describe_build() -> Build:
     try:
-        build: Build = run_in_child("llamaserve.llama.build:describe_build", timeout=CHILD_SECONDS)
+        build: Build = run_in_child("llamaserve.llama.engine_check:describe_build", timeout=CHILD_SECONDS)
     except WorkerDied as death:
         if death.has_known_cause:
             raise

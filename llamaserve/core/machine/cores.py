@@ -19,19 +19,19 @@ _CPU_SET = struct.Struct("<12xHxB2xB13x")  # of Windows' SYSTEM_CPU_SET_INFORMAT
 
 
 def usable_cores(root: Path = ROOT) -> int:
-    """Physical performance cores. A step waits for its slowest thread, so any other thread only slows it."""
+    """Counts the physical performance cores. A step waits for its slowest thread, so any other only slows it."""
     cores = _performance_cores(root) or psutil.cpu_count(logical=False) or os.cpu_count() or 1
     return max(1, math.floor(min([cores, *_cpu_quotas(root)])))
 
 
 def processor() -> str:
-    """Its name and, on Linux, its instructions."""
+    """Returns the CPU's name and, on Linux, its instruction sets."""
     lines = {line for line in read(ROOT / "proc/cpuinfo").splitlines() if re.match("model name|flags|Features", line)}
     return "\n".join(sorted(lines)) or output("sysctl", "-n", "machdep.cpu.brand_string") or platform.processor()
 
 
 def _performance_cores(root: Path) -> int:
-    """0 where the system does not tell."""
+    """Returns the number of performance cores, or 0 where the system does not tell."""
     if sys.platform == "darwin":
         return fast_cores_on_mac(output("sysctl", "hw"))
     if sys.platform == "win32":
@@ -65,11 +65,13 @@ def _cpu_sets() -> bytes:
 
 
 def _cpu_list(text: str) -> set[int]:
+    """Parses a list such as "0-3,8"."""
     spans = [span.split("-") for span in text.split(",") if span]
     return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
 
 
 def _cpu_quotas(root: Path) -> Iterator[float]:
+    """Yields the limit, in cores, of each control group that has one."""
     for group in control_groups(root, "cpu"):
         text = read(group / "cpu.max") or f"{read(group / 'cpu.cfs_quota_us')} {read(group / 'cpu.cfs_period_us')}"
         with suppress(ValueError):  # no limit is written "max", or not at all

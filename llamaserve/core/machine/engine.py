@@ -36,14 +36,19 @@ def pinned_version() -> str:
 
 
 def site_folder() -> Path:
-    """The site-packages folder that llamaserve is installed for."""
+    """Returns the site-packages folder that llamaserve is installed for."""
     users = Path(site.getusersitepackages())
-    return users if site.ENABLE_USER_SITE and any(users.glob("llamaserve-*.dist-info")) else _environment("purelib")
+    return (
+        users
+        if site.ENABLE_USER_SITE and any(users.glob("llamaserve-*.dist-info"))
+        else Path(sysconfig.get_path("purelib"))
+    )
 
 
 def engine_package() -> Path | None:
-    """The `llama_cpp` that a new process would import. The pointer may have moved since this one started."""
-    folders, own = [folder for folder in map(Path, sys.path) if folder.parent.name != ENGINES], site_folder()
+    """Returns the `llama_cpp` that a new process would import. The pointer may have moved since this one began."""
+    own = site_folder()
+    folders = [folder for folder in map(Path, sys.path) if folder.parent.name != ENGINES]
     folders.insert(folders.index(own) + 1 if own in folders else len(folders), own / read(own / POINTER))
     return next((folder / "llama_cpp" for folder in folders if (folder / "llama_cpp/__init__.py").is_file()), None)
 
@@ -55,7 +60,7 @@ def engine_libraries() -> list[Path]:
 
 
 def gpu_backends() -> list[str]:
-    """Such as "cuda". Each back end is a library of its own."""
+    """Returns the engine's GPU back ends, such as "cuda". Each is a library of its own."""
     names = {found[1] for path in engine_libraries() if (found := re.search(r"ggml-(\w+)", path.name))}
     return sorted("rocm" if name == "hip" else name for name in names.difference(_NOT_GPU))
 
@@ -65,12 +70,13 @@ def install_command(backend: str = "") -> str:
 
 
 def no_rpc() -> str:
+    """Returns the message for an engine that was built without RPC."""
     return f"The installed engine has no RPC, which nodes need. Compile one that has: {install_command('source')}"
 
 
 def _program() -> str:
-    """How to type `llamaserve` here, in any shell. A clone's environment is not on the PATH."""
-    scripts, found = _environment("scripts"), shutil.which("llamaserve")
+    """Returns how to type `llamaserve` here, in any shell. A clone's environment is not on the PATH."""
+    scripts, found = Path(sysconfig.get_path("scripts")), shutil.which("llamaserve")
     own = shutil.which("llamaserve", path=scripts)
     if not own or (found and Path(found).samefile(own)):
         return "llamaserve"
@@ -80,7 +86,3 @@ def _program() -> str:
     quote = '"{}"'.format if sys.platform == "win32" else lambda name: "'{}'".format(name.replace("'", "'\\''"))
     names = path.relative_to(path.anchor).parts
     return str(Path(path.anchor, *(name if re.fullmatch(r"[\w.-]+", name) else quote(name) for name in names)))
-
-
-def _environment(folder: str) -> Path:
-    return Path(sysconfig.get_path(folder))

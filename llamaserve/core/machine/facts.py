@@ -8,6 +8,7 @@ ROOT = Path("/")
 
 
 def read(path: Path) -> str:
+    """Returns a file's text without the space around it, or "" if it can't be read."""
     try:
         return path.read_text(encoding="utf-8", errors="replace").strip()
     except OSError:
@@ -15,7 +16,7 @@ def read(path: Path) -> str:
 
 
 def output(*command: str) -> str:
-    """What the command prints; nothing if it is missing or fails."""
+    """Returns what a command prints, or "" if it is missing or fails."""
     try:
         return subprocess.check_output(
             command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, errors="replace", timeout=30
@@ -25,7 +26,7 @@ def output(*command: str) -> str:
 
 
 def control_groups(root: Path, controller: str) -> Iterator[Path]:
-    """This process's control group and those above it, in version 2 or version 1."""
+    """Yields the folders of this process's control group and of those above it, in version 2 or version 1."""
     for line in read(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -31,7 +31,7 @@ class Gpu:
 
 @functools.cache
 def find_gpus(root: Path = ROOT) -> tuple[Gpu, ...]:
-    """Those that run models best come first."""
+    """Returns this machine's GPUs, with those that run models best first."""
     if platform.system() == "Darwin":
         return (Gpu("Apple GPU", "Apple", "metal"),) if platform.machine() == "arm64" else ()
     nvidia = list(_nvidia_cards())
@@ -57,6 +57,7 @@ def _nvidia_cards() -> Iterator[Gpu]:
 
 
 def _version(before: str, text: str) -> Version | None:
+    """Returns the major and minor version that follow the pattern `before` in the text."""
     found = re.search(rf"{before}(\d+)\.(\d+)", text)
     return (int(found[1]), int(found[2])) if found else None
 
@@ -82,5 +83,5 @@ def _windows_cards() -> Iterator[tuple[str, str]]:
 
 
 def _has_rocm(root: Path) -> bool:
-    """ROCm's libraries don't come with the driver, and its engine is a large download."""
+    """Returns whether ROCm's libraries are installed. The driver lacks them, and the engine is a large download."""
     return bool(os.environ.get("HIP_PATH")) or ((root / "dev/kfd").exists() and (root / "opt/rocm").exists())

@@ -14,6 +14,7 @@ def free_ram(root: Path = ROOT) -> int:
 
 
 def _memory_left(root: Path) -> Iterator[int]:
+    """Yields what each control group with a limit has left. Cached files count as free."""
     for group in control_groups(root, "memory"):
         with suppress(ValueError):
             limit = int(read(group / "memory.max") or read(group / "memory.limit_in_bytes"))

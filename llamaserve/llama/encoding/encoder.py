@@ -27,6 +27,8 @@ DEVICE_STEP = 2048
 
 
 class Encoder:
+    """Runs an embedding or rerank model: `read` tokenizes, `run` takes one step, and `result` joins the rows."""
+
     def __init__(self, model: LoadedModel) -> None:
         header = read_header(model.options.files)
         reranks = model.options.kind == "rerank"
@@ -53,7 +55,7 @@ class Encoder:
         return self._reader.texts(request)
 
     def run(self, windows: Sequence[Window]) -> Rows:
-        """One step, which gives the pooled values of each window."""
+        """Runs one step, and returns the pooled values of each window."""
         rows = np.empty((len(windows), self._head.width if self._head else self._width), np.float32)
         self._decode(windows)
         for sequence, row in enumerate(rows):
@@ -75,13 +77,14 @@ class Encoder:
         else:
             assert isinstance(request, EmbedRequest)
             weights = np.array([[window.weight] for window in windows], np.float32)
-            sums = np.add.reduceat(_unit(rows) * weights, first_windows)
-            rows = _unit(sums[:, : request.dimensions])
+            sums = np.add.reduceat(_normalize(rows) * weights, first_windows)
+            rows = _normalize(sums[:, : request.dimensions])
             notices = length_notices(windows, "input", self._limit, "the mean of their vectors")
         tokens = sum(len(window.tokens) for window in windows)
         return Encoded([array("f", row.tobytes()) for row in rows], tokens, notices)
 
     def _decode(self, windows: Sequence[Window]) -> None:
+        """Runs the windows as one batch, each as a sequence of its own."""
         lengths = [len(window.tokens) for window in windows]
         tokens = np.concatenate([window.tokens for window in windows], dtype=np.int32)
         positions = np.concatenate([np.arange(length) for length in lengths], dtype=np.int32)
@@ -110,13 +113,13 @@ class Encoder:
             raise LlamaserveError(f"The engine failed to encode the input (status {status}). See the server's log.")
 
 
-def _unit(rows: Rows) -> Rows:
+def _normalize(rows: Rows) -> Rows:
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
     return np.asarray(rows / np.where(lengths > 0, lengths, 1), np.float32)
 
 
 def _longest_input(model: LoadedModel, header: Header) -> int:
-    """Past this the engine aborts, or pools only a part of the input."""
+    """Returns the most tokens of one window. Past that the engine aborts, or pools only a part of the input."""
     limits = [model.options.context, llama_cpp.llama_n_ctx_seq(model.context), llama_cpp.llama_n_ubatch(model.context)]
     # RoPE settings can stretch a model, but not one that looks its positions up in a table.
     if model.options.rope == Rope() or "position_embd.weight" in header.tensors:

@@ -13,8 +13,7 @@ from llamaserve.core.errors import InputTooLong, InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.jobs import Prompt
 from llamaserve.core.requests import EmbedRequest, RerankRequest
-from llamaserve.llama.encoding.frame import frame_of
-from llamaserve.llama.encoding.token_ids import unframed
+from llamaserve.llama.encoding.frame import read_frame, strip_frame
 from llamaserve.llama.loading.header import Header
 from llamaserve.llama.vocabulary import Vocabulary
 
@@ -37,34 +36,36 @@ class Window:
 
 
 class InputReader:
+    """Tokenizes the inputs of a request into windows of at most `limit` tokens."""
+
     def __init__(self, model: llama_cpp.llama_model_p, header: Header, limit: int, *, pools_last: bool) -> None:
         self._limit = limit
         self._vocabulary = Vocabulary(model)
-        self._frame = frame_of(self._vocabulary, header, pools_last=pools_last)
+        self._frame = read_frame(self._vocabulary, header, pools_last=pools_last)
         template = llama_cpp.llama_model_chat_template(model, b"rerank") or b""
         self._template = re.split(r"(\{query\}|\{document\})", template.decode(errors="replace")) if template else []
 
     def texts(self, request: EmbedRequest) -> list[Window]:
-        return _collect((self._text_windows(request, index) for index in range(len(request.inputs))), "input")
+        return _number_windows((self._text_windows(request, index) for index in range(len(request.inputs))), "input")
 
     def pairs(self, request: RerankRequest) -> list[Window]:
         query = self._tokenize(request.query, 2 * self._limit)
         windows = (self._pair_windows(request, index, query) for index in range(len(request.documents)))
-        return _collect(windows, "documents")
+        return _number_windows(windows, "documents")
 
     def _text_windows(self, request: EmbedRequest, index: int) -> Iterator[Window]:
         item, name = request.inputs[index], f"input[{index}]"
         if isinstance(item, str):
             prefix, body = self._tokenize_after(request.prefix, item, self._most_tokens(request.truncate))
         else:
-            prefix, body = [], unframed(list(item), name, self._vocabulary, self._frame)
+            prefix, body = [], strip_frame(list(item), name, self._vocabulary, self._frame)
         start, end = [*self._frame.start, *prefix], self._frame.end
-        room = self._limit - len(start) - len(end)
+        capacity = self._limit - len(start) - len(end)
         if not (start or body or end):
             raise InvalidRequest(f"{name} is empty, and this model needs at least one token.", "input")
-        if len(body) <= room:
+        if len(body) <= capacity:
             yield Window([*start, *body, *end])
-        elif room < 1:
+        elif capacity < 1:
             raise InputTooLong(
                 f"This model's maximum context length is {self._limit} tokens, and its prefix and special tokens "
                 "leave no room for text. Raise `context` or shorten `prefixes` in the catalog.",
@@ -73,17 +74,17 @@ class InputReader:
         elif request.truncate is False:
             raise self._too_long(name, len(start) + len(body) + len(end), "input")
         elif request.truncate:
-            yield Window([*start, *body[:room], *end], truncated=True)
+            yield Window([*start, *body[:capacity], *end], truncated=True)
         else:
-            for offset in range(0, len(body), room):
-                part = body[offset : offset + room]
+            for offset in range(0, len(body), capacity):
+                part = body[offset : offset + capacity]
                 yield Window([*start, *part, *end], weight=len(part), is_part=True)
 
     def _pair_windows(self, request: RerankRequest, index: int, query: list[int]) -> Iterator[Window]:
         document = self._tokenize(request.documents[index], self._most_tokens(request.truncate))
         whole = self._pair(query, document)
         if self._template and len(whole.tokens) <= 2 * self._limit:
-            whole = self._in_one_piece(request.query, request.documents[index], whole)
+            whole = self._tokenize_whole_template(request.query, request.documents[index], whole)
         if not whole.tokens:
             raise InvalidRequest(f"The query and documents[{index}] are both empty.", "documents")
         if len(whole.tokens) <= self._limit:
@@ -99,24 +100,25 @@ class InputReader:
 
     def _cut_pair(self, query: list[int], document: list[int]) -> Window:
         """Cuts the longer of the two first, as Transformers does."""
-        room = max(self._limit - len(self._pair([], []).tokens), 1)
-        query = query[: max(room - len(document), room // 2)]
-        return replace(self._pair(query, document[: room - len(query)]), truncated=True)
+        capacity = max(self._limit - len(self._pair([], []).tokens), 1)
+        query = query[: max(capacity - len(document), capacity // 2)]
+        return replace(self._pair(query, document[: capacity - len(query)]), truncated=True)
 
     def _split_pair(self, query: list[int], document: list[int]) -> Iterator[Window]:
         """Pairs the whole query with each part of the document. Parts overlap, so that a passage is whole in one."""
-        room = self._limit - len(self._pair(query, []).tokens)
-        if room < max(self._limit // 8, 1):
+        capacity = self._limit - len(self._pair(query, []).tokens)
+        if capacity < max(self._limit // 8, 1):
             raise InputTooLong(
                 f"This model's maximum context length is {self._limit} tokens, and the query leaves too little of it "
                 'for a document. Shorten the query, or set "truncate": true.',
                 "query",
             )
-        overlap = room // 4
-        for offset in range(0, max(len(document) - overlap, 1), room - overlap):
-            yield replace(self._pair(query, document[offset : offset + room]), is_part=True)
+        overlap = capacity // 4
+        for offset in range(0, max(len(document) - overlap, 1), capacity - overlap):
+            yield replace(self._pair(query, document[offset : offset + capacity]), is_part=True)
 
     def _pair(self, query: list[int], document: list[int]) -> Window:
+        """Returns the window of a query and a document, in the model's rerank template or else between its tokens."""
         if not self._template:
             first = [*self._frame.start, *query, *self._frame.between]
             return Window([*first, *document, *self._frame.end], document_start=len(first))
@@ -126,8 +128,8 @@ class InputReader:
             tokens += fields[text] if text in fields else self._vocabulary.encode(text)
         return Window(tokens)
 
-    def _in_one_piece(self, query: str, document: str, piecewise: Window) -> Window:
-        """The filled template as the model saw it in training, unless that would turn some text into a marker."""
+    def _tokenize_whole_template(self, query: str, document: str, piecewise: Window) -> Window:
+        """Tokenizes the filled template as one text, as in training, unless that makes a marker of a user's text."""
         fields = {_QUERY: query, _DOCUMENT: document}
         filled = "".join(fields.get(text, text) for text in self._template)
         tokens = self._vocabulary.tokenize(Prompt((filled,), add_bos=False))
@@ -166,7 +168,7 @@ class InputReader:
         )
 
 
-def _collect(inputs: Iterable[Iterable[Window]], field: str) -> list[Window]:
+def _number_windows(inputs: Iterable[Iterable[Window]], field: str) -> list[Window]:
     """Returns the windows of all inputs, each with its input's index."""
     windows, split_tokens = [], 0
     for index, its_windows in enumerate(inputs):
@@ -185,8 +187,8 @@ def _collect(inputs: Iterable[Iterable[Window]], field: str) -> list[Window]:
 
 def length_notices(windows: Sequence[Window], field: str, limit: int, combined_by: str) -> tuple[Notice, ...]:
     """Names the inputs that were cut or split. `combined_by` says what a split input's result is."""
-    cut = _named(field, [window.index for window in windows if window.truncated])
-    split = _named(field, sorted({window.index for window in windows if window.is_part}))
+    cut = _list_inputs(field, [window.index for window in windows if window.truncated])
+    split = _list_inputs(field, sorted({window.index for window in windows if window.is_part}))
     if cut:
         return (Notice("input_truncated", f"Cut to the model's limit of {limit} tokens: {cut}."),)
     if split:
@@ -195,6 +197,6 @@ def length_notices(windows: Sequence[Window], field: str, limit: int, combined_b
     return ()
 
 
-def _named(field: str, indices: Sequence[int]) -> str:
+def _list_inputs(field: str, indices: Sequence[int]) -> str:
     names = ", ".join(f"{field}[{index}]" for index in indices[:_MOST_NAMED])
     return f"{names} and {len(indices) - _MOST_NAMED} more" if len(indices) > _MOST_NAMED else names

@@ -18,6 +18,8 @@ _tensor_type = native.declare("gguf_get_tensor_type", c_int, c_void_p, c_int64)
 
 
 class RerankHead:
+    """Checks a reranker's scoring layers, and turns their output into one raw score."""
+
     def __init__(self, model: llama_cpp.llama_model_p, header: Header) -> None:
         self.width: int = llama_cpp.llama_model_n_cls_out(model)
         self._gives_probabilities = header.architecture in ("qwen3", "qwen3vl")  # of "yes" and of "no"
@@ -35,6 +37,7 @@ class RerankHead:
             )
 
     def logits(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Returns each row's score. Probabilities of "yes" and "no" become their log odds."""
         if not self._gives_probabilities:
             return rows
         logs = np.log(np.maximum(rows, np.finfo(np.float32).tiny))
@@ -56,9 +59,9 @@ class Table:
 
 
 class Segments:
-    """BERT adds one vector to the query's tokens and another to the document's, but the engine adds the first to all.
+    """Gives BERT its second segment. BERT adds one vector to the query's tokens and another to the document's.
 
-    So the engine is given vectors instead of ids, with the difference already added to the document's.
+    The engine adds the first to all. So it is given vectors instead of ids, with the difference already added.
     """
 
     def __init__(self, words: Table, types: Table) -> None:
@@ -73,7 +76,7 @@ class Segments:
 
 
 def open_segments(model: llama_cpp.llama_model_p, files: ModelFiles) -> Segments | None:
-    """None for the models that don't tell the two segments apart, such as RoBERTa's family."""
+    """Returns the model's segments, or None if it does not tell the two apart, as in RoBERTa's family."""
     vocab = llama_cpp.llama_model_get_vocab(model)
     if not vocab or llama_cpp.llama_vocab_type(vocab) != llama_cpp.LLAMA_VOCAB_TYPE_WPM:
         return None
@@ -88,7 +91,8 @@ def _open_table(files: ModelFiles, name: str, width: int) -> Table | None:
         if not file:
             raise BadModelFile(f"{part} changed while it was being loaded. Try again.")
         try:
-            if (index := _find_tensor(file, name.encode())) >= 0:
+            index = _find_tensor(file, name.encode())
+            if index >= 0:
                 offset = native.gguf_data_offset(file) + native.gguf_tensor_offset(file, index)
                 data = np.memmap(part, np.uint8, "r", offset, native.gguf_tensor_size(file, index))
                 return Table(data, gguf.GGMLQuantizationType(_tensor_type(file, index)), width)

@@ -36,9 +36,10 @@ _SAMPLING_KEYS = {
 
 
 def describe_open(path: Path, model: Model, header: Header) -> ModelInfo:
+    """Returns the facts about a model that is open, or raises BadModelFile if it can't be served."""
     vocab = llama_cpp.llama_model_get_vocab(model)
     assert vocab
-    if flaw := _flaw(model, vocab):
+    if flaw := _why_unusable(model, vocab):
         raise BadModelFile(f"{path} can't be served: {flaw}. Choose another file.")
     sampling = {field: header.metadata.get(f"general.sampling.{key}") for field, key in _SAMPLING_KEYS.items()}
     kind = _kind(model, header)
@@ -49,7 +50,7 @@ def describe_open(path: Path, model: Model, header: Header) -> ModelInfo:
         vocabulary=_vocabulary(vocab, header),
         template=header.get("tokenizer.chat_template", str) or None,
         tool_template=header.get("tokenizer.chat_template.tool_use", str) or None,
-        sampling=_valid_part(Sampling, sampling),
+        sampling=_keep_valid(Sampling, sampling),
         rope=_rope(header),
         positions=_positions(model, header),
         embedding_width=llama_cpp.llama_model_n_embd_out(model),
@@ -62,8 +63,8 @@ def describe_open(path: Path, model: Model, header: Header) -> ModelInfo:
     )
 
 
-def _flaw(model: Model, vocab: Vocab) -> str | None:
-    """What the engine would load, only to abort or talk nonsense later."""
+def _why_unusable(model: Model, vocab: Vocab) -> str | None:
+    """Returns the fault of a file that the engine would load, only to abort or talk nonsense later."""
     if llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_NONE:
         return "it has no tokenizer"
     if llama_cpp.llama_vocab_get_add_bos(vocab) and llama_cpp.llama_vocab_bos(vocab) < 0:
@@ -99,6 +100,7 @@ def _pooling(header: Header) -> Pooling | None:
 
 
 def _prefixes(header: Header) -> dict[str, str]:
+    """Returns the embedding prefixes that our converter stored, by input type."""
     return {
         key.removeprefix(PREFIX_KEY): text
         for key, text in header.metadata.items()
@@ -107,6 +109,7 @@ def _prefixes(header: Header) -> dict[str, str]:
 
 
 def _positions(model: Model, header: Header) -> Positions:
+    """Returns how the model encodes positions."""
     if "position_embd.weight" in header.tensors:
         return "learned"
     if llama_cpp.llama_model_rope_type(model) == llama_cpp.LLAMA_ROPE_TYPE_NONE:
@@ -123,10 +126,11 @@ def _rope(header: Header) -> Rope:
         "original_context": header.get(".rope.scaling.original_context_length", int),
         "base": header.get(".rope.freq_base", float),
     }
-    return _valid_part(Rope, values)
+    return _keep_valid(Rope, values)
 
 
-def _valid_part(settings: type[Settings], values: dict[str, Any]) -> Settings:
+def _keep_valid(settings: type[Settings], values: dict[str, Any]) -> Settings:
+    """Returns settings made of those values that are valid. A file's wrong value is left out."""
     valid = {}
     for name, value in values.items():
         if isinstance(value, float):
@@ -144,6 +148,7 @@ def _quantization(model: Model) -> str:
 
 
 def _vocabulary(vocab: Vocab, header: Header) -> VocabularyInfo:
+    """Collects the special tokens: those that the file marks or names, and those that look like a marker."""
     size = llama_cpp.llama_vocab_n_tokens(vocab)
     texts = [llama_cpp.llama_vocab_get_text(vocab, id) for id in range(size)]
     attributes = [llama_cpp.llama_vocab_get_attr(vocab, id) for id in range(size)]
@@ -152,15 +157,14 @@ def _vocabulary(vocab: Vocab, header: Header) -> VocabularyInfo:
     def add(id: object) -> SpecialToken | None:
         if not isinstance(id, int) or not 0 <= id < size:
             return None
-        token = _token(vocab, id, texts[id], attributes[id])
+        token = _special_token(vocab, id, texts[id], attributes[id])
         if token.text:
             special.setdefault(token.text, token)
         return token
 
     for id, (text, attribute) in enumerate(zip(texts, attributes, strict=True)):
-        if attribute & (_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED) or (
-            attribute & _ORDINARY and _MARKER_SHAPE.fullmatch(text.decode(errors="replace"))
-        ):
+        is_marked = attribute & (_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED)
+        if is_marked or (attribute & _ORDINARY and _MARKER_SHAPE.fullmatch(text.decode(errors="replace"))):
             add(id)
     infill = {
         "prefix": llama_cpp.llama_vocab_fim_pre(vocab),
@@ -169,21 +173,21 @@ def _vocabulary(vocab: Vocab, header: Header) -> VocabularyInfo:
         "repo": llama_cpp.llama_vocab_fim_rep(vocab),
         "separator": llama_cpp.llama_vocab_fim_sep(vocab),
     }
-    enders = [id for id in range(size) if llama_cpp.llama_vocab_is_eog(vocab, id)]
+    end_ids = [id for id in range(size) if llama_cpp.llama_vocab_is_eog(vocab, id)]
     return VocabularyInfo(
         size=size,
         special=special,
         bos=add(llama_cpp.llama_vocab_bos(vocab)),
         eos=add(llama_cpp.llama_vocab_eos(vocab)),
         adds_bos=llama_cpp.llama_vocab_get_add_bos(vocab),
-        end_of_generation=tuple(filter(None, map(add, enders))),
+        end_of_generation=tuple(filter(None, map(add, end_ids))),
         listed_eos=tuple(filter(None, map(add, header.get("tokenizer.ggml.eos_token_ids", list) or ()))),
         infill={role: token for role, id in infill.items() if (token := add(id))},
         longest_token=max(map(len, texts), default=1),
     )
 
 
-def _token(vocab: Vocab, id: int, text: bytes, attribute: int) -> SpecialToken:
+def _special_token(vocab: Vocab, id: int, text: bytes, attribute: int) -> SpecialToken:
     kind: Literal["control", "user_defined", "normal"] = "normal"
     if attribute & _CONTROL:
         kind = "control"

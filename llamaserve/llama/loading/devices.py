@@ -25,19 +25,22 @@ def local_devices(kind: int) -> list[int]:
 
 
 def local_gpus() -> list[int]:
+    """Returns this machine's cards, or its integrated GPUs if it has no card."""
     devices = local_devices(GPU) or local_devices(INTEGRATED_GPU)
-    return once_each(list(map(_listing, devices))) if len(devices) > 1 else devices
+    return drop_duplicate_cards(list(map(_listing, devices))) if len(devices) > 1 else devices
 
 
 class Listing(NamedTuple):
+    """One back end's entry for a card."""
+
     device: int
     backend: int
     description: bytes
     address: bytes | None
 
 
-def once_each(listings: Sequence[Listing]) -> list[int]:
-    """Each back end lists every card that it can drive. The vendor's own comes before Vulkan, and keeps the card."""
+def drop_duplicate_cards(listings: Sequence[Listing]) -> list[int]:
+    """Returns each card once. Every back end lists all that it can drive, and the vendor's comes before Vulkan."""
 
     def same_card(one: Listing, other: Listing) -> bool:
         by_address = one.address and other.address
@@ -48,18 +51,19 @@ def once_each(listings: Sequence[Listing]) -> list[int]:
 
 
 def _listing(device: int) -> Listing:
-    native.device_properties(device, properties := native.DeviceProperties())
+    properties = native.DeviceProperties()
+    native.device_properties(device, properties)
     return Listing(device, native.device_backend(device), properties.description, properties.device_id)
 
 
 def name_of(device: int) -> str:
-    """The name that the engine's log gives the device's buffers."""
+    """Returns the name that the engine's log gives the device's buffers."""
     return str(native.buffer_type_name(native.device_buffer_type(device)).decode(errors="replace"))
 
 
 @contextmanager
 def claim(nodes: Sequence[str]) -> Iterator[list[int]]:
-    """Every usable device, in the order that layers are dealt to them. No other model can take the nodes meanwhile."""
+    """Yields every usable device, in the order that they get layers. No other model can take the nodes meanwhile."""
     start_engine()
     with ExitStack() as claims:
         remote = [device for address in dict.fromkeys(nodes) for device in _claim_node(address, claims)]
@@ -72,6 +76,7 @@ def list_devices(nodes: Sequence[str]) -> list[Device]:
 
 
 def measure(device: int) -> Device:
+    """Returns the device's name and its memory as it is now."""
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
     native.device_memory(device, free, total)
     name, description = name_of(device), native.device_description(device).decode(errors="replace")
@@ -80,6 +85,7 @@ def measure(device: int) -> Device:
 
 
 def _claim_node(address: str, claims: ExitStack) -> list[int]:
+    """Connects to a node and returns its devices. The connection stays open until `claims` is closed."""
     add_server = native.declare_in_backend("RPC", "ggml_backend_rpc_add_server", ctypes.c_void_p, ctypes.c_char_p)
     if not add_server:
         raise ModelUnavailable(no_rpc())

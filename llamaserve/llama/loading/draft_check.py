@@ -1,4 +1,4 @@
-"""Whether a file can draft for a model, and what that costs. This is a dry load, so it belongs in a child."""
+"""Checks whether a file can draft for a model, and what that costs. This is a dry load, so it runs in a child."""
 
 import re
 
@@ -8,10 +8,10 @@ from llamaserve.core.errors import EngineBroken, ModelUnavailable
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.memory_profile import DraftCosts
 from llamaserve.core.model.plan import DraftPlan, LoadOptions
-from llamaserve.llama.loading.buffers import HOST, caches, compute_sizes
 from llamaserve.llama.loading.header import Header, read_header
 from llamaserve.llama.loading.model import Model, open_context, open_drafter, open_model, shares_cache
 from llamaserve.llama.log import listen
+from llamaserve.llama.log_patterns import HOST, caches, compute_sizes
 
 _MOST_EXTRA_TOKENS = 128  # sizes of one family pad their vocabularies differently
 _FIRST_COMPARED = 5  # the tokens before it are often renamed
@@ -27,38 +27,40 @@ def measure_draft(options: LoadOptions, files: ModelFiles) -> DraftCosts:
 
 
 def _measure(options: LoadOptions, files: ModelFiles) -> DraftCosts:
-    header, its_header, is_own = read_header(options.files), read_header(files), files.weights == options.files.weights
-    is_head = _has_head(its_header) and (
-        is_own or "blk.0.attn_norm.weight" not in its_header.tensors or shares_cache(its_header)
+    header, draft_header = read_header(options.files), read_header(files)
+    is_own = files.weights == options.files.weights  # the head is in the model's own file
+    is_head = _has_head(draft_header) and (
+        is_own or "blk.0.attn_norm.weight" not in draft_header.tensors or shares_cache(draft_header)
     )
     if is_own and not is_head:  # the engine would abort
         return DraftCosts(problem="Its metadata names an MTP head, but the file lacks the head's weights.")
     with (
         open_model(options, header, dry=True, with_head=is_head) as model,
-        open_context(model, options, header) as context,
+        open_context(model, options) as context,
     ):
         if not is_own:
-            with open_model(LoadOptions(files=files, context=0), its_header, dry=True, with_head=is_head) as other:
-                if problem := _mismatch(model, other, is_head):
+            with open_model(LoadOptions(files=files, context=0), draft_header, dry=True, with_head=is_head) as other:
+                if problem := _why_incompatible(model, other, is_head):
                     return DraftCosts(problem=problem)
         with listen() as log, open_drafter(DraftPlan(files, is_head), options, model, context, dry=True) as drafter:
-            cells, first = drafter.options.context, llama_cpp.llama_model_n_layer(model) if is_own else 0
-            its_caches = () if shares_cache(its_header) else caches(log, cells, len(its_header.tensors))
-            kv = sum(len(cache.layers) * cache.cell_bytes * (cache.most_cells or cells) for cache in its_caches)
-            return DraftCosts(is_head, _weights(its_header, first) + round(kv) + compute_sizes(log)[HOST])
+            cells = drafter.options.context
+            first = llama_cpp.llama_model_n_layer(model) if is_own else 0
+            draft_caches = () if shares_cache(draft_header) else caches(log, cells, len(draft_header.tensors))
+            kv = sum(len(cache.layers) * cache.cell_bytes * (cache.most_cells or cells) for cache in draft_caches)
+            return DraftCosts(is_head, _weight_bytes(draft_header, first) + round(kv) + compute_sizes(log)[HOST])
 
 
 def _has_head(header: Header) -> bool:
     return shares_cache(header) or any(name.endswith(".nextn.eh_proj.weight") for name in header.tensors)
 
 
-def _weights(header: Header, first_block: int) -> int:
-    """Of the blocks from `first_block` on, or of the whole file."""
+def _weight_bytes(header: Header, first_block: int) -> int:
+    """Returns the bytes of the blocks from `first_block` on, or of the whole file if that is 0."""
     blocks = {name: int(found[1]) for name in header.tensors if (found := re.match(r"blk\.(\d+)\.", name))}
     return sum(size for name, size in header.tensors.items() if blocks.get(name, 0) >= first_block)
 
 
-def _mismatch(model: Model, other: Model, is_head: bool) -> str | None:
+def _why_incompatible(model: Model, other: Model, is_head: bool) -> str | None:
     if is_head and llama_cpp.llama_model_n_embd_out(model) != llama_cpp.llama_model_n_embd_out(other):
         return "It is the MTP head of a model of another width."
     if not llama_cpp.llama_model_has_decoder(other):

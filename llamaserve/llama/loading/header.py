@@ -15,7 +15,7 @@ from llamaserve.llama.log import listen
 Value = TypeVar("Value")
 
 _STRING, _ARRAY = 8, 9
-_NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))  # GGUF's types, as `struct` spells them
+_NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))  # GGUF's types, as `struct` format codes
 _LONGEST_ARRAY = 4096  # longer ones are vocabularies, which the engine reads for us
 
 
@@ -30,7 +30,7 @@ class Header:
         return self.get("general.architecture", str) or ""
 
     def get(self, key: str, kind: type[Value]) -> Value | None:
-        """A value, if it has the expected type. A key that starts with a dot belongs to the architecture."""
+        """Returns a value if it has the expected type. A key that starts with a dot belongs to the architecture."""
         value = self.metadata.get(self.architecture + key if key.startswith(".") else key)
         return value if isinstance(value, kind) else None
 
@@ -49,43 +49,45 @@ def _read_part(path: Path) -> Header:
     if not file:
         raise BadModelFile(f"{path} is cut short, corrupt or not a GGUF file ({log.reason}). Download it again.")
     try:
-        _check_whole(path, file)
+        _check_not_truncated(path, file)
         keys, tensors = range(native.gguf_key_count(file)), range(native.gguf_tensor_count(file))
         return Header(
-            {_text(native.gguf_key(file, key)): _value(file, key) for key in keys},
-            {_text(native.gguf_tensor_name(file, i)): native.gguf_tensor_size(file, i) for i in tensors},
+            {_decode(native.gguf_key(file, key)): _read_value(file, key) for key in keys},
+            {_decode(native.gguf_tensor_name(file, i)): native.gguf_tensor_size(file, i) for i in tensors},
             path.stat().st_size,
         )
     finally:
         native.gguf_free(file)
 
 
-def _check_whole(path: Path, file: int) -> None:
+def _check_not_truncated(path: Path, file: int) -> None:
     last = native.gguf_tensor_count(file) - 1
     if last < 0:
         return
     needed = native.gguf_data_offset(file) + native.gguf_tensor_offset(file, last) + native.gguf_tensor_size(file, last)
-    if (size := path.stat().st_size) < needed:
+    size = path.stat().st_size
+    if size < needed:
         raise BadModelFile(
             f"{path} is cut short: it has {size:,} of {needed:,} bytes. Let its copy finish, or download it again."
         )
 
 
-def _value(file: int, key: int) -> object:
+def _read_value(file: int, key: int) -> object:
+    """Returns one metadata value, or None for an array that is long or does not hold numbers."""
     kind = native.gguf_value_type(file, key)
     if kind == _STRING:
-        return _text(native.gguf_string(file, key))
+        return _decode(native.gguf_string(file, key))
     if kind != _ARRAY:
-        return _numbers(kind, 1, native.gguf_value(file, key))[0]
+        return _read_numbers(kind, 1, native.gguf_value(file, key))[0]
     kind, length = native.gguf_array_type(file, key), native.gguf_array_length(file, key)
     is_short = kind in _NUMBERS and 0 < length <= _LONGEST_ARRAY
-    return _numbers(kind, length, native.gguf_array(file, key)) if is_short else None
+    return _read_numbers(kind, length, native.gguf_array(file, key)) if is_short else None
 
 
-def _numbers(kind: int, count: int, address: int) -> list[Any]:
+def _read_numbers(kind: int, count: int, address: int) -> list[Any]:
     layout = struct.Struct(f"={count}{_NUMBERS[kind]}")
     return list(layout.unpack(ctypes.string_at(address, layout.size)))
 
 
-def _text(raw: bytes) -> str:
+def _decode(raw: bytes) -> str:
     return raw.decode(errors="replace")

@@ -3,14 +3,13 @@
 import atexit
 import ctypes
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 import llama_cpp
 
-from llamaserve.core.errors import BadModelFile, DoesNotFit, ModelUnavailable
+from llamaserve.core.errors import BadModelFile, ModelUnavailable
 from llamaserve.core.events import Notice
 from llamaserve.core.machine.cores import usable_cores
 from llamaserve.core.model.memory_profile import EXPERT_TENSORS
@@ -19,11 +18,13 @@ from llamaserve.core.model.spec import Pooling, Rope
 from llamaserve.core.wire import Loaded
 from llamaserve.llama import native
 from llamaserve.llama.loading import rope
-from llamaserve.llama.loading.buffers import HOST, buffer_sizes
 from llamaserve.llama.loading.devices import claim, name_of
 from llamaserve.llama.loading.header import Header, read_header
 from llamaserve.llama.log import Transcript, listen
+from llamaserve.llama.log_patterns import HOST, buffer_sizes
+from llamaserve.llama.log_patterns import raise_if_out_of_memory as raise_if_out_of_memory
 
+# These sizes were chosen by hand.
 ENCODER_SEQUENCES = 64
 DRAFT_CONTEXT = 4096  # for all slots together
 _DRAFT_BATCH, _ALL_LAYERS = 256, 999
@@ -33,7 +34,6 @@ POOLING_TYPES: dict[Pooling, int] = {
     "last": llama_cpp.LLAMA_POOLING_TYPE_LAST,
 }
 _KV_TYPES = {"f16": llama_cpp.GGML_TYPE_F16, "q8_0": llama_cpp.GGML_TYPE_Q8_0, "q4_0": llama_cpp.GGML_TYPE_Q4_0}
-_OUT_OF_MEMORY = re.compile("to alloc|out of memory|bad_alloc|cannot allocate|insufficient memory", re.IGNORECASE)
 
 Model = llama_cpp.llama_model_p
 Context = llama_cpp.llama_context_p
@@ -51,7 +51,7 @@ class LoadedModel:
 
 
 def max_outputs(parallel: int) -> int:
-    """The most tokens of one batch that may have logits."""
+    """Returns the most tokens of one batch that may have logits."""
     return max(64, parallel)
 
 
@@ -61,29 +61,30 @@ def load(
     on_progress: Callable[[float], None] | None = None,
     draft: DraftPlan | None = None,
 ) -> LoadedModel:
+    """Loads a model with its context, and its drafter if it has one. They live until the result's `close`."""
     header = read_header(options.files)
     with ExitStack() as stack, listen() as log:
-        devices = stack.enter_context(claim_for(options))
+        devices = stack.enter_context(claim_devices(options))
         model = stack.enter_context(
             open_model(options, header, devices, on_progress=on_progress, with_head=bool(draft and draft.is_head))
         )
         threads = threads or usable_cores()
         pool = stack.enter_context(_thread_pool(threads))
-        context = stack.enter_context(open_context(model, options, header, threads))
+        context = stack.enter_context(open_context(model, options, threads))
         native.attach_thread_pool(context, pool, None)
         drafter = None
         if draft:
-            its_devices = [device for device in devices if name_of(device) == draft.device]
-            drafter = stack.enter_context(open_drafter(draft, options, model, context, its_devices, threads))
+            draft_devices = [device for device in devices if name_of(device) == draft.device]
+            drafter = stack.enter_context(open_drafter(draft, options, model, context, draft_devices, threads))
             native.attach_thread_pool(drafter.context, pool, None)
-        report = _report(options, log, devices)
+        report = _allocation_report(options, log, devices)
         # Callers keep bare pointers, so the garbage collector must not be the one to close them.
         return LoadedModel(model, context, options, threads, report, atexit.register(stack.pop_all().close), drafter)
 
 
 @contextmanager
-def claim_for(options: LoadOptions) -> Iterator[list[int]]:
-    """The devices that get layers."""
+def claim_devices(options: LoadOptions) -> Iterator[list[int]]:
+    """Yields the devices that get layers, and holds their nodes until the block ends."""
     if not options.gpu_layers:
         yield []
         return
@@ -103,6 +104,8 @@ def open_model(
     with_head: bool = False,
     on_progress: Callable[[float], None] | None = None,
 ) -> Iterator[Model]:
+    """Yields the loaded weights, and frees them afterwards. With `dry`, the engine only works out their sizes."""
+
     def report(fraction: float, _: object) -> bool:
         if on_progress:
             on_progress(fraction)
@@ -119,7 +122,8 @@ def open_model(
     )
     params.kv_overrides = rope.metadata_overrides(header.architecture, options.rope)
     params.n_gpu_layers = options.gpu_layers
-    params.use_extra_bufts, params.load_mtp = options.repack, with_head
+    params.use_extra_bufts = options.repack
+    params.load_mtp = with_head
     params.progress_callback = llama_cpp.llama_progress_callback(report)
     if dry:
         params.no_alloc, params.load_mode = True, llama_cpp.LLAMA_LOAD_MODE_NONE
@@ -148,29 +152,35 @@ def open_drafter(
     *,
     dry: bool = False,
 ) -> Iterator[LoadedModel]:
-    """For the model that was loaded with `options`."""
+    """Yields the draft model or the MTP head, with its own context, for a model that was loaded with `options`."""
     header = read_header(draft.files)
     # A head that reads the model's own KV cache must be laid out like it.
-    own = replace(options, files=draft.files, split=(), cpu_experts=0, gpu_layers=_ALL_LAYERS if devices else 0)
+    draft_options = replace(
+        options, files=draft.files, split=(), cpu_experts=0, gpu_layers=_ALL_LAYERS if devices else 0
+    )
     if not shares_cache(header):
-        own = replace(own, context=DRAFT_CONTEXT, batch=_DRAFT_BATCH, kv_cache="f16")
+        draft_options = replace(draft_options, context=DRAFT_CONTEXT, batch=_DRAFT_BATCH, kv_cache="f16")
     if not draft.is_head:
-        own = replace(own, rope=Rope())
+        draft_options = replace(draft_options, rope=Rope())
     with ExitStack() as stack:
         if draft.files.weights != options.files.weights:
-            model = stack.enter_context(open_model(own, header, devices, dry=dry, with_head=draft.is_head))
-        its_context = stack.enter_context(open_context(model, own, header, threads, context if draft.is_head else None))
-        yield LoadedModel(model, its_context, own, threads, Loaded({}, 0), lambda: None)
+            model = stack.enter_context(open_model(draft_options, header, devices, dry=dry, with_head=draft.is_head))
+        draft_context = stack.enter_context(
+            open_context(model, draft_options, threads, context if draft.is_head else None)
+        )
+        yield LoadedModel(model, draft_context, draft_options, threads, Loaded({}, 0), lambda: None)
 
 
 def shares_cache(head: Header) -> bool:
+    """Returns whether an MTP head reads the model's own KV cache, as Gemma 4's does."""
     return "nextn.pre_projection.weight" in head.tensors
 
 
 @contextmanager
 def open_context(
-    model: Model, options: LoadOptions, header: Header, threads: int = 1, head_of: Context | None = None
+    model: Model, options: LoadOptions, threads: int = 1, head_of: Context | None = None
 ) -> Iterator[Context]:
+    """Yields a new context of the model. With `head_of`, it is for the MTP head of that context."""
     params = llama_cpp.llama_context_default_params()
     if head_of:
         params.ctx_type, params.ctx_other = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, head_of
@@ -183,7 +193,7 @@ def open_context(
         params.n_batch = params.n_ubatch = options.batch
         params.n_seq_max, params.n_outputs_max = options.parallel, max_outputs(options.parallel)
     else:
-        _set_for_encoding(params, model, options, header)
+        _set_for_encoding(params, model, options)
     with listen() as log:
         context = llama_cpp.llama_init_from_model(model, params)
     if not context:
@@ -195,9 +205,8 @@ def open_context(
         llama_cpp.llama_free(context)
 
 
-def _set_for_encoding(
-    params: llama_cpp.llama_context_params, model: Model, options: LoadOptions, header: Header
-) -> None:
+def _set_for_encoding(params: llama_cpp.llama_context_params, model: Model, options: LoadOptions) -> None:
+    """Sets up an embedding or rerank context, whose batch must hold the longest input whole."""
     trained = llama_cpp.llama_model_n_ctx_train(model)
     longest_input = options.context if options.rope != Rope() else min(options.context, trained)
     params.n_batch = params.n_ubatch = padded(longest_input)
@@ -210,6 +219,7 @@ def _set_for_encoding(
 
 
 def _expert_placements(blocks: int) -> ctypes.Array[native.TensorPlacement]:
+    """Returns the tensor overrides that keep the experts of the first `blocks` blocks on the CPU."""
     placements = (native.TensorPlacement * 2)()  # an empty pattern ends the list
     if blocks:
         placements[0].pattern = rf"blk\.({'|'.join(map(str, range(blocks)))}){EXPERT_TENSORS}".encode()
@@ -219,7 +229,7 @@ def _expert_placements(blocks: int) -> ctypes.Array[native.TensorPlacement]:
 
 @contextmanager
 def _thread_pool(threads: int) -> Iterator[int]:
-    """Without a pool, the engine starts its threads again for every step. The defaults are llama-server's too."""
+    """Yields a pool with llama-server's defaults. Without one, the engine starts its threads for every step."""
     create = native.declare_in_backend("CPU", "ggml_threadpool_new", ctypes.c_void_p, ctypes.c_void_p)
     free = native.declare_in_backend("CPU", "ggml_threadpool_free", None, ctypes.c_void_p)
     pool = create(ctypes.byref(native.thread_pool_defaults(threads)))
@@ -229,15 +239,8 @@ def _thread_pool(threads: int) -> Iterator[int]:
         free(pool)
 
 
-def raise_if_out_of_memory(log: Transcript, what: str) -> None:
-    if any(map(_OUT_OF_MEMORY.search, log.errors)):
-        raise DoesNotFit(
-            f"There is not enough memory for the model's {what} ({log.reason}). "
-            "Lower `context` or `gpu_layers`, or free some memory."
-        )
-
-
-def _report(options: LoadOptions, log: Transcript, devices: Sequence[int]) -> Loaded:
+def _allocation_report(options: LoadOptions, log: Transcript, devices: Sequence[int]) -> Loaded:
+    """Returns the bytes that the load put on each device, with a notice if a device got no weights."""
     # The log's own "offloaded 33/33 layers" is printed even when every buffer is on the CPU.
     names = list(map(name_of, devices))
     sizes, weights = buffer_sizes(log, names), buffer_sizes(log, names, "model")

@@ -9,13 +9,14 @@ import numpy as np
 from llamaserve.core.events import Notice
 from llamaserve.core.model.spec import Rope
 from llamaserve.llama.log import Transcript
+from llamaserve.llama.log_patterns import sliding_window_rope
 
 _SCALINGS = {"none": 0, "linear": 1, "yarn": 2}
 _INT, _FLOAT, _TEXT = 0, 1, 3
 
 
 def metadata_overrides(architecture: str, rope: Rope) -> ctypes.Array[llama_cpp.llama_model_kv_override]:
-    """Loads the model as if its file held these values, so that all it derives from them follows too."""
+    """Returns overrides that load a model as if its file held these values, so that derived ones follow too."""
     wanted = [
         ("scaling.type", _TEXT, "val_str", rope.scaling and rope.scaling.encode()),
         ("scaling.factor", _FLOAT, "val_f64", rope.factor),
@@ -32,7 +33,7 @@ def metadata_overrides(architecture: str, rope: Rope) -> ctypes.Array[llama_cpp.
 
 
 def set_on_context(params: llama_cpp.llama_context_params, rope: Rope) -> None:
-    """Says it again for the architectures that put their own values in place of the file's."""
+    """Sets the same values on the context, for architectures that put their own in place of the file's."""
     if rope.scaling:
         params.rope_scaling_type = _SCALINGS[rope.scaling]
     if rope.factor:
@@ -41,8 +42,9 @@ def set_on_context(params: llama_cpp.llama_context_params, rope: Rope) -> None:
     params.yarn_orig_ctx = rope.original_context or 0
 
 
-def dropped(rope: Rope, log: Transcript) -> tuple[Notice, ...]:
-    sliding = {line[1]: float(line[2]) for line in log.find(r"print_info: freq_(base|scale)_swa += (\S+)")}
+def sliding_window_notices(rope: Rope, log: Transcript) -> tuple[Notice, ...]:
+    """Returns a notice if the model's sliding-window layers ignore the written base or factor."""
+    sliding = sliding_window_rope(log)
     kept = []
     if rope.base and not math.isclose(sliding.get("base", rope.base), rope.base, abs_tol=0.1):
         kept.append(f"their own base of {sliding['base']:g}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from llamaserve.core.errors import WorkerDied
 from llamaserve.registry.pool.loadable import Loadable
 
-_PAUSES = 0, 0, 5, 10, 20, 40, 60  # seconds, after one death in a row, two, and so on
+_PAUSES = 0, 0, 5, 10, 20, 40, 60  # seconds after one death in a row, two, and so on; chosen by hand
 
 
 @dataclass(frozen=True)
@@ -24,22 +24,24 @@ class Backoff:
         self._streaks: dict[str, _Streak] = {}
 
     def check(self, wanted: Loadable) -> None:
-        streak, name = self._streak(wanted), wanted.spec.name
-        if streak and (wait := streak.until - self._clock()) > 0:
+        """Raises WorkerDied if the model has died too recently to be loaded again."""
+        streak, name, now = self._find_streak(wanted), wanted.spec.name, self._clock()
+        if streak and streak.until > now:
             raise WorkerDied(
                 f"'{name}' has died {streak.deaths} times in a row, so it is not loaded again for "
-                f"{math.ceil(wait)} s. Run `llamaserve doctor {name}`. {streak.last_error}"
+                f"{math.ceil(streak.until - now)} s. Run `llamaserve doctor {name}`. {streak.last_error}"
             )
 
-    def died(self, loadable: Loadable, error: WorkerDied) -> None:
-        deaths = streak.deaths + 1 if (streak := self._streak(loadable)) else 1
+    def record_death(self, loadable: Loadable, error: WorkerDied) -> None:
+        streak = self._find_streak(loadable)
+        deaths = streak.deaths + 1 if streak else 1
         until = self._clock() + _PAUSES[min(deaths, len(_PAUSES)) - 1]
-        self.worked(loadable)
+        self.reset(loadable)
         self._streaks[loadable.spec.name] = _Streak(loadable, deaths, until, error.message)
 
-    def worked(self, loadable: Loadable) -> None:
+    def reset(self, loadable: Loadable) -> None:
         self._streaks = {name: each for name, each in self._streaks.items() if not each.loadable.loads_like(loadable)}
 
-    def _streak(self, loadable: Loadable) -> _Streak | None:
-        """An edited entry or a new file may be the cure, so each starts afresh."""
+    def _find_streak(self, loadable: Loadable) -> _Streak | None:
+        """Returns the model's run of deaths. An edited entry or a new file may be the cure, so each starts afresh."""
         return next((streak for streak in self._streaks.values() if streak.loadable.loads_like(loadable)), None)

@@ -1,4 +1,4 @@
-"""Which models are loaded. Each has one task that makes room for it, loads it and waits for its exit."""
+"""Keeps the loaded models. Each has one task that finds its memory, loads it and waits for its worker's exit."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import LoadHints
 from llamaserve.registry.pool.backoff import Backoff
-from llamaserve.registry.pool.eviction import Changes, Eviction
+from llamaserve.registry.pool.eviction import Eviction, PoolChanged
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.loader import Loader
 from llamaserve.registry.pool.pooled_model import EntryUse, PooledModel, PoolState, RunningModel
@@ -27,7 +27,7 @@ class Pool:
         self._clock = clock
         self._backoff = Backoff(clock)
         self._tasks: dict[PooledModel, asyncio.Task[None]] = {}  # oldest first; of those alike, all but one are leaving
-        self._changed = Changes()
+        self._changed = PoolChanged()
         self._eviction = Eviction(loader, self._tasks.keys(), self._changed, self._drain)
         self._closed = False
 
@@ -49,11 +49,11 @@ class Pool:
             self._release(pooled, use)
 
     def replied(self, loadable: Loadable) -> None:
-        """Only a whole reply shows that a model works."""
-        self._backoff.worked(loadable)
+        """Ends the model's run of deaths. Only a whole reply shows that a model works, and a load does not."""
+        self._backoff.reset(loadable)
 
     async def unload(self, name: str, reason: str = "on request") -> None:
-        """Waits for an idle model to go. A busy one goes after its last reply."""
+        """Unloads a model. It waits for an idle one to go, while a busy one goes after its last reply."""
         models = [pooled for pooled in self._tasks if name in pooled.entries]
         for pooled in models:
             self._drain(pooled, reason)
@@ -66,8 +66,8 @@ class Pool:
         current = await look_up({name for _, name in known})
         for pooled, name in known:
             if pooled in self._tasks:
-                self._update(pooled, name, current.get(name))
-                self._expire(pooled, name)
+                self._apply_entry(pooled, name, current.get(name))
+                self._expire_if_idle(pooled, name)
 
     async def close(self) -> None:
         """Stops every worker. A request that still runs or waits gets ShuttingDown."""
@@ -79,18 +79,20 @@ class Pool:
             await asyncio.wait(self._tasks.values())
 
     async def _acquire(self, wanted: Loadable, hints: LoadHints) -> tuple[PooledModel, EntryUse, RunningModel]:
+        """Waits for a running model that suits the request, and counts the request among its users."""
         while True:
-            pooled = self._pooled_for(wanted, hints)
+            pooled = self._find_or_load(wanted, hints)
             if pooled.state is PoolState.PAUSED:
                 await self._changed.wait()
                 continue
             was_idle = pooled.model and not pooled.users
-            use = self._hold(pooled, wanted.spec, hints)
+            use = self._add_user(pooled, wanted.spec, hints)
             try:
                 await pooled.settled.wait()
-                if (model := pooled.model) is None:
+                model = pooled.model
+                if model is None:
                     raise pooled.error or ShuttingDown()
-                if await self._should_grow(pooled, model, hints.context or 0):
+                if await self._needs_longer_context(pooled, model, hints.context or 0):
                     self._drain(pooled, f"to load it again with the context of {hints.context} that a request wants")
                 # A worker that died while idle should cost no request, even if the news has not come yet.
                 elif not was_idle or await model.worker.responds():
@@ -100,28 +102,32 @@ class Pool:
                 raise
             self._release(pooled, use)
 
-    def _pooled_for(self, wanted: Loadable, hints: LoadHints) -> PooledModel:
+    def _find_or_load(self, wanted: Loadable, hints: LoadHints) -> PooledModel:
+        """Returns the model in the pool that loads like `wanted`, and starts its load if there is none."""
         if self._closed:
             raise ShuttingDown
         for pooled in self.models:
-            self._update(pooled, wanted.spec.name, wanted)
-        if alike := [pooled for pooled in self._tasks if not pooled.is_leaving and pooled.loadable.loads_like(wanted)]:
-            return alike[0]
+            self._apply_entry(pooled, wanted.spec.name, wanted)
+        for pooled in self._tasks:
+            if not pooled.is_leaving and pooled.loadable.loads_like(wanted):
+                return pooled
         self._backoff.check(wanted)
         pooled = PooledModel(wanted, self._clock(), hints.context or 0)
-        self._tasks[pooled] = asyncio.create_task(self._run(pooled))
+        self._tasks[pooled] = asyncio.create_task(self._run_model(pooled))
         self._tasks[pooled].add_done_callback(lambda _: self._forget(pooled))
         return pooled
 
-    async def _should_grow(self, pooled: PooledModel, model: RunningModel, context: int) -> bool:
+    async def _needs_longer_context(self, pooled: PooledModel, model: RunningModel, context: int) -> bool:
+        """Returns whether a new load would come closer to the context that a request wants."""
         if context <= model.context or context == pooled.wanted_context:
             return False
-        longer = (await self._loader.with_context(pooled.loadable, context, self.plans)).context
-        if not (grows := longer != "auto" and longer > model.context):
-            pooled.wanted_context = context
-        return grows and pooled in self._tasks
+        longer = (await self._loader.lengthen_context(pooled.loadable, context, self.plans)).context
+        if longer != "auto" and longer > model.context:
+            return pooled in self._tasks
+        pooled.wanted_context = context  # so that the next such request is not planned again
+        return False
 
-    def _hold(self, pooled: PooledModel, spec: ModelSpec, hints: LoadHints) -> EntryUse:
+    def _add_user(self, pooled: PooledModel, spec: ModelSpec, hints: LoadHints) -> EntryUse:
         use = pooled.entries.setdefault(spec.name, EntryUse(spec, self._clock()))
         use.keep_alive = use.keep_alive if hints.keep_alive is None else hints.keep_alive
         use.users += 1
@@ -133,32 +139,37 @@ class Pool:
         pooled.users -= 1
         pooled.last_used = use.last_used = self._clock()
         if use.keep_alive == 0:
-            self._expire(pooled, use.spec.name)
+            self._expire_if_idle(pooled, use.spec.name)
         if not pooled.users:
             self._changed.announce()
             if pooled.is_leaving:
                 self._stop(pooled)
 
-    def _update(self, pooled: PooledModel, name: str, now: Loadable | None) -> None:
+    def _apply_entry(self, pooled: PooledModel, name: str, now: Loadable | None) -> None:
+        """Gives a model the current catalog entry of this name, or removes the entry if it no longer loads alike."""
         if pooled.model and not pooled.model.worker.alive:
             pooled.move(PoolState.STOPPING)
         elif name in pooled.entries and now and now.loads_like(pooled.loadable):
             pooled.entries[name].spec = now.spec
         elif name in pooled.entries:
-            self._leave(pooled, name, now.change_from(pooled.loadable) if now else "since its entry or file has gone")
+            self._remove_entry(
+                pooled, name, now.reload_reason(pooled.loadable) if now else "since its entry or file has gone"
+            )
 
-    def _expire(self, pooled: PooledModel, name: str) -> None:
-        if pooled.model and (use := pooled.entries.get(name)) and use.expires_at <= self._clock():
-            self._leave(pooled, name, use.why_expired)
+    def _expire_if_idle(self, pooled: PooledModel, name: str) -> None:
+        use = pooled.entries.get(name)
+        if pooled.model and use and use.expires_at <= self._clock():
+            self._remove_entry(pooled, name, use.why_expired)
 
-    def _leave(self, pooled: PooledModel, name: str, reason: str) -> None:
-        """The worker goes with the last of its entries."""
+    def _remove_entry(self, pooled: PooledModel, name: str, reason: str) -> None:
+        """Takes one catalog entry off a worker. The worker is unloaded with its last entry."""
         if len(pooled.entries) > 1:
             del pooled.entries[name]
         else:
             self._drain(pooled, reason)
 
     def _drain(self, pooled: PooledModel, reason: str) -> None:
+        """Takes no more requests for a model, and stops it once it has none."""
         if not pooled.is_leaving:
             log.info("Unloading %s %s", pooled.name, reason)
             pooled.move(PoolState.DRAINING)
@@ -179,7 +190,7 @@ class Pool:
         pooled.settled.set()
         self._changed.announce()
 
-    async def _run(self, pooled: PooledModel) -> None:
+    async def _run_model(self, pooled: PooledModel) -> None:
         try:
             model = await self._load(pooled)
             await model.worker.wait()
@@ -188,13 +199,13 @@ class Pool:
             pooled.error = error
             log.error("%s: %s", pooled.name, error, exc_info=not isinstance(error, LlamaserveError))
             if isinstance(error, WorkerDied):
-                self._backoff.died(pooled.loadable, error)
+                self._backoff.record_death(pooled.loadable, error)
 
     async def _load(self, pooled: PooledModel) -> RunningModel:
         began = self._clock()
         log.info("Loading %s, since it was asked for and no worker has its files and settings", pooled.name)
         await self._loader.check(pooled.loadable)
-        spec = await self._loader.with_context(pooled.loadable, pooled.wanted_context, self.plans)
+        spec = await self._loader.lengthen_context(pooled.loadable, pooled.wanted_context, self.plans)
         pooled.plan = await self._eviction.make_room(pooled, spec)
         self._changed.announce()
         model = pooled.model = await self._loader.start(spec, pooled.plan, pooled.report)

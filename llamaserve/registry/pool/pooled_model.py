@@ -32,6 +32,8 @@ LEGAL_MOVES = {
 
 @dataclass(frozen=True)
 class RunningModel:
+    """A loaded model, as a request gets it from the pool."""
+
     worker: WorkerProcess
     plan: Plan
     info: ModelInfo
@@ -65,6 +67,8 @@ class EntryUse:
 
 @dataclass(eq=False)
 class PooledModel:
+    """The pool's record of one worker, which all the catalog entries that load alike share."""
+
     loadable: Loadable  # of the entry that asked first
     last_used: float
     wanted_context: int = 0  # the last that a request asked for, and that needs no new plan
@@ -72,8 +76,8 @@ class PooledModel:
     state: PoolState = PoolState.LOADING
     progress: float | None = None
     users: int = 0  # requests that run or wait
-    plan: Plan | None = None  # set once it has room
-    displaced: list[Loadable] = field(default_factory=list)  # these may not come back before it has a plan
+    plan: Plan | None = None  # set once there is memory for it
+    displaced: list[Loadable] = field(default_factory=list)  # evicted for it; they wait until it has a plan
     model: RunningModel | None = None
     error: Exception | None = None  # why there is no model
     settled: asyncio.Event = field(default_factory=asyncio.Event)  # there is a model or an error
@@ -88,6 +92,7 @@ class PooledModel:
 
     @property
     def unloads_at(self) -> float | None:
+        """The time at which the last of its entries expires, or None if one does not."""
         latest = max(use.expires_at for use in self.entries.values())
         return latest if self.model and latest < math.inf else None
 

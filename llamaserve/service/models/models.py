@@ -77,7 +77,7 @@ class Models:
             stall_seconds=settings.stall_seconds,
         )
         self.children = ChildLimiter()
-        self.pool = Pool(Loader(store, self._planner, resources))
+        self.pool = Pool(Loader(store, self._planner, resources, self.children))
         self._downloads = Downloads(store)
         self._formats: TaskCache[ThreadedFormat] = TaskCache()
         # One cache for each purpose, so that one model's card never shares a task that is queued behind a long list.

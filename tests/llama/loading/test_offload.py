@@ -6,7 +6,7 @@ import pytest
 
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.llama.loading.devices import Listing, once_each
+from llamaserve.llama.loading.devices import Listing, drop_duplicate_cards
 from llamaserve.llama.loading.model import load
 from llamaserve.registry.downloads.companions import beside
 from llamaserve.registry.planning.planner import Planner
@@ -26,8 +26,8 @@ QUESTION = [{"role": "user", "content": "Tell me something that is longer than t
 def test_a_card_that_two_back_ends_list_counts_once():
     cuda = [Listing(1, 10, b"RTX", b"0000:01:00.0"), Listing(2, 10, b"RTX", b"0000:02:00.0")]
     vulkan = [Listing(3, 20, b"RTX", b"0000:01:00.0"), Listing(4, 20, b"RTX", None), Listing(5, 20, b"Radeon", None)]
-    assert once_each(cuda + vulkan) == [1, 2, 5]
-    assert once_each([Listing(1, 20, b"RTX", None), Listing(2, 20, b"RTX", None)]) == [1, 2]
+    assert drop_duplicate_cards(cuda + vulkan) == [1, 2, 5]
+    assert drop_duplicate_cards([Listing(1, 20, b"RTX", None), Listing(2, 20, b"RTX", None)]) == [1, 2]
 
 
 @pytest.mark.gpu

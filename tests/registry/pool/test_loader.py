@@ -6,6 +6,7 @@ from llamaserve.core import wire
 from llamaserve.core.errors import DoesNotFit
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
+from llamaserve.registry.child import ChildLimiter
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.pool.loader import Loader
@@ -21,7 +22,7 @@ def load(tmp_path_factory):
     chatml("Hi.", context=32768).write(folder / "m.gguf")
 
     async def load(**settings):
-        loader = Loader(ModelStore(folder), Planner(folder), wire.Resources(threads=1))
+        loader = Loader(ModelStore(folder), Planner(folder), wire.Resources(threads=1), ChildLimiter())
         spec = ModelSpec(name="m", path=folder / "m.gguf", **settings)
         return await loader.start(spec, await loader.plan(spec, ModelFiles.of(spec.path), (), ()), lambda *_: None)
 
@@ -48,6 +49,14 @@ async def test_an_auto_plan_that_fails_gives_way_to_a_smaller_one_and_says_so(lo
     (message,) = [notice.message for notice in model.notices if notice.code == "smaller_plan"]
     assert "did not load with context 32768" in message
     assert f"runs with context {model.context}" in message
+
+
+async def test_at_the_debug_level_the_engines_info_lines_reach_the_log(load, caplog):
+    with caplog.at_level("DEBUG", "llamaserve"):
+        model = await load(context=512)
+        model.worker.stop()
+        await model.worker.wait()
+    assert any(line.startswith("m: ") and "compute buffer size" in line for line in caplog.messages)
 
 
 async def test_what_the_user_wrote_is_not_made_smaller(load):

@@ -69,7 +69,7 @@ class FakeLoader:
     async def check(self, loadable):
         pass
 
-    async def with_context(self, loadable, wanted, others):
+    async def lengthen_context(self, loadable, wanted, others):
         fits = loadable.spec.context == "auto" and 8 < wanted <= MEMORY
         return loadable.spec.model_copy(update={"context": wanted}) if fits else loadable.spec
 

@@ -10,10 +10,12 @@ from llamaserve.core.machine.engine import IMPORT_FAILED, engine_package, gpu_ba
 _CUDA_LIBRARIES = "cudart", "cublasLt", "cublas"  # each needs those before it
 
 
-def load_engine() -> None:
+def import_engine() -> None:
+    """Imports the bindings and checks their version. Any failure becomes one ImportError."""
     try:
-        if (package := engine_package()) and "cuda" in gpu_backends():
-            for path in cuda_libraries(package.parent):
+        package = engine_package()
+        if package and "cuda" in gpu_backends():
+            for path in _cuda_libraries(package.parent):
                 ctypes.CDLL(str(path))
         _check_version(importlib.import_module("llama_cpp").__version__)
         importlib.import_module("llamaserve.llama.native")
@@ -27,7 +29,7 @@ def _check_version(version: str) -> None:
         raise ImportError(f"it is llama-cpp-python {version}, and llamaserve needs version {pinned_version()}")
 
 
-def cuda_libraries(folder: Path) -> list[Path]:
-    """A CUDA engine holds none of these. NVIDIA's packages do, in a place where the system's loader does not look."""
+def _cuda_libraries(folder: Path) -> list[Path]:
+    """Returns the CUDA libraries of NVIDIA's pip packages. The engine needs them, but the loader won't find them."""
     pattern = "{}64_*.dll" if sys.platform == "win32" else "lib{}.so.*"
     return [path for name in _CUDA_LIBRARIES for path in sorted(folder.glob(f"nvidia/**/{pattern.format(name)}"))]

@@ -1,37 +1,50 @@
-"""Proves an engine by running a model. Many faults show only at the first decode, or only on one device."""
+"""Tells what the engine was built with, and whether it runs a model. Both run in a child process."""
 
+import re
 from contextlib import closing
 from pathlib import Path
 
+import llama_cpp
 import numpy as np
 
 from llamaserve.core.errors import EngineBroken
 from llamaserve.core.files import ModelFiles
+from llamaserve.core.machine.engine import Build
 from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.loading.devices import list_devices
 from llamaserve.llama.loading.model import load
+from llamaserve.llama.log import start_engine
 from llamaserve.scheduler.backend import Span
 
 _ALL_LAYERS = 999
-_PROMPT = list(range(3, 43))  # long enough for the kernels that read prompts
-_LEAST_AGREEMENT = 0.98  # a cosine; devices round differently
+_PROMPT = list(range(3, 43))  # long enough for the prefill kernels
+_LEAST_AGREEMENT = 0.98  # a cosine, chosen by hand; devices round differently
 
 
-def prove(model: Path, needs_gpu: bool) -> list[Device]:
-    """Returns the GPUs that it ran on. It also runs on the CPU, which takes the layers that a GPU has no room for."""
-    on_cpu, devices = _logits(model, 0), list_devices(())
+def describe_build() -> Build:
+    start_engine()
+    features = re.findall(r"(\w+) = 1\b", llama_cpp.llama_print_system_info().decode())
+    return Build(llama_cpp.__version__, tuple(features), llama_cpp.llama_supports_rpc())
+
+
+def run_test_model(model: Path, needs_gpu: bool) -> list[Device]:
+    """Runs a model on the CPU and on the GPUs, checks that the results agree, and returns those GPUs.
+
+    Many faults show only at the first decode, or only on one device. The CPU takes the layers that a GPU can't hold.
+    """
+    on_cpu, devices = _unit_logits(model, 0), list_devices(())
     if needs_gpu and not devices:
         raise EngineBroken("It finds no GPU. Check that the GPU's driver is installed and up to date.")
-    on_gpu = _logits(model, _ALL_LAYERS) if devices else on_cpu
+    on_gpu = _unit_logits(model, _ALL_LAYERS) if devices else on_cpu
     if not on_cpu @ on_gpu >= _LEAST_AGREEMENT:  # written so that NaN fails
         raise EngineBroken("It computes wrong results. If it uses a GPU, update the driver.")
     return devices
 
 
-def _logits(model: Path, gpu_layers: int) -> np.ndarray:
-    """After a prompt and one more token, scaled to length 1."""
+def _unit_logits(model: Path, gpu_layers: int) -> np.ndarray:
+    """Returns the logits after a prefill and one decode step, scaled to length 1."""
     with closing(load(LoadOptions(files=ModelFiles.of(model), context=256, gpu_layers=gpu_layers))) as loaded:
         if gpu_layers and not any(loaded.report.device_buffers.values()):
             raise EngineBroken("It puts nothing on the GPU.")

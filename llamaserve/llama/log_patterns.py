@@ -1,12 +1,14 @@
-"""Reads the sizes of the engine's buffers and caches from its log, the one source that every platform has.
+"""Every pattern that is matched against the engine's log. Check each when the engine is upgraded.
 
-A line that is missing or has changed raises EngineBroken, since a plan would otherwise take its bytes for free.
+The log is the one source of buffer and cache sizes that every platform has. If such a line is missing or has changed,
+EngineBroken is raised, since a plan would otherwise take its bytes for free.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
-from llamaserve.core.errors import EngineBroken
+from llamaserve.core.errors import DoesNotFit, EngineBroken
 from llamaserve.core.machine.engine import install_command, pinned_version
 from llamaserve.core.model.memory_profile import Cache
 from llamaserve.llama.log import Transcript
@@ -14,6 +16,7 @@ from llamaserve.llama.log import Transcript
 HOST = "host"
 MIB = 2**20
 
+_OUT_OF_MEMORY = re.compile("to alloc|out of memory|bad_alloc|cannot allocate|insufficient memory", re.IGNORECASE)
 _CACHE_LINE = (
     r"(?P<cache>\w+)[:,] (?:"
     r"layer +(?P<layer>\d+): dev = "
@@ -61,6 +64,25 @@ def caches(log: Transcript, context: int, blocks: int) -> tuple[Cache, ...]:
     if layer_lines or not found:
         raise _unreadable("the KV cache")
     return tuple(found)
+
+
+def sliding_window_rope(log: Transcript) -> dict[str, float]:
+    """Returns the rope "base" and "scale" of the sliding-window layers. It is empty for a model that has none."""
+    return {line[1]: float(line[2]) for line in log.find(r"print_info: freq_(base|scale)_swa += (\S+)")}
+
+
+def quantized_fraction(log: Transcript) -> float:
+    """Returns the share of the tensors that a running quantization has finished."""
+    counters = log.find(r"\[ *(\d+)/ *(\d+)\]")  # the number of the tensor that it has begun, and the total
+    return (int(counters[-1][1]) - 1) / int(counters[-1][2]) if counters else 0
+
+
+def raise_if_out_of_memory(log: Transcript, what: str) -> None:
+    if any(map(_OUT_OF_MEMORY.search, log.errors)):
+        raise DoesNotFit(
+            f"There is not enough memory for the model's {what} ({log.reason}). "
+            "Lower `context` or `gpu_layers`, or free some memory."
+        )
 
 
 def _unreadable(what: str) -> EngineBroken:

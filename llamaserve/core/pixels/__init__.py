@@ -1,4 +1,4 @@
-"""Turns a picture's file into upright, opaque RGB. Its errors are sentences without their subject."""
+"""Turns a picture's file into upright, opaque RGB. The caller starts each error's message with the picture's name."""
 
 import base64
 import functools
@@ -10,9 +10,9 @@ from contextlib import suppress
 
 from PIL import ExifTags, Image, ImageOps
 
-from llamaserve.core.backgrounds import background_for
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
-from llamaserve.core.picture_metadata import split_metadata
+from llamaserve.core.pixels.backgrounds import background_for
+from llamaserve.core.pixels.metadata import split_metadata
 
 MOST_PIXELS = 2**23  # a 4K screen. A larger picture is scaled down, since no model reads more.
 _LONGEST_SIDE = 2**14
@@ -47,10 +47,10 @@ def open_picture(source: str, most_pixels: float = math.inf) -> Image.Image:
     """Returns the decoded file, or the first frame of an animation. Its size is checked before any pixel is read."""
     data = _file_bytes(source)
     with suppress(_Unreadable):
-        return _decoded(data, most_pixels)
+        return _decode(data, most_pixels)
     bare, exif = split_metadata(data)
     try:
-        image = _decoded(bare, most_pixels)
+        image = _decode(bare, most_pixels)
     except _Unreadable as error:
         raise InvalidRequest(str(error)) from None
     image.info["exif"] = exif
@@ -58,18 +58,19 @@ def open_picture(source: str, most_pixels: float = math.inf) -> Image.Image:
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
-    turn, size = _turn_upright(image), _scaled_size(image)
-    image = _in_colour(image) if size == image.size else _scaled(image, size)
+    """Returns the picture upright, opaque, and at a size that every projector takes."""
+    turn, size = _exif_rotation(image), _scaled_size(image)
+    image = _convert_to_colour(image) if size == image.size else _scale_in_strips(image, size)
     if turn is not None:
         image = image.transpose(turn)
-    return _padded(_opaque(image) if image.mode == "RGBA" else image)
+    return _pad_if_narrow(_fill_background(image) if image.mode == "RGBA" else image)
 
 
 class _Unreadable(Exception):
     pass
 
 
-def _decoded(data: bytes, most_pixels: float) -> Image.Image:
+def _decode(data: bytes, most_pixels: float) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data), formats=_known_formats())
     except Image.DecompressionBombError:
@@ -96,7 +97,7 @@ def _why_not_opened(data: bytes) -> str:
     return "is damaged, or is not a PNG, JPEG, WebP, GIF or BMP file. Send one of those."
 
 
-def _turn_upright(image: Image.Image) -> Image.Transpose | None:
+def _exif_rotation(image: Image.Image) -> Image.Transpose | None:
     """Returns the turn that EXIF asks for. Unreadable EXIF asks for none, as in a viewer."""
     try:
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
@@ -105,6 +106,7 @@ def _turn_upright(image: Image.Image) -> Image.Transpose | None:
 
 
 def _file_bytes(source: str) -> bytes:
+    """Returns the bytes of a data URL or of plain base64."""
     source = source.strip()
     if source[:5].lower() == "data:":
         source = source.partition(",")[2]  # its media type is often wrong, and the file tells its own
@@ -138,28 +140,30 @@ def _scaled_size(image: Image.Image) -> tuple[int, int]:
     return max(1, int(image.width * scale)), max(1, int(image.height * scale))
 
 
-def _scaled(image: Image.Image, size: tuple[int, int]) -> Image.Image:
-    """A strip at a time, since converting and scaling each copy all that they are given."""
-    (width, height), ratio = size, image.height / size[1]
-    scaled, margin = Image.new(_in_colour(image.crop((0, 0, 1, 1))).mode, size), math.ceil(2 * ratio) + 1
+def _scale_in_strips(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    """Scales a picture a strip at a time, since converting and scaling each copy all that they are given."""
+    width, height = size
+    ratio = image.height / height
+    margin = math.ceil(2 * ratio) + 1
+    scaled = Image.new(_convert_to_colour(image.crop((0, 0, 1, 1))).mode, size)
     rows = math.ceil(_STRIP_PIXELS / (image.width * ratio))
     for row in range(0, height, rows):
         count = min(rows, height - row)
         top, bottom = row * ratio, min((row + count) * ratio, image.height)
         start, end = max(0, int(top) - margin), min(image.height, int(bottom) + margin)  # the filter reads past a strip
-        strip = _in_colour(image.crop((0, start, image.width, end)))
+        strip = _convert_to_colour(image.crop((0, start, image.width, end)))
         scaled.paste(strip.resize((width, count), box=(0, top - start, image.width, bottom - start)), (0, row))
     return scaled
 
 
-def _in_colour(image: Image.Image) -> Image.Image:
+def _convert_to_colour(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
-        image = _in_8_bits(image)
+        image = _convert_to_8_bits(image)
     mode = "RGBA" if image.has_transparency_data else "RGB"
     return image if image.mode == mode else image.convert(mode)
 
 
-def _in_8_bits(image: Image.Image) -> Image.Image:
+def _convert_to_8_bits(image: Image.Image) -> Image.Image:
     deep = image.convert("I")
     grey = deep.point(lambda value: value / 257).convert("L")
     clear = grey.info.pop("transparency", None)
@@ -168,13 +172,13 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
     return grey
 
 
-def _opaque(image: Image.Image) -> Image.Image:
+def _fill_background(image: Image.Image) -> Image.Image:
     background = Image.new("RGB", image.size, background_for(image))
     background.paste(image, mask=image)
     return background
 
 
-def _padded(image: Image.Image) -> Image.Image:
+def _pad_if_narrow(image: Image.Image) -> Image.Image:
     least = math.ceil(max(image.size) / _NARROWEST)
     if min(image.size) >= least:
         return image
