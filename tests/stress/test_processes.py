@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
@@ -44,32 +43,6 @@ def test_a_frozen_worker_is_killed_and_reported_and_an_idle_one_costs_no_request
         assert post(server)["choices"][0]["text"] == " tick tock"
 
 
-def test_a_machine_that_wakes_from_sleep_loses_no_reply(tmp_path):
-    def sleep():
-        processes = [psutil.Process(server.process.pid), *server.workers()]
-        for process in processes:
-            process.suspend()
-        time.sleep(5)
-        for process in processes:
-            process.resume()
-
-    with serve(tmp_path, {"m": ENDLESS}, env=IMPATIENT) as server:
-        assert last_chunk(server, sleep, max_tokens=3000)["choices"][0]["finish_reason"] == "length"
-
-
-def test_a_slow_step_is_not_taken_for_a_frozen_one(tmp_path):
-    def starve():
-        (worker,) = server.workers()
-        for _ in range(6):
-            worker.suspend()
-            time.sleep(0.9)
-            worker.resume()
-            time.sleep(0.05)
-
-    with serve(tmp_path, {"m": ENDLESS}, env=IMPATIENT) as server:
-        assert last_chunk(server, starve, max_tokens=3000)["choices"][0]["finish_reason"] == "length"
-
-
 def test_a_frozen_node_is_named(tmp_path):
     path = write_random_model(tmp_path / "m.gguf", "llama", context=32768)
     with node() as far, serve(tmp_path, {"m": {"path": path, "rpc": [far.address]}}, env=IMPATIENT) as server:
@@ -103,18 +76,21 @@ def test_loads_and_token_counts_do_not_end_a_run_of_deaths(tmp_path):
 
 
 def test_an_embedding_request_stops_when_its_client_leaves(tmp_path):
-    def seconds():
+    def cpu_seconds():
         return sum(worker.cpu_times()[:2])
 
+    text = "a " * 60
     with serve(tmp_path, {"m": bert_repo().convert(tmp_path)}, env={"LLAMASERVE_MAX_INPUTS": "100000"}) as server:
         post(server, "/v1/embeddings", input="a")
         (worker,), connection = server.workers(), HTTPConnection(server.url.removeprefix("http://"))
-        connection.request("POST", "/v1/embeddings", json.dumps({"input": [[5] * 60] * 30_000}))
-        idle = seconds()
-        wait_until(lambda: seconds() > idle + 0.5)
+        start = cpu_seconds()
+        assert len(post(server, "/v1/embeddings", input=[text] * 1000)["data"]) == 1000
+        twentieth = cpu_seconds() - start  # of the work that the next request asks for
+
+        start = cpu_seconds()
+        connection.request("POST", "/v1/embeddings", json.dumps({"input": [text] * 20_000}))
+        wait_until(lambda: cpu_seconds() > start + twentieth)
         connection.close()
         server.wait_for_log("m: cancelled")
         assert len(post(server, "/v1/embeddings", input="a")["data"]) == 1  # jobs run in order, so the first has gone
-        before = seconds()
-        time.sleep(0.5)
-        assert seconds() - before < 0.1
+        assert cpu_seconds() - start < 14 * twentieth

@@ -3,7 +3,6 @@
 import ctypes
 from array import array
 from collections.abc import Sequence
-from typing import Any
 
 import llama_cpp
 import numpy as np
@@ -14,14 +13,17 @@ from llamaserve.core.events import Encoded
 from llamaserve.core.model.spec import Rope
 from llamaserve.core.requests import EmbedRequest, EncodeRequest, RerankRequest
 from llamaserve.llama.adapters import Adapters
+from llamaserve.llama.batch import Batch
 from llamaserve.llama.encoding.inputs import InputReader, Window, length_notices
 from llamaserve.llama.encoding.rerank import RerankHead, open_segments
 from llamaserve.llama.loading.header import Header, read_header
 from llamaserve.llama.loading.model import LoadedModel
+from llamaserve.scheduler.backend import Span
 
 Rows = NDArray[np.float32]
 
 # Attention is computed over a whole step and then masked, so on a CPU a larger step costs more for each token.
+# Both sizes are in tokens, and were chosen by hand.
 CPU_STEP = 256
 DEVICE_STEP = 2048
 
@@ -35,6 +37,7 @@ class Encoder:
         self._model = model  # its pointers are freed with it
         self.adapters = Adapters(model)
         self._limit = _longest_input(model, header)
+        self._batch = Batch(self._limit)
         self.step_tokens = min(self._limit, DEVICE_STEP if model.options.gpu_layers else CPU_STEP)
         self.step_windows: int = llama_cpp.llama_n_seq_max(model.context)
         pools_last = llama_cpp.llama_pooling_type(model.context) == llama_cpp.LLAMA_POOLING_TYPE_LAST
@@ -85,28 +88,13 @@ class Encoder:
 
     def _decode(self, windows: Sequence[Window]) -> None:
         """Runs the windows as one batch, each as a sequence of its own."""
-        lengths = [len(window.tokens) for window in windows]
-        tokens = np.concatenate([window.tokens for window in windows], dtype=np.int32)
-        positions = np.concatenate([np.arange(length) for length in lengths], dtype=np.int32)
-        sequences = np.arange(len(windows), dtype=np.int32)
-        sequence_pointers = np.repeat(sequences * sequences.itemsize, lengths).astype(np.uintp) + sequences.ctypes.data
-        ones, outputs = np.ones(len(tokens), np.int32), np.ones(len(tokens), np.int8)
-
-        batch = llama_cpp.llama_batch(n_tokens=len(tokens))
-        arrays: dict[str, NDArray[Any]] = {
-            "pos": positions,
-            "n_seq_id": ones,
-            "seq_id": sequence_pointers,
-            "logits": outputs,
-        }
+        self._batch.fill([Span(index, 0, list(each.tokens), len(each.tokens)) for index, each in enumerate(windows)])
+        batch = self._batch.struct
         if self._segments:
-            second = positions >= np.repeat([window.document_start for window in windows], lengths)
-            arrays["embd"] = self._segments.vectors(tokens, second)
-        else:
-            arrays["token"] = tokens
-        for name, values in arrays.items():
-            setattr(batch, name, values.ctypes.data_as(type(getattr(batch, name))))
-
+            tokens = np.concatenate([window.tokens for window in windows], dtype=np.int32)
+            in_document = np.concatenate([np.arange(len(each.tokens)) >= each.document_start for each in windows])
+            vectors = self._segments.vectors(tokens, in_document)  # the batch only points to them
+            batch = self._batch.with_embeddings(vectors)
         if memory := llama_cpp.llama_get_memory(self._model.context):  # a decoder keeps the last step's inputs
             llama_cpp.llama_memory_clear(memory, False)
         if status := llama_cpp.llama_decode(self._model.context, batch):

@@ -46,7 +46,7 @@ def _pooled_token(vocabulary: Vocabulary, header: Header) -> int:
     """Returns the end token, whose state is the vector of a model that pools at the last token."""
     if header.architecture == "qwen3":
         # Qwen3-Embedding was trained with this one, but its early files name the chat model's <|im_end|> as EOS.
-        tokens = vocabulary.encode("<|endoftext|>")
+        tokens = vocabulary.tokenize_text("<|endoftext|>")
         if len(tokens) == 1:
             return tokens[0]
     eos: int = llama_cpp.llama_vocab_eos(vocabulary.pointer)
@@ -80,7 +80,7 @@ def _is_own_tokenization(ids: list[int], vocabulary: Vocabulary) -> bool:
     """Returns whether the ids' text tokenizes to them again: the only sign there is where no end token marks them."""
     text = b"".join(map(vocabulary.piece, ids)).decode(errors="replace")
     # SentencePiece puts a space before a text.
-    return vocabulary.encode(text) == ids or vocabulary.encode(text.removeprefix(" ")) == ids
+    return vocabulary.tokenize_text(text) == ids or vocabulary.tokenize_text(text.removeprefix(" ")) == ids
 
 
 def _refusal(cause: str) -> InvalidRequest:

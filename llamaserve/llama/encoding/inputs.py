@@ -125,7 +125,7 @@ class InputReader:
         fields = {_QUERY: query, _DOCUMENT: document}
         tokens: list[int] = []
         for text in self._template:
-            tokens += fields[text] if text in fields else self._vocabulary.encode(text)
+            tokens += fields[text] if text in fields else self._vocabulary.tokenize_text(text)
         return Window(tokens)
 
     def _tokenize_whole_template(self, query: str, document: str, piecewise: Window) -> Window:
@@ -154,7 +154,7 @@ class InputReader:
         """Returns the text's tokens, or only the first `most` + 1 of them."""
         characters = self._limit * _CHARACTERS_A_TOKEN
         while True:
-            tokens = self._vocabulary.encode(text[:characters], controls=False)
+            tokens = self._vocabulary.tokenize_text(text[:characters], controls=False)
             if characters >= len(text) or len(tokens) > most:
                 return tokens[: most + 1]
             characters *= 4
