@@ -4,7 +4,7 @@ from typing import get_args
 
 from llamaserve.chat.rendering.probing import USER
 from llamaserve.chat.rendering.renderer import Renderer
-from llamaserve.chat.rendering.template import TemplateFailed
+from llamaserve.chat.rendering.sandbox import TemplateFailed
 from llamaserve.core.model.spec import Effort
 
 LEVELS: tuple[str, ...] = get_args(Effort)

@@ -13,8 +13,9 @@ from llamaserve.chat.pictures import with_pictures
 from llamaserve.chat.presets import with_presets
 from llamaserve.chat.rendering.probing import SYSTEM, USER
 from llamaserve.chat.rendering.renderer import Renderer
+from llamaserve.chat.rendering.sandbox import TemplateFailed
 from llamaserve.chat.rendering.sources import BUILT_INS, builtin_template, choose_template
-from llamaserve.chat.rendering.template import Template, TemplateFailed
+from llamaserve.chat.rendering.template import Template
 from llamaserve.chat.syntax import ReplySyntax
 from llamaserve.core.errors import CatalogError, InvalidRequest
 from llamaserve.core.events import Notice
@@ -141,7 +142,7 @@ class Prompter:
         self.template = Template(source, self._bos, eos)
         self._words = set(re.findall(r"\w+", source))
         self._renderer = Renderer(self.template)
-        with self.template.within(PROBING_SECONDS):
+        with self.template.total_time_limit(PROBING_SECONDS):
             self._check_that_it_shows_messages()
             self.turns = find_turn_markers(self._renderer, vocabulary)
             self.syntax = ReplySyntax(self._renderer, vocabulary)

@@ -158,9 +158,9 @@ def test_a_broken_template_in_the_file_stops_chat_but_not_completions(template):
 
 
 def test_a_template_that_just_keeps_its_bound_cannot_drag_out_the_probes(monkeypatch):
-    monkeypatch.setattr("llamaserve.chat.format.PROBING_SECONDS", 0.5)
-    monkeypatch.setattr("llamaserve.chat.rendering.sandbox.meter.BASE_SECONDS", 20)  # a slow machine keeps it too
-    (notice,) = chat_format(model_info("{% for _ in range(99999) %}{% endfor %}" + CHATML)).notices
+    monkeypatch.setattr("llamaserve.chat.format.PROBING_SECONDS", 0.1)
+    monkeypatch.setattr("llamaserve.chat.rendering.sandbox.BASE_SECONDS", 20)  # a slow machine keeps it too
+    (notice,) = chat_format(model_info("{% for _ in range(99999) %}{{ '' * _ * _ }}{% endfor %}" + CHATML)).notices
     assert "too slow on short conversations" in notice.message
 
 

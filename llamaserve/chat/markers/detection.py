@@ -11,7 +11,7 @@ from llamaserve.chat.parsing.parser import ReplyParser, ReplyShape
 from llamaserve.chat.rendering.history import calls_as_text
 from llamaserve.chat.rendering.probing import ANSWER, CALL, CALLING, REASONING, TOOL, USER
 from llamaserve.chat.rendering.renderer import Renderer
-from llamaserve.chat.rendering.template import TemplateFailed
+from llamaserve.chat.rendering.sandbox import TemplateFailed
 from llamaserve.core.events import ArgumentsDelta, TextDelta
 from llamaserve.core.model.info import VocabularyInfo
 from llamaserve.core.requests import Message, Tool

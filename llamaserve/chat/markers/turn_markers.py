@@ -21,7 +21,7 @@ from llamaserve.chat.rendering.probing import (
 )
 from llamaserve.chat.rendering.quirks import Quirks
 from llamaserve.chat.rendering.renderer import Renderer
-from llamaserve.chat.rendering.template import TemplateFailed
+from llamaserve.chat.rendering.sandbox import TemplateFailed
 from llamaserve.core.model.info import VocabularyInfo
 from llamaserve.core.requests import Message
 

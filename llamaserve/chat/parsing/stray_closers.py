@@ -6,15 +6,17 @@ _QUOTING = "`'\"(\\"
 
 
 class StrayClosers:
+    """Tells a closing tag that the model left by mistake from one that its answer has opened or quotes."""
+
     def __init__(self, openers: Mapping[str, Set[str]]) -> None:
-        """`openers` has the tags that open each closer."""
+        """`openers` maps each closing tag to the tags that open it."""
         self._openers = openers
         self.markers = set(openers).union(*openers.values())
         self._written: set[str] = set()
         self._last = "\n"
 
     def note(self, text: str) -> None:
-        """Takes the answer's text, with each of the markers as a piece of its own."""
+        """Records a piece of the answer. Each of `markers` must come as a piece of its own."""
         self._written |= {text} & self.markers
         self._last = text[-1:] or self._last
 

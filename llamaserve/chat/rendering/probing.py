@@ -7,7 +7,7 @@ from itertools import product
 
 from llamaserve.chat.rendering import history
 from llamaserve.chat.rendering.quirks import Quirks
-from llamaserve.chat.rendering.template import TemplateFailed
+from llamaserve.chat.rendering.sandbox import TemplateFailed
 from llamaserve.chat.rendering.tool_schemas import find_hidden
 from llamaserve.core.requests import Message, Tool, ToolCall
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -10,9 +9,10 @@ from typing import Any, NamedTuple
 from llamaserve.chat.rendering import history
 from llamaserve.chat.rendering.probing import TOOL, USER, find_quirks
 from llamaserve.chat.rendering.quirks import Quirks
-from llamaserve.chat.rendering.template import Template, TemplateFailed
+from llamaserve.chat.rendering.sandbox import TemplateFailed
+from llamaserve.chat.rendering.template import Template
 from llamaserve.chat.rendering.tool_schemas import flattened
-from llamaserve.chat.rendering.tracing import TracedMessages
+from llamaserve.chat.rendering.tracing import TracedMessages, plainly_shows_all
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.requests import Message, Tool
 
@@ -69,9 +69,12 @@ class Renderer:
         may_lose_last: bool = False,
     ) -> str:
         """A prompt that has every message's text. Raises InvalidRequest if the template gives none."""
-        traced = TracedMessages(messages)
         first_lost = None
         for attempt in self._attempts(messages, tools, open_reply, variables):
+            has_parts = attempt.quirks.content_as_parts or attempt.quirks.reasoning_as_part
+            if not has_parts and plainly_shows_all(attempt.text, messages):
+                return attempt.text
+            traced = TracedMessages(messages)
             try:
                 traced_text = self._render(attempt.quirks, traced.messages, attempt.tools, open_reply, variables)
             except TemplateFailed:
@@ -155,7 +158,6 @@ class Renderer:
         open_reply: bool = True,
         variables: Variables = _NONE,
     ) -> str:
-        given = deepcopy({**variables, **quirks.variables(tools)})  # a template may edit lists
-        given["add_generation_prompt"] = open_reply
+        given = {**variables, **quirks.variables(tools), "add_generation_prompt": open_reply}
         text = self.template.render(quirks.messages(messages, variables), **given)
         return text.replace(history.JOINT + quirks.end_of_turn, "").replace(history.JOINT, "")

@@ -1,7 +1,8 @@
 """Finds out which messages a template leaves out of a prompt.
 
-A search for a message's own text would not tell: templates trim and escape it, and a short one occurs by chance. So a
-copy of the conversation is rendered, with a number before and after each text. Digits survive whatever keeps the text.
+A search for a message's own text often can't tell: templates trim and escape it, and a short one occurs by chance. Then
+a copy of the conversation is rendered, with a number before and after each text. Digits survive whatever keeps the
+text.
 """
 
 import re
@@ -11,8 +12,29 @@ from dataclasses import replace
 
 from llamaserve.core.requests import Message
 
+_MIN_DISTINCTIVE_LENGTH = 16  # chosen by hand: a template does not write so long a text by chance
+
+
+def plainly_shows_all(prompt: str, messages: Sequence[Message]) -> bool:
+    """Returns True if a search alone proves that the prompt has every message's text, which saves a second render."""
+    position = 0
+    beside_text = ""  # the latest reply's reasoning and arguments, which a later message may well repeat
+    for message in messages:
+        if message.role == "assistant":
+            beside_text = message.reasoning + "".join(call.arguments for call in message.calls)
+        text = message.content.strip()
+        if not text:
+            continue
+        start = prompt.find(text, position)
+        if start < 0 or len(text) < _MIN_DISTINCTIVE_LENGTH or text in beside_text:
+            return False
+        position = start + len(text)
+    return True
+
 
 class TracedMessages:
+    """A copy of a conversation with a mark at each end of every text."""
+
     def __init__(self, messages: Sequence[Message]) -> None:
         self._number = "9" + "".join(secrets.choice("012345678") for _ in range(11))
         self.messages = [

@@ -1,11 +1,11 @@
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llamaserve.chat.rendering.renderer import Renderer
-from llamaserve.chat.rendering.sandbox.meter import Meter
 from llamaserve.chat.rendering.sources import builtin_template
 from llamaserve.chat.rendering.template import Template
 from llamaserve.core.errors import InvalidRequest
@@ -232,15 +232,17 @@ def test_no_built_in_drops_any_text(name):
     check()
 
 
-def test_work_grows_in_step_with_the_conversation(monkeypatch):
-    agent = Renderer(Template(AGENT))
+@pytest.mark.parametrize(("text", "renders"), [("A question of some length", 1), ("Hi", 2)])
+def test_only_texts_that_could_occur_by_chance_need_a_second_render(text, renders):
+    agent = Renderer(template := Mock(wraps=Template(AGENT), source=AGENT))
     agent.render([USER])
-    spent = []
-    monkeypatch.setattr(Meter, "spend", lambda self, size=0: spent.append(size + 1))
+    template.render.reset_mock()
+    assert text in agent.render_whole([Message("user", text)])
+    assert template.render.call_count == renders
 
-    def work(rounds):
-        spent.clear()
-        agent.render([USER, CALLING, *RESULTS, ANSWER] * rounds)
-        return sum(spent)
 
-    assert work(200) <= 10.5 * work(20)
+def test_a_dropped_message_is_noticed_although_its_text_occurs_elsewhere():
+    text = "A question of some length"
+    forgetful = renderer("{% if loop.index == 7 %}{% continue %}{% endif %}")
+    with pytest.raises(InvalidRequest, match="leaves out text"):
+        forgetful.render_whole([Message(role, text) for role in ("user", "assistant") * 4])

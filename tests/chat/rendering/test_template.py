@@ -2,7 +2,8 @@ from datetime import date
 
 import pytest
 
-from llamaserve.chat.rendering.template import Template, TemplateFailed
+from llamaserve.chat.rendering.sandbox import TemplateFailed
+from llamaserve.chat.rendering.template import Template
 
 
 @pytest.mark.parametrize(
@@ -11,6 +12,7 @@ from llamaserve.chat.rendering.template import Template, TemplateFailed
         ("{{ {'b': '<é>', 'a': 1} | tojson }}", '{"b": "<é>", "a": 1}'),
         ("{{ {'a': ['é']} | tojson(indent=1, ensure_ascii=true) }}", '{\n "a": [\n  "\\u00e9"\n ]\n}'),
         ("{{ [1, 2] | tojson(separators=(',', ':')) }}", "[1,2]"),
+        ("{{ 'a b' | wordwrap(1) }} {{ '<i>c</i>' | striptags }} {{ cycler(1, 2).next() }}", "a\nb c 1"),
         ("{% generation %}a{% endgeneration %}", "a"),
         (
             "{% for n in 'abcd' %}{% if n < 'b' %}{% continue %}{% endif %}{{ n }}{% break %}{% endfor %}",
@@ -22,6 +24,12 @@ from llamaserve.chat.rendering.template import Template, TemplateFailed
 )
 def test_renders_as_transformers_does(source, expected):
     assert Template(source, "<s>", "</s>").render([], extra=1) == expected
+
+
+def test_a_template_may_edit_its_own_copy_of_a_list():
+    messages = [1]
+    assert Template("{% set _ = messages.append(2) %}{{ messages.pop(0) }}{{ messages }}").render(messages) == "1[2]"
+    assert messages == [1]
 
 
 def test_knows_the_date():
