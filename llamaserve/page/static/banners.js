@@ -15,7 +15,7 @@ export function showBanner(cause, text) {
   byId("banners").append(banner);
 }
 
-/** For what has no lasting cause. */
+/** Shows a notice that has no lasting cause, and removes it after a while. */
 export function showNews(subject, text) {
   clearBanner(subject);
   showBanner(subject, text);

@@ -21,7 +21,7 @@ export const titleOf = (chat) => chat.title || "Empty chat";
 
 export const attachmentsOf = (messages) => messages.flatMap((message) => message.attachments ?? []);
 
-/** A record as a chat of this version, or null. One that can't be read is kept and exported, and never changed. */
+/** Returns a stored record as a chat, or null. An unreadable record is kept and exported, and never changed. */
 export function readChat(record) {
   const chat = record?.version === 1 && isListOf(record.messages, isObject) ? fromVersion1(record) : record;
   return isChat(chat) ? chat : null;
@@ -54,7 +54,7 @@ function isMessage(message) {
   );
 }
 
-/** Ids rise, and each message follows its parent, so every one can be reached. */
+/** Checks that ids rise and that each message follows its parent, so that every message can be reached. */
 function isTree(messages) {
   const seen = new Set([0]);
   const rises = (id, index) => Number.isSafeInteger(id) && id > (messages[index - 1]?.id ?? 0);

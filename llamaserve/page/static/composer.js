@@ -30,7 +30,7 @@ export class Composer {
     this.noteChange();
   }
 
-  /** What stood in the way of sending may be gone, and the count may be another. */
+  /** Updates the token count, and the reason why the message can't be sent, if one is shown. */
   noteChange() {
     if (byId("obstacle").textContent) byId("obstacle").textContent = this.#obstacle();
     this.#meter.update();

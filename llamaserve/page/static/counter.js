@@ -15,7 +15,7 @@ export class TokenCounter {
     this.#app = app;
   }
 
-  /** Resolves to `tokens` and `isEstimate`, or to the server's `refusal`. A file is a good reason to load a model. */
+  /** Resolves to `tokens` and `isEstimate`, or to the server's `refusal`. It may load the model, to count a file. */
   async ofAttachment(attachment) {
     const { models, store } = this.#app;
     const model = models.name;
@@ -29,7 +29,7 @@ export class TokenCounter {
     return text ? { tokens: estimate(text), isEstimate: true } : {};
   }
 
-  /** The prompt's `tokens` if `typed` were sent after `messages`, how many are its `own`, and `isEstimate`. */
+  /** Counts the prompt if `typed` were sent after `messages`: its `tokens`, those of `typed` (`own`), `isEstimate`. */
   async ofPrompt(chat, messages, typed) {
     const files = total(typed.attachments);
     const exact = this.#app.models.card?.state === "loaded" && (await this.#exactly(chat, messages, typed.content));
@@ -74,7 +74,7 @@ export class TokenCounter {
     }
   }
 
-  /** A model of the same name may be another after an edit of the catalog. */
+  /** Forgets all counts, since after an edit of the catalog the same name may be another model. */
   forget() {
     this.#counts.clear();
   }

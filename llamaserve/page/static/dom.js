@@ -48,7 +48,7 @@ export function formatSize(bytes) {
   return `${(power === 3 ? TENTHS : WHOLE).format(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB"][power]}`;
 }
 
-/** As text, by its byte order mark and else as UTF-8, or as a data URL. */
+/** Reads a file as text (by its byte order mark, else as UTF-8), or as a data URL. */
 export function readFile(file, method = "readAsText") {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();

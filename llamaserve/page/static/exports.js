@@ -69,7 +69,7 @@ function hash(text) {
   return `${text.length}-${(value >>> 0).toString(36)}`;
 }
 
-/** The versions that are shown. */
+/** Returns a chat as Markdown, with only the versions of its messages that are shown. */
 export async function toMarkdown(chat, attachments) {
   const turns = [{ role: "system", content: chat.system }, ...shownMessages(chat)];
   const blocks = [`# ${titleOf(chat)}`];

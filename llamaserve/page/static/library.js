@@ -67,7 +67,7 @@ export class Library {
     return this.#rows.get(name);
   }
 
-  /** Its row stands in until the download is whole and the server lists the model. */
+  /** Pulls the repo typed in `field`. It has a row of its own until the download ends and the server lists it. */
   async #add(field) {
     const [typed, problem] = [field.value.trim(), byId("add-problem")];
     problem.textContent = "";

@@ -31,7 +31,7 @@ export class MarkdownView {
     this.#server = server;
   }
 
-  /** Nothing is rendered before this, so a long chat costs only what is scrolled to. */
+  /** Starts rendering. It is put off until now, so that a long chat costs only what is scrolled to. */
   start() {
     this.#isSeen = true;
     this.#catchUp();
@@ -79,7 +79,7 @@ export class MarkdownView {
     this.#showUnrendered(this.#text.slice(end));
   }
 
-  /** Null after an outage, once the server is back. */
+  /** Has the server render a text. After an outage it resolves to null, once the server is back. */
   async #blocksOf(text) {
     if (!text) return { settled: [], open: [], openLength: 0 };
     try {

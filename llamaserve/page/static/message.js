@@ -47,7 +47,7 @@ export class MessageView {
     nearness.observe(this.node);
   }
 
-  /** Does the costly part of showing it. */
+  /** Renders the Markdown and the attachments, which is put off until the message is nearly in view. */
   comeNear() {
     nearness.unobserve(this.node);
     this.#markdown?.start();
@@ -66,7 +66,7 @@ export class MessageView {
     this.#part(".notes").replaceChildren(...notes(outcome ?? {}));
   }
 
-  /** Thinking is open while it is all there is to read. */
+  /** Adds streamed text. The thinking stays unfolded until the answer begins. */
   append(content, reasoning) {
     const details = this.#part("details");
     if (reasoning) this.#part(".reasoning").append(reasoning);

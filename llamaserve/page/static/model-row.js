@@ -22,7 +22,7 @@ export class ModelRow {
   #hooks;
   #card = {};
   #details = null;
-  #described = null; // the state of the model that #details were asked for in
+  #described = null; // the model's state when #details were last asked for
   #isInView = false;
   #pull = null;
   #isShared = false; // the server has refused to delete it, since other entries use its files
@@ -49,7 +49,7 @@ export class ModelRow {
     this.#describe();
   }
 
-  /** The free memory, and the catalog, may have changed. */
+  /** Has the details fetched again, since the free memory or the catalog may have changed. */
   forgetDetails() {
     this.#described = null;
   }
@@ -150,7 +150,7 @@ export class ModelRow {
   }
 }
 
-/** The dialog says once that the server is away, or that it tells nothing. */
+/** Turns an error into a row's details. An outage or a 403 gets no text, since the dialog reports those once. */
 function asDetails({ message, status }) {
   return status && status !== 403 ? { fit: { level: "bad", text: message } } : { isOutage: !status };
 }

@@ -30,7 +30,7 @@ export class ModelPicker {
   #refreshed = -Infinity;
   #timer;
 
-  /** `onChange` runs when the chosen model, or what is known of it, is another. */
+  /** `onChange` runs when the chosen model, or what is known of it, changes. */
   constructor(server, onPick, onChange) {
     this.#server = server;
     this.#onChange = onChange;
@@ -78,7 +78,7 @@ export class ModelPicker {
     this.#draw();
   }
 
-  /** Never fails: the server's banner tells of an outage. */
+  /** Fetches the model list. It never throws, since the server's banner tells of an outage. */
   async refresh() {
     this.#refreshed = performance.now();
     const asked = this.#refreshed;

@@ -15,7 +15,7 @@ export function remember(name, value, { thisTabOnly = false } = {}) {
   attempt(() => (thisTabOnly ? sessionStorage : localStorage).setItem(PREFIX + name, value));
 }
 
-/** A reload finds this tab's value, and a new tab the latest of any. Tells whether the first is kept. */
+/** Stores a value for this tab's reloads, and as the latest for new tabs. Returns whether this tab's was kept. */
 export function rememberTwice(name, value) {
   attempt(() => localStorage.setItem(PREFIX + name, value));
   return attempt(() => sessionStorage.setItem(PREFIX + name, value));

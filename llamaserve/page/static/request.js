@@ -1,6 +1,6 @@
 // A chat's messages as the server takes them.
 
-/** `thinks` is false for a model that is known not to think, which would warn of the switch. */
+/** Builds a chat completion's body. If `thinks` is false, the thinking switch is left out, to avoid a warning. */
 export async function toRequest({ model, system, sampling, thinking, trims }, messages, attachments, thinks) {
   const said = messages.filter((message) => message.content || message.attachments?.length);
   const turns = await Promise.all(said.map((message) => toTurn(message, attachments)));
@@ -26,7 +26,7 @@ export async function toPart({ id, kind, name }, attachments) {
   return { type: "text", text: `File: ${JSON.stringify(name)}\n${fenced(data)}\n` };
 }
 
-/** In a fence that nothing in the text can close. */
+/** Wraps a text in a code fence that nothing in it can close. */
 export function fenced(text) {
   const longest = (text.match(/`{3,}/g) ?? []).reduce((most, run) => Math.max(most, run.length), 2);
   const fence = "`".repeat(longest + 1);

@@ -128,7 +128,7 @@ export class Server extends EventTarget {
   }
 }
 
-/** From OpenAI's shape, or Ollama's, which is the message with the code beside it. */
+/** Makes an Error from OpenAI's error object, or from Ollama's message with the code beside it. */
 function toError(error, status, code = error.code) {
   return Object.assign(new Error(error.message ?? error), { code, status });
 }

@@ -24,7 +24,7 @@ export class Store {
     addEventListener("beforeunload", (event) => this.#unsaved.size && event.preventDefault());
   }
 
-  /** The latest first, with those that the browser refused to keep. */
+  /** All chats, the latest first, including those that the browser refused to store. */
   get chats() {
     return [...new Set([...this.#chats.values(), ...this.#unsaved])].sort((a, b) => b.updated - a.updated);
   }

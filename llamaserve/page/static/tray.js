@@ -18,7 +18,7 @@ export class Tray {
     for (const attachment of attachments) this.#show(attachment, chipOf(attachment, app.store.attachments));
   }
 
-  /** Throws what stands in the way of sending. */
+  /** Throws an error that says why the message can't be sent yet, if it can't. */
   check() {
     if (this.node.querySelector("[aria-busy]")) throw new Error("An attachment is still being read.");
     if (this.node.querySelector(".error")) throw new Error("Remove the attachment that can't be used.");
@@ -108,7 +108,7 @@ export class Tray {
   }
 }
 
-/** Its name opens what the model gets of it. */
+/** Returns an attachment's chip. A click on its name previews what the model gets. */
 export function chipOf(attachment, store) {
   const chip = say(namedChip(attachment.name), cost(attachment));
   const data = store.get(attachment.id);

@@ -129,7 +129,7 @@ export class Turns {
   }
 }
 
-/** The ways on from a chat's last reply. */
+/** Returns the names of the buttons to offer after a chat's last reply has failed or filled the context. */
 function remedies({ outcome }, { trims }, hasEarlierTurns) {
   const { cause, code } = outcome ?? {};
   const isTooLong = cause === "context_full" || code === "context_length_exceeded";
