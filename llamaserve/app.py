@@ -13,10 +13,9 @@ from starlette.responses import Response
 from llamaserve.api import anthropic, llamacpp, ollama, openai, responses, shared_paths
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.access import CORS, AccessRules, check_binding
-from llamaserve.api.http.body_budget import BodyBudget
-from llamaserve.api.http.errors import UnknownRoute, WrongMethod, error_response
+from llamaserve.api.http.errors import UnknownRoute, WrongMethod, error_response, log_refusal, masked_path
 from llamaserve.api.http.openapi import openapi_document
-from llamaserve.api.http.refusal_log import log_refusal, masked_path
+from llamaserve.api.http.reading import BodyBudget
 from llamaserve.api.http.route import Endpoint, Result, Route
 from llamaserve.page import ROUTES as PAGE_ROUTES
 from llamaserve.service.service import Service

@@ -75,6 +75,7 @@ class Models:
             disk_cache=settings.cache_dir / "prompts" if settings.disk_cache else None,
             disk_cache_bytes=settings.disk_cache,
             stall_seconds=settings.stall_seconds,
+            debug=settings.log_level == "debug",
         )
         self.children = ChildLimiter()
         self.pool = Pool(Loader(store, self._planner, resources, self.children))

@@ -1,3 +1,0 @@
-from llamaserve.api.http.reading import BodyBudget
-
-__all__ = ["BodyBudget"]
