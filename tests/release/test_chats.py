@@ -1,4 +1,4 @@
-"""Chats in the browser, and their export."""
+"""Chats in the browser, with their drafts and attachments, and their export. Samples named `-2` have version 2."""
 
 import json
 
@@ -6,7 +6,18 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.release.stored import SAMPLES, shown_chats
-from tests.support.browser import button, chat, chromium, downloaded, edit, last_reply, reload, stored_chats, texts
+from tests.support.browser import (
+    button,
+    chat,
+    chromium,
+    downloaded,
+    edit,
+    last_reply,
+    prompt,
+    reload,
+    stored_chats,
+    texts,
+)
 from tests.support.scripts import chatml
 from tests.support.server import serve
 
@@ -80,3 +91,26 @@ def test_an_export_of_the_stored_chats_adds_nothing_to_them(page):
     for export in (SAMPLES / "chats-export.json", downloaded(page, "Export all")):
         reload(page).locator("#import-file").set_input_files(export)
         expect(page.locator("#banners")).to_contain_text("Chats imported: 0. Already here: 2.")
+
+
+def assert_the_chat_of_version_2_is_whole(page):
+    page.get_by_role("link", name="Read this", exact=True).click()
+    expect(texts(page)).to_have_text(["Read this", "Hi"])
+    exported = json.loads(downloaded(page, "Export all").read_bytes())
+    assert list(exported["attachments"].values()) == ["Café"]
+
+
+def test_a_stored_chat_of_version_2_opens_with_its_attachment_and_its_unsent_text(browser, tmp_path):
+    with serve(tmp_path, {"hello": chatml("Hi")}) as server:
+        storage = json.loads((SAMPLES / "chats-2.json").read_bytes()) | {"origin": server.url}
+        with browser.new_context(storage_state={"cookies": [], "origins": [storage]}) as context:
+            page = context.new_page()
+            page.goto(server.url)
+            assert_the_chat_of_version_2_is_whole(page)
+            expect(prompt(page)).to_have_value("Not sent yet")
+
+
+def test_an_export_of_version_2_is_imported(page):
+    page.goto("/")
+    page.locator("#import-file").set_input_files(SAMPLES / "chats-export-2.json")
+    assert_the_chat_of_version_2_is_whole(page)

@@ -68,6 +68,7 @@ class CatalogSource:
         _check_default(self._catalog, self._file)
 
     def current(self) -> Catalog:
+        """Returns the catalog, which is built again first if a watched file or folder has changed."""
         with self._lock:
             changed = {path for path, version in self._watched.items() if file_version(path) != version}
             if changed:
@@ -132,7 +133,8 @@ class CatalogSource:
                 log.error("%s The last good catalog stays in force.", error.message)
             self.problem = error.message
             return self._build(self._file)
-        self._file, self.problem = file, None
+        self._file = file
+        self.problem = None
         log.info("Read %s again." if self.path == before else "The catalog is now %s.", self.path)
         self.log_lint_warnings()
         return catalog
@@ -141,7 +143,8 @@ class CatalogSource:
         """Collects the models and chooses the default one."""
         models = self._collect_models(file)
         # Someone who runs `serve MODEL` means that one, unless a catalog of their own says otherwise.
-        if file.default and not (self.extra_names and (self.path == shipped_catalog() or is_untouched(self.path))):
+        command_wins = self.extra_names and (self.path == shipped_catalog() or is_untouched(self.path))
+        if file.default and not command_wins:
             default = Catalog(models).get(file.default.value)
             return Catalog(models, default.name if default else file.default.value, self.path)
         return Catalog(models, next((name for name in (*self.extra_names, *models) if name in models), None), self.path)
@@ -176,6 +179,7 @@ class CatalogSource:
             scan = scan_folder(folder)
             self._watched |= scan.folders
             origins |= dict.fromkeys(scan.models, origin)
+        # A file that the catalog lists under its own stem is not served twice.
         own_entries = {spec.path for name, spec in listed.items() if spec.path and model_stem(spec.path.name) == name}
         names = self._folder_names.assign([path for path in origins if path not in own_entries], {*taken, *stored})
         return {name: {"path": Setting(path, origins[path])} for path, name in names.items()} | stored

@@ -122,7 +122,7 @@ def _read_amount(key: str, word: str) -> float | str:
         if 0 < size < 2**16 and word[-1].isdigit():
             raise ValueError(f"a size needs its unit, such as {word}GiB or {word}MiB")
         return size
-    is_large = IN_TOKENS in types or key == "rope.base"
+    is_large = IN_TOKENS in types or key == "rope.base"  # then both 8.192 and 8,192 mark thousands
     if is_large and re.fullmatch(DOTTED_THOUSANDS, word):
         word = word.replace(".", "")
     elif float in types and not is_large:
