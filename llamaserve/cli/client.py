@@ -23,11 +23,11 @@ class Client:
     key: str | None = None
 
     @classmethod
-    def of(cls, settings: "Settings") -> "Client":
+    def from_settings(cls, settings: "Settings") -> "Client":
         key = settings.api_key.get_secret_value() if settings.api_key else None
         return cls(base_url(settings.host, settings.port), key)
 
-    def finds_server(self) -> bool:
+    def is_server_running(self) -> bool:
         try:
             with closing(self._connect(_PROBE_SECONDS)) as connection:
                 connection.request("GET", "/health")
@@ -36,10 +36,12 @@ class Client:
             return False
 
     def call(self, path: str, body: object = None) -> Any:
+        """Sends a GET, or a POST if there is a body, and returns the parsed answer."""
         with self._send(path, body) as response:
             return json.load(response)
 
     def stream(self, path: str, body: object) -> Iterator[Any]:
+        """Sends a POST, and yields the parsed data of each server-sent event."""
         with self._send(path, body) as response:
             for line in response:
                 if line.startswith(b"data: [DONE]"):
@@ -52,7 +54,7 @@ class Client:
         raise LlamaserveError(f"The server at {self.url} went away in the middle of the reply.")
 
     def model(self, name: str | None) -> Any:
-        """The server's entry for this name or alias, or for its default."""
+        """Returns the server's entry for this name or alias, or for its default model."""
         if name:
             return self.call(f"/v1/models/{quote(name, errors='replace')}")
         if models := self.call("/v1/models")["data"]:
@@ -71,19 +73,20 @@ class Client:
                 connection.request(method, path, content, headers)
                 with connection.getresponse() as response:
                     if response.status != 200:
-                        raise _refusal(response)
+                        raise _read_error(response)
                     yield response
         except (OSError, HTTPException) as error:
             raise LlamaserveError(f"The connection to {self.url} failed: {error}") from None
 
 
 def base_url(host: str, port: int) -> str:
-    """Where a program on this machine reaches a server that listens on `host`."""
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host := host.strip("[]"), host)
+    """Returns the URL at which a program on this machine reaches a server that listens on `host`."""
+    host = host.strip("[]")
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def _refusal(response: HTTPResponse) -> LlamaserveError:
+def _read_error(response: HTTPResponse) -> LlamaserveError:
     if response.status == 401:
         return LlamaserveError("The server wants its API key. Set LLAMASERVE_API_KEY to it.")
     try:

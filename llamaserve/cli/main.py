@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from llamaserve.cli.commands.catalog import catalog
-from llamaserve.cli.commands.chat import chat, run
+from llamaserve.cli.commands.chat import RUN_HELP, chat
 from llamaserve.cli.commands.doctor import doctor
 from llamaserve.cli.commands.engine import engine
 from llamaserve.cli.commands.models import list_models, pull, rm
@@ -26,14 +26,14 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _overview(
+def _top_level(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """A local chat server on llama.cpp whose replies end where the model meant them to."""
 
 
 app = typer.Typer(
-    callback=_overview,
+    callback=_top_level,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -42,7 +42,7 @@ app = typer.Typer(
 )
 app.command()(serve)
 app.command()(chat)
-app.command()(run)
+app.command("run", help=RUN_HELP)(chat)
 app.command()(pull)
 app.command("list")(list_models)
 app.command()(rm)

@@ -32,6 +32,7 @@ SetOption = Annotated[
 
 
 def overrides_from(context: str | None, gpu_layers: str | None, keys: list[str] | None) -> list[Override] | None:
+    """Returns the catalog keys that the flags set for the command's model, or None if they set none."""
     named = ("context", context, "--context"), ("gpu_layers", gpu_layers, "--gpu-layers")
     overrides = [Override(key, text, flag) for key, text, flag in named if text is not None]
     for pair in keys or ():
@@ -43,7 +44,7 @@ def overrides_from(context: str | None, gpu_layers: str | None, keys: list[str] 
 
 
 def settings_from(**flags: Any) -> "Settings":
-    """The flags that were given, over the LLAMASERVE_* variables."""
+    """Returns the settings from the flags that were given, and else from the LLAMASERVE_* variables."""
     from pydantic import ValidationError
 
     from llamaserve.settings import Settings
@@ -58,7 +59,7 @@ def settings_from(**flags: Any) -> "Settings":
         raise InvalidRequest(f"{source}: {problem['msg'].removeprefix('Value error, ')}.") from None
 
 
-def name_folder_catalog(settings: "Settings") -> None:
+def report_folder_catalog(settings: "Settings") -> None:
     """Says on standard error what became of a `models.yaml` in the current folder, which the user may not know of."""
     from llamaserve.registry.catalog.places import catalog_places, choose_catalog, is_from_folder, why_passed_over
 

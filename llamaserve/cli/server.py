@@ -1,4 +1,4 @@
-"""Runs the app on uvicorn: the socket, the log and the way out."""
+"""Runs the app on uvicorn, and sets up its socket, its log and its shutdown."""
 
 import asyncio
 import ctypes
@@ -15,13 +15,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import TextIO
 
 import uvicorn
 from pydantic import SecretStr
 
 from llamaserve.app import create_app
 from llamaserve.cli.client import SERVER_HEADER, Client, base_url
-from llamaserve.cli.open_files import LoopErrors, raise_file_limit
+from llamaserve.cli.open_files import LoopExceptionHandler, raise_file_limit
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.machine.engine import gpu_backends
 from llamaserve.core.machine.gpus import find_gpus
@@ -34,8 +35,8 @@ from llamaserve.settings import Settings
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_SEND_ERRORS = 5  # for replies that were ended to tell their clients so
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_BIG = 2**20  # above asyncio's read buffer, so that a stream's reads cost no extra system calls
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # mallopt's parameters, from glibc's malloc.h
+_MMAP_THRESHOLD_BYTES = 2**20  # above asyncio's read buffer, so that a stream's reads cost no extra system calls
 _KEEP_ALIVE_SECONDS = 120  # longer than clients keep a connection, so that none is closed as it is reused
 
 
@@ -61,10 +62,11 @@ class _Server(uvicorn.Server):
         super().__init__(config)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        asyncio.get_running_loop().set_exception_handler(LoopErrors())
+        asyncio.get_running_loop().set_exception_handler(LoopExceptionHandler())
         await super().startup(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Starts a graceful shutdown, and exits at once on a second Ctrl-C."""
         if self.should_exit and sig == signal.SIGINT:
             os._exit(128 + sig)  # each worker exits when its pipe closes
         self.should_exit = True
@@ -72,11 +74,11 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if running := len(self.server_state.tasks):
             log.info("Stopping. Running requests (%d) have %g s to finish; Ctrl-C quits now.", running, self._grace)
-        deadline = asyncio.create_task(self._end_replies())
+        deadline = asyncio.create_task(self._end_replies_after_grace())
         await super().shutdown(sockets)
         deadline.cancel()
 
-    async def _end_replies(self) -> None:
+    async def _end_replies_after_grace(self) -> None:
         await asyncio.sleep(self._grace)
         await self._service.close()
 
@@ -87,15 +89,18 @@ class _PrintableFormatter(logging.Formatter):
         return printable(super().format(record)).replace("\n", "\n    ")
 
 
-def run_server(settings: Settings) -> None:
-    handler = logging.StreamHandler(sys.stdout)
+def _log_to(stream: TextIO, level: str) -> None:
+    handler = logging.StreamHandler(stream)
     handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(handlers=[handler])
-    logging.getLogger("llamaserve").setLevel(logging.INFO)
+    logging.getLogger("llamaserve").setLevel(level.upper())
     logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns of each write to a client that has just left
 
+
+def run_server(settings: Settings) -> None:
+    _log_to(sys.stdout, settings.log_level)
     # These change the whole process, so `create_app` may not.
-    _return_big_blocks()
+    _fix_malloc_thresholds()
     raise_file_limit()
     server = _Server(settings)
     url = base_url(settings.host, server.port)
@@ -120,8 +125,11 @@ def _log_devices() -> None:
 
 @contextmanager
 def private_server(settings: Settings, model: str | None) -> Iterator[Client]:
-    """Serves one command alone, on a thread and with no log, until the block ends. `model` is its only extra."""
-    logging.basicConfig(handlers=[logging.NullHandler()])
+    """Serves the catalog and `model` to one command, on a thread. It logs only at the debug level."""
+    if settings.log_level == "debug":
+        _log_to(sys.stderr, settings.log_level)
+    else:
+        logging.basicConfig(handlers=[logging.NullHandler()])
     key = secrets.token_hex()
     own = {"host": "127.0.0.1", "port": 0, "api_key": SecretStr(key), "shutdown_seconds": 0}
     server = _Server(settings.model_copy(update=own | {"models": [model] if model else []}))
@@ -134,12 +142,15 @@ def private_server(settings: Settings, model: str | None) -> Iterator[Client]:
         thread.join()
 
 
-def _return_big_blocks() -> None:
-    """glibc raises both thresholds to suit the biggest block yet freed, and then keeps that much for each thread."""
+def _fix_malloc_thresholds() -> None:
+    """Makes glibc give large freed blocks back to the system.
+
+    Left alone, it raises both thresholds to suit the biggest block yet freed, and keeps that much for each thread.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, _BIG)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2 * _BIG)
+        libc.mallopt(_M_MMAP_THRESHOLD, _MMAP_THRESHOLD_BYTES)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2 * _MMAP_THRESHOLD_BYTES)
 
 
 def _listen(host: str, port: int) -> socket.socket:

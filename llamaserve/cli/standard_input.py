@@ -30,9 +30,10 @@ def input_lines() -> Iterator[str]:
 
 
 def has_unread_input() -> bool:
-    """Looks without reading, since a shell loop around the command may want the input next."""
+    """Returns whether input is waiting. It reads none, since a shell loop around the command may want it next."""
     with suppress(OSError, ValueError):  # a device, or closed
-        status = os.fstat(descriptor := sys.stdin.fileno())
+        descriptor = sys.stdin.fileno()
+        status = os.fstat(descriptor)
         if stat.S_ISREG(status.st_mode):
             return os.lseek(descriptor, 0, os.SEEK_CUR) < status.st_size
         return _bytes_waiting(descriptor) > 0

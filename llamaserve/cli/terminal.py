@@ -13,7 +13,7 @@ from llamaserve.core.text import one_line, printable
 
 # Markup and emoji codes are off, since names and messages come from files and models. Style with rich.text.Text.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-aside = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+error_console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 
 def set_up_streams() -> None:
@@ -26,30 +26,31 @@ def set_up_streams() -> None:
 
 
 def print_model_text(text: str) -> None:
-    """Prints a part of a reply: exactly to a pipe or a file, and with control codes spelled out on a terminal."""
+    """Prints a part of a reply: exactly to a pipe or a file, and with control codes escaped on a terminal."""
     print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
 
 
 def print_error(message: str) -> None:
-    aside.print(Text.assemble(("error: ", "bold red"), printable(message)))
+    error_console.print(Text.assemble(("error: ", "bold red"), printable(message)))
 
 
 def print_warning(message: str) -> None:
-    aside.print(Text.assemble(("warning: ", "bold yellow"), printable(message)))
+    error_console.print(Text.assemble(("warning: ", "bold yellow"), printable(message)))
 
 
 def print_note(message: str) -> None:
-    aside.print(one_line(message), style="dim")
+    error_console.print(one_line(message), style="dim")
 
 
 def print_table(headings: list[str], rows: list[list[str]]) -> None:
-    """No cell is ever cut, and a pipe gets one line a row."""
+    """Prints a table in which no cell is cut short. A pipe gets one line a row."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
         table.add_column(heading, overflow="fold")
     for row in rows:
         table.add_row(*(Text(one_line(cell)) for cell in row))
-    (console if console.is_terminal else Console(width=10_000)).print(table)
+    target = console if console.is_terminal else Console(width=10_000)
+    target.print(table)
 
 
 @contextmanager
@@ -58,15 +59,15 @@ def progress_bar(name: str) -> Iterator[Callable[[str, float], None]]:
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=aside, transient=True, disable=not aside.is_terminal) as bar:
+    with Progress(*columns, console=error_console, transient=True, disable=not error_console.is_terminal) as bar:
         task = bar.add_task("", total=1, visible=False)
         shown = ""
 
         def report(stage: str, fraction: float) -> None:
             nonlocal shown
             label = f"{stage.capitalize()} {one_line(name)}"
-            if label != shown and not aside.is_terminal:
-                aside.print(f"{label} ...")
+            if label != shown and not error_console.is_terminal:
+                error_console.print(f"{label} ...")
             shown = label
             bar.update(task, description=label, completed=fraction, visible=True)
 

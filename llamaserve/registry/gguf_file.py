@@ -16,16 +16,16 @@ Kind = Literal["model", "projector", "head", "other"]
 
 HEAD_NAME = re.compile(r"(^|/)mtp(/|[-_.])[^/]*gguf\Z", re.IGNORECASE)
 _TENSOR_COUNT = "GGUF.tensor_count"
-_FEWEST_TENSORS_A_BLOCK = 6
+_FEWEST_TENSORS_A_BLOCK = 6  # chosen by hand; a Llama block has nine
 # Control vectors, and drafters that read another model's hidden states.
 _NEEDS_A_MODEL = "controlvector", "eagle3", "dflash", "dspark"
-_HEAD, _LEADING_BYTES = 4096, 2**14
-_STRING, _ARRAY = 8, 9
-_NUMBERS = "BbHhIif?  Qqd"  # GGUF's types, as `struct` spells them
+_LEADING_BYTES = 2**14  # chosen by hand to hold the metadata that comes before the vocabulary
+_STRING, _ARRAY = 8, 9  # GGUF's ids for these two types
+_STRUCT_FORMATS = "BbHhIif?  Qqd"  # of the number types, by their ids
 
 
 def first_part(name: str) -> str:
-    """Of a split model, the file that the engine must be given."""
+    """Returns the name of a split model's first part, which the engine must be given. Other names stay as they are."""
     return PART_SUFFIX.sub(r"-00001-of-\1.gguf", name)
 
 
@@ -43,14 +43,13 @@ def kind_of(path: Path) -> Kind:
         return "other"
     if architecture.endswith(("-assistant", "_assistant")):
         return "head"
-    has_head = metadata.get(f"{architecture}.nextn_predict_layers") or HEAD_NAME.search(
-        f"{path.parent.name}/{path.name}"
-    )
+    is_named_as_head = HEAD_NAME.search(f"{path.parent.name}/{path.name}")
+    has_head = is_named_as_head or metadata.get(f"{architecture}.nextn_predict_layers")
     return "head" if has_head and _lacks_blocks(path, architecture) else "model"
 
 
 def _lacks_blocks(path: Path, architecture: str) -> bool:
-    """Whether the file has too few tensors for its blocks. A head in a file of its own has the model's metadata."""
+    """Returns whether the file has too few tensors for its blocks, as an MTP head with its model's metadata has."""
     metadata = leading_metadata(path)
     tensors, blocks = metadata.get(_TENSOR_COUNT, 0), metadata.get(f"{architecture}.block_count", 1)
     if PART_SUFFIX.search(path.name) or not isinstance(tensors, int) or not isinstance(blocks, int):
@@ -62,18 +61,18 @@ def check_gguf(path: Path) -> None:
     """Raises unless every part of the model is there and starts as a GGUF does."""
     for part in parts_of(path):
         try:
-            head = _head(part) if part.is_file() else None
+            start = _read_start(part) if part.is_file() else None
         except OSError as error:
             if is_out_of_files(error):
                 raise TooManyFiles from None
             raise ModelUnavailable(f"{part} can't be read: {error.strerror}.") from None
-        if head is None:
+        if start is None:
             raise ModelUnavailable(f"{part} {_why_absent(part)}")
-        if not head.startswith(b"GGUF"):
-            raise BadModelFile(f"{part} {_what_else(head)}")
+        if not start.startswith(b"GGUF"):
+            raise BadModelFile(f"{part} {_why_not_gguf(start)}")
 
 
-def _head(path: Path, size: int = _HEAD) -> bytes:
+def _read_start(path: Path, size: int = 4096) -> bytes:
     with path.open("rb") as file:
         return file.read(size)
 
@@ -86,22 +85,22 @@ def _why_absent(path: Path) -> str:
     return "does not exist. Check the path."
 
 
-def _what_else(head: bytes) -> str:
-    if not head:
+def _why_not_gguf(start: bytes) -> str:
+    if not start:
         return "is empty. Download it again."
-    if head.startswith(b"version https://git-lfs"):
+    if start.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer, not the model. Run `git lfs pull` in its repo, or name the repo with `hf:`."
-    if re.search(rb"<!doctype html|<html", head, re.IGNORECASE):
+    if re.search(rb"<!doctype html|<html", start, re.IGNORECASE):
         return "is an HTML page saved under a model's name. Use the page's download link, or name the repo with `hf:`."
-    if head[:4] in (b"lmgg", b"fmgg", b"tjgg"):
+    if start[:4] in (b"lmgg", b"fmgg", b"tjgg"):
         return "is in the old GGML format, which the engine no longer reads. Download a GGUF of the model."
-    if head[8:10] == b'{"':
+    if start[8:10] == b'{"':
         return "holds safetensors, not a GGUF. Name its repo with `hf:`, or download a GGUF of the model."
     return "is not a GGUF file. Download it again."
 
 
 def leading_metadata(path: Path) -> Mapping[str, object]:
-    """The names and numbers that come before the vocabulary. A damaged file gives what it has."""
+    """Returns the metadata that comes before the vocabulary. A damaged file gives as much as can be read."""
     return _leading_metadata(path, file_version(path))
 
 
@@ -109,20 +108,21 @@ def leading_metadata(path: Path) -> Mapping[str, object]:
 def _leading_metadata(path: Path, _: FileVersion | None) -> Mapping[str, object]:
     # The gguf package's reader takes seconds over the vocabulary, and can't be told to stop before it.
     def number(form: str) -> Any:
-        return struct.unpack(f"<{form}", head.read(struct.calcsize(form)))[0]
+        return struct.unpack(f"<{form}", stream.read(struct.calcsize(form)))[0]
 
     def value(kind: int) -> object:
         if kind == _ARRAY:
             kind, length = number("I"), number("Q")
             return [value(kind) for _ in range(length)]
-        return head.read(number("Q")).decode(errors="replace") if kind == _STRING else number(_NUMBERS[kind])
+        return stream.read(number("Q")).decode(errors="replace") if kind == _STRING else number(_STRUCT_FORMATS[kind])
 
     found = {}
     with suppress(OSError, struct.error, LookupError, OverflowError, RecursionError):
-        head = io.BytesIO(_head(path, _LEADING_BYTES)[8:])
+        stream = io.BytesIO(_read_start(path, _LEADING_BYTES)[8:])  # after the magic and the version
         found[_TENSOR_COUNT] = number("Q")
         for _key in range(number("Q")):
-            if (key := str(value(_STRING))).startswith("tokenizer."):
+            key = str(value(_STRING))
+            if key.startswith("tokenizer."):
                 break
             found[key] = value(number("I"))
     return found

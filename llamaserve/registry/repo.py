@@ -1,4 +1,4 @@
-"""How a model on the Hugging Face Hub is named."""
+"""Parses the names and addresses of models on the Hugging Face Hub."""
 
 import re
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Self
 from urllib.parse import parse_qs, quote, unquote
 
 _PART = r"\w(?:[\w.-]{0,94}\w)?"
-_HOST = re.compile(r"^(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/|^hf://", re.IGNORECASE)
+_HOST = re.compile(r"^(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/", re.IGNORECASE)
 _NAME = re.compile(
     rf"(?P<repo>{_PART}/{_PART})(?:@(?P<revision>{_PART}))?(?::\s*(?P<file>\S.*\.(?i:gguf))|:\s*(?P<quant>[\w-]+))?/?",
     re.ASCII,
@@ -28,7 +28,7 @@ class RepoRef:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Also reads the address of a repo's or a file's page."""
+        """Parses a name, or the address of a repo's or a file's page. Raises ValueError for any other text."""
         address, _, query = _HOST.sub("", text.strip()).partition("#")[0].partition("?")
         address = unquote(address)
         if shown := parse_qs(query).get("show_file_info"):
@@ -48,6 +48,14 @@ class RepoRef:
         revision = "" if self.revision == "main" else f"@{self.revision}"
         choice = self.file or self.quant
         return f"{self.repo}{revision}:{quote(choice)}" if choice else f"{self.repo}{revision}"
+
+
+def canonical_repo(text: str) -> str | None:
+    """Returns the form of a repo's name that the list of pulled models uses, or None if the text names no repo."""
+    try:
+        return str(RepoRef.parse(text))
+    except ValueError:
+        return None
 
 
 def names_the_hub(text: str) -> bool:

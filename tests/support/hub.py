@@ -56,7 +56,8 @@ class _Handler(BaseHTTPRequestHandler):
             tree = [{"type": "file", "path": file, "size": len(data), "oid": "0" * 40} for file, data in files.items()]
             self._send(200, {}, json.dumps(tree).encode())
         elif name is None:
-            siblings = [{"rfilename": file} for file in files]
+            has_sizes = "blobs=true" in self.path.lower()
+            siblings = [{"rfilename": file, "size": len(data) if has_sizes else None} for file, data in files.items()]
             self._send(200, {}, json.dumps({"id": repo, "sha": COMMIT, "siblings": siblings}).encode())
         elif repo in self.server.gated:
             self._send(401, {"X-Error-Code": "GatedRepo"})

@@ -3,17 +3,14 @@
 from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
 
 from llamaserve.cli.client import Client
-from llamaserve.cli.options import name_folder_catalog
+from llamaserve.cli.options import report_folder_catalog
 from llamaserve.cli.terminal import print_note, progress_bar
 from llamaserve.core.errors import UnknownModel
 from llamaserve.core.model.overrides import Override
 from llamaserve.core.threads import in_daemon_thread
-
-if TYPE_CHECKING:
-    from llamaserve.settings import Settings
+from llamaserve.settings import Settings
 
 
 class Connection:
@@ -22,12 +19,14 @@ class Connection:
     overrides: Sequence[Override]
     _asked_for: str  # a path or a repo, where `model` is the name that it is served under
 
-    def __init__(self, settings: "Settings", model: str | None, own_catalog: bool) -> None:
-        self._settings, self._own_catalog = settings, own_catalog
+    def __init__(self, settings: Settings, model: str | None, own_catalog: bool) -> None:
+        self._settings = settings
+        self._own_catalog = own_catalog  # a running server has another catalog, so it is not used
         self._private = ExitStack()
-        self._open(model, settings.overrides)
+        self._connect(model, settings.overrides)
 
     def load(self) -> None:
+        """Has the server load the model, and shows its progress."""
         client, name = self.client, self.model
         loaded = in_daemon_thread(lambda: client.call("/api/generate", {"model": name, "stream": False}))
         with progress_bar(name) as report:
@@ -41,40 +40,45 @@ class Connection:
         """Loads another model, or this one with other settings. If that fails, the chat goes on as it was."""
         before = self._asked_for, self.overrides
         try:
-            self._open(model or self._asked_for, self.overrides if overrides is None else overrides)
+            self._connect(model or self._asked_for, self.overrides if overrides is None else overrides)
             self.load()
         except BaseException:
             if (self._asked_for, self.overrides) != before:
-                self._open(*before)
+                self._connect(*before)
             raise
 
     def close(self) -> None:
         self._private.close()
 
-    def _open(self, model: str | None, overrides: Sequence[Override]) -> None:
-        shared = Client.of(self._settings)
-        is_running = not self._own_catalog and shared.finds_server()
+    def _connect(self, model: str | None, overrides: Sequence[Override]) -> None:
+        """Uses the running server if it has the model and nothing is overridden, and else starts a private one."""
+        shared = Client.from_settings(self._settings)
+        is_running = not self._own_catalog and shared.is_server_running()
         if is_running and not overrides:
             with suppress(UnknownModel):
                 name = shared.model(model)["id"]
                 self.close()
-                self.client, self.model, self._asked_for, self.overrides = shared, name, name, overrides
+                self.client = shared
+                self.model = self._asked_for = name
+                self.overrides = overrides
                 return
         elif is_running:
             sources = " and ".join(dict.fromkeys(override.source for override in overrides))
             print_note(
                 f"A running server keeps its settings, so for {sources} this chat loads its own copy of the model."
             )
-        self._open_private(model, overrides)
+        self._start_private_server(model, overrides)
 
-    def _open_private(self, model: str | None, overrides: Sequence[Override]) -> None:
+    def _start_private_server(self, model: str | None, overrides: Sequence[Override]) -> None:
         from llamaserve.cli.server import private_server
         from llamaserve.registry.catalog.source import resolve
         from llamaserve.registry.downloads.store import ModelStore
 
         settings = self._settings.model_copy(update={"overrides": list(overrides)})
-        name_folder_catalog(settings)
+        report_folder_catalog(settings)
         name = resolve(model, settings.catalog, ModelStore(settings.cache_dir), overrides).name
         self.close()  # first, since the next model may need this one's memory
-        self.model, self._asked_for, self.overrides = name, model or name, overrides
+        self.model = name
+        self._asked_for = model or name
+        self.overrides = overrides
         self.client = self._private.enter_context(private_server(settings, self._asked_for))

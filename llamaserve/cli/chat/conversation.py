@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from llamaserve.cli.attachments import as_content, split_at_pictures
+from llamaserve.cli.chat.attachments import as_content, split_at_pictures
 from llamaserve.cli.chat.connection import Connection
-from llamaserve.cli.terminal import aside, print_model_text, print_note, print_warning
+from llamaserve.cli.terminal import error_console, print_model_text, print_note, print_warning
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.text import printable
 from llamaserve.core.units import tokens_per_second
@@ -24,8 +24,8 @@ class Conversation:
     _unanswered: Message | None = None
 
     def ask(self, text: str, typed: str | None = None) -> None:
-        """Only the pictures whose paths are in `typed` are sent; by default, all of those in `text`."""
-        self._unanswered = {"role": "user", "content": self._content(text, text if typed is None else typed)}
+        """Sends a message and prints the reply. If `typed` is given, only the pictures that it names are sent."""
+        self._unanswered = {"role": "user", "content": self._build_content(text, text if typed is None else typed)}
         self._answer(self.messages, self._unanswered)
 
     def retry(self) -> None:
@@ -37,7 +37,7 @@ class Conversation:
         else:
             raise InvalidRequest("There is nothing to retry. Send a message first.")
 
-    def start_from(self, messages: list[Message]) -> None:
+    def set_messages(self, messages: list[Message]) -> None:
         self.messages, self._unanswered = messages, None
 
     def _answer(self, before: list[Message], question: Message) -> None:
@@ -52,14 +52,16 @@ class Conversation:
             if not (reply.text and reply.text[-1].endswith("\n")):
                 print(flush=True)
             if reply.text:
-                self.start_from([*before, question, {"role": "assistant", "content": "".join(reply.text)}])
+                self.set_messages([*before, question, {"role": "assistant", "content": "".join(reply.text)}])
         for warning in reply.warnings:
             print_warning(warning["message"])
         if self.verbose:
             print_note(describe_timings(reply.timings))
 
-    def _content(self, text: str, typed: str) -> Any:
-        if not (paths := [piece for piece in split_at_pictures(typed) if isinstance(piece, Path)]):
+    def _build_content(self, text: str, typed: str) -> Any:
+        """Returns the text, or content parts with its pictures if it names any and the model has vision."""
+        paths = [piece for piece in split_at_pictures(typed) if isinstance(piece, Path)]
+        if not paths:
             return text
         model = self.connection.model
         if "image" not in self.connection.client.model(model)["architecture"]["input_modalities"]:
@@ -82,11 +84,11 @@ class _PrintedReply:
         self.timings = chunk.get("timings", self.timings)
         for choice in chunk["choices"]:
             if thought := choice["delta"].get("reasoning_content"):
-                aside.print(printable(thought), style="dim", end="")
+                error_console.print(printable(thought), style="dim", end="")
                 self._is_thinking = True
             if text := choice["delta"].get("content"):
                 if self._is_thinking:
-                    aside.print("\n")
+                    error_console.print("\n")
                     self._is_thinking = False
                 self.text.append(text)
                 print_model_text(text)
@@ -97,9 +99,8 @@ def describe_timings(timings: Any) -> str:
         speed = tokens_per_second(tokens, milliseconds / 1000)
         return f"in {milliseconds / 1000:.2f} s" + (f", {speed:.1f} tokens/s" if speed else "")
 
-    read, cached, written = timings["prompt_n"], timings["cache_n"], timings["predicted_n"]
-    return (
-        f"Prompt: {read + cached} tokens ({cached} cached) {phase(read, timings['prompt_ms'])}. "
-        # The first token comes with the prompt.
-        f"Reply: {written} token{'s' * (written != 1)} {phase(written - 1, timings['predicted_ms'])}."
-    )
+    prefilled, cached, generated = timings["prompt_n"], timings["cache_n"], timings["predicted_n"]
+    prefill = phase(prefilled, timings["prompt_ms"])
+    decode = phase(generated - 1, timings["predicted_ms"])  # the first token comes from the prefill
+    unit = "token" if generated == 1 else "tokens"
+    return f"Prompt: {prefilled + cached} tokens ({cached} cached) {prefill}. Reply: {generated} {unit} {decode}."

@@ -17,17 +17,17 @@ from prompt_toolkit.output import Output, create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.utils import is_dumb_terminal
 
-from llamaserve.cli.chat.syntax import is_open, split_command
+from llamaserve.cli.chat.syntax import has_open_quotes, split_command
 from llamaserve.cli.standard_input import has_unread_input
 from llamaserve.cli.terminal import print_note
 
-_PASTE_GAP_SECONDS = 0.02  # longer than a terminal pauses inside a paste, and too short for a typist
+_PASTE_GAP_SECONDS = 0.02  # chosen by hand: longer than a pause inside a paste, and too short for a typist
 
 Choices = Callable[[list[str]], Iterable[str]]  # the words that may follow these
 
 
 class PrivateHistory(FileHistory):
-    """Only its owner can read the file. Where it can't be read or written, history lasts for one chat."""
+    """A history file that only its owner can read. Where it can't be read or written, history lasts for one chat."""
 
     is_kept = True
 
@@ -39,7 +39,8 @@ class PrivateHistory(FileHistory):
     def store_string(self, string: str) -> None:
         if self.is_kept:
             with suppress(OSError, UnicodeError):
-                (path := Path(os.fsdecode(self.filename))).parent.mkdir(parents=True, exist_ok=True)
+                path = Path(os.fsdecode(self.filename))
+                path.parent.mkdir(parents=True, exist_ok=True)
                 path.touch(0o600)
                 super().store_string(string)
 
@@ -67,7 +68,7 @@ def typed_messages(history: PrivateHistory, choices: Choices) -> Iterator[str]:
         key_bindings=_key_bindings(),
         enable_open_in_editor=True,
         enable_suspend=True,
-        output=_output(),
+        output=_create_output(),
     )
     while True:
         try:
@@ -80,7 +81,7 @@ def typed_messages(history: PrivateHistory, choices: Choices) -> Iterator[str]:
             yield text
 
 
-def _output() -> Output | None:
+def _create_output() -> Output | None:
     if is_dumb_terminal():
         return None  # prompt_toolkit then draws nothing but the text
     output = create_output(always_prefer_tty=True)
@@ -94,11 +95,11 @@ def _key_bindings() -> KeyBindings:
 
     @keys.add("c-m")
     @keys.add("c-j")
-    def _send_or_go_on(event: KeyPressEvent) -> None:
+    def _send_or_add_line(event: KeyPressEvent) -> None:
         buffer, waiting = event.current_buffer, event.key_processor.input_queue
         if event.key_sequence[0].key == Keys.ControlM and waiting and waiting[0].key == Keys.ControlJ:
             waiting.popleft()  # the two make one line ending
-        if is_open(buffer.text) or (_is_in_paste(event) and not _is_command(buffer.text)):
+        if has_open_quotes(buffer.text) or (_is_in_paste(event) and not _is_command(buffer.text)):
             buffer.insert_text("\n")
         else:
             buffer.validate_and_handle()
@@ -122,7 +123,7 @@ def _is_command(text: str) -> bool:
 
 
 def _is_in_paste(event: KeyPressEvent) -> bool:
-    """Some terminals never mark a paste, and none marks one that is made during a reply. More input gives it away."""
+    """Returns whether more input follows at once. Some terminals never mark a paste, and none does during a reply."""
     if any(press.data and press.key != Keys.ControlD for press in event.key_processor.input_queue):
         return True
     time.sleep(_PASTE_GAP_SECONDS)

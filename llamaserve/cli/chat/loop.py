@@ -7,33 +7,34 @@ from pathlib import Path
 
 from llamaserve.cli.chat.conversation import Conversation
 from llamaserve.cli.chat.slash_commands import LEAVE, SlashCommands
-from llamaserve.cli.chat.syntax import is_open, split_command, unquoted
+from llamaserve.cli.chat.syntax import has_open_quotes, split_command, strip_triple_quotes
 from llamaserve.cli.standard_input import input_lines
 from llamaserve.cli.terminal import print_error, print_note
 from llamaserve.core.errors import ContextOverflow, LlamaserveError
 
 
 def converse(conversation: Conversation, history_file: Path) -> None:
-    commands, is_typed = SlashCommands(conversation), sys.stdin.isatty()
-    for text in _typed(commands, history_file) if is_typed else _piped():
-        command = split_command(text)
-        if command and command[0] in LEAVE and not command[1]:
+    commands = SlashCommands(conversation)
+    is_typed = sys.stdin.isatty()
+    for text in _read_typed(commands, history_file) if is_typed else _read_piped():
+        command, argument = split_command(text) or ("", "")
+        if command in LEAVE and not argument:
             return
         try:
             with suppress(KeyboardInterrupt):
                 # A piped line may be data that only happens to start with a slash.
-                if command and (is_typed or commands.knows(command[0])):
-                    commands.run("/bye" if command[0] in LEAVE else command[0], command[1])
-                elif (message := unquoted(text)).strip():
+                if command and (is_typed or commands.knows(command)):
+                    commands.run("/bye" if command in LEAVE else command, argument)
+                elif (message := strip_triple_quotes(text)).strip():
                     conversation.ask(message)
         except LlamaserveError as error:
             if not is_typed:
                 raise
-            way_on = " /clear starts afresh, and /set context SIZE makes room for /retry."
-            print_error(error.message + way_on * (error.code == ContextOverflow.code))
+            hint = " /clear starts afresh, and /set context SIZE makes room for /retry."
+            print_error(error.message + hint if error.code == ContextOverflow.code else error.message)
 
 
-def _typed(commands: SlashCommands, history_file: Path) -> Iterator[str]:
+def _read_typed(commands: SlashCommands, history_file: Path) -> Iterator[str]:
     from llamaserve.cli.chat.line_editor import PrivateHistory, typed_messages
 
     history = PrivateHistory(history_file)
@@ -42,9 +43,10 @@ def _typed(commands: SlashCommands, history_file: Path) -> Iterator[str]:
     return typed_messages(history, commands.choices)
 
 
-def _piped() -> Iterator[str]:
+def _read_piped() -> Iterator[str]:
+    """Yields each line of standard input as a message. Lines between triple quotes make one."""
     lines = (line.removesuffix("\n") for line in input_lines())
     for text in lines:
-        while is_open(text) and (more := next(lines, None)) is not None:
+        while has_open_quotes(text) and (more := next(lines, None)) is not None:
             text += "\n" + more
         yield text

@@ -12,14 +12,15 @@ from llamaserve.registry.catalog.overrides import read_overrides
 REQUEST_FIELDS = (*Sampling.model_fields, "max_tokens", "stop", "seed", "think", "response_format")
 LOAD_KEYS = "context", "gpu_layers"  # changing one loads the model again
 OLLAMA_NAMES: Mapping[str, str] = {"num_ctx": "context", "num_gpu": "gpu_layers", "num_predict": "max_tokens"}
+SWITCH_WORDS: Mapping[str, bool] = {"on": True, "true": True, "off": False, "false": False}
 _EFFORTS = "minimal", "low", "medium", "high", "xhigh", "max"
 
 
 def read_parameter(name: str, text: str) -> Any:
-    """The value for one of REQUEST_FIELDS. Those that the catalog has too are spelled and checked as they are there."""
+    """Parses the value of one of REQUEST_FIELDS. Those that the catalog has too are read as they are there."""
     match name, text.lower():
-        case "think", "on" | "true" | "off" | "false" as word:
-            return word in ("on", "true")
+        case "think", word if word in SWITCH_WORDS:
+            return SWITCH_WORDS[word]
         case "think", word if word in _EFFORTS:
             return word
         case "think", _:

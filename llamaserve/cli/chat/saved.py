@@ -29,11 +29,11 @@ class SavedConversation(BaseModel):
     messages: list[SavedMessage] = []
 
 
-def path_of(name: str) -> Path:
-    """A bare name is kept with the user's data, so that it is found from any folder and outlives the cache."""
+def resolve_name(name: str) -> Path:
+    """Returns the file for a path or a name. Names go in the user's data folder, which outlives the cache."""
     if re.search(r"[/\\]|\.json$", name, re.IGNORECASE):
         return Path(os.path.expanduser(name)).absolute()  # noqa: PTH111  (Path's raises for an unknown user)
-    return _folder() / f"{name}.json"
+    return _conversations_folder() / f"{name}.json"
 
 
 def is_taken(path: Path) -> bool:
@@ -41,7 +41,7 @@ def is_taken(path: Path) -> bool:
 
 
 def saved_names() -> list[str]:
-    return sorted(path.stem for path in _folder().glob("*.json"))
+    return sorted(path.stem for path in _conversations_folder().glob("*.json"))
 
 
 def save(conversation: SavedConversation, path: Path, last_seen: FileVersion | None = None) -> FileVersion | None:
@@ -52,7 +52,7 @@ def save(conversation: SavedConversation, path: Path, last_seen: FileVersion | N
     text = json.dumps({"format": FORMAT, "version": VERSION, **conversation.model_dump()}, ensure_ascii=False, indent=1)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(_folder() / ".lock"):
+        with FileLock(_conversations_folder() / ".lock"):
             _check_unchanged(path, last_seen)
             with atomic_write(path, 0o600) as file:
                 file.write(text.encode(errors="backslashreplace"))  # a lone surrogate becomes JSON's escape for it
@@ -81,7 +81,8 @@ def load(path: Path) -> SavedConversation:
         content = None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InvalidRequest(f"{path} is not a conversation that /save wrote.")
-    if (version := content.get("version")) != VERSION:
+    version = content.get("version")
+    if version != VERSION:
         raise InvalidRequest(f"{path} has version {version!r:.20}, and this llamaserve reads {VERSION}. Upgrade it.")
     try:
         return SavedConversation.model_validate(content)
@@ -90,7 +91,7 @@ def load(path: Path) -> SavedConversation:
         raise InvalidRequest(f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
 
 
-def _folder() -> Path:
+def _conversations_folder() -> Path:
     return platformdirs.user_data_path("llamaserve") / "conversations"
 
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from llamaserve.cli.chat import saved
 from llamaserve.cli.chat.conversation import Conversation
-from llamaserve.cli.chat.parameters import LOAD_KEYS, OLLAMA_NAMES, REQUEST_FIELDS, read_parameter
-from llamaserve.cli.chat.syntax import QUOTES, unquoted
-from llamaserve.cli.terminal import aside, print_note, print_warning
+from llamaserve.cli.chat.parameters import LOAD_KEYS, OLLAMA_NAMES, REQUEST_FIELDS, SWITCH_WORDS, read_parameter
+from llamaserve.cli.chat.syntax import QUOTES, strip_triple_quotes
+from llamaserve.cli.terminal import error_console, print_note, print_warning
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, UnknownModel
 from llamaserve.core.files import FileVersion, file_version
 from llamaserve.core.model.overrides import Override
@@ -62,7 +62,8 @@ class SlashCommands:
         return name in _COMMANDS or name in (*LEAVE, "/?")
 
     def run(self, name: str, argument: str) -> None:
-        if not (command := _COMMANDS.get("/help" if name == "/?" else name)):
+        command = _COMMANDS.get("/help" if name == "/?" else name)
+        if not command:
             raise InvalidRequest(
                 f"There is no command {name[:40]}.{did_you_mean(name, _COMMANDS)} /help lists them. "
                 f"To send this as a message, put {QUOTES} before and after it."
@@ -72,6 +73,7 @@ class SlashCommands:
         command.run(self, argument)
 
     def choices(self, words: list[str]) -> Iterable[str]:
+        """Returns the words that Tab may complete after these."""
         match words:
             case []:
                 return _COMMANDS
@@ -88,20 +90,20 @@ class SlashCommands:
 
     def _help(self, topic: str) -> None:
         rows = [f"{f'{name} {command.argument}':<22} {command.help}" for name, command in _COMMANDS.items()]
-        aside.print(_SET_HELP if topic.lstrip("/") == "set" else "\n".join([*rows, _KEYS_HELP]))
+        error_console.print(_SET_HELP if topic.lstrip("/") == "set" else "\n".join([*rows, _KEYS_HELP]))
 
     def _clear(self, _: str) -> None:
-        self.conversation.start_from([])
+        self.conversation.set_messages([])
         self._own_files.clear()
         print_note("Cleared the conversation.")
 
     def _retry(self, _: str) -> None:
         self.conversation.retry()
 
-    def _model(self, name: str) -> None:
+    def _switch_model(self, name: str) -> None:
         connection = self.conversation.connection
         if name:
-            connection.switch(_without_quotes(name))
+            connection.switch(_strip_quotes(name))
             print_note(f"Chatting with {connection.model}.")
         else:
             _print_lines(f"{'*' if each == connection.model else ' '} {each}" for each in self._chat_models())
@@ -111,58 +113,61 @@ class SlashCommands:
         return [model["id"] for model in models if model.get("kind", "chat") == "chat"]
 
     def _set(self, argument: str) -> None:
-        if not (found := re.fullmatch(r"(?:parameter\s+)?([^\s=:]+)\s*[=:]?\s*(.*)", argument, re.DOTALL)):
-            return aside.print(_SET_HELP)
+        found = re.fullmatch(r"(?:parameter\s+)?([^\s=:]+)\s*[=:]?\s*(.*)", argument, re.DOTALL)
+        if not found:
+            return error_console.print(_SET_HELP)
         name, text = found[1].lower().removeprefix("sampling."), found[2]
-        name, text = (OLLAMA_NAMES.get(name, name), text) if text else _SHORTHANDS.get(name, (name, text))
+        if text:
+            name = OLLAMA_NAMES.get(name, name)
+        elif name in _SHORTHANDS:
+            name, text = _SHORTHANDS[name]
         if name not in _SETTABLE or name in _SHORTHANDS.keys() - {"think", "verbose", "history"}:
             raise InvalidRequest(f"/set knows no {name[:40]!r}.{did_you_mean(name, _SETTABLE)} /help set lists them.")
         if not text:
             raise InvalidRequest(f"/set {name} needs a value. `/set {name} default` unsets it.")
-        self._apply(name, text)
+        self._apply_setting(name, text)
         return print_note(f"Unset {name}." if text == "default" else f"Set {name}.")
 
-    def _apply(self, name: str, text: str) -> None:
-        conversation, is_unset = self.conversation, text == "default"
+    def _apply_setting(self, name: str, text: str) -> None:
+        conversation = self.conversation
+        is_unset = text == "default"
         name = "response_format" if name == "format" else name
         match name:
             case "system":
-                conversation.system = None if is_unset else _without_quotes(unquoted(text))
+                conversation.system = None if is_unset else _strip_quotes(strip_triple_quotes(text))
             case "verbose":
-                conversation.verbose = _is_on(name, text)
+                conversation.verbose = _parse_switch(name, text)
             case "history":
-                self.keep_history(_is_on(name, text))
+                self.keep_history(_parse_switch(name, text))
             case _ if name in LOAD_KEYS:
-                others = [each for each in conversation.connection.overrides if each.key != name]
-                conversation.connection.switch(
-                    overrides=others if is_unset else [*others, Override(name, text, "/set")]
-                )
+                overrides = [each for each in conversation.connection.overrides if each.key != name]
+                if not is_unset:
+                    overrides.append(Override(name, text, "/set"))
+                conversation.connection.switch(overrides=overrides)
             case _ if is_unset:
                 conversation.parameters.pop(name, None)
             case _:
                 conversation.parameters[name] = read_parameter(name, text)
 
     def _show(self, topic: str) -> None:
-        conversation = self.conversation
-        about = conversation.connection.client.call("/api/show", {"model": conversation.connection.model})
+        conversation, connection = self.conversation, self.conversation.connection
+        about = connection.client.call("/api/show", {"model": connection.model})
         system = conversation.system or about.get("system") or "There is no system prompt."
-        parameters = [
-            f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in conversation.parameters.items()
-        ]
-        parameters += [f"{key} {text} ({source})" for key, text, source in conversation.connection.overrides]
+        parameters = [f"{key} {json.dumps(each, ensure_ascii=False)}" for key, each in conversation.parameters.items()]
+        parameters += [f"{key} {text} ({source})" for key, text, source in connection.overrides]
         match topic.lower():
             case "" | "info":
                 facts = (about["details"][key] for key in ("family", "parameter_size", "quantization_level"))
-                context = conversation.connection.client.model(conversation.connection.model).get("context_length")
-                summary = f"{conversation.connection.model}: {', '.join(facts)}, a context of {context} tokens"
+                context = connection.client.model(connection.model).get("context_length")
+                summary = f"{connection.model}: {', '.join(facts)}, a context of {context} tokens"
                 _print_lines([summary, f"Abilities: {', '.join(about['capabilities'])}"])
                 _print_lines([f"Messages: {len(conversation.messages)}", f"System: {system}", *parameters])
             case "system":
-                aside.print(printable(system))
+                error_console.print(printable(system))
             case "parameters":
                 _print_lines([*parameters, "`llamaserve show` lists the model's own, which apply to the rest."])
             case "template":
-                aside.print(printable(about["template"]))
+                error_console.print(printable(about["template"]))
             case "messages":
                 self._print_messages()
             case _:
@@ -172,12 +177,13 @@ class SlashCommands:
         for message in self.conversation.messages[-last:]:
             parts = [{"text": message["content"]}] if isinstance(message["content"], str) else message["content"]
             text = " ".join(str(part.get("text", "[picture]")) for part in parts)
-            aside.print(printable(f">>> {text}" if message["role"] == "user" else text))
+            error_console.print(printable(f">>> {text}" if message["role"] == "user" else text))
 
     def _save(self, name: str) -> None:
         if not name:
             raise InvalidRequest("/save needs a name or a path, as in /save trip.")
-        conversation, path = self.conversation, saved.path_of(_without_quotes(name))
+        conversation = self.conversation
+        path = saved.resolve_name(_strip_quotes(name))
         content = {name: getattr(conversation, name) for name in ("system", "parameters", "messages")}
         to_save = saved.SavedConversation(model=conversation.connection.model, **content)
         self._own_files[path] = saved.save(to_save, path, self._own_files.get(path))
@@ -186,9 +192,11 @@ class SlashCommands:
     def _load(self, name: str) -> None:
         if not name:
             return _print_lines(saved.saved_names() or ["Nothing is saved yet. /save NAME saves this conversation."])
-        conversation, path = self.conversation, saved.path_of(name := _without_quotes(name))
+        conversation = self.conversation
+        name = _strip_quotes(name)
+        path = saved.resolve_name(name)
         if name.lower().endswith(".gguf") or (not saved.is_taken(path) and self._is_served(name)):
-            return self._model(name)  # as in Ollama
+            return self._switch_model(name)  # as in Ollama
         if not saved.is_taken(path):
             nearest = did_you_mean(name, saved.saved_names())
             raise InvalidRequest(f"Nothing is saved at {path}.{nearest} /load alone lists the saved conversations.")
@@ -196,7 +204,7 @@ class SlashCommands:
         self._switch_to_saved(stored.model)
         conversation.system = stored.system
         conversation.parameters = {key: value for key, value in stored.parameters.items() if key in REQUEST_FIELDS}
-        conversation.start_from([message.model_dump() for message in stored.messages])
+        conversation.set_messages([message.model_dump() for message in stored.messages])
         self._own_files = {path: version}
         self._print_messages(last=2)
         return print_note(f"Loaded {len(stored.messages)} messages. Chatting with {conversation.connection.model}.")
@@ -221,7 +229,7 @@ _COMMANDS: Mapping[str, _Command] = {
     "/help": _Command(SlashCommands._help, "[set]", "List the commands, or what /set takes"),
     "/set": _Command(SlashCommands._set, "NAME VALUE", "Change the system prompt, sampling, thinking or context"),
     "/show": _Command(SlashCommands._show, "[TOPIC]", f"Print one of {', '.join(_SHOWABLE)}"),
-    "/model": _Command(SlashCommands._model, "[MODEL]", "Go on with another model, or list them"),
+    "/model": _Command(SlashCommands._switch_model, "[MODEL]", "Go on with another model, or list them"),
     "/retry": _Command(SlashCommands._retry, "", "Answer the last message again"),
     "/save": _Command(SlashCommands._save, "NAME", "Save the conversation and its settings"),
     "/load": _Command(SlashCommands._load, "[NAME]", "Go on with a saved conversation, or list them"),
@@ -230,16 +238,17 @@ _COMMANDS: Mapping[str, _Command] = {
 }
 
 
-def _is_on(name: str, text: str) -> bool:
-    if text.lower() not in ("on", "true", "off", "false"):
+def _parse_switch(name: str, text: str) -> bool:
+    if text.lower() not in SWITCH_WORDS:
         raise InvalidRequest(f"/set {name} takes on or off.")
-    return text.lower() in ("on", "true")
+    return SWITCH_WORDS[text.lower()]
 
 
-def _without_quotes(text: str) -> str:
-    return found[2] if (found := re.fullmatch(r"""(["'])((?:(?!\1).)*)\1""", text, re.DOTALL)) else text
+def _strip_quotes(text: str) -> str:
+    found = re.fullmatch(r"""(["'])((?:(?!\1).)*)\1""", text, re.DOTALL)
+    return found[2] if found else text
 
 
 def _print_lines(lines: Iterable[str]) -> None:
     for line in lines:
-        aside.print(one_line(line))
+        error_console.print(one_line(line))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from llamaserve.chat.markers.patterns import SHAPE
-from llamaserve.cli.checks.finding import Finding
+from llamaserve.cli.checks import Finding
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, Message
@@ -17,18 +17,18 @@ QUESTIONS = (
     "Say hello in a few words.",
     "What is two plus three? Answer briefly.",
 )
-MOST_TOKENS = 384
+_MAX_TOKENS = 384
 _THINKING_TOKENS = 128
 _SPEAKER = re.compile(r"\n(?:#+ )?(?:User|USER|Human|Instruction|Question):")
 _NEW_TURN = re.compile(f"{SHAPE}|{_SPEAKER.pattern}")
 
 
-def requests(spec: ModelSpec) -> list[ChatRequest]:
+def build_requests(spec: ModelSpec) -> list[ChatRequest]:
     return [
         ChatRequest(
             model=spec.name,
             messages=(Message("user", question),),
-            max_tokens=MOST_TOKENS,
+            max_tokens=_MAX_TOKENS,
             reasoning_budget=_THINKING_TOKENS,
             sampling=Sampling(temperature=0),
             top_logprobs=0,  # they show the control tokens that the text leaves out
@@ -43,19 +43,23 @@ def judge_replies(replies: Sequence[Choice], spec: ModelSpec, info: ModelInfo) -
     inventing = [reply for reply in replies if _SPEAKER.search(reply.text)]
     total = len(replies)
     if len(endless) > total / 2:
-        yield _never_stops(f"{len(endless)} of {total} short questions got a reply that did not end.", endless, info)
+        yield _diagnose_endless(
+            f"{len(endless)} of {total} short questions got a reply that did not end.", endless, info
+        )
     elif len(inventing) > total / 2:
-        yield _never_stops(f"{len(inventing)} of {total} replies went on with turns of their own.", inventing, info)
+        yield _diagnose_endless(
+            f"{len(inventing)} of {total} replies went on with turns of their own.", inventing, info
+        )
     elif len(empty) > total / 2:
-        yield _stops_at_once(f"{len(empty)} of {total} questions got an empty reply.", spec, info)
+        yield _diagnose_empty(f"{len(empty)} of {total} questions got an empty reply.", spec, info)
     else:
         good = [reply for reply in replies if reply not in endless and reply not in empty] or replies
         message = f"{len(good)} of {total} ended by themselves, such as {good[0].text.strip()[:80]!r}"
         yield Finding("ok" if len(good) == total else "note", "replies", message)
 
 
-def _never_stops(evidence: str, replies: Sequence[Choice], info: ModelInfo) -> Finding:
-    if marker := next(filter(None, (_missed_marker(reply, info) for reply in replies)), None):
+def _diagnose_endless(evidence: str, replies: Sequence[Choice], info: ModelInfo) -> Finding:
+    if marker := next(filter(None, (_find_missed_marker(reply, info) for reply in replies)), None):
         message = f"{evidence} The model writes {marker!r} and goes on."
         return Finding("fault", "never stops", message, (f"stop: [{json.dumps(marker, ensure_ascii=False)}]",))
     message = (
@@ -65,14 +69,15 @@ def _never_stops(evidence: str, replies: Sequence[Choice], info: ModelInfo) -> F
     return Finding("fault", "never stops", message, ("max_tokens: 512", "sampling: {repeat_penalty: 1.1}"))
 
 
-def _missed_marker(reply: Choice, info: ModelInfo) -> str | None:
+def _find_missed_marker(reply: Choice, info: ModelInfo) -> str | None:
+    """Returns the first control token or start of a new turn in the reply, at which it should have ended."""
     controls = {token.id: text for text, token in info.vocabulary.special.items() if token.type == "control"}
-    if control := next((controls[token.id] for token in reply.logprobs if token.id in controls), None):
-        return control
-    return found[0] if (found := _NEW_TURN.search(reply.text)) else None
+    markers = [controls[token.id] for token in reply.logprobs if token.id in controls]
+    markers += [found[0] for found in _NEW_TURN.finditer(reply.text)]
+    return markers[0] if markers else None
 
 
-def _stops_at_once(evidence: str, spec: ModelSpec, info: ModelInfo) -> Finding:
+def _diagnose_empty(evidence: str, spec: ModelSpec, info: ModelInfo) -> Finding:
     if spec.stop:
         message = f"{evidence} If the model opens with one of the catalog's `stop` texts, that ends it."
         return Finding("fault", "stops at once", message, ("stop: []",))

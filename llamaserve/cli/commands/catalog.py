@@ -1,4 +1,4 @@
-"""`catalog`: which file is in use, and the way to one's own."""
+"""`catalog`: prints which catalog is in use, or opens the user's own in an editor."""
 
 import os
 import shlex
@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from llamaserve.cli.options import CatalogOption, name_folder_catalog, settings_from
+from llamaserve.cli.options import CatalogOption, report_folder_catalog, settings_from
 from llamaserve.cli.terminal import console
 from llamaserve.core.errors import CatalogError
 from llamaserve.core.text import one_line
@@ -28,7 +28,7 @@ def catalog(
     from llamaserve.registry.catalog.places import catalog_places, choose_catalog, editable_catalog
 
     settings = settings_from(catalog=catalog)
-    name_folder_catalog(settings)
+    report_folder_catalog(settings)
     given = settings.catalog
     path = editable_catalog(given) if edit else choose_catalog(catalog_places(given))
     console.print(one_line(str(path)))

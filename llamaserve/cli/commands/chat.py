@@ -1,119 +1,69 @@
 """`chat` and `run`, which differ in what they do with piped input."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Annotated
+from contextlib import closing
+from typing import Annotated
 
 import typer
 
-from llamaserve.cli.options import (
-    CatalogOption,
-    ContextOption,
-    GpuLayersOption,
-    HostOption,
-    ModelArgument,
-    OptionalModelArgument,
-    PortOption,
-    SetOption,
-    overrides_from,
-    settings_from,
-)
+from llamaserve.cli import options
 from llamaserve.cli.standard_input import NOT_UNICODE, has_unread_input, input_lines
 from llamaserve.cli.terminal import print_warning
 from llamaserve.core.errors import InvalidRequest
 
-if TYPE_CHECKING:
-    from llamaserve.cli.chat.conversation import Conversation
-    from llamaserve.settings import Settings
-
-PromptArgument = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[PROMPT]", help="Answer this and exit. A PROMPT of - stands for standard input."),
-]
-SystemOption = Annotated[str | None, typer.Option(metavar="TEXT", help="The system prompt.")]
-VerboseOption = Annotated[bool, typer.Option("--verbose", help="Print each reply's tokens and speeds.")]
+RUN_HELP = "Chat as Ollama does: piped input and PROMPT make one message."
+_PROMPT_HELP = "Answer this and exit. A PROMPT of - stands for standard input."
 
 
 def chat(
-    model: OptionalModelArgument = None,
-    prompt: PromptArgument = None,
-    system: SystemOption = None,
-    catalog: CatalogOption = None,
-    host: HostOption = None,
-    port: PortOption = None,
-    verbose: VerboseOption = False,
-    context: ContextOption = None,
-    gpu_layers: GpuLayersOption = None,
-    keys: SetOption = None,
+    invocation: typer.Context,
+    model: options.OptionalModelArgument = None,
+    prompt: Annotated[list[str] | None, typer.Argument(metavar="[PROMPT]", help=_PROMPT_HELP)] = None,
+    system: Annotated[str | None, typer.Option(metavar="TEXT", help="The system prompt.")] = None,
+    catalog: options.CatalogOption = None,
+    host: options.HostOption = None,
+    port: options.PortOption = None,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Print each reply's tokens and speeds.")] = False,
+    context: options.ContextOption = None,
+    gpu_layers: options.GpuLayersOption = None,
+    keys: options.SetOption = None,
 ) -> None:
     """Chat in the terminal, on the running server or else on one of its own."""
-    settings = settings_from(catalog=catalog, host=host, port=port, overrides=overrides_from(context, gpu_layers, keys))
-    message = _with_input(prompt) if prompt else None
-    with _conversation(settings, model, bool(catalog), system, verbose) as conversation:
-        if message is not None:
-            conversation.ask(message, typed=" ".join(prompt or ()))
-        else:
-            _converse(conversation, settings)
-    if prompt and "-" not in prompt and not sys.stdin.isatty() and has_unread_input():
+    from llamaserve.cli.chat.connection import Connection
+    from llamaserve.cli.chat.conversation import Conversation
+    from llamaserve.cli.chat.loop import converse
+
+    overrides = options.overrides_from(context, gpu_layers, keys)
+    settings = options.settings_from(catalog=catalog, host=host, port=port, overrides=overrides)
+    words = prompt or []
+    _check_unicode("".join([system or "", *words]))
+    message = _join_prompt(words)
+    is_run = invocation.info_name == "run"
+    has_unclaimed_pipe = "-" not in words and not sys.stdin.isatty()
+    if is_run and has_unclaimed_pipe:
+        piped = "".join(input_lines()).rstrip("\n")
+        message = "\n\n".join(filter(None, (piped, message)))
+
+    with closing(Connection(settings, model, own_catalog=bool(catalog))) as connection:
+        connection.load()
+        conversation = Conversation(connection, system, verbose)
+        if not words and not (is_run and has_unclaimed_pipe):
+            converse(conversation, settings.cache_dir / "chat-history")
+        elif message.strip() or not is_run:  # `run` with an empty message only loads the model
+            conversation.ask(message, typed=" ".join(words))
+    if words and not is_run and has_unclaimed_pipe and has_unread_input():
         print_warning("The piped input was not read. To send it, add - to the prompt, or use `llamaserve run`.")
 
 
-def run(
-    model: ModelArgument,
-    prompt: PromptArgument = None,
-    system: SystemOption = None,
-    catalog: CatalogOption = None,
-    host: HostOption = None,
-    port: PortOption = None,
-    verbose: VerboseOption = False,
-    context: ContextOption = None,
-    gpu_layers: GpuLayersOption = None,
-    keys: SetOption = None,
-) -> None:
-    """Chat as Ollama does: piped input and PROMPT make one message."""
-    settings = settings_from(catalog=catalog, host=host, port=port, overrides=overrides_from(context, gpu_layers, keys))
-    words = prompt or []
-    message = _with_input(words)
-    if "-" not in words and not sys.stdin.isatty():
-        piped = "".join(input_lines()).rstrip("\n")
-        message = "\n\n".join(filter(None, (piped, message)))
-    with _conversation(settings, model, bool(catalog), system, verbose) as conversation:
-        if not words and sys.stdin.isatty():
-            _converse(conversation, settings)
-        elif message.strip():  # with none, it only loads the model
-            conversation.ask(message, typed=" ".join(words))
-
-
-@contextmanager
-def _conversation(
-    settings: "Settings", model: str | None, own_catalog: bool, system: str | None, verbose: bool
-) -> Iterator["Conversation"]:
-    from llamaserve.cli.chat.connection import Connection
-    from llamaserve.cli.chat.conversation import Conversation
-
-    _check_argument(system or "")
-    with closing(Connection(settings, model, own_catalog)) as connection:
-        connection.load()
-        yield Conversation(connection, system, verbose)
-
-
-def _with_input(prompt: list[str]) -> str:
+def _join_prompt(prompt: list[str]) -> str:
     """Joins the prompt's words, with standard input in the place of each `-`."""
-    _check_argument("".join(prompt))
     piped = "".join(input_lines()) if "-" in prompt else ""
     return " ".join(piped if word == "-" else word for word in prompt)
 
 
-def _check_argument(text: str) -> None:
+def _check_unicode(text: str) -> None:
     """Refuses bytes that Python could not decode, as from `"$(cat old.txt)"`. It keeps those as lone surrogates."""
     try:
         text.encode()
     except UnicodeEncodeError:
         raise InvalidRequest(f"The prompt {NOT_UNICODE}") from None
-
-
-def _converse(conversation: "Conversation", settings: "Settings") -> None:
-    from llamaserve.cli.chat.loop import converse
-
-    converse(conversation, settings.cache_dir / "chat-history")

@@ -34,27 +34,30 @@ def show_engine(
     else:
         origin = {"prebuilt": "prebuilt", "source": "compiled here", "unknown": "installed with pip"}[status.origin]
         if status.version:
-            _say(f"llama-cpp-python {status.version} for {status.backend}, {origin}, in {status.folder}")
+            _print_line(f"llama-cpp-python {status.version} for {status.backend}, {origin}, in {status.folder}")
         if not status.error:
-            _say(f"Built with: {' '.join([*status.features, *['RPC'] * status.rpc]) or 'plain C'}")
+            features = [*status.features, "RPC"] if status.rpc else status.features
+            _print_line(f"Built with: {' '.join(features) or 'plain C'}")
             for device in status.devices:
-                _say(f"GPU: {device.description}, {format_size(device.free)} free of {format_size(device.total)}")
+                _print_line(
+                    f"GPU: {device.description}, {format_size(device.free)} free of {format_size(device.total)}"
+                )
             if not status.devices:
-                _say("It sees no GPU, so models run on the CPU.")
+                _print_line("It sees no GPU, so models run on the CPU.")
         if advice := status.error or status.better:
-            _say(advice)
+            _print_line(advice)
     raise typer.Exit(1 if status.error else 0)
 
 
 @engine.command()
 def install(
-    choice: Annotated[EngineChoice, typer.Argument(metavar="[KIND]", help=_KINDS)] = (EngineChoice.auto),
+    choice: Annotated[EngineChoice, typer.Argument(metavar="[KIND]", help=_KINDS)] = EngineChoice.auto,
 ) -> None:
     """Install an engine and prove it by running a model. If that fails, the old one stays."""
     from llamaserve.install.installer import Installer
 
-    Installer(settings_from().cache_dir, _say).install(choice.value)
+    Installer(settings_from().cache_dir, _print_line).install(choice.value)
 
 
-def _say(message: str) -> None:
+def _print_line(message: str) -> None:
     console.print(printable(message))

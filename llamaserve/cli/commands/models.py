@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from llamaserve.cli.options import CatalogOption, ModelArgument, name_folder_catalog, settings_from
-from llamaserve.cli.terminal import aside, console, print_table, print_warning, progress_bar
+from llamaserve.cli.options import CatalogOption, ModelArgument, report_folder_catalog, settings_from
+from llamaserve.cli.terminal import console, error_console, print_table, print_warning, progress_bar
 from llamaserve.core.errors import DoesNotFit, ModelUnavailable
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.text import one_line
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from llamaserve.core.model.spec import ModelSpec
-    from llamaserve.registry.downloads.store import ModelStore, OnProgress
+    from llamaserve.registry.downloads.store import ModelStore
     from llamaserve.registry.planning.planner import Planner
 
 ForceOption = Annotated[bool, typer.Option("--force", help="Delete the files even if other entries use them.")]
@@ -23,23 +23,33 @@ ForceOption = Annotated[bool, typer.Option("--force", help="Delete the files eve
 
 def pull(model: ModelArgument, catalog: CatalogOption = None) -> None:
     """Download a model, convert it if need be, and print its GGUF's path."""
-    spec, _, store = _open(model, catalog)
+    from llamaserve.registry.downloads.hub_results import HubUnavailable
+
+    spec, _, store = _find_model(model, catalog)
     with progress_bar(spec.name) as report:
-        files = _pulled(store, spec, report)
+        try:
+            files = store.pull(spec, report, print_warning)
+        except HubUnavailable as error:
+            if not store.local_files(spec):
+                raise
+            files = store.fetch(spec, report)
+            print_warning(
+                f"{spec.name} is on disk, but its repo could not be asked for a projector or head. {error.message}"
+            )
     console.print(one_line(str(files.path)))
 
 
 def rm(model: ModelArgument, catalog: CatalogOption = None, force: ForceOption = False) -> None:
     """Delete what llamaserve downloaded or made for a model. Your own files stay, and those that other entries use."""
-    from llamaserve.registry.downloads.users import list_users
+    from llamaserve.registry.downloads.removal import list_users
 
-    spec, entries, store = _open(model, catalog)
+    spec, entries, store = _find_model(model, catalog)
     removal = store.remove(spec, entries, force=force)
     console.print(f"Removed {one_line(spec.name)}, which freed {format_size(removal.freed)}.")
     if removal.users:
-        aside.print(one_line(f"Some files stay, which other entries use: {list_users(removal.users)}."))
+        error_console.print(one_line(f"Some files stay, which other entries use: {list_users(removal.users)}."))
     elif removal.kept:
-        aside.print("Some files stay: llamaserve did not download them, or something else uses them.")
+        error_console.print("Some files stay: llamaserve did not download them, or something else uses them.")
 
 
 def list_models(catalog: CatalogOption = None) -> None:
@@ -50,55 +60,39 @@ def list_models(catalog: CatalogOption = None) -> None:
     from llamaserve.registry.planning.planner import Planner
 
     settings = settings_from(catalog=catalog)
-    name_folder_catalog(settings)
+    report_folder_catalog(settings)
     store, planner = ModelStore(settings.cache_dir), Planner(settings.cache_dir)
     source = CatalogSource(settings.catalog, store)
-    listed, rows = source.current(), []
+    listed = source.current()
+    rows = []
     for name, spec in listed.models.items():
-        if files := store.local_files(spec):
-            size, fits = (
-                format_size(files.size) + " with projector" * bool(files.projector),
-                _fits(planner, spec, files),
-            )
-        else:
-            size, fits = "not downloaded" if spec.hf else "missing", "-"
+        files = store.local_files(spec)
+        size = "not downloaded" if spec.hf else "missing"
+        if files:
+            size = format_size(files.size) + (" with projector" if files.projector else "")
+        fits = _describe_fit(planner, spec, files) if files else "-"
         rows.append([f"{name} (default)" if name == listed.default else name, size, fits, str(spec.hf or spec.path)])
     print_table(["NAME", "SIZE", "FITS", "SOURCE"], rows)
-    aside.print(one_line(f"The catalog is {source.path}"))
+    error_console.print(one_line(f"The catalog is {source.path}"))
     if not any(map(store.local_files, listed.models.values())):
         for hint in store_hints(source.folders):
-            aside.print(one_line(hint))
+            error_console.print(one_line(hint))
 
 
-def _pulled(store: "ModelStore", spec: "ModelSpec", report: "OnProgress") -> ModelFiles:
-    from llamaserve.registry.downloads.fetched import HubUnavailable
-
-    try:
-        return store.pull(spec, report, print_warning)
-    except HubUnavailable as error:
-        if not store.local_files(spec):
-            raise
-        files = store.fetch(spec, report)
-        print_warning(
-            f"{spec.name} is on disk, but its repo could not be asked for a projector or head. {error.message}"
-        )
-        return files
-
-
-def _open(model: str, catalog: "Path | None") -> "tuple[ModelSpec, list[ModelSpec], ModelStore]":
+def _find_model(model: str, catalog: "Path | None") -> "tuple[ModelSpec, list[ModelSpec], ModelStore]":
     """Returns the model that the command means, all the catalog's entries, and the store."""
     from llamaserve.registry.catalog.source import CatalogSource
     from llamaserve.registry.downloads.store import ModelStore
 
     settings = settings_from(catalog=catalog)
-    name_folder_catalog(settings)
+    report_folder_catalog(settings)
     store = ModelStore(settings.cache_dir)
     source = CatalogSource(settings.catalog, store, [model])
     listed = source.current()
     return listed.find(source.extra_names[0]), list(listed.models.values()), store
 
 
-def _fits(planner: "Planner", spec: "ModelSpec", files: ModelFiles) -> str:
+def _describe_fit(planner: "Planner", spec: "ModelSpec", files: ModelFiles) -> str:
     try:
         plan = planner.plan(spec, files)
     except DoesNotFit:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from llamaserve.cli.options import settings_from
-from llamaserve.cli.terminal import aside, print_warning
+from llamaserve.cli.terminal import error_console, print_warning
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.text import one_line
 
@@ -24,28 +24,26 @@ def node(
     from llamaserve.registry.probe import find_devices
 
     threads = settings_from().threads
-    host, port = _free_address(host, port)
+    host, port = _resolve_address(host, port)
     offer = ", ".join(device.description for device in find_devices()) or "the CPU"
 
-    @functools.cache  # once, however often progress is reported
-    def announce() -> None:
+    @functools.cache  # acts once for each value, however often that is reported
+    def announce(progress: float) -> None:
+        if progress < 1:  # the node does not listen yet
+            return
         if not ipaddress.ip_address(host).is_loopback:
             print_warning(
                 "A node has no authentication: whoever can reach this port can use its memory and run code here. "
                 "Prefer the default address and an SSH tunnel."
             )
-        aside.print(f"Offering {one_line(offer)} on {host}:{port}")
-
-    def on_progress(fraction: float) -> None:
-        if fraction == 1:  # the node listens
-            announce()
+        error_console.print(f"Offering {one_line(offer)} on {host}:{port}")
 
     with suppress(KeyboardInterrupt):
-        run_in_child("llamaserve.llama.node:serve", host, port, threads, on_progress=on_progress)
+        run_in_child("llamaserve.llama.node:serve", host, port, threads, on_progress=announce)
 
 
-def _free_address(host: str, port: int) -> tuple[str, int]:
-    """The engine takes only a numeric address, and does not say why it can't listen."""
+def _resolve_address(host: str, port: int) -> tuple[str, int]:
+    """Returns a numeric address and a port that are free. The engine takes no name, and gives no cause of failure."""
     try:
         with socket.create_server((host, port), family=socket.AF_INET) as trial:
             address: tuple[str, int] = trial.getsockname()

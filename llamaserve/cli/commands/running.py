@@ -14,15 +14,15 @@ from llamaserve.core.units import format_size
 def ps(host: HostOption = None, port: PortOption = None) -> None:
     """List the loaded models."""
     rows = [
-        [model["name"], format_size(model["size"]), _processor(model), str(model["context_length"]), _until(model)]
-        for model in _client(host, port).call("/api/ps")["models"]
+        [each["name"], format_size(each["size"]), _placement(each), str(each["context_length"]), _time_left(each)]
+        for each in _connect(host, port).call("/api/ps")["models"]
     ]
     print_table(["NAME", "SIZE", "PROCESSOR", "CONTEXT", "UNTIL"], rows)
 
 
 def stop(model: ModelArgument, host: HostOption = None, port: PortOption = None) -> None:
     """Unload a model, or stop its download. Its running replies finish first."""
-    client = _client(host, port)
+    client = _connect(host, port)
     before = client.model(model)
     name = before["id"]
     if before["state"] in ("on_disk", "not_downloaded"):
@@ -36,21 +36,21 @@ def stop(model: ModelArgument, host: HostOption = None, port: PortOption = None)
     console.print(one_line(f"Unloaded {name}." if gone else f"{name} unloads when its running replies have finished."))
 
 
-def _client(host: str | None, port: int | None) -> Client:
-    client = Client.of(settings_from(host=host, port=port))
-    if not client.finds_server():
+def _connect(host: str | None, port: int | None) -> Client:
+    client = Client.from_settings(settings_from(host=host, port=port))
+    if not client.is_server_running():
         raise LlamaserveError(
             f"No llamaserve is running at {client.url}. Start it with `llamaserve serve`, or give --port."
         )
     return client
 
 
-def _processor(model: Any) -> str:
+def _placement(model: Any) -> str:
     gpu = round(100 * model["size_vram"] / max(1, model["size"]))
     return {0: "100% CPU", 100: "100% GPU"}.get(gpu, f"{100 - gpu}% CPU, {gpu}% GPU")
 
 
-def _until(model: Any) -> str:
+def _time_left(model: Any) -> str:
     seconds = (datetime.fromisoformat(model["expires_at"]) - datetime.now(UTC)).total_seconds()
     if seconds > 365 * 86400:  # Ollama's way to say never
         return "its memory is needed"

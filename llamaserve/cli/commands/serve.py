@@ -1,27 +1,19 @@
+"""`serve`: runs the server."""
+
 from typing import Annotated, Literal
 
 import typer
 
-from llamaserve.cli.options import (
-    CatalogOption,
-    ContextOption,
-    GpuLayersOption,
-    HostOption,
-    PortOption,
-    SetOption,
-    name_folder_catalog,
-    overrides_from,
-    settings_from,
-)
+from llamaserve.cli import options
 
 
 def serve(
     models: Annotated[
         list[str] | None, typer.Argument(metavar="[MODEL]...", help="Names, GGUF paths or repos to load first.")
     ] = None,
-    catalog: CatalogOption = None,
-    host: HostOption = None,
-    port: PortOption = None,
+    catalog: options.CatalogOption = None,
+    host: options.HostOption = None,
+    port: options.PortOption = None,
     disk_cache: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Keep prompts on disk across restarts, such as 10GiB.")
     ] = None,
@@ -36,14 +28,17 @@ def serve(
     unknown_model: Annotated[
         Literal["error", "default"] | None, typer.Option(help="What an unknown model name gets; error by default.")
     ] = None,
-    context: ContextOption = None,
-    gpu_layers: GpuLayersOption = None,
-    keys: SetOption = None,
+    log_level: Annotated[
+        Literal["debug", "info", "warning"] | None, typer.Option(help="How much is logged; info by default.")
+    ] = None,
+    context: options.ContextOption = None,
+    gpu_layers: options.GpuLayersOption = None,
+    keys: options.SetOption = None,
 ) -> None:
     """Serve the catalog's models over HTTP."""
     from llamaserve.cli.server import run_server
 
-    settings = settings_from(
+    settings = options.settings_from(
         models=models or None,
         catalog=catalog,
         host=host,
@@ -54,7 +49,8 @@ def serve(
         allow_origin=allow_origin or None,
         allow_host=allow_host or None,
         unknown_model=unknown_model,
-        overrides=overrides_from(context, gpu_layers, keys),
+        log_level=log_level,
+        overrides=options.overrides_from(context, gpu_layers, keys),
     )
-    name_folder_catalog(settings)
+    options.report_folder_catalog(settings)
     run_server(settings)

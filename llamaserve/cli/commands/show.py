@@ -5,15 +5,7 @@ from typing import Annotated
 
 import typer
 
-from llamaserve.cli.options import (
-    CatalogOption,
-    ContextOption,
-    GpuLayersOption,
-    ModelArgument,
-    SetOption,
-    overrides_from,
-    settings_from,
-)
+from llamaserve.cli import options
 from llamaserve.cli.terminal import print_warning
 from llamaserve.core.text import printable
 from llamaserve.core.units import parse_size
@@ -21,7 +13,7 @@ from llamaserve.core.units import parse_size
 _SAMPLE = "Hello"
 
 
-def _card_size(text: str) -> int:
+def _parse_vram(text: str) -> int:
     try:
         size = parse_size(text)
     except ValueError as error:
@@ -32,27 +24,26 @@ def _card_size(text: str) -> int:
 
 
 def show(
-    model: ModelArgument,
+    model: options.ModelArgument,
     text: Annotated[str, typer.Argument(metavar="[TEXT]", help="With --prompt: the user's message.")] = _SAMPLE,
     prompt: Annotated[bool, typer.Option("--prompt", help="Print the prompt as the model will get it.")] = False,
     vram: Annotated[
-        int | None, typer.Option(parser=_card_size, metavar="SIZE", help="Plan for a card of this size, such as 6GiB.")
+        int | None, typer.Option(parser=_parse_vram, metavar="SIZE", help="Plan for a card of this size, such as 6GiB.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    catalog: CatalogOption = None,
-    context: ContextOption = None,
-    gpu_layers: GpuLayersOption = None,
-    keys: SetOption = None,
+    catalog: options.CatalogOption = None,
+    context: options.ContextOption = None,
+    gpu_layers: options.GpuLayersOption = None,
+    keys: options.SetOption = None,
 ) -> None:
     """Print every setting in force with its source, the end markers and the memory plan."""
-    from llamaserve.cli.overview import look_at
-    from llamaserve.cli.overview_text import print_overview
+    from llamaserve.cli.overview import build_overview, print_overview
     from llamaserve.service.overview import as_data
 
     if text != _SAMPLE and not prompt:
         raise typer.BadParameter("a message needs --prompt", param_hint="TEXT")
-    settings = settings_from(catalog=catalog, overrides=overrides_from(context, gpu_layers, keys))
-    overview = look_at(model, settings, vram)
+    settings = options.settings_from(catalog=catalog, overrides=options.overrides_from(context, gpu_layers, keys))
+    overview = build_overview(model, settings, vram)
     if prompt:
         shown = overview.prompt_for(text)
         print(json.dumps({"prompt": shown}) if as_json else printable(shown))

@@ -1,25 +1,21 @@
 """Turns a folder of safetensors into a GGUF. Importing this is cheap: the heavy work runs in child processes."""
 
-import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.registry.child import run_in_child
-from llamaserve.registry.convert.config import BertConfig, Idefics3Config, parse_config
-from llamaserve.registry.convert.refusals import reading
-from llamaserve.registry.convert.tokenizers import check_encoder, pretokenizer_name
+from llamaserve.registry.convert.refusals import writing
 from llamaserve.registry.gguf_file import leading_metadata
 
 FORMAT_VERSION = 2  # raise it when the same source would give a different file, and say which in `is_current`
 QUANTS = ("F16", "Q8_0", "Q4_0", "Q4_K_M")
-PROJECTOR = "mmproj"  # in place of a quant: the half of the model that sees, always in F16
+PROJECTOR = "mmproj"  # in place of a quant: the vision projector, always in F16
 SOURCE_FILES = (
     "model*.safetensors",
     "model.safetensors.index.json",
@@ -45,48 +41,30 @@ def is_current(gguf: Path, version: int) -> bool:
     return leading_metadata(gguf).get("general.architecture") != "bert"
 
 
-def check_tokenizer(config: Mapping[str, Any], folder: Path) -> None:
-    """Refuses what config.json and tokenizer.json already rule out, before the weights are downloaded."""
-    check = check_encoder if isinstance(parse_config(config), BertConfig) else pretokenizer_name
-    with reading("tokenizer.json"):
-        check(json.loads((folder / "tokenizer.json").read_bytes()))
-
-
-def default_quant(config: Mapping[str, Any]) -> str:
-    # BERT models are small, and quantising them would move every vector and score.
-    return "F16" if isinstance(parse_config(config), BertConfig) else "Q8_0"
-
-
-def has_vision(source: Path) -> bool:
-    with reading("config.json"):
-        return isinstance(parse_config(json.loads((source / "config.json").read_bytes())), Idefics3Config)
+def workspace_paths(target: Path) -> tuple[Path, Path]:
+    """Returns the folder in which `target` is built, and the lock on that folder."""
+    return target.with_name(f".{target.name}.converting"), target.with_name(f".{target.name}.converting.lock")
 
 
 def convert(source: Path, target: Path, quant: str, on_progress: Callable[[float], None] = lambda _: None) -> None:
     """Makes `target` unless it exists. It appears whole or not at all, and of two callers only one does the work."""
     if quant not in (*QUANTS, PROJECTOR):
         raise ModelUnavailable(f"Safetensors can't be converted to {quant}. Choose one of {', '.join(QUANTS)}.")
-    workspace = target.with_name(f".{target.name}.converting")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{workspace}.lock"):
-            if target.exists():
-                return
-            shutil.rmtree(workspace, ignore_errors=True)  # left by a conversion that was killed
-            try:
-                workspace.mkdir(exist_ok=True)
-                # A folder of its own, since the killed conversion's child may outlive it for a moment.
-                publish(_build(source, Path(tempfile.mkdtemp(dir=workspace)), quant, on_progress), target)
-            finally:
-                shutil.rmtree(workspace, ignore_errors=True)
-    except OSError as error:
-        raise ModelUnavailable(
-            f"Can't write {target}: {error.strerror or error}. "
-            "Make room there, or set LLAMASERVE_CACHE_DIR to another folder."
-        ) from error
+    workspace, lock = workspace_paths(target)
+    with writing(target), FileLock(lock):
+        if target.exists():
+            return
+        shutil.rmtree(workspace, ignore_errors=True)  # left by a conversion that was killed
+        try:
+            workspace.mkdir(exist_ok=True)
+            # It gets a folder of its own, since the killed conversion's child may outlive it for a moment.
+            publish(_build(source, Path(tempfile.mkdtemp(dir=workspace)), quant, on_progress), target)
+        finally:
+            shutil.rmtree(workspace, ignore_errors=True)
 
 
 def _build(source: Path, folder: Path, quant: str, on_progress: Callable[[float], None]) -> Path:
+    """Writes an F16 GGUF in `folder`, quantises it if asked, and returns the result's path."""
     # These names don't end in .gguf, so nothing that looks for models finds half of one.
     f16, quantized = folder / "f16.part", folder / "quantized.part"
     if quant == PROJECTOR:
@@ -109,6 +87,7 @@ def _build(source: Path, folder: Path, quant: str, on_progress: Callable[[float]
 
 
 def publish(finished: Path, target: Path) -> None:
+    """Flushes a finished file to disk, and moves it to `target`."""
     with finished.open("rb+") as file:
         os.fsync(file.fileno())
     finished.replace(target)

@@ -1,4 +1,4 @@
-"""What a repo's config.json says, for the architectures that can be converted."""
+"""Parses a repo's config.json, for the architectures that can be converted."""
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
@@ -46,7 +46,8 @@ class TransformerConfig(_Section):
 
 class LlamaConfig(TransformerConfig):
     architecture: ClassVar[str] = "llama"  # the engine's name for it
-    text_root: ClassVar[str] = "model"  # of its tensors' names
+    default_quant: ClassVar[str] = "Q8_0"
+    text_root: ClassVar[str] = "model"  # the prefix of its tensors' names
 
     hidden_act: Literal["silu"] = "silu"
     num_key_value_heads: Size | None = None
@@ -88,7 +89,7 @@ class SmolLM3Config(LlamaConfig):
 
     @property
     def layers_without_rope(self) -> list[int]:
-        """Counted from 1."""
+        """Returns the numbers of the layers that have no RoPE, counted from 1."""
         if self.no_rope_layers is None:
             return list(range(self.no_rope_layer_interval, self.num_hidden_layers + 1, self.no_rope_layer_interval))
         flags = self.no_rope_layers[: self.num_hidden_layers]
@@ -96,7 +97,7 @@ class SmolLM3Config(LlamaConfig):
 
 
 class VisionConfig(_Section):
-    """SigLIP. The defaults are those of Transformers, which leaves them out of the file."""
+    """A SigLIP vision encoder. The defaults are those of Transformers, which leaves them out of the file."""
 
     hidden_act: Literal["gelu_pytorch_tanh"] = "gelu_pytorch_tanh"
     hidden_size: Size = 1152
@@ -120,8 +121,9 @@ class Idefics3Config(LlamaConfig):
 
 
 class BertConfig(TransformerConfig):
-    root: ClassVar[str] = "bert."  # of its tensors' names, in a checkpoint that has a head
-    head: ClassVar[tuple[str, str]] = "bert.pooler.dense", "classifier"
+    default_quant: ClassVar[str] = "F16"  # these are small, and quantising would move every vector and score
+    root: ClassVar[str] = "bert."  # the prefix of its tensors' names, in a model that has a classifier
+    head: ClassVar[tuple[str, str]] = "bert.pooler.dense", "classifier"  # the classifier's two layers
 
     hidden_act: Literal["gelu", "gelu_new", "gelu_pytorch_tanh"] = "gelu"
     position_embedding_type: Literal["absolute"] = "absolute"
@@ -171,6 +173,7 @@ _VISION_ARCHITECTURES = "Idefics3ForConditionalGeneration", "SmolVLMForCondition
 
 
 def parse_config(raw: object) -> LlamaConfig | BertConfig:
+    """Returns the config of the architecture that config.json names, or raises why it can't be converted."""
     match raw:
         case {"quantization_config": dict()}:
             raise unsupported("its weights are already quantised for another engine")
@@ -189,15 +192,10 @@ def parse_config(raw: object) -> LlamaConfig | BertConfig:
         raise unsupported("its pad_token_id is beyond its max_position_embeddings")
     if isinstance(config, LlamaConfig) and config.head_size % 2:
         raise unsupported("its attention heads have an odd size, which RoPE can't rotate")
-    if isinstance(config, SmolLM3Config):
-        _check_layers_without_rope(config)
-    return config
-
-
-def _check_layers_without_rope(config: SmolLM3Config) -> None:
-    """Refuses any pattern but the engine's, since no GGUF key can change that."""
-    if config.layers_without_rope != list(range(4, config.num_hidden_layers + 1, 4)):
+    every_fourth = list(range(4, config.num_hidden_layers + 1, 4))  # fixed in the engine; no GGUF key changes it
+    if isinstance(config, SmolLM3Config) and config.layers_without_rope != every_fourth:
         raise unsupported("its layers without RoPE are not every fourth one, as the engine expects of SmolLM3")
+    return config
 
 
 def _validate(kind: type[LlamaConfig | BertConfig], raw: object) -> LlamaConfig | BertConfig:

@@ -1,15 +1,15 @@
-"""SmolVLM's projector: a SigLIP encoder, and one matrix that takes a square of its patches to a token's width."""
+"""Converts SmolVLM's projector: a SigLIP encoder, and one matrix that maps a square of its patches to a token."""
 
 from collections.abc import Iterator
 
 import gguf
 
-from llamaserve.registry.convert.checkpoint import Checkpoint, Tensor
 from llamaserve.registry.convert.config import Idefics3Config
 from llamaserve.registry.convert.refusals import reading
+from llamaserve.registry.convert.safetensors_folder import SafetensorsFolder, Tensor
 
 
-def add_metadata(out: gguf.GGUFWriter, checkpoint: Checkpoint, config: Idefics3Config) -> None:
+def add_metadata(out: gguf.GGUFWriter, folder: SafetensorsFolder, config: Idefics3Config) -> None:
     vision = config.vision_config
     out.add_type(gguf.GGUFType.MMPROJ)
     out.add_clip_has_vision_encoder(True)
@@ -25,24 +25,22 @@ def add_metadata(out: gguf.GGUFWriter, checkpoint: Checkpoint, config: Idefics3C
     out.add_vision_attention_layernorm_eps(vision.layer_norm_eps)
     out.add_vision_use_gelu(True)
     with reading("preprocessor_config.json"):
-        settings = checkpoint.json("preprocessor_config.json")
+        settings = folder.json("preprocessor_config.json")
         out.add_vision_image_mean([float(value) for value in settings["image_mean"]])
         out.add_vision_image_std([float(value) for value in settings["image_std"]])
         out.add_vision_preproc_image_size(int(settings.get("size", {}).get("longest_edge", vision.image_size)))
 
 
-def tensors(checkpoint: Checkpoint, config: Idefics3Config) -> Iterator[Tensor]:
+def tensors(folder: SafetensorsFolder, config: Idefics3Config) -> Iterator[Tensor]:
+    """Yields the projector's tensors, each mapped from its name in Transformers."""
     encoder, vision = "model.vision_model", config.vision_config
     width, inner, patch = vision.hidden_size, vision.intermediate_size, vision.patch_size
 
-    def part(name: str, source: str, shape: tuple[int, ...], exact: bool = False) -> Iterator[Tensor]:
-        yield checkpoint.tensor(f"v.{name}.weight", f"{encoder}.{source}.weight", shape, exact=exact)
-        yield checkpoint.tensor(f"v.{name}.bias", f"{encoder}.{source}.bias", shape[:1])
+    def part(name: str, source: str, shape: tuple[int, ...], exact: bool = False) -> list[Tensor]:
+        return folder.weight_and_bias(f"v.{name}", f"{encoder}.{source}", shape, exact=exact)
 
     table = ((vision.image_size // patch) ** 2, width)
-    yield checkpoint.tensor(
-        "v.position_embd.weight", f"{encoder}.embeddings.position_embedding.weight", table, exact=True
-    )
+    yield folder.tensor("v.position_embd.weight", f"{encoder}.embeddings.position_embedding.weight", table, exact=True)
     yield from part("patch_embd", "embeddings.patch_embedding", (width, 3, patch, patch), exact=True)
     for layer in range(vision.num_hidden_layers):
         for name, source, shape in (
@@ -55,4 +53,4 @@ def tensors(checkpoint: Checkpoint, config: Idefics3Config) -> Iterator[Tensor]:
             yield from part(f"blk.{layer}.{name}", f"encoder.layers.{layer}.{source}", shape)
     yield from part("post_ln", "post_layernorm", (width,))
     matrix = (config.hidden_size, width * config.scale_factor**2)
-    yield checkpoint.tensor("mm.model.fc.weight", "model.connector.modality_projection.proj.weight", matrix)
+    yield folder.tensor("mm.model.fc.weight", "model.connector.modality_projection.proj.weight", matrix)

@@ -1,4 +1,4 @@
-"""Where the modules that PEFT names are in a base model's GGUF, and in which order it keeps their rows."""
+"""Maps the modules that PEFT names to the tensors of a base model's GGUF, and to the order of their rows."""
 
 import re
 from collections.abc import Mapping
@@ -38,8 +38,9 @@ _TEXT_MODULE = re.compile(r"(?:(?:model|language_model|text_model)\.)*(?:layers\
 
 
 def tensor_name(module: str) -> str | None:
-    """The GGUF's name for a module of the text model."""
-    if not (found := _TEXT_MODULE.fullmatch(module)):
+    """Returns the GGUF's name for a module of the text model, or None for any other module."""
+    found = _TEXT_MODULE.fullmatch(module)
+    if not found:
         return None
     if found["layer"] is None:
         return {"embed_tokens": EMBEDDINGS, "lm_head": OUTPUT}.get(found["part"])
@@ -59,25 +60,28 @@ class BaseGguf:
         self.shapes = {each.name: tuple(map(int, each.shape[::-1])) for part in parts for each in part.tensors}
 
     def orders(self, name: str) -> tuple[Order, Order]:
-        """Which of Transformers' rows, and which of its columns, the GGUF has at each place of this matrix."""
-        kind, (rows, columns), same = name.split(".")[-2], self.shapes[name], slice(None)
+        """Returns the indices that put this matrix's rows, and its columns, from Transformers' order in the GGUF's."""
+        kind = name.split(".")[-2]
+        rows, columns = self.shapes[name]
+        same = slice(None)
         if kind in ("attn_q", "attn_k") and self.architecture in _ROPE_INTERLEAVED:
             queries = self.shapes[name.replace("attn_k", "attn_q")][0]
-            return rope_order(rows, queries // self._number("attention.head_count")), same
+            return rope_order(rows, queries // self._read_count("attention.head_count")), same
         if kind == "attn_qkv":
-            first = rows - self._number("ssm.inner_size")
+            first = rows - self._read_count("ssm.inner_size")
             return np.concatenate([np.arange(first), first + self._value_order(rows - first)]), same
         if kind in ("attn_gate", "ssm_alpha", "ssm_beta"):
             return self._value_order(rows), same
-        return same, self._value_order(columns) if kind == "ssm_out" else same
+        return same, (self._value_order(columns) if kind == "ssm_out" else same)
 
     def _value_order(self, size: int) -> NDArray[np.intp]:
-        """Of linear attention. Transformers keeps a key head's value heads together; the engine takes them in turns."""
-        keys, values = self._number("ssm.group_count"), self._number("ssm.time_step_rank")
+        """Returns the order of linear attention's value heads: Transformers groups them, and the engine interleaves."""
+        keys, values = self._read_count("ssm.group_count"), self._read_count("ssm.time_step_rank")
         return np.arange(size).reshape(keys, values // keys, -1).transpose(1, 0, 2).ravel()
 
-    def _number(self, key: str) -> int:
+    def _read_count(self, key: str) -> int:
         field = self._fields.get(f"{self.architecture}.{key}")
-        if not isinstance(value := field.contents() if field else None, int) or value <= 0:
+        value = field.contents() if field else None
+        if not isinstance(value, int) or value <= 0:
             raise BadModelFile(f"{self.path} gives no single {key}, which converting an adapter needs. Use a GGUF one.")
         return value

@@ -1,4 +1,4 @@
-"""The two ways in which a repo fails to convert: it is of another kind, or it is damaged."""
+"""The errors of a conversion: the repo is of another kind, a file is damaged, or the result can't be written."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,8 +19,21 @@ def unsupported_adapter(folder: Path, what: str) -> ModelUnavailable:
 
 
 @contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Makes the folder for a converted file, and explains any OSError of the enclosed code."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise ModelUnavailable(
+            f"Can't write {target}: {error.strerror or error}. "
+            "Make room there, or set LLAMASERVE_CACHE_DIR to another folder."
+        ) from error
+
+
+@contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Blames the file for whatever its unexpected contents make the enclosed code raise."""
+    """Reports the file `name` as missing or damaged if the enclosed code fails on its contents."""
     try:
         yield
     except FileNotFoundError:

@@ -1,14 +1,17 @@
-"""Decides whether the engine can tokenise as a tokenizer.json says, and under which name.
+"""Decides whether the engine can tokenize as a tokenizer.json says, and under which name.
 
 The engine has a fixed set of ways to split text before BPE, and a GGUF picks one by name. A wrong name raises no error
 and only makes the model worse, so the patterns themselves are compared, and a tokenizer that matches none is refused.
 """
 
 import base64
+import json
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from llamaserve.registry.convert.refusals import unsupported
+from llamaserve.registry.convert.config import BertConfig, TransformerConfig
+from llamaserve.registry.convert.refusals import reading, unsupported
 
 _DIGIT = r"\p{N}"
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -38,24 +41,34 @@ class Unigram(NamedTuple):
     character_map: bytes  # its normalisation
     adds_space: bool
     merges_spaces: bool
-    opening: str | None
-    closing: str
-    closes_twice: bool  # between the texts of a pair
+    bos: str | None
+    eos: str
+    doubles_eos: bool  # between the texts of a pair
 
 
 def is_unigram(tokenizer: Mapping[str, Any]) -> bool:
     return bool(tokenizer["model"].get("type") == "Unigram")
 
 
-def check_encoder(tokenizer: Mapping[str, Any]) -> None:
-    (read_unigram if is_unigram(tokenizer) else check_wordpiece)(tokenizer)
+def check_tokenizer(config: TransformerConfig, folder: Path) -> None:
+    """Raises if the engine can't follow the folder's tokenizer.json. It needs no weights."""
+    with reading("tokenizer.json"):
+        tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+        if not isinstance(config, BertConfig):
+            pretokenizer_name(tokenizer)
+        elif is_unigram(tokenizer):
+            read_unigram(tokenizer)
+        else:
+            check_wordpiece(tokenizer)
 
 
 def read_unigram(tokenizer: Mapping[str, Any]) -> Unigram:
     if tokenizer["model"].get("byte_fallback"):
         raise unsupported("its Unigram vocabulary falls back to bytes, which the engine's can't")
-    character_map, adds_space, merges_spaces = b"", None, False
-    for step in (*_steps(tokenizer.get("normalizer")), *_steps(tokenizer.get("pre_tokenizer"))):
+    character_map = b""
+    adds_space = None  # until a Metaspace step says
+    merges_spaces = False
+    for step in (*_flatten_steps(tokenizer.get("normalizer")), *_flatten_steps(tokenizer.get("pre_tokenizer"))):
         match step:
             case {"type": "Precompiled", "precompiled_charsmap": encoded} if not character_map:
                 character_map = base64.b64decode(encoded or "", validate=True)
@@ -69,20 +82,20 @@ def read_unigram(tokenizer: Mapping[str, Any]) -> Unigram:
                 raise unsupported(f"its tokenizer has a {step['type']!r:.40} step that the engine can't follow")
     if adds_space is None or (merges_spaces and not adds_space):
         raise unsupported("its tokenizer splits text in a way that the converter doesn't know")
-    return Unigram(character_map, bool(adds_space), merges_spaces, *_frame(tokenizer.get("post_processor")))
+    return Unigram(character_map, bool(adds_space), merges_spaces, *_read_bos_and_eos(tokenizer.get("post_processor")))
 
 
-def _frame(processor: Mapping[str, Any] | None) -> tuple[str | None, str, bool]:
-    """The tokens around a text, and whether the closing one stands twice inside a pair."""
+def _read_bos_and_eos(processor: Mapping[str, Any] | None) -> tuple[str | None, str, bool]:
+    """Returns the tokens before and after a text, and whether the latter stands twice between a pair of texts."""
     match processor:
-        case {"type": "RobertaProcessing", "cls": [str(opening), _], "sep": [str(closing), _]}:
-            return opening, closing, True
+        case {"type": "RobertaProcessing", "cls": [str(bos), _], "sep": [str(eos), _]}:
+            return bos, eos, True
         case {"type": "TemplateProcessing", "single": list(single), "pair": list(pair)}:
             match [item["SpecialToken"]["id"] if "SpecialToken" in item else None for item in single]:
-                case [str(opening), None, str(closing)]:
-                    return opening, closing, len(pair) == 6
-                case [None, str(closing)]:
-                    return None, closing, len(pair) == 5
+                case [str(bos), None, str(eos)]:
+                    return bos, eos, len(pair) == 6
+                case [None, str(eos)]:
+                    return None, eos, len(pair) == 5
     raise unsupported("its tokenizer puts tokens around a text in a way that the engine can't")
 
 
@@ -94,29 +107,30 @@ def check_wordpiece(tokenizer: Mapping[str, Any]) -> None:
 
 
 def pretokenizer_name(tokenizer: Mapping[str, Any]) -> str:
+    """Returns the engine's name for the way in which a BPE tokenizer splits text. Raises if it has none."""
     if tokenizer["model"].get("byte_fallback") or not tokenizer["model"].get("merges"):
         raise unsupported("its vocabulary is not byte-level BPE (it may be SentencePiece)")
     # The engine doesn't normalise for BPE. NFC is let through, since nearly all text is in that form already.
-    if unknown := [step["type"] for step in _steps(tokenizer.get("normalizer")) if step["type"] != "NFC"]:
+    if unknown := [step["type"] for step in _flatten_steps(tokenizer.get("normalizer")) if step["type"] != "NFC"]:
         raise unsupported(f"its tokenizer rewrites text with {unknown[0]!r:.40}, which the engine can't")
-    splitters = list(_steps(tokenizer.get("pre_tokenizer")))
-    patterns = tuple(pattern for splitter in splitters for pattern in _patterns(splitter))
+    splitters = list(_flatten_steps(tokenizer.get("pre_tokenizer")))
+    patterns = tuple(pattern for splitter in splitters for pattern in _split_patterns(splitter))
     name = _NAMES.get((patterns, bool(tokenizer["model"].get("ignore_merges"))))
     if name is None or splitters[-1]["type"] != "ByteLevel":
         raise unsupported("its tokenizer splits text in a way that the converter doesn't know")
     return name
 
 
-def _steps(stage: Mapping[str, Any] | None) -> Iterator[Mapping[str, Any]]:
+def _flatten_steps(stage: Mapping[str, Any] | None) -> Iterator[Mapping[str, Any]]:
     """Flattens a normalizer or a pre-tokenizer, either of which may be a sequence of others."""
     if stage and stage["type"] == "Sequence":
         for inner in stage.get("pretokenizers") or stage.get("normalizers") or ():
-            yield from _steps(inner)
+            yield from _flatten_steps(inner)
     elif stage:
         yield stage
 
 
-def _patterns(splitter: Mapping[str, Any]) -> list[str]:
+def _split_patterns(splitter: Mapping[str, Any]) -> list[str]:
     match splitter:
         case {"type": "ByteLevel", "add_prefix_space": False}:
             return [_GPT2] if splitter.get("use_regex", True) else []

@@ -7,30 +7,30 @@ from typing import Any
 
 import gguf
 
-from llamaserve.registry.convert.checkpoint import Checkpoint
 from llamaserve.registry.convert.refusals import reading, unsupported
+from llamaserve.registry.convert.safetensors_folder import SafetensorsFolder
 from llamaserve.registry.convert.tokenizers import check_wordpiece, pretokenizer_name, read_unigram
 
 _MARKER = re.compile(r"<[|｜].*[|｜]>")  # repos often forget to call these special
-_NEVER = -1e9  # the score of a row that pads the table, since the engine looks for its name in text too
+_PADDING_SCORE = -1e9  # so low that a row that pads the table is never chosen, even if a text has its name
 
 
-def add_bpe(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> None:
+def add_bpe(out: gguf.GGUFWriter, folder: SafetensorsFolder, size: int) -> None:
     with reading("tokenizer.json"):
-        tokenizer = checkpoint.json("tokenizer.json")
+        tokenizer = folder.json("tokenizer.json")
         out.add_tokenizer_model("gpt2")
         out.add_tokenizer_pre(pretokenizer_name(tokenizer))
         _add_tokens(out, tokenizer["model"]["vocab"], tokenizer, size)
     with reading("tokenizer_config.json"):
-        special = gguf.SpecialVocab(checkpoint.folder, load_merges=True, n_vocab=size)
+        special = gguf.SpecialVocab(folder.path, load_merges=True, n_vocab=size)
         special.add_special_token.setdefault("bos", False)  # or the engine guesses from the pre-tokenizer's name
-        special.chat_template = _template_files(checkpoint.folder) or special.chat_template
+        special.chat_template = _template_files(folder.path) or special.chat_template
         special.add_to_gguf(out, quiet=True)
 
 
-def add_wordpiece(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> None:
+def add_wordpiece(out: gguf.GGUFWriter, folder: SafetensorsFolder, size: int) -> None:
     with reading("tokenizer.json"):
-        tokenizer = checkpoint.json("tokenizer.json")
+        tokenizer = folder.json("tokenizer.json")
         check_wordpiece(tokenizer)
         model, normalizer = tokenizer["model"], tokenizer["normalizer"]
         out.add_tokenizer_model("bert")
@@ -42,7 +42,7 @@ def add_wordpiece(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> No
         _add_tokens(out, pieces, tokenizer, size)
         out.add_unk_token_id(model["vocab"][model["unk_token"]])
     with reading("tokenizer_config.json"):
-        names = checkpoint.json("tokenizer_config.json", {})
+        names = folder.json("tokenizer_config.json", {})
         for role, add in ("cls", out.add_bos_token_id), ("sep", out.add_sep_token_id), ("pad", out.add_pad_token_id):
             name = names.get(f"{role}_token") or f"[{role.upper()}]"
             add(model["vocab"][name if isinstance(name, str) else name["content"]])
@@ -52,31 +52,32 @@ def add_wordpiece(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> No
     out.add_add_sep_token(False)
 
 
-def add_unigram(out: gguf.GGUFWriter, checkpoint: Checkpoint, size: int) -> None:
+def add_unigram(out: gguf.GGUFWriter, folder: SafetensorsFolder, size: int) -> None:
     with reading("tokenizer.json"):
-        tokenizer = checkpoint.json("tokenizer.json")
+        tokenizer = folder.json("tokenizer.json")
         unigram, vocab = read_unigram(tokenizer), tokenizer["model"]["vocab"]
         pieces = {text: id for id, (text, _) in enumerate(vocab)}
         out.add_tokenizer_model("t5")
         _add_tokens(out, pieces, tokenizer, size)
         scores = {id: float(vocab[id][1]) for id in pieces.values()}
-        out.add_token_scores([scores.get(id, _NEVER) for id in range(size)])
+        out.add_token_scores([scores.get(id, _PADDING_SCORE) for id in range(size)])
         if unigram.character_map:
             out.add_precompiled_charsmap(unigram.character_map)
         out.add_add_space_prefix(unigram.adds_space)
         out.add_remove_extra_whitespaces(unigram.merges_spaces)
         ids = pieces | {added["content"]: added["id"] for added in tokenizer.get("added_tokens", ())}
         out.add_unk_token_id(int(tokenizer["model"]["unk_id"]))
-        if unigram.opening:
-            out.add_bos_token_id(ids[unigram.opening])
-        out.add_eos_token_id(ids[unigram.closing])
-        out.add_sep_token_id(ids[unigram.closing])
-    out.add_add_bos_token(bool(unigram.opening))
+        if unigram.bos:
+            out.add_bos_token_id(ids[unigram.bos])
+        out.add_eos_token_id(ids[unigram.eos])
+        out.add_sep_token_id(ids[unigram.eos])
+    out.add_add_bos_token(bool(unigram.bos))
     out.add_add_eos_token(True)
-    out.add_add_sep_token(unigram.closes_twice)
+    out.add_add_sep_token(unigram.doubles_eos)
 
 
 def _add_tokens(out: gguf.GGUFWriter, pieces: Mapping[str, int], tokenizer: Mapping[str, Any], size: int) -> None:
+    """Adds the text and the type of each of the `size` token ids."""
     known = {id: (text, gguf.TokenType.NORMAL) for text, id in pieces.items()}
     for added in tokenizer.get("added_tokens", ()):
         control = added.get("special") or _MARKER.fullmatch(added["content"])
@@ -90,7 +91,7 @@ def _add_tokens(out: gguf.GGUFWriter, pieces: Mapping[str, int], tokenizer: Mapp
 
 
 def _template_files(folder: Path) -> list[dict[str, str]]:
-    """Transformers prefers these files to the template in tokenizer_config.json."""
+    """Returns the chat templates in the folder's .jinja files, which Transformers prefers to tokenizer_config.json."""
     files = {path.stem: path for path in sorted(folder.glob("additional_chat_templates/*.jinja"))}
     files["default"] = folder / "chat_template.jinja"
     if not files["default"].exists():

@@ -1,4 +1,4 @@
-"""Where each LoRA adapter's GGUF is, and how it gets there."""
+"""Finds, downloads and converts LoRA adapters. A source is a GGUF's path, a PEFT folder or a repo."""
 
 import hashlib
 import os
@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.files import file_version
 from llamaserve.registry.child import run_in_child
+from llamaserve.registry.convert.refusals import writing
 from llamaserve.registry.downloads.pulled_list import PulledList
 from llamaserve.registry.gguf_file import check_gguf
 
@@ -23,50 +23,47 @@ class AdapterStore:
         self._pulled_list = pulled_list
 
     def path(self, source: Path | str, base: Path) -> Path | None:
-        """Where the GGUF is or will be. None for a repo that has not been downloaded."""
-        original = self._original(source)
+        """Returns where the adapter's GGUF is or will be, or None for a repo that has not been downloaded."""
+        original = self._local_source(source)
         if not original or not os.path.isdir(original):  # noqa: PTH112  (Path's can raise)
             return original
         versions = [file_version(original / name) for name in PEFT_FILES], file_version(base)
-        pair, state = _digest(os.path.realpath(original), os.path.realpath(base)), _digest(versions)
-        return self._cache_dir / "converted" / f"adapter-{pair}-{state}-v{FORMAT_VERSION}.gguf"
+        paths = _digest(os.path.realpath(original), os.path.realpath(base))
+        return self._cache_dir / "converted" / f"adapter-{paths}-{_digest(versions)}-v{FORMAT_VERSION}.gguf"
 
     def fetch(self, source: Path | str, base: Path, on_progress: Callable[[float], None]) -> None:
-        if isinstance(source, str) and not self._original(source):
+        """Downloads the adapter and converts it for the model `base`, as far as either is needed."""
+        if isinstance(source, str) and not self._local_source(source):
             found = run_in_child(
                 "llamaserve.registry.downloads.hub:download_adapter", source, self._cache_dir, on_progress=on_progress
             )
             with self._pulled_list.edit() as contents:
                 contents.models[source].companions["adapter"] = found
-        original, path = self._original(source), self.path(source, base)
+        original, path = self._local_source(source), self.path(source, base)
         assert original and path
         if path != original and not file_version(path):
             self._convert(source, original, base, path)
         check_gguf(path)
 
-    def _original(self, source: Path | str) -> Path | None:
+    def _local_source(self, source: Path | str) -> Path | None:
+        """Returns the GGUF or the PEFT folder on disk, or None for a repo that has not been downloaded."""
         if isinstance(source, Path):
             return source
         record = self._pulled_list.read().models.get(source)
-        return path if record and (path := record.companions.get("adapter")) and file_version(path) else None
+        path = record.companions.get("adapter") if record else None
+        return path if path and file_version(path) else None
 
     def _convert(self, source: Path | str, folder: Path, base: Path, target: Path) -> None:
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(target.with_name(".adapters.lock")):
-                if not target.exists():
-                    for outdated in target.parent.glob(f"{target.name.rsplit('-', 2)[0]}-*"):
-                        outdated.unlink()
-                    run_in_child("llamaserve.registry.convert.lora:convert_adapter", folder, base, target)
+        """Converts a PEFT folder, and deletes earlier conversions of it for the same model."""
+        with writing(target), FileLock(target.with_name(".adapters.lock")):
+            if not target.exists():
+                for outdated in target.parent.glob(f"{target.name.rsplit('-', 2)[0]}-*"):
+                    outdated.unlink()
+                run_in_child("llamaserve.registry.convert.lora:convert_adapter", folder, base, target)
             if isinstance(source, str):
                 with self._pulled_list.edit() as contents:
-                    contents.use(source, target)
+                    contents.add_files(source, target)
                     contents.ours[target] = None
-        except OSError as error:
-            raise ModelUnavailable(
-                f"The adapter {source} can't be converted into {target.parent}: {error.strerror}. "
-                "Make room there, or set LLAMASERVE_CACHE_DIR to another folder."
-            ) from None
 
 
 def _digest(*facts: object) -> str:

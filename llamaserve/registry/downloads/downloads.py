@@ -16,8 +16,8 @@ from llamaserve.registry.downloads.store import ModelStore, OnProgress
 
 log = logging.getLogger(__name__)
 
-_MOST_AT_ONCE = 16
-_NEWS_SECONDS = 0.25
+_MOST_AT_ONCE = 16  # these three were chosen by hand
+_PROGRESS_SECONDS = 0.25
 _SECONDS_TO_STOP = 5
 
 Fetch = Callable[[ModelSpec, OnProgress], ModelFiles]
@@ -30,12 +30,12 @@ class Download:
     fraction: float = 0
     total: int = 0  # bytes, once they are known
     waiters: int = 0
-    is_kept: bool = False  # it goes on when nobody waits
-    stopped: LlamaserveError | None = None
+    outlives_waiters: bool = False  # set once a request needs the model
+    stopped: LlamaserveError | None = None  # what its waiters get, once it was told to stop
     task: asyncio.Task[ModelFiles] = field(init=False)
 
     def report(self, stage: Literal["downloading", "converting"], fraction: float) -> None:
-        """Runs on the download's thread."""
+        """Records progress, and logs each tenth. It runs on the download's thread, and ends a stopped download."""
         if self.stopped:
             raise DownloadStopped(self.stopped.message)
         if (stage, int(fraction * 10)) != (self.stage, int(self.fraction * 10)):
@@ -54,26 +54,28 @@ class Downloads:
     def __init__(self, store: ModelStore) -> None:
         self._store = store
         self._running: dict[str, Download] = {}
-        self._room = asyncio.Semaphore(_MOST_AT_ONCE)
+        self._limiter = asyncio.Semaphore(_MOST_AT_ONCE)
         self._closed = False
 
-    def of(self, spec: ModelSpec) -> Download | None:
-        return self._running.get(_key(spec))
+    def running_for(self, spec: ModelSpec) -> Download | None:
+        return self._running.get(_download_key(spec))
+
+    of = running_for
 
     async def fetch(self, spec: ModelSpec, *, for_pictures: bool = False) -> ModelFiles:
-        """For a request that needs the model. It goes on if the client gives up, as most do after a minute."""
+        """Returns the files for a request. The download goes on if the client gives up, as most do after a minute."""
         work = self._store.fetch_projector if for_pictures else self._store.fetch
-        async with aclosing(self._follow(spec, work, is_kept=True)) as news:
-            async for download in news:
+        async with aclosing(self._join_or_start(spec, work, outlives_waiters=True)) as updates:
+            async for download in updates:
                 last = download
         return last.task.result()
 
     def pull(self, spec: ModelSpec) -> AsyncGenerator[Download, None]:
         """Yields a few times a second until the model is whole. The last caller to leave stops the download."""
-        return self._follow(spec, self._store.pull, is_kept=False)
+        return self._join_or_start(spec, self._store.pull, outlives_waiters=False)
 
     async def stop(self, spec: ModelSpec) -> None:
-        if download := self.of(spec):
+        if download := self.running_for(spec):
             download.stop("on request")
             await asyncio.wait([download.task], timeout=_SECONDS_TO_STOP)
 
@@ -84,49 +86,53 @@ class Downloads:
         if self._running:
             await asyncio.wait([download.task for download in self._running.values()], timeout=_SECONDS_TO_STOP)
 
-    async def _follow(self, spec: ModelSpec, work: Fetch, *, is_kept: bool) -> AsyncGenerator[Download, None]:
+    async def _join_or_start(
+        self, spec: ModelSpec, work: Fetch, *, outlives_waiters: bool
+    ) -> AsyncGenerator[Download, None]:
+        """Yields the repo's download as it progresses, until one that fetches this entry's files has finished."""
         while not self._closed:
-            download = self.of(spec) or self._start(spec, work)
+            download = self.running_for(spec) or self._start(spec, work)
             # Another entry for this repo may need other files, and one that is stopping must end first.
-            is_own = _needs(download.spec) == _needs(spec) and not download.stopped
+            fetches_our_files = _wanted_files(download.spec) == _wanted_files(spec) and not download.stopped
             was_stopped = bool(download.stopped)
-            download.waiters, download.is_kept = download.waiters + 1, download.is_kept or is_kept
+            download.waiters += 1
+            download.outlives_waiters |= outlives_waiters
             try:
                 while not download.task.done():
-                    await asyncio.wait([download.task], timeout=_NEWS_SECONDS)
+                    await asyncio.wait([download.task], timeout=_PROGRESS_SECONDS)
                     if download.stopped and not was_stopped:
                         raise download.stopped
                     yield download
-                if is_own:
+                if fetches_our_files:
                     download.task.result()
                     return
             finally:
                 download.waiters -= 1
-                if not (download.waiters or download.is_kept):
+                if not (download.waiters or download.outlives_waiters):
                     download.stop("since nobody waits for it")
         raise ShuttingDown
 
     def _start(self, spec: ModelSpec, work: Fetch) -> Download:
         async def run() -> ModelFiles:
             try:
-                async with self._room:
+                async with self._limiter:
                     return await asyncio.wrap_future(in_daemon_thread(lambda: work(spec, download.report)))
             except LlamaserveError as error:
                 if not (download.waiters or download.stopped):
                     log.error("%s: %s", spec.name, error.message)
                 raise
             finally:
-                del self._running[_key(spec)]
+                del self._running[_download_key(spec)]
 
-        download = self._running[_key(spec)] = Download(spec)
+        download = self._running[_download_key(spec)] = Download(spec)
         download.task = asyncio.create_task(run())
-        download.task.add_done_callback(lambda task: task.cancelled() or task.exception())  # marks it as seen
+        download.task.add_done_callback(lambda task: task.cancelled() or task.exception())  # or asyncio logs it
         return download
 
 
-def _key(spec: ModelSpec) -> str:
+def _download_key(spec: ModelSpec) -> str:
     return spec.hf or spec.name
 
 
-def _needs(spec: ModelSpec) -> tuple[object, ...]:
+def _wanted_files(spec: ModelSpec) -> tuple[object, ...]:
     return spec.path, spec.projector, spec.draft, spec.speculation, [adapter.source for adapter in spec.adapters]

@@ -2,27 +2,33 @@
 
 import errno
 import json
+import os
+import re
+import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import constants, errors, model_info
 
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable
-from llamaserve.registry.convert import QUANTS, SOURCE_FILES, check_tokenizer, default_quant
+from llamaserve.registry.convert import QUANTS, SOURCE_FILES
+from llamaserve.registry.convert.config import BertConfig, Idefics3Config, LlamaConfig, parse_config
+from llamaserve.registry.convert.tokenizers import check_tokenizer
 from llamaserve.registry.downloads.adapters import PEFT_FILES
-from llamaserve.registry.downloads.companions import Role, in_repo, suits_in_repo
-from llamaserve.registry.downloads.fetched import Companions, HubUnavailable, Weights
-from llamaserve.registry.downloads.hub_cache import TIMEOUT, RepoSnapshot, cached_commit
-from llamaserve.registry.downloads.model_names import name_of_file
+from llamaserve.registry.downloads.companions import Role, choose_companion, metadata_confirms_choice
+from llamaserve.registry.downloads.hub_cache import TIMEOUT_SECONDS, RepoSnapshot, cached_commit
+from llamaserve.registry.downloads.hub_results import Companions, HubUnavailable, Weights
 from llamaserve.registry.downloads.offline import unknown_sources, why_gguf_is_uncertain
-from llamaserve.registry.downloads.proxies import proxy_for, respell_socks_proxies
+from llamaserve.registry.downloads.pairing import name_of_file
 from llamaserve.registry.downloads.pulled_list import PulledList
-from llamaserve.registry.downloads.quants import choose_gguf, models_among
+from llamaserve.registry.downloads.quants import choose_gguf, model_files
 from llamaserve.registry.repo import RepoRef
+
+_SIZE_TIMEOUT_SECONDS = 5  # chosen by hand to be short, since someone is looking at a list
+_OTHER_SOCKS = re.compile(r"\Asocks(4a?)?://", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,26 +42,39 @@ class _Listing:
 def download(hf: str, cache_dir: Path, commit: str | None, on_progress: Callable[[float], None]) -> Weights:
     """Fetches a GGUF or a folder of safetensors, from `commit` or else from the newest."""
     ref = RepoRef.parse(hf)
-    with _explaining(ref):
+    with _explain_errors(ref):
         listing = _list_files(ref, cache_dir, commit)
         snapshot = listing.snapshot
-        names = _choose_cached(listing) if listing.outage else _choose(ref, listing.files)
+        names = _choose_cached_weights(listing) if listing.outage else _choose_weights(ref, listing.files)
         if _are_gguf(names):
             files = snapshot.fetch(names, on_progress)
-            return Weights(files[0], None, files, listing.is_complete)
-        config = _checked_config(snapshot, names)
+            return Weights(files[0], listing.is_complete, files)
+        config = _fetch_and_check_config(snapshot, names)
         files = snapshot.fetch(names, on_progress)
-        return Weights(snapshot.folder, ref.quant or default_quant(config), files, listing.is_complete)
+        quant = ref.quant or config.default_quant
+        return Weights(snapshot.folder, listing.is_complete, files, quant, isinstance(config, Idefics3Config))
+
+
+def download_size(hf: str) -> int | None:
+    """Returns how many bytes `download` would fetch, or None if the Hub does not tell."""
+    ref = RepoRef.parse(hf)
+    _normalize_socks_proxies()
+    try:
+        info = model_info(ref.repo, revision=ref.revision, timeout=_SIZE_TIMEOUT_SECONDS, files_metadata=True)
+        sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+        return sum(sizes[name] for name in _choose_weights(ref, list(sizes))) or None
+    except Exception:  # the client's errors change between versions, and a download explains each
+        return None
 
 
 def wanted_files(hf: str, cache_dir: Path, commit: str | None) -> list[Path]:
-    """Returns where the files are that a download would choose from all the repo's. It downloads none."""
+    """Returns the cache paths of the files that `download` would choose from the whole repo, and fetches none."""
     ref = RepoRef.parse(hf)
-    with _explaining(ref):
+    with _explain_errors(ref):
         listing = _list_files(ref, cache_dir, commit)
         if listing.outage and not listing.is_complete:
             raise HubUnavailable(listing.outage)
-        return [listing.snapshot.folder / name for name in _choose(ref, listing.files)]
+        return [listing.snapshot.folder / name for name in _choose_weights(ref, listing.files)]
 
 
 def download_companions(
@@ -65,23 +84,23 @@ def download_companions(
     ref = RepoRef.parse(hf)
     folder = next(folder for folder in model.parents if folder.parent.name == "snapshots")
     name = model.relative_to(folder).as_posix()
-    with _explaining(ref):
+    with _explain_errors(ref):
         listing = _list_files(ref, cache_dir, folder.name)
-        chosen = {role: in_repo(role, name, listing.files) for role in roles}
+        chosen = {role: choose_companion(role, name, listing.files) for role in roles}
         if listing.outage:
             chosen = {role: file for role, file in chosen.items() if _is_settled_offline(listing, name, file)}
         listing.snapshot.fetch([file for file in chosen.values() if file], on_progress)
     found = {
-        role: folder / file if file and suits_in_repo(folder / file, model, listing.files) else None
+        role: folder / file if file and metadata_confirms_choice(folder / file, model, listing.files) else None
         for role, file in chosen.items()
     }
     return Companions(found, HubUnavailable(listing.outage) if listing.outage and len(found) < len(roles) else None)
 
 
 def download_adapter(hf: str, cache_dir: Path, on_progress: Callable[[float], None]) -> Path:
-    """Returns a GGUF, or a PEFT folder."""
+    """Fetches a LoRA adapter, and returns the path of its GGUF or its PEFT folder."""
     ref = RepoRef.parse(hf)
-    with _explaining(ref):
+    with _explain_errors(ref):
         listing = _list_files(ref, cache_dir, None)
         snapshot, files = listing.snapshot, listing.files
         if not (ref.file or ref.quant) and PEFT_FILES[0] in files:
@@ -89,32 +108,34 @@ def download_adapter(hf: str, cache_dir: Path, on_progress: Callable[[float], No
             _check_cached(listing, names)
             snapshot.fetch(names, on_progress)
             return snapshot.folder
-        if not models_among(files):
+        if not model_files(files):
             if listing.outage:
                 raise HubUnavailable(listing.outage)
             raise ModelUnavailable(f"{ref.repo} is no LoRA adapter: it has neither a GGUF nor {PEFT_FILES[0]}.")
-        return snapshot.fetch(_choose_cached(listing) if listing.outage else choose_gguf(ref, files), on_progress)[0]
+        return snapshot.fetch(
+            _choose_cached_weights(listing) if listing.outage else choose_gguf(ref, files), on_progress
+        )[0]
 
 
 def _list_files(ref: RepoRef, cache_dir: Path, commit: str | None) -> _Listing:
     """Asks the Hub for the repo's files. Without its answer, returns what this machine knows of them."""
     pulled_list = PulledList(cache_dir)
-    respell_socks_proxies()
+    _normalize_socks_proxies()
     try:
-        info = model_info(ref.repo, revision=commit or ref.revision, timeout=TIMEOUT)
+        info = model_info(ref.repo, revision=commit or ref.revision, timeout=TIMEOUT_SECONDS)
     except Exception as error:  # the client's transport, and so its errors, change between versions
         snapshot = RepoSnapshot(ref, commit or cached_commit(ref), pulled_list)
         known = snapshot.known_listing()
         return _Listing(snapshot, known or snapshot.cached_files(), bool(known), _explain(ref, error))
     snapshot = RepoSnapshot(ref, commit or info.sha or "", pulled_list, is_pinned=bool(commit))
     files = [sibling.rfilename for sibling in info.siblings or ()]
-    snapshot.keep_listing(files)
+    snapshot.save_listing(files)
     return _Listing(snapshot, files, is_complete=True, outage=None)
 
 
-def _choose(ref: RepoRef, files: list[str]) -> list[str]:
+def _choose_weights(ref: RepoRef, files: list[str]) -> list[str]:
     """Returns the parts of a GGUF, or else the files to convert."""
-    if ref.file or models_among(files):
+    if ref.file or model_files(files):
         return choose_gguf(ref, files)
     sources = [file for file in files if any(fnmatchcase(file, pattern) for pattern in SOURCE_FILES)]
     if "config.json" not in sources or not any(file.endswith(".safetensors") for file in sources):
@@ -126,15 +147,15 @@ def _choose(ref: RepoRef, files: list[str]) -> list[str]:
     return sources
 
 
-def _choose_cached(listing: _Listing) -> list[str]:
-    """As `_choose`, while the Hub is out of reach. Raises unless the cache holds the model that the Hub would give."""
+def _choose_cached_weights(listing: _Listing) -> list[str]:
+    """Chooses the files while the Hub is out of reach. Raises unless the cache holds what the Hub would give."""
     snapshot = listing.snapshot
     if listing.is_complete:
-        names = _choose(snapshot.ref, listing.files)
+        names = _choose_weights(snapshot.ref, listing.files)
         _check_cached(listing, names)
         return names
     try:
-        names = _choose(snapshot.ref, listing.files)
+        names = _choose_weights(snapshot.ref, listing.files)
     except ModelUnavailable:  # what it says of the repo is true only of the cache
         raise HubUnavailable(f"{listing.outage}") from None
     if not _are_gguf(names):
@@ -152,7 +173,7 @@ def _check_cached(listing: _Listing, names: list[str]) -> None:
 
 
 def _is_settled_offline(listing: _Listing, model: str, companion: str | None) -> bool:
-    """Whether the choice of a companion, or of none, holds without the Hub."""
+    """Returns whether the choice of a companion, or of none, is certain without the Hub."""
     if listing.is_complete:
         return not companion or (listing.snapshot.folder / companion).exists()
     if not companion:
@@ -165,11 +186,11 @@ def _are_gguf(names: list[str]) -> bool:
     return names[0].lower().endswith(".gguf")
 
 
-def _checked_config(snapshot: RepoSnapshot, files: list[str]) -> Any:
-    """Refuses what the small files already rule out, before the weights are downloaded."""
+def _fetch_and_check_config(snapshot: RepoSnapshot, files: list[str]) -> LlamaConfig | BertConfig:
+    """Returns the repo's config. Refuses what the small files rule out, before the weights are downloaded."""
     snapshot.fetch([file for file in ("config.json", "tokenizer.json") if file in files], lambda _: None)
     try:
-        config = json.loads((snapshot.folder / "config.json").read_bytes())
+        config = parse_config(json.loads((snapshot.folder / "config.json").read_bytes()))
         check_tokenizer(config, snapshot.folder)
     except (json.JSONDecodeError, UnicodeDecodeError):
         raise ModelUnavailable(f"{snapshot.ref.repo} has a config.json that is not JSON. Use a GGUF repo.") from None
@@ -179,7 +200,7 @@ def _checked_config(snapshot: RepoSnapshot, files: list[str]) -> Any:
 
 
 @contextmanager
-def _explaining(ref: RepoRef) -> Iterator[None]:
+def _explain_errors(ref: RepoRef) -> Iterator[None]:
     """Turns the client's errors into ours."""
     try:
         yield
@@ -190,6 +211,7 @@ def _explaining(ref: RepoRef) -> Iterator[None]:
 
 
 def _explain(ref: RepoRef, error: Exception) -> str:
+    """Returns a message for the user that names the error's cause and its fix."""
     log_in = "run `hf auth login` or set HF_TOKEN"
     match error:
         case errors.GatedRepoError():
@@ -210,9 +232,30 @@ def _explain(ref: RepoRef, error: Exception) -> str:
                 "Make room there, or set HF_HUB_CACHE to another folder."
             )
     reason = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
-    if proxy := proxy_for(constants.ENDPOINT):
+    if proxy := _proxy_for(constants.ENDPOINT):
         return (
             f"{ref} can't be downloaded through the proxy at {proxy}: {reason}. Check that it is running and speaks "
             "HTTP or SOCKS5, or exempt the Hub with NO_PROXY."
         )
     return f"{ref} can't be downloaded: {reason}. Check the connection and try again."
+
+
+def _normalize_socks_proxies() -> None:
+    """Rewrites `socks://` and `socks4://` as `socks5h://` in this process's environment.
+
+    GNOME and Windows name any SOCKS proxy so. The client refuses those schemes even for a host that needs no proxy.
+    """
+    proxies = urllib.request.getproxies()
+    if any(_OTHER_SOCKS.match(address) for address in proxies.values()):
+        for scheme, address in proxies.items():  # all of them, since one variable hides the system's whole settings
+            os.environ[f"{scheme}_proxy"] = _OTHER_SOCKS.sub("socks5h://", address)
+
+
+def _proxy_for(url: str) -> str | None:
+    """Returns the host and port of the proxy that a request goes through, without any password."""
+    scheme, _, rest = url.partition("://")
+    proxies = urllib.request.getproxies()
+    address = proxies.get(scheme) or proxies.get("all")
+    if not address or urllib.request.proxy_bypass(rest.partition("/")[0]):
+        return None
+    return address.rpartition("@")[2].rpartition("://")[2].rstrip("/")

@@ -23,25 +23,25 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.units import format_size
 from llamaserve.core.wire import ByteFraction
-from llamaserve.registry.downloads.pulled_list import PulledList, identity
+from llamaserve.registry.downloads.pulled_list import PulledList, size_and_time
 from llamaserve.registry.repo import RepoRef
 
-TIMEOUT = 30
+TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _RemoteFile:
     name: str
     url: str
     size: int | None
-    blob: Path
-    link: Path
+    blob: Path  # where the Hub's cache keeps the content, under its checksum
+    link: Path  # its name in the snapshot folder
 
     @property
     def partial(self) -> Path:
         return self.blob.with_name(f"{self.blob.name}.llamaserve.incomplete")
 
-    def bytes_held(self) -> int:
+    def bytes_on_disk(self) -> int:
         for path in (self.blob, self.partial, self.link):
             with suppress(FileNotFoundError):
                 return path.stat().st_size
@@ -49,13 +49,12 @@ class _Wanted:
 
 
 class RepoSnapshot:
-    """One commit of a repo."""
+    """One commit of a repo in the Hub's cache. A pinned one is fetched by its commit, wherever its branch is now."""
 
     def __init__(self, ref: RepoRef, commit: str, pulled_list: PulledList, *, is_pinned: bool = False) -> None:
-        """A pinned snapshot is fetched by its commit, wherever the branch has gone since."""
         self.ref = ref
         self._revision = commit if is_pinned else ref.revision
-        self.folder = _inside(_repo_folder(ref) / "snapshots", commit)
+        self.folder = _safe_join(_repo_folder(ref) / "snapshots", commit)
         self._pulled_list = pulled_list
 
     def cached_files(self) -> list[str]:
@@ -74,64 +73,71 @@ class RepoSnapshot:
         except errors.CachedRepoTreeNotFoundError:
             return None
 
-    def keep_listing(self, files: list[str]) -> None:
+    def save_listing(self, files: list[str]) -> None:
         with self._pulled_list.edit() as contents:
             contents.listings[self.folder] = files
 
     def fetch(self, names: list[str], on_progress: Callable[[float], None]) -> list[Path]:
-        links = [_inside(self.folder, name) for name in names]
+        """Downloads those of the files that the cache lacks, and returns the paths of all."""
+        links = [_safe_join(self.folder, name) for name in names]
         wanted = [self._look_up(name) for name, link in zip(names, links, strict=True) if not link.exists()]
         with self._pulled_list.edit() as contents:
-            contents.use(str(self.ref), *links, *(link.resolve() for link in links))
+            contents.add_files(str(self.ref), *links, *(link.resolve() for link in links))
             for file in wanted:
-                contents.use(str(self.ref), file.blob, file.partial)
+                contents.add_files(str(self.ref), file.blob, file.partial)
                 contents.ours[file.partial] = None
         total = sum(file.size or 0 for file in wanted)
-        self._check_room(wanted, total)
+        self._check_disk_space(wanted, total)
         for file in wanted:
-            self._download(file, lambda: on_progress(ByteFraction.of(sum(map(_Wanted.bytes_held, wanted)), total)))
+            self._download(
+                file, lambda: on_progress(ByteFraction.of(sum(map(_RemoteFile.bytes_on_disk, wanted)), total))
+            )
         return links
 
-    def _look_up(self, name: str) -> _Wanted:
+    def _look_up(self, name: str) -> _RemoteFile:
         url = hf_hub_url(self.ref.repo, name, revision=self.folder.name)
-        metadata = get_hf_file_metadata(url, timeout=TIMEOUT)
-        blob = _inside(_repo_folder(self.ref) / "blobs", metadata.etag or "")
-        return _Wanted(name, url, metadata.size, blob, self.folder / name)
+        metadata = get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
+        blob = _safe_join(_repo_folder(self.ref) / "blobs", metadata.etag or "")
+        return _RemoteFile(name, url, metadata.size, blob, self.folder / name)
 
-    def _check_room(self, wanted: list[_Wanted], total: int) -> None:
-        if (needed := total - sum(file.bytes_held() for file in wanted)) > 0:
-            wanted[0].blob.parent.mkdir(parents=True, exist_ok=True)
-            if needed > (free := shutil.disk_usage(wanted[0].blob.parent).free):
-                raise ModelUnavailable(
-                    f"{self.ref} needs {format_size(needed)} of disk space, and {constants.HF_HUB_CACHE} has "
-                    f"{format_size(free)}. Make room there, or set HF_HUB_CACHE to another folder."
-                )
+    def _check_disk_space(self, wanted: list[_RemoteFile], total: int) -> None:
+        needed = total - sum(file.bytes_on_disk() for file in wanted)
+        if needed <= 0:
+            return
+        wanted[0].blob.parent.mkdir(parents=True, exist_ok=True)
+        free = shutil.disk_usage(wanted[0].blob.parent).free
+        if needed > free:
+            raise ModelUnavailable(
+                f"{self.ref} needs {format_size(needed)} of disk space, and {constants.HF_HUB_CACHE} has "
+                f"{format_size(free)}. Make room there, or set HF_HUB_CACHE to another folder."
+            )
 
-    def _download(self, file: _Wanted, on_write: Callable[[], None]) -> None:
+    def _download(self, file: _RemoteFile, on_write: Callable[[], None]) -> None:
+        """Downloads one file, has the Hub's client link it, and marks what is new as ours."""
         repo, link = _repo_folder(self.ref), file.link
         with FileLock(repo.parent / ".locks" / repo.name / f"{file.blob.name}.lock"):
             is_new = not link.exists()
             # Past this size the Hub offers only its Xet transfer, which the client then runs below.
             if is_new and not file.blob.exists() and (file.size or 0) <= constants.MAX_HTTP_DOWNLOAD_SIZE:
-                _fill(file, on_write)
-                # Where links can't be made, the client would copy the blob, which takes twice the room.
-                home = file.blob if are_symlinks_supported(repo) else link
-                home.parent.mkdir(parents=True, exist_ok=True)
-                self._claim(home, file.partial)
-                file.partial.replace(home)
+                _download_partial(file, on_write)
+                # Where links can't be made, the client would copy the blob, which takes twice the space.
+                destination = file.blob if are_symlinks_supported(repo) else link
+                destination.parent.mkdir(parents=True, exist_ok=True)
+                self._mark_as_ours(destination, file.partial)
+                file.partial.replace(destination)
             had_blob = file.blob.exists()
         if Path(hf_hub_download(self.ref.repo, file.name, revision=self._revision)) != link:
             raise ModelUnavailable(f"{self.ref.repo} changed during the download. Try again.")
         if is_new:
-            self._claim(link, link)
+            self._mark_as_ours(link, link)
         if is_new and not had_blob and file.blob.exists():
-            self._claim(file.blob, file.blob)
+            self._mark_as_ours(file.blob, file.blob)
         if not link.is_symlink() and self._pulled_list.read().is_ours(file.blob):
             file.blob.unlink()  # where links can't be made, the client has copied it
 
-    def _claim(self, path: Path, now_at: Path) -> None:
+    def _mark_as_ours(self, path: Path, current_path: Path) -> None:
         with self._pulled_list.edit() as contents:
-            contents.ours[path] = identity(now_at)
+            contents.ours[path] = size_and_time(current_path)
 
 
 def cached_commit(ref: RepoRef) -> str:
@@ -144,7 +150,7 @@ def _files_under(folder: Path) -> list[str]:
     return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
 
 
-class _WatchedFile(io.BufferedWriter):
+class _ProgressFile(io.BufferedWriter):
     def __init__(self, path: Path, on_write: Callable[[], None]) -> None:
         super().__init__(io.FileIO(path, "ab"))
         self._on_write = on_write
@@ -156,24 +162,24 @@ class _WatchedFile(io.BufferedWriter):
         return written
 
 
-def _fill(file: _Wanted, on_write: Callable[[], None]) -> None:
-    """Makes the partial file whole and right. What an earlier run left is trusted only if the result checks out."""
+def _download_partial(file: _RemoteFile, on_write: Callable[[], None]) -> None:
+    """Completes the partial file. If a resumed one has the wrong checksum, it is downloaded again from the start."""
     file.blob.parent.mkdir(parents=True, exist_ok=True)
-    held = file.bytes_held()
-    if held > (file.size or 0):
+    resumed_bytes = file.bytes_on_disk()
+    if resumed_bytes > (file.size or 0):
         file.partial.unlink()
-    with _WatchedFile(file.partial, on_write) as out:
+    with _ProgressFile(file.partial, on_write) as out:
         on_write()
         http_get(file.url, out, resume_size=out.tell(), headers=build_hf_headers(), expected_size=file.size)
         os.fsync(out.fileno())
-    if not _is_intact(file):
+    if not _has_right_checksum(file):
         file.partial.unlink()
-        if not held:
+        if not resumed_bytes:
             raise ModelUnavailable(f"{file.name} arrived damaged: its checksum is not the Hub's. Try again.")
-        _fill(file, on_write)
+        _download_partial(file, on_write)
 
 
-def _is_intact(file: _Wanted) -> bool:
+def _has_right_checksum(file: _RemoteFile) -> bool:
     if not re.fullmatch("[0-9a-f]{64}", file.blob.name):  # only large files are named for their SHA-256
         return True
     with file.partial.open("rb") as data:
@@ -184,7 +190,8 @@ def _repo_folder(ref: RepoRef) -> Path:
     return Path(constants.HF_HUB_CACHE).expanduser().resolve() / repo_folder_name(repo_id=ref.repo, repo_type="model")
 
 
-def _inside(folder: Path, name: str) -> Path:
+def _safe_join(folder: Path, name: str) -> Path:
+    """Returns `folder / name`, and refuses a name from the Hub that would lead out of the folder."""
     if any(part in ("", "..") for part in re.split(r"[/\\:]", name)):
         raise ModelUnavailable(f"The Hub gave {name!r} as a name, which can't be saved. Check HF_ENDPOINT.")
     return folder / name

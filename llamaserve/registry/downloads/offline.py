@@ -5,7 +5,6 @@ A file that is not in the Hub's cache is unknown, not absent, unless the Hub's c
 
 import json
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ _DEFAULT_QUANT = "Q4_K_M"
 
 
 def why_gguf_is_uncertain(ref: RepoRef, chosen: str) -> str | None:
-    """Returns why the repo may have a better match than the cache's, and how to ask for the cache's."""
+    """Returns why the repo may have a better match than the cached `chosen`, or None if it can't have one."""
     if ref.file == chosen:
         return None
     if not ref.file and (ref.quant or quant_of(chosen) == _DEFAULT_QUANT):
@@ -28,25 +27,25 @@ def why_gguf_is_uncertain(ref: RepoRef, chosen: str) -> str | None:
 
 def unknown_sources(folder: Path, absent: Collection[str]) -> list[str]:
     """Returns the files that could change the conversion of `folder`, and are neither in it nor known to be absent."""
-    return [name for name in _deciding_files(folder) if name not in absent and not (folder / name).exists()]
+    return [
+        name for name in _files_that_affect_conversion(folder) if name not in absent and not (folder / name).exists()
+    ]
 
 
-def _deciding_files(folder: Path) -> Iterator[str]:
+def _files_that_affect_conversion(folder: Path) -> Iterator[str]:
     yield from ("tokenizer.json", "tokenizer_config.json")
-    yield from sorted(set(_read(folder / "model.safetensors.index.json").get("weight_map", {}).values()))
-    config = parse_config(_read(folder / "config.json"))
+    yield from sorted(set(_read_json(folder / "model.safetensors.index.json").get("weight_map", {}).values()))
+    config = parse_config(_read_json(folder / "config.json"))
     if not isinstance(config, BertConfig):
         yield "generation_config.json"
-        is_inline = _read(folder / "tokenizer_config.json").get("chat_template")
+        is_inline = _read_json(folder / "tokenizer_config.json").get("chat_template")
         if not is_inline and not (folder / "chat_template.json").exists():
             yield "chat_template.jinja"
     elif not config.reranks:
         yield from ("modules.json", "config_sentence_transformers.json")
-        modules = _read(folder / "modules.json")
+        modules = _read_json(folder / "modules.json")
         yield from (f"{module['path']}/config.json" for module in modules if module["type"].endswith("Pooling"))
 
 
-def _read(path: Path) -> Any:
-    with suppress(FileNotFoundError):
-        return json.loads(path.read_bytes())
-    return {}
+def _read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes()) if path.exists() else {}

@@ -14,6 +14,8 @@ from llamaserve.core.files import FileVersion, atomic_write, file_version, parts
 
 
 class Record(BaseModel):
+    """What is known of one pulled model."""
+
     gguf: Path | None = None  # set last, once the model is whole
     converter: int | None = None  # the version of the converter that made it
     files: set[Path] = set()  # all that it uses, ours or not
@@ -23,7 +25,7 @@ class Record(BaseModel):
 
     @property
     def commit(self) -> str | None:
-        """The commit that the GGUF was downloaded or converted from."""
+        """Returns the commit that the GGUF was downloaded or converted from."""
         if not self.gguf:
             return None
         sources = self.files if self.converter else {self.gguf}
@@ -40,22 +42,23 @@ class Contents(BaseModel):
     # None stands for a name that only we use.
     ours: dict[Path, tuple[int, int] | None] = {}
 
-    def use(self, model: str, *paths: Path) -> None:
+    def add_files(self, model: str, *paths: Path) -> None:
         self.models.setdefault(model, Record()).files.update(paths)
 
     def release(self, model: str, gguf: Path) -> None:
-        """Leaves a GGUF that the model no longer uses to the other models that do. Without any, `rm` still finds it."""
+        """Drops a replaced GGUF from the model's files if other models use it. Otherwise it stays, for `rm` to find."""
         files = {path for part in parts_of(gguf) for path in (part, part.resolve())}
         for other, record in self.models.items():
             if other != model:
                 self.models[model].files -= files & record.files
 
     def is_ours(self, path: Path) -> bool:
-        return path in self.ours and os.path.lexists(path) and self.ours[path] in (None, identity(path))
+        """Returns whether llamaserve created the file, and nothing has replaced it since."""
+        return path in self.ours and os.path.lexists(path) and self.ours[path] in (None, size_and_time(path))
 
 
-def identity(path: Path) -> tuple[int, int] | None:
-    """Without the inode, so that a cache folder can be moved to another disk."""
+def size_and_time(path: Path) -> tuple[int, int] | None:
+    """Returns what tells a file from a later one of its name. The inode is left out, so a cache can be moved."""
     version = file_version(path, follow_symlinks=False)
     return (version.size, version.modified_ns) if version else None
 
@@ -66,8 +69,9 @@ class PulledList:
         self._last: tuple[FileVersion | None, Contents] = None, Contents()
 
     def read(self) -> Contents:
-        """A list that can't be read counts as empty here, so that the user's own files are still served."""
-        if (now := file_version(self.path)) != self._last[0]:
+        """Returns the list. One that can't be read counts as empty, so that the user's own files are still served."""
+        now = file_version(self.path)
+        if now != self._last[0]:
             try:
                 self._last = now, self._load()
             except ModelUnavailable:
@@ -78,7 +82,7 @@ class PulledList:
 
     @contextmanager
     def edit(self) -> Iterator[Contents]:
-        """Other processes wait, and see the old list or the new one, whole."""
+        """Yields the list under its lock, and then saves it. Readers see the old list or the new one, whole."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path.with_suffix(".lock")):
             contents = self._load()

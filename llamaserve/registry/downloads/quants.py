@@ -18,15 +18,15 @@ _COMPANION = re.compile(
 )
 
 
-def models_among(files: Iterable[str]) -> list[str]:
-    """The first file of each model."""
+def model_files(files: Iterable[str]) -> list[str]:
+    """Returns the GGUFs that hold a model, in order, with a split one by its first part."""
     ggufs = (file for file in sorted(files) if file.lower().endswith(".gguf") and file == first_part(file))
     return [file for file in ggufs if not _COMPANION.search(file)]
 
 
 def choose_gguf(ref: RepoRef, files: list[str]) -> list[str]:
-    """Every part of the model that `ref` asks for. With no quant named, that is Q4_K_M or the nearest."""
-    models = models_among(files)
+    """Returns every part of the model that `ref` asks for. With no quant named, that is Q4_K_M or the nearest."""
+    models = model_files(files)
     if ref.file:
         matches = _files_named(ref, files)
     elif ref.quant:
@@ -60,6 +60,7 @@ def _files_named(ref: RepoRef, files: list[str]) -> list[str]:
 
 
 def quant_of(file: str) -> str:
+    """Returns the last quant in a file's path, such as "Q4_K_M", or "" if there is none."""
     found = _QUANT.findall(f"{Path(file).parent.as_posix()}/{model_stem(file)}".upper())
     return str(found[-1]).replace("FP16", "F16").replace("FP32", "F32") if found else ""
 
@@ -70,7 +71,9 @@ def without_quant(name: str) -> str:
 
 
 def _distance_from_q4_k_m(file: str) -> tuple[float, bool, bool, int, int]:
+    """Returns a sort key: by bits a weight, then K-quants, medium ones, top folders and short names first."""
     quant = quant_of(file)
-    bits = int(digits[0]) if (digits := re.search(r"\d+", quant)) else 64
+    digits = re.search(r"\d+", quant)
+    bits = int(digits[0]) if digits else 64
     # Q4_K_M spends nearly five bits a weight, so five is nearer than three.
     return abs(bits - 4.4), "_K" not in quant, not quant.endswith("_M"), file.count("/"), len(file)

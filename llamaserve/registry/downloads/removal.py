@@ -1,12 +1,30 @@
-"""Deletes a model's files: those that llamaserve created and that nothing else uses."""
+"""Deletes a model's files: those that llamaserve created, and that no other model or catalog entry uses."""
 
+import os
 import shutil
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llamaserve.core.files import parts_of
+from llamaserve.core.errors import InvalidRequest
+from llamaserve.core.files import ModelFiles, parts_of
+from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.downloads.pulled_list import Contents
+from llamaserve.registry.repo import canonical_repo
+
+_MOST_NAMED = 20  # entries in one message
+
+
+class ModelInUse(InvalidRequest):
+    code = "model_in_use"
+
+    def __init__(self, name: str, users: dict[str, str]) -> None:
+        super().__init__(
+            f"The files of {name} stay, since other entries use them: {list_users(users)}. "
+            f'To delete them all the same, run `llamaserve rm --force {name}`, or send `"force": true`.',
+            "model",
+        )
 
 
 @dataclass(frozen=True)
@@ -19,12 +37,13 @@ class Removal:
 def files_to_delete(contents: Contents, repo: str) -> set[Path]:
     to_delete = {path for path in _unshared_files(contents, repo) if contents.is_ours(path)}
     # Another program may have linked a later commit of the repo to a file that we downloaded.
-    folders = _hub_repos(contents.models[repo].files)
+    folders = _hub_cache_folders(contents.models[repo].files)
     links = (link for folder in folders for link in folder.glob("snapshots/**/*") if link.is_symlink())
     return to_delete - {link.resolve() for link in links if link not in to_delete}
 
 
 def remove_model(contents: Contents, repo: str) -> Removal:
+    """Deletes the model's files, and takes it off the list."""
     to_delete, unshared = files_to_delete(contents, repo), _unshared_files(contents, repo)
     removed = contents.models.pop(repo)
     # The weights go first. Windows refuses to delete them while they are loaded, and the model must then stay whole.
@@ -32,8 +51,8 @@ def remove_model(contents: Contents, repo: str) -> Removal:
     freed = sum(map(_delete, sorted(to_delete, key=lambda path: path not in weights)))
     for path in unshared:
         contents.ours.pop(path, None)
-    for folder in _hub_repos(removed.files):
-        _tidy(folder)
+    for folder in _hub_cache_folders(removed.files):
+        _remove_empty_folders(folder)
     contents.listings = {folder: files for folder, files in contents.listings.items() if folder.exists()}
     return Removal(freed, kept=any(path.exists() for path in removed.files))
 
@@ -43,11 +62,12 @@ def _unshared_files(contents: Contents, repo: str) -> set[Path]:
     return contents.models[repo].files - shared
 
 
-def _hub_repos(files: set[Path]) -> set[Path]:
+def _hub_cache_folders(files: set[Path]) -> set[Path]:
     return {folder for path in files for folder in path.parents if folder.name.startswith("models--")}
 
 
 def _delete(path: Path) -> int:
+    """Deletes a file or a folder, and returns the bytes that this freed."""
     if path.is_dir() and not path.is_symlink():
         freed = sum(map(_delete, path.iterdir()))
         path.rmdir()
@@ -57,10 +77,52 @@ def _delete(path: Path) -> int:
     return freed
 
 
-def _tidy(repo: Path) -> None:
-    """The Hub's tools take an empty snapshot, or a branch without its commit, for damage."""
+def _remove_empty_folders(repo: Path) -> None:
+    """Clears away what a removal left, since the Hub's tools take an empty snapshot or a stray branch for damage."""
     for folder in (*sorted(repo.glob("snapshots/**/"), reverse=True), repo / "blobs"):
         with suppress(OSError):
             folder.rmdir()
     if repo.is_dir() and [child.name for child in repo.iterdir()] == ["refs"]:
         shutil.rmtree(repo)
+
+
+def key_that_uses(spec: ModelSpec, found: ModelFiles | None, repo: str | None, files: Collection[str]) -> str | None:
+    """Returns the entry's first key that names `repo`, or leads to one of `files`, which are real paths.
+
+    `found` is the entry's files on disk, with the projector and the head that it does not name.
+    """
+    for key, source in _sources_by_key(spec, found):
+        if isinstance(source, Path):
+            if any(os.path.realpath(path) in files for path in _files_at(source)):
+                return key
+        elif repo and canonical_repo(source) == repo:
+            return key
+    return None
+
+
+def list_users(users: dict[str, str]) -> str:
+    """Returns text such as "coder (`hf`), large (`draft`)"."""
+    named = [f"{name} (`{key}`)" for name, key in users.items()]
+    more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
+    return ", ".join(named[:_MOST_NAMED]) + more
+
+
+def _sources_by_key(spec: ModelSpec, found: ModelFiles | None) -> Iterator[tuple[str, Path | str]]:
+    """Yields each file or repo that the entry uses, with the catalog key that leads to it."""
+    named = {"hf": spec.hf, "path": spec.path, "draft": spec.draft, "projector": spec.projector}
+    yield from ((key, source) for key, source in named.items() if source)
+    yield from (("adapters", adapter.source) for adapter in spec.adapters)
+    if isinstance(spec.template, Path):
+        yield "template", spec.template
+    if found:
+        on_disk = {"hf": found, "draft": found.draft, "projector": found.projector}
+        yield from ((key, files.path) for key, files in on_disk.items() if files)
+        yield from (("adapters", adapter.path) for adapter in found.adapters)
+
+
+def _files_at(path: Path) -> list[Path]:
+    """Returns the files of a PEFT folder, or else the parts of a GGUF."""
+    try:
+        return list(path.iterdir())
+    except (OSError, ValueError):
+        return parts_of(path)

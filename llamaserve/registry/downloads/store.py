@@ -1,4 +1,4 @@
-"""Where each model's GGUF is, and how it gets there."""
+"""Finds each model's files on disk, and downloads, converts, repairs and removes them."""
 
 import hashlib
 import logging
@@ -17,21 +17,19 @@ from llamaserve.core.files import ModelFiles, file_version
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.wire import ByteFraction
 from llamaserve.registry.child import run_in_child
-from llamaserve.registry.convert import FORMAT_VERSION, PROJECTOR, convert, has_vision, is_current
+from llamaserve.registry.convert import FORMAT_VERSION, PROJECTOR, convert, is_current, workspace_paths
 from llamaserve.registry.downloads.adapters import AdapterStore
 from llamaserve.registry.downloads.companions import Role, beside, check_projector
-from llamaserve.registry.downloads.fetched import Companions, HubUnavailable, Weights
+from llamaserve.registry.downloads.hub_results import Companions, HubUnavailable, Weights
 from llamaserve.registry.downloads.pulled_list import PulledList, Record
-from llamaserve.registry.downloads.removal import Removal, files_to_delete, remove_model
-from llamaserve.registry.downloads.users import ModelInUse, key_that_uses
+from llamaserve.registry.downloads.removal import ModelInUse, Removal, files_to_delete, key_that_uses, remove_model
 from llamaserve.registry.gguf_file import check_gguf
-from llamaserve.registry.repo import RepoRef
+from llamaserve.registry.repo import RepoRef, canonical_repo
 
 log = logging.getLogger(__name__)
 
 _LOCK_POLL_SECONDS = 0.2
 _ROLES: tuple[Role, ...] = "projector", "head"
-_HUB = "llamaserve.registry.downloads.hub"
 
 OnProgress = Callable[[Literal["downloading", "converting"], float], None]
 
@@ -41,16 +39,16 @@ class ModelStore:
         self.cache_dir = cache_dir.expanduser().resolve()
         self.pulled_list = PulledList(self.cache_dir)
         self._adapters = AdapterStore(self.cache_dir, self.pulled_list)
-        self._asked: set[str] = set()  # the repos that this process could not check, and serves as they are
+        self._unchecked: set[str] = set()  # the repos that this process could not check, and serves as they are
 
     def local_files(self, spec: ModelSpec) -> ModelFiles | None:
-        """The model's files, if its weights are on disk. Quick, and never uses the network."""
-        path = spec.path or self._weights(_repo(spec))
-        return self._files(spec, path) if path and _is_present(path) else None
+        """Returns the model's files if its weights are on disk. It is quick, and never uses the network."""
+        path = spec.path or self._weights_path(_repo_key(spec))
+        return self._collect_files(spec, path) if path and _is_present(path) else None
 
     def whole_files(self, spec: ModelSpec) -> ModelFiles | None:
-        """As `local_files`, but only if its draft model and adapters are on disk too, and no conversion is due."""
-        if spec.hf and self._is_due_for_conversion(_repo(spec)):
+        """Returns the model's files if all are on disk, draft model and adapters too, and no conversion is due."""
+        if spec.hf and self._is_due_for_conversion(_repo_key(spec)):
             return None
         files = self.local_files(spec)
         if not files or len(files.adapters) < len(spec.adapters) or (_draft_model(spec) and not files.draft):
@@ -58,37 +56,39 @@ class ModelStore:
         return files if all(all(each.versions) for each in files.companions) else None
 
     def pulled(self) -> list[str]:
-        """The repos that were fetched whole and are still there."""
+        """Returns the repos that were fetched whole and are still there."""
         return [repo for repo, record in self.pulled_list.read().models.items() if _is_present(record.gguf)]
 
     def fetch(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
-        """The model's files, downloaded and converted first if need be. A model that is on disk needs no network."""
+        """Returns the model's files, downloaded and converted first if need be. A model on disk needs no network."""
         if spec.hf and not self.local_files(spec):
             try:
-                self._pull(spec, _automatic(spec), on_progress)
+                self._pull_missing(spec, _auto_roles(spec), on_progress)
             except ModelUnavailable as error:
                 if not self.local_files(spec):
                     raise
                 log.warning("%s may lack its projector or MTP head for now: %s", spec.name, error.message)
-        elif spec.hf and self._is_due_for_conversion(_repo(spec)):
-            self._repair(_repo(spec), on_progress, log.warning)
-        return self._checked_files(spec, on_progress)
+        elif spec.hf and self._is_due_for_conversion(_repo_key(spec)):
+            self._repair(_repo_key(spec), on_progress, log.warning)
+        return self._check_and_fetch_extras(spec, on_progress)
 
     def fetch_projector(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
         """Fetches the projector of a model that was downloaded without it."""
-        self._pull(spec, [role for role in _automatic(spec) if role == "projector"], on_progress)
-        return self._checked_files(spec, on_progress)
+        self._pull_missing(spec, [role for role in _auto_roles(spec) if role == "projector"], on_progress)
+        return self._check_and_fetch_extras(spec, on_progress)
 
     def pull(self, spec: ModelSpec, on_progress: OnProgress, warn: Callable[[str], None] = log.warning) -> ModelFiles:
         """Fetches all that the model lacks, and repairs one that was made from part of its repo."""
         if spec.hf:
-            self._repair(_repo(spec), on_progress, warn)
-            self._pull(spec, _automatic(spec), on_progress)
-        if (draft := _draft_model(spec)) and draft.hf:
+            self._repair(_repo_key(spec), on_progress, warn)
+            self._pull_missing(spec, _auto_roles(spec), on_progress)
+        draft = _draft_model(spec)
+        if draft and draft.hf:
             self._repair(draft.hf, on_progress, warn)
-        return self._checked_files(spec, on_progress)
+        return self._check_and_fetch_extras(spec, on_progress)
 
     def check(self, spec: ModelSpec, files: ModelFiles) -> None:
+        """Raises unless the weights, and any draft model or projector named by its path, are usable GGUFs."""
         check_gguf(files.path)
         if isinstance(spec.draft, Path) and files.draft:
             check_gguf(spec.draft)
@@ -98,9 +98,9 @@ class ModelStore:
     def users(self, spec: ModelSpec, entries: Iterable[ModelSpec]) -> dict[str, str]:
         """Returns the other entries that would lose a file with this model, each with the key that uses it."""
         contents = self.pulled_list.read()
-        if _repo(spec) not in contents.models:
+        if _repo_key(spec) not in contents.models:
             return {}
-        return self._users_of(spec, entries, _repo(spec), files_to_delete(contents, _repo(spec)))
+        return self._find_users(spec, entries, _repo_key(spec), files_to_delete(contents, _repo_key(spec)))
 
     def remove(self, spec: ModelSpec, entries: Collection[ModelSpec] = (), *, force: bool = False) -> Removal:
         """Deletes a download. Unless it is forced, it refuses if another of `entries` would lose a file."""
@@ -108,33 +108,38 @@ class ModelStore:
             raise ModelUnavailable(
                 f"{spec.path} is your own file. `rm` deletes only what llamaserve downloaded or made."
             )
-        with self._changing(_repo(spec)), self.pulled_list.edit() as contents:
-            if _repo(spec) not in contents.models:
-                held = f" These are: {', '.join(contents.models)}." if contents.models else ""
-                raise ModelUnavailable(f"{spec.name} is not downloaded.{held}")
+        repo = _repo_key(spec)
+        with self._lock_repo(repo), self.pulled_list.edit() as contents:
+            if repo not in contents.models:
+                others = f" These are: {', '.join(contents.models)}." if contents.models else ""
+                raise ModelUnavailable(f"{spec.name} is not downloaded.{others}")
             if not force and (users := self.users(spec, entries)):
                 raise ModelInUse(spec.name, users)
-            files = contents.models[_repo(spec)].files
+            files = contents.models[repo].files
             try:
-                removal = remove_model(contents, _repo(spec))
+                removal = remove_model(contents, repo)
             except PermissionError as error:
                 raise ModelUnavailable(
                     f"{error.filename} can't be deleted: {error.strerror}. If the model is loaded, run "
                     f"`llamaserve stop {spec.name}` first. Otherwise, check the folder's permissions."
                 ) from None
-        return replace(removal, users=self._users_of(spec, entries, None, filter(Path.exists, files)))
+        return replace(removal, users=self._find_users(spec, entries, None, filter(Path.exists, files)))
 
-    def _users_of(
+    def _find_users(
         self, spec: ModelSpec, entries: Iterable[ModelSpec], repo: str | None, files: Iterable[Path]
     ) -> dict[str, str]:
+        """Returns the other entries that name `repo` or use one of `files`, each with the key that does."""
         real = set(map(os.path.realpath, files))
         others = (entry for entry in entries if entry.name != spec.name)
         keys = {entry.name: key_that_uses(entry, self.local_files(entry), repo, real) for entry in others}
         return {name: key for name, key in keys.items() if key}
 
     @contextmanager
-    def _changing(self, repo: str, while_waiting: Callable[[], None] | None = None) -> Iterator[None]:
-        """One process at a time fetches or removes a model. The others wait if they have something to call."""
+    def _lock_repo(self, repo: str, while_waiting: Callable[[], None] | None = None) -> Iterator[None]:
+        """Holds the lock by which one process at a time fetches or removes a model.
+
+        If the lock is taken, this waits and keeps calling `while_waiting`. Without that function, it raises.
+        """
         lock = FileLock(self.cache_dir / "locks" / f"{hashlib.sha256(repo.encode()).hexdigest()[:16]}.lock")
         try:
             with _acquire(lock, while_waiting):
@@ -150,29 +155,37 @@ class ModelStore:
     def _record(self, repo: str) -> Record:
         return self.pulled_list.read().models.get(repo, Record())
 
-    def _weights(self, repo: str) -> Path | None:
+    def _weights_path(self, repo: str) -> Path | None:
         record = self._record(repo)
         return record.gguf if _is_present(record.gguf) else None
 
     def _is_due_for_conversion(self, repo: str) -> bool:
-        return repo not in self._asked and bool(self._weights(repo)) and _is_outdated(self._record(repo))
+        return (
+            repo not in self._unchecked
+            and bool(self._weights_path(repo))
+            and _has_outdated_conversion(self._record(repo))
+        )
 
-    def _files(self, spec: ModelSpec, weights: Path) -> ModelFiles:
+    def _collect_files(self, spec: ModelSpec, weights: Path) -> ModelFiles:
+        """Returns the weights with the projector, the draft model or MTP head, and the adapters that are on disk."""
+
         def companion(role: Role) -> Path | None:
-            if role not in _automatic(spec):
+            if role not in _auto_roles(spec):
                 return None
             if spec.path:
                 return beside(role, weights)
-            return path if _is_present(path := self._record(_repo(spec)).companions.get(role)) else None
+            path = self._record(_repo_key(spec)).companions.get(role)
+            return path if _is_present(path) else None
 
         projector = spec.projector if isinstance(spec.projector, Path) else companion("projector")
         model = _draft_model(spec)
-        draft = model.path or self._weights(model.hf or "") if model else companion("head")
+        draft = (model.path or self._weights_path(model.hf or "")) if model else companion("head")
         adapters = filter(None, (self._adapters.path(adapter.source, weights) for adapter in spec.adapters))
         return replace(ModelFiles.of(weights, projector, draft), adapters=tuple(map(ModelFiles.of, adapters)))
 
-    def _checked_files(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
-        path = spec.path or self._record(_repo(spec)).gguf
+    def _check_and_fetch_extras(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
+        """Checks the weights, fetches any draft model and adapters, and returns all the model's files."""
+        path = spec.path or self._record(_repo_key(spec)).gguf
         assert path
         self.check(spec, ModelFiles.of(path))
         if draft := _draft_model(spec):
@@ -184,18 +197,19 @@ class ModelStore:
             self.fetch(draft, on_progress)
         for adapter in spec.adapters:
             self._adapters.fetch(adapter.source, path, partial(on_progress, "downloading"))
-        return self._files(spec, path)
+        return self._collect_files(spec, path)
 
-    def _pull(self, spec: ModelSpec, roles: list[Role], on_progress: OnProgress) -> None:
-        repo = _repo(spec)
-        if self._weights(repo) and not _lacking(self._record(repo), roles):
+    def _pull_missing(self, spec: ModelSpec, roles: list[Role], on_progress: OnProgress) -> None:
+        """Downloads the weights, and the companions of these roles, unless they are on disk."""
+        repo = _repo_key(spec)
+        if self._weights_path(repo) and not _missing_roles(self._record(repo), roles):
             return
-        with self._changing(repo, partial(on_progress, "downloading", 0)):
+        with self._lock_repo(repo, partial(on_progress, "downloading", 0)):
             record = self._record(repo)
             # A converted model's projector is made with its weights.
-            if not self._weights(repo) or (record.converter and _lacking(record, roles)):
+            if not self._weights_path(repo) or (record.converter and _missing_roles(record, roles)):
                 self._pull_weights(repo, None, on_progress)
-            self._pull_companions(repo, _lacking(self._record(repo), roles), on_progress)
+            self._pull_companions(repo, _missing_roles(self._record(repo), roles), on_progress)
 
     def _repair(self, repo: str, on_progress: OnProgress, warn: Callable[[str], None]) -> None:
         """Brings a model on disk in line with all the files of its own commit, and with today's converter.
@@ -203,24 +217,21 @@ class ModelStore:
         While the Hub is out of reach, the model stays as it is.
         """
         record = self._record(repo)
-        if not self._weights(repo) or (record.is_checked and not _is_outdated(record)):
+        if not self._weights_path(repo) or (record.is_checked and not _has_outdated_conversion(record)):
             return
-        with self._changing(repo, partial(on_progress, "downloading", 0)):
+        with self._lock_repo(repo, partial(on_progress, "downloading", 0)):
             record = self._record(repo)
             roles = [role for role in _ROLES if role in record.companions]
             try:
                 wanted = run_in_child(
-                    f"{_HUB}:wanted_files",
-                    repo,
-                    self.cache_dir,
-                    record.commit,
+                    "llamaserve.registry.downloads.hub:wanted_files", repo, self.cache_dir, record.commit
                 )
-                if _is_outdated(record) or not _is_made_from(record, wanted):
+                if _has_outdated_conversion(record) or not _is_made_from(record, wanted):
                     self._pull_weights(repo, record.commit, on_progress)
                 if not self._record(repo).converter:
                     self._pull_companions(repo, roles, on_progress)
             except HubUnavailable as error:
-                self._asked.add(repo)
+                self._unchecked.add(repo)
                 warn(
                     f"{repo} is used as it is on disk, since it could not be checked against its repo. {error.message}"
                 )
@@ -229,28 +240,33 @@ class ModelStore:
                 contents.models[repo].is_checked = True
 
     def _pull_weights(self, repo: str, commit: str | None, on_progress: OnProgress) -> None:
+        """Downloads the weights from `commit` or the newest, converts safetensors, and records the GGUF."""
         on_progress("downloading", 0)
         report = partial(on_progress, "downloading")
-        weights: Weights = run_in_child(f"{_HUB}:download", repo, self.cache_dir, commit, on_progress=report)
+        weights: Weights = run_in_child(
+            "llamaserve.registry.downloads.hub:download", repo, self.cache_dir, commit, on_progress=report
+        )
         path = weights.path
         companions: dict[str, Path | None] = {}
-        if weights.quant:
-            path = self._convert(repo, weights, weights.quant, on_progress)
-            has_projector = has_vision(weights.path)
-            companions["projector"] = self._convert(repo, weights, PROJECTOR, on_progress) if has_projector else None
+        if weights.convert_to:
+            path = self._convert(repo, weights, weights.convert_to, on_progress)
+            projector = self._convert(repo, weights, PROJECTOR, on_progress) if weights.has_vision else None
+            companions["projector"] = projector
         check_gguf(path)
         with self.pulled_list.edit() as contents:
             record = contents.models[repo]
             if record.gguf and record.gguf != path:
                 contents.release(repo, record.gguf)
-            record.gguf, record.companions, record.is_checked = path, companions, weights.is_checked
-            record.converter = FORMAT_VERSION if weights.quant else None
+            record.gguf = path
+            record.companions = companions
+            record.is_checked = weights.is_checked
+            record.converter = FORMAT_VERSION if weights.convert_to else None
 
     def _pull_companions(self, repo: str, roles: list[Role], on_progress: OnProgress) -> None:
         if not roles:
             return
         companions: Companions = run_in_child(
-            f"{_HUB}:download_companions",
+            "llamaserve.registry.downloads.hub:download_companions",
             repo,
             self.cache_dir,
             self._record(repo).gguf,
@@ -268,37 +284,37 @@ class ModelStore:
         owner, name = RepoRef.parse(repo).repo.split("/")
         version = f"{source.path.name[:8]}-v{FORMAT_VERSION}"
         target = self.cache_dir / "converted" / f"{owner}--{name}-{quant}-{version}.gguf"
-        workspace = f".{target.name}.converting"  # stays behind when a conversion is killed
         with self.pulled_list.edit() as contents:
-            for path in (target, target.with_name(workspace), target.with_name(f"{workspace}.lock")):
-                contents.use(repo, path)
+            for path in (target, *workspace_paths(target)):  # a conversion that is killed leaves its workspace
+                contents.add_files(repo, path)
                 contents.ours[path] = None
         on_progress("converting", 0)
-        if _is_older(target, source.files):  # it was made while some of them were missing
+        if _predates_sources(target, source.files):  # it was made while some of them were missing
             target.unlink()
         convert(source.path, target, quant, partial(on_progress, "converting"))
         return target
 
 
-def _lacking(record: Record, roles: list[Role]) -> list[Role]:
+def _missing_roles(record: Record, roles: list[Role]) -> list[Role]:
     """Returns those of the roles whose file has gone, or was never looked for."""
     gone = {role for role, path in record.companions.items() if path and not path.exists()}
     return [role for role in roles if role in gone or not (role in record.companions or record.converter)]
 
 
-def _is_outdated(record: Record) -> bool:
+def _has_outdated_conversion(record: Record) -> bool:
     return bool(record.gguf and record.converter and not is_current(record.gguf, record.converter))
 
 
 def _is_made_from(record: Record, wanted: list[Path]) -> bool:
+    """Returns whether the record's GGUF is the wanted one, or was converted from all the wanted files."""
     if not record.converter:
         return record.gguf == wanted[0]
     # Two records can share one conversion, so having all the files does not prove that it had them.
-    return record.gguf is not None and record.files.issuperset(wanted) and not _is_older(record.gguf, wanted)
+    return record.gguf is not None and record.files.issuperset(wanted) and not _predates_sources(record.gguf, wanted)
 
 
-def _is_older(converted: Path, sources: list[Path]) -> bool:
-    """Whether a source came into the Hub's cache after the conversion."""
+def _predates_sources(converted: Path, sources: list[Path]) -> bool:
+    """Returns whether a source came into the Hub's cache after the conversion."""
     made = file_version(converted)
     arrivals = filter(None, (file_version(source, follow_symlinks=False) for source in sources))
     return made is not None and any(arrival.modified_ns > made.modified_ns for arrival in arrivals)
@@ -312,26 +328,23 @@ def _acquire(lock: BaseFileLock, while_waiting: Callable[[], None] | None) -> Ab
     return lock.acquire(blocking=False)
 
 
-def _automatic(spec: ModelSpec) -> list[Role]:
-    is_wanted: dict[Role, bool] = {
-        "projector": spec.projector == "auto",
-        "head": spec.draft == "auto" and spec.speculation != "off",
-    }
-    return [role for role, wanted in is_wanted.items() if wanted]
+def _auto_roles(spec: ModelSpec) -> list[Role]:
+    """Returns the roles of the companions that the entry leaves to llamaserve to find."""
+    roles: list[Role] = ["projector"] if spec.projector == "auto" else []
+    if spec.draft == "auto" and spec.speculation != "off":
+        roles.append("head")
+    return roles
 
 
 def _draft_model(spec: ModelSpec) -> ModelSpec | None:
+    """Returns an entry for the draft model that this one names. An unknown name has neither `path` nor `hf`."""
     if spec.draft in ("auto", "none") or spec.speculation == "off":
         return None
-    bare = ModelSpec(name=str(spec.draft), projector="none", draft="none")
-    if isinstance(spec.draft, Path):
-        return bare.model_copy(update={"path": spec.draft})
-    with suppress(ValueError):
-        return bare.model_copy(update={"hf": str(RepoRef.parse(spec.draft))})
-    return bare  # an unknown name
+    source = {"path": spec.draft} if isinstance(spec.draft, Path) else {"hf": canonical_repo(spec.draft)}
+    return ModelSpec(name=str(spec.draft), projector="none", draft="none").model_copy(update=source)
 
 
-def _repo(spec: ModelSpec) -> str:
+def _repo_key(spec: ModelSpec) -> str:
     return str(RepoRef.parse(spec.hf or ""))
 
 

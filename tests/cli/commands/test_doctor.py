@@ -9,8 +9,8 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from llamaserve.cli.checks import machine
-from llamaserve.cli.checks.machine import judge_build, judge_gpus
+from llamaserve.cli.checks import installation
+from llamaserve.cli.checks.installation import judge_build, judge_gpus
 from llamaserve.cli.main import app
 from llamaserve.core.machine.engine import Build
 from llamaserve.core.machine.gpus import Gpu
@@ -25,7 +25,7 @@ from tests.support.server import write_catalog
 
 @pytest.fixture(scope="module", autouse=True)
 def machine_checked_once():
-    with patch.object(machine, "describe_build", cache(machine.describe_build)):
+    with patch.object(installation, "describe_build", cache(installation.describe_build)):
         yield
 
 

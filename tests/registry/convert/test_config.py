@@ -1,7 +1,6 @@
 import pytest
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.registry.convert import default_quant
 from llamaserve.registry.convert.config import parse_config
 from tests.support.checkpoints import bert_repo, llama_repo
 
@@ -9,7 +8,7 @@ LLAMA, RERANKER = llama_repo().config, bert_repo(reranker=True).config
 
 
 def test_default_quants():
-    assert (default_quant(LLAMA), default_quant(RERANKER)) == ("Q8_0", "F16")
+    assert (parse_config(LLAMA).default_quant, parse_config(RERANKER).default_quant) == ("Q8_0", "F16")
 
 
 @pytest.mark.parametrize(

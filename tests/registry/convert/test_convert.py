@@ -83,6 +83,6 @@ def test_of_two_callers_one_does_the_work(tmp_path, source):
 
 
 def test_the_front_imports_nothing_heavy():
-    script = "import sys, llamaserve.registry.convert; print(*sys.modules)"
+    script = "import sys, llamaserve.cli.server; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"numpy", "gguf", "llama_cpp"} & set(imported)
+    assert not {"numpy", "gguf", "llama_cpp", "huggingface_hub", "llamaserve.registry.convert.config"} & set(imported)

@@ -6,7 +6,7 @@ from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.plan import LoadOptions, ProjectorPlan
 from llamaserve.llama.loading.model import load
 from llamaserve.llama.projector import Projector, Tile
-from llamaserve.registry.convert import PROJECTOR, convert, has_vision
+from llamaserve.registry.convert import PROJECTOR, convert
 from tests.support.checkpoints import llama_repo, smolvlm_embeddings, smolvlm_repo
 from tests.support.logits import last_logits
 from tests.support.projectors import noise
@@ -15,10 +15,9 @@ from tests.support.projectors import noise
 def test_the_text_half_is_the_llama_inside(tmp_path):
     seeing, plain = smolvlm_repo().convert(tmp_path / "seeing"), llama_repo().convert(tmp_path / "plain")
     assert last_logits(seeing) == pytest.approx(last_logits(plain))
-    assert (has_vision(seeing.parent / "repo"), has_vision(plain.parent / "repo")) == (True, False)
 
 
-def test_the_projector_computes_what_the_checkpoint_means(tmp_path):
+def test_the_projector_computes_what_the_safetensors_mean(tmp_path):
     repo, picture = smolvlm_repo(), noise(1, (16, 16))
     model = load(LoadOptions(files=ModelFiles.of(repo.convert(tmp_path)), context=64), threads=1)
     convert(tmp_path / "repo", tmp_path / "mmproj.gguf", PROJECTOR)

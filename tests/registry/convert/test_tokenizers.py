@@ -3,8 +3,8 @@ import json
 import pytest
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.registry.convert import check_tokenizer
-from llamaserve.registry.convert.tokenizers import pretokenizer_name
+from llamaserve.registry.convert.config import parse_config
+from llamaserve.registry.convert.tokenizers import check_tokenizer, pretokenizer_name
 from tests.support.checkpoints import BYTE_LEVEL, bert_repo, llama_repo, roberta_repo
 
 UNIGRAM = roberta_repo().files["tokenizer.json"]
@@ -64,4 +64,4 @@ def test_the_name_follows_from_the_patterns(described, name):
 def test_a_tokenizer_that_the_engine_would_get_wrong_is_refused_before_the_weights(tmp_path, repo, described, cause):
     (tmp_path / "tokenizer.json").write_text(json.dumps(described))
     with pytest.raises(ModelUnavailable, match=cause):
-        check_tokenizer(repo().config, tmp_path)
+        check_tokenizer(parse_config(repo().config), tmp_path)

@@ -9,7 +9,7 @@ import pytest
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.catalog.folders import scan_folder
-from llamaserve.registry.downloads.companions import beside, in_repo
+from llamaserve.registry.downloads.companions import beside, choose_companion
 from llamaserve.registry.downloads.store import ModelStore
 from tests.support.heads import write_gemma4, write_gemma4_head, write_ring, write_ring_head
 from tests.support.hub import stand_in_hub
@@ -188,7 +188,7 @@ def test_a_file_that_is_only_named_like_a_projector_is_passed_over(tmp_path, con
 )
 def test_a_repo_s_projector(files, pairs):
     files = [f"{name}.gguf" for name in files]
-    assert in_repo("projector", files[0], files) == (files[-1] if pairs else None)
+    assert choose_companion("projector", files[0], files) == (files[-1] if pairs else None)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.downloads.store import ModelStore
-from tests.support.checkpoints import llama_repo
+from tests.support.checkpoints import llama_repo, smolvlm_repo
 from tests.support.hub import COMMIT, stand_in_hub
 from tests.support.server import wait_until
 
@@ -113,6 +113,13 @@ def test_safetensors_are_converted_once_and_again_by_a_newer_converter(hub, stor
     store.remove(spec("o/tiny"))
     assert list(path.parent.iterdir()) == [mine]
     assert hub_files(tmp_path) == []
+
+
+@pytest.mark.parametrize(("repo", "has_projector"), [(smolvlm_repo, True), (llama_repo, False)])
+def test_a_projector_is_converted_only_from_a_vision_model(hub, store, tmp_path, repo, has_projector):
+    hub.repos["o/tiny"] = {file.name: file.read_bytes() for file in repo().write(tmp_path / "source").iterdir()}
+    fetch(store, "o/tiny:F16")
+    assert bool(store.local_files(spec("o/tiny:F16")).projector) == has_projector
 
 
 def test_a_killed_pull_leaves_no_model_and_resumes(hub, store, tmp_path):

@@ -1,4 +1,4 @@
-"""What the child that asks the Hub answers. The front imports this without the Hub's client."""
+"""What the functions of `hub.py` return or raise. They lie apart, so that the front needs no huggingface_hub."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +13,10 @@ class HubUnavailable(ModelUnavailable):
 
 class Weights(NamedTuple):
     path: Path  # a GGUF, or a folder of safetensors
-    quant: str | None  # what to convert that folder to
+    is_checked: bool  # whether the files were chosen from the list of all the repo's, and not from a cache
     files: list[Path]
-    is_checked: bool  # whether they were chosen from the list of all the repo's files
+    convert_to: str | None = None  # the quant to make of the safetensors
+    has_vision: bool = False  # whether the safetensors hold a vision encoder, to make a projector of
 
 
 class Companions(NamedTuple):

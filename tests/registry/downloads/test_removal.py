@@ -5,8 +5,8 @@ import os
 import pytest
 
 from llamaserve.core.model.spec import Adapter, ModelSpec
+from llamaserve.registry.downloads.removal import ModelInUse
 from llamaserve.registry.downloads.store import ModelStore
-from llamaserve.registry.downloads.users import ModelInUse
 from tests.support.hub import stand_in_hub
 from tests.support.projectors import write_projector
 

@@ -9,28 +9,33 @@ from typing import Any
 
 from llamaserve.core.errors import LlamaserveError
 
-_ENDING = re.compile(r"""(?i)\.(?:png|jpe?g|webp|gif|bmp|hei[cf]|avif)\b""")
-_START = re.compile(r"""(?<![^\s"'(:])\S""")
+_EXTENSION = re.compile(r"""(?i)\.(?:png|jpe?g|webp|gif|bmp|hei[cf]|avif)\b""")
+_PATH_START = re.compile(r"""(?<![^\s"'(:])\S""")
 _LONGEST_PATH = 1024
 
 
 def split_at_pictures(text: str, only: list[Path] | None = None) -> list[str | Path]:
-    """A path counts only if its file exists, so that one can still talk about files."""
+    """Splits the text into texts and pictures' paths, optionally `only` those listed.
+
+    A path counts only if its file exists, so that one can still talk about files.
+    """
     pieces: list[str | Path] = []
     done = 0
-    for ending in _ENDING.finditer(text):
-        starts = _START.finditer(text, max(done, ending.end() - _LONGEST_PATH), ending.end())
-        found = ((start.start(), path) for start in starts for path in _files(text[start.start() : ending.end()]))
+    for ending in _EXTENSION.finditer(text):
+        starts = _PATH_START.finditer(text, max(done, ending.end() - _LONGEST_PATH), ending.end())
+        found = ((each.start(), path) for each in starts for path in _existing_files(text[each.start() : ending.end()]))
         start, path = next(found, (0, None))
         if path and (only is None or path in only):
-            is_quoted = text[start - 1 : start] in ("'", '"') and text[start - 1] == text[ending.end() :][:1]
-            pieces += [text[done : start - is_quoted], path]
-            done = ending.end() + is_quoted
+            end = ending.end()
+            if text[start - 1 : start] + text[end : end + 1] in ('""', "''"):  # the quotes go with the path
+                start, end = start - 1, end + 1
+            pieces += [text[done:start], path]
+            done = end
     return [*pieces, text[done:]]
 
 
 def as_content(pieces: list[str | Path]) -> list[Any]:
-    """In the parts of OpenAI's messages."""
+    """Returns the pieces as the content parts of an OpenAI message."""
     return [
         _picture_part(piece) if isinstance(piece, Path) else {"type": "text", "text": piece.strip()}
         for piece in pieces
@@ -38,10 +43,12 @@ def as_content(pieces: list[str | Path]) -> list[Any]:
     ]
 
 
-def _files(written: str) -> Iterator[Path]:
-    for spelling in (written, re.sub(r"\\(\W)", r"\1", written)):
+def _existing_files(written: str) -> Iterator[Path]:
+    """Yields the file that the text names, as it is written or without a shell's backslashes."""
+    for name in (written, re.sub(r"\\(\W)", r"\1", written)):
         # Unlike Path's, these raise nothing for a name that is too long or a user that is unknown.
-        if os.path.isfile(path := os.path.expanduser(spelling)):  # noqa: PTH111, PTH113
+        path = os.path.expanduser(name)  # noqa: PTH111
+        if os.path.isfile(path):  # noqa: PTH113
             yield Path(path)
 
 
