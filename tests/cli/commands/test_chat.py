@@ -156,3 +156,11 @@ def test_flags_apply_although_a_server_is_running(run, server, monkeypatch, comm
 
 def test_flags_apply_to_the_default_model(run, server):
     assert run("chat", "--catalog", server.catalog, "--set", "stop= ", stdin="Hello").stdout == "Hi\n"
+
+
+@pytest.mark.usefixtures("no_server")
+def test_a_private_server_logs_to_standard_error_at_the_debug_level(server, monkeypatch):
+    monkeypatch.setenv("LLAMASERVE_LOG_LEVEL", "debug")
+    result = llamaserve("run", "hello", "Hello", "--catalog", server.catalog)
+    assert result.stdout == "Hi \x1b[2J[bold]there.\n"
+    assert " DEBUG " in result.stderr

@@ -165,3 +165,11 @@ def test_the_front_is_small_and_never_loads_the_engine(server):
     command = [sys.executable, "-X", "importtime", "-m", "llamaserve", "--help"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert [name for name in ("llama_cpp", "numpy", "starlette", "huggingface_hub") if name in imports] == []
+
+
+def test_the_log_level_decides_what_is_logged(server, tmp_path):
+    with serve(tmp_path, {"hello": chatml("Hi.")}, "--log-level", "debug") as talkative:
+        say(talkative, "hello")
+        talkative.wait_for_log(" DEBUG ")
+    say(server, "hello")
+    assert " DEBUG " not in server.log()
