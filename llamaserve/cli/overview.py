@@ -1,6 +1,5 @@
 """Builds the overview of a command's MODEL, and prints it as tables with a bar for each memory."""
 
-from dataclasses import astuple
 from itertools import accumulate, pairwise
 
 from rich.text import Text
@@ -8,25 +7,31 @@ from rich.text import Text
 from llamaserve.chat.format import ChatFormat
 from llamaserve.cli.options import report_folder_catalog
 from llamaserve.cli.terminal import console, print_table, progress_bar
-from llamaserve.core.model.plan import Footprint, Plan
 from llamaserve.core.text import one_line
 from llamaserve.core.units import format_size
 from llamaserve.registry.catalog.source import resolve
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
-from llamaserve.service.overview import Overview, format_setting, settings_in_force
+from llamaserve.service.overview import (
+    MemoryUse,
+    Overview,
+    format_parameter_count,
+    format_setting,
+    memory_uses,
+    settings_in_force,
+)
 from llamaserve.settings import Settings
 
 _BAR_WIDTH = 48
-_PARTS = (
-    ("weights", "#", "blue"),
-    ("KV", "=", "green"),
-    ("compute", "+", "yellow"),
-    ("checkpoints", "*", "cyan"),
-    ("drafter", "~", "magenta"),
-    ("adapters", "^", "red"),
-    ("prompt cache", "-", "white"),
-)
+_MARKS_AND_COLORS = {
+    "weights": ("#", "blue"),
+    "KV": ("=", "green"),
+    "compute": ("+", "yellow"),
+    "checkpoints": ("*", "cyan"),
+    "drafter": ("~", "magenta"),
+    "adapters": ("^", "red"),
+    "prompt cache": ("-", "white"),
+}
 
 
 def build_overview(model: str, settings: Settings, vram: int | None = None) -> Overview:
@@ -43,7 +48,7 @@ def build_overview(model: str, settings: Settings, vram: int | None = None) -> O
 
 def print_overview(overview: Overview) -> None:
     info = overview.info
-    size = f"{info.parameters / 1e9:.1f}B" if info.parameters >= 1e9 else f"{info.parameters / 1e6:.3g}M"
+    size = format_parameter_count(info.parameters)
     facts = f"{info.architecture} {info.kind} model, {size} parameters, {info.quantization}"
     console.print(one_line(f"{overview.spec.name}: {facts}, trained on {info.trained_context} tokens"), end="\n\n")
     rows = [[name, format_setting(value), source] for name, value, source in settings_in_force(overview)]
@@ -52,31 +57,25 @@ def print_overview(overview: Overview) -> None:
         console.print()
         print_table(["END MARKER", "SOURCE"], [[marker.text, marker.source] for marker in overview.format.end_markers])
     console.print()
-    _print_plan(overview.plan)
-
-
-def _print_plan(plan: Plan) -> None:
-    options = plan.options
-    for (name, budget), layers in zip(plan.budgets.items(), options.split, strict=True):
-        footprint = plan.devices.get(name, Footprint())
-        use = f"{format_size(footprint.total)} of the {format_size(budget)} that it may use"
-        _print_memory(f"{name}: {layers} of {plan.layers} layers, {use}", footprint, budget)
-    experts = f" and the experts of {options.cpu_experts}" if options.cpu_experts else ""
-    layers_left = plan.layers - options.gpu_layers
-    heading = f"RAM: {layers_left} of {plan.layers} layers{experts}, {format_size(plan.host_bytes)}"
-    _print_memory(heading, plan.host, plan.host_bytes)
-    if projector := plan.projector:
+    for use in memory_uses(overview.plan):
+        _print_memory(use)
+    if projector := overview.plan.projector:
         place = f"on {projector.device}" if projector.device else "in RAM"
         line = f"Projector: up to {format_size(projector.bytes)} more {place}, from the first picture on"
         console.print(Text(one_line(line), "bold"))
 
 
-def _print_memory(heading: str, footprint: Footprint, whole: int) -> None:
-    """Prints a bar that stands for `whole` bytes and shows the footprint's parts, with its legend."""
-    sizes = astuple(footprint)
-    edges = [round(_BAR_WIDTH * size / max(whole, 1)) for size in accumulate(sizes, initial=0)]
+def _print_memory(use: MemoryUse) -> None:
+    """Prints a bar of what the model puts in one memory, with its legend. A device's bar stands for its budget."""
+    heading = f"{use.name}: {use.holds}, {format_size(use.footprint.total)}"
+    whole = use.footprint.total
+    if use.budget is not None:
+        heading += f" of the {format_size(use.budget)} that it may use"
+        whole = use.budget
+    edges = [round(_BAR_WIDTH * size / max(whole, 1)) for size in accumulate(use.parts.values(), initial=0)]
     bar, legend = Text(), Text()
-    for (label, mark, color), size, (start, end) in zip(_PARTS, sizes, pairwise(edges), strict=True):
+    for (label, size), (start, end) in zip(use.parts.items(), pairwise(edges), strict=True):
+        mark, color = _MARKS_AND_COLORS[label]
         bar.append(mark * (end - start), color)
         if size or label in ("weights", "KV", "compute"):
             legend.append(f"  {mark} {label} {format_size(size)}", color)

@@ -36,10 +36,6 @@ def resolve_name(name: str) -> Path:
     return _conversations_folder() / f"{name}.json"
 
 
-def is_taken(path: Path) -> bool:
-    return os.path.lexists(path)  # unlike Path's, it raises nothing for a name that is too long
-
-
 def saved_names() -> list[str]:
     return sorted(path.stem for path in _conversations_folder().glob("*.json"))
 
@@ -62,7 +58,7 @@ def save(conversation: SavedConversation, path: Path, last_seen: FileVersion | N
 
 
 def _check_unchanged(path: Path, last_seen: FileVersion | None) -> None:
-    if not is_taken(path):
+    if not os.path.lexists(path):
         return
     if not last_seen:
         raise InvalidRequest(f"{path} exists, and this conversation was not saved or loaded there. Use another name.")

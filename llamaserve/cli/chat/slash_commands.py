@@ -1,23 +1,25 @@
 """The commands that start with a slash."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llamaserve.cli.chat import saved
 from llamaserve.cli.chat.conversation import Conversation
-from llamaserve.cli.chat.parameters import LOAD_KEYS, OLLAMA_NAMES, REQUEST_FIELDS, SWITCH_WORDS, read_parameter
 from llamaserve.cli.chat.syntax import QUOTES, strip_triple_quotes
 from llamaserve.cli.terminal import error_console, print_note, print_warning
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, UnknownModel
 from llamaserve.core.files import FileVersion, file_version
 from llamaserve.core.model.overrides import Override
+from llamaserve.core.sampling import Sampling
 from llamaserve.core.text import one_line, printable
 from llamaserve.registry.catalog.names import did_you_mean
+from llamaserve.registry.catalog.overrides import read_overrides
 
 LEAVE = "/bye", "/exit", "/quit"
 _KEYS_HELP = f"""
@@ -32,6 +34,12 @@ _SET_HELP = """\
 /set format json       Answer in JSON; /set noformat does not
 /set verbose           Print speeds; /set quiet does not
 /set nohistory         Keep what is typed from now on out of the history file; /set history keeps it again"""
+# What `/set NAME VALUE` may name: a field of each request, or a catalog key.
+_REQUEST_FIELDS = (*Sampling.model_fields, "max_tokens", "stop", "seed", "think", "response_format")
+_LOAD_KEYS = "context", "gpu_layers"  # changing one loads the model again
+_OLLAMA_NAMES: Mapping[str, str] = {"num_ctx": "context", "num_gpu": "gpu_layers", "num_predict": "max_tokens"}
+_SWITCH_WORDS: Mapping[str, bool] = {"on": True, "true": True, "off": False, "false": False}
+_EFFORTS = "minimal", "low", "medium", "high", "xhigh", "max"
 # Ollama's words, each of which stands for a name and a value.
 _SHORTHANDS: Mapping[str, tuple[str, str]] = {
     "think": ("think", "on"),
@@ -42,7 +50,7 @@ _SHORTHANDS: Mapping[str, tuple[str, str]] = {
     "history": ("history", "on"),
     "nohistory": ("history", "off"),
 }
-_SETTABLE = ("system", "format", *LOAD_KEYS, *_SHORTHANDS, *(set(REQUEST_FIELDS) - {"response_format"}))
+_SETTABLE = ("system", "format", *_LOAD_KEYS, *_SHORTHANDS, *(set(_REQUEST_FIELDS) - {"response_format"}))
 _SHOWABLE = "info", "system", "parameters", "template", "messages"
 
 
@@ -118,7 +126,7 @@ class SlashCommands:
             return error_console.print(_SET_HELP)
         name, text = found[1].lower().removeprefix("sampling."), found[2]
         if text:
-            name = OLLAMA_NAMES.get(name, name)
+            name = _OLLAMA_NAMES.get(name, name)
         elif name in _SHORTHANDS:
             name, text = _SHORTHANDS[name]
         if name not in _SETTABLE or name in _SHORTHANDS.keys() - {"think", "verbose", "history"}:
@@ -139,7 +147,7 @@ class SlashCommands:
                 conversation.verbose = _parse_switch(name, text)
             case "history":
                 self.keep_history(_parse_switch(name, text))
-            case _ if name in LOAD_KEYS:
+            case _ if name in _LOAD_KEYS:
                 overrides = [each for each in conversation.connection.overrides if each.key != name]
                 if not is_unset:
                     overrides.append(Override(name, text, "/set"))
@@ -147,7 +155,7 @@ class SlashCommands:
             case _ if is_unset:
                 conversation.parameters.pop(name, None)
             case _:
-                conversation.parameters[name] = read_parameter(name, text)
+                conversation.parameters[name] = _parse_request_field(name, text)
 
     def _show(self, topic: str) -> None:
         conversation, connection = self.conversation, self.conversation.connection
@@ -195,15 +203,16 @@ class SlashCommands:
         conversation = self.conversation
         name = _strip_quotes(name)
         path = saved.resolve_name(name)
-        if name.lower().endswith(".gguf") or (not saved.is_taken(path) and self._is_served(name)):
+        is_saved = os.path.lexists(path)  # unlike Path's, it raises nothing for a name that is too long
+        if name.lower().endswith(".gguf") or (not is_saved and self._is_served(name)):
             return self._switch_model(name)  # as in Ollama
-        if not saved.is_taken(path):
+        if not is_saved:
             nearest = did_you_mean(name, saved.saved_names())
             raise InvalidRequest(f"Nothing is saved at {path}.{nearest} /load alone lists the saved conversations.")
         version, stored = file_version(path), saved.load(path)
         self._switch_to_saved(stored.model)
         conversation.system = stored.system
-        conversation.parameters = {key: value for key, value in stored.parameters.items() if key in REQUEST_FIELDS}
+        conversation.parameters = {key: value for key, value in stored.parameters.items() if key in _REQUEST_FIELDS}
         conversation.set_messages([message.model_dump() for message in stored.messages])
         self._own_files = {path: version}
         self._print_messages(last=2)
@@ -238,10 +247,31 @@ _COMMANDS: Mapping[str, _Command] = {
 }
 
 
+def _parse_request_field(name: str, text: str) -> Any:
+    """Parses the value of one of _REQUEST_FIELDS. Those that the catalog has too are read as they are there."""
+    match name, text.lower():
+        case "think", word if word in _SWITCH_WORDS:
+            return _SWITCH_WORDS[word]
+        case "think", word if word in _EFFORTS:
+            return word
+        case "think", _:
+            raise InvalidRequest(f"/set think takes on, off or an effort: {', '.join(_EFFORTS)}.")
+        case "response_format", "json":
+            return {"type": "json_object"}
+        case "response_format", _:
+            raise InvalidRequest("/set format takes json. Go back to plain text with /set noformat.")
+        case "seed", word if word.removeprefix("-").isdecimal() and len(word) < 19:
+            return int(word)
+        case "seed", _:
+            raise InvalidRequest("/set seed takes a whole number of up to 18 digits.")
+    (setting,) = read_overrides([Override(name, text, "/set")], Path.cwd()).values()
+    return -1 if setting.value is None else setting.value  # `max_tokens: none`
+
+
 def _parse_switch(name: str, text: str) -> bool:
-    if text.lower() not in SWITCH_WORDS:
+    if text.lower() not in _SWITCH_WORDS:
         raise InvalidRequest(f"/set {name} takes on or off.")
-    return SWITCH_WORDS[text.lower()]
+    return _SWITCH_WORDS[text.lower()]
 
 
 def _strip_quotes(text: str) -> str:

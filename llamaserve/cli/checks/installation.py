@@ -91,5 +91,5 @@ async def _ask_tiny_model(settings: Settings) -> Finding:
     async with Service(settings) as service:
         finished = (await fold(service.generate(request))).choices[0].finished
         assert finished
-        place = "GPU" if (await service.model("tiny")).device_bytes else "CPU"
+        place = "GPU" if (await service.models.describe("tiny")).device_bytes else "CPU"
     return Finding("ok", "worker", f"a tiny model wrote {finished.usage.completion_tokens} tokens on the {place}")

@@ -95,7 +95,7 @@ async def _run_model(overview: Overview, settings: Settings) -> tuple[list[Findi
                 else RerankRequest(model=spec.name, query=QUESTIONS[0], documents=QUESTIONS)
             )
             findings = [Finding("ok", info.kind, f"{len(encoded.rows)} texts gave rows of {len(encoded.rows[0])}")]
-        return findings, await service.model(spec.name)
+        return findings, await service.models.describe(spec.name)
 
 
 async def _check_vision(service: Service, spec: ModelSpec, projector: ModelFiles) -> Finding:

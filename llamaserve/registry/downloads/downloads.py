@@ -10,14 +10,13 @@ from typing import Literal
 from llamaserve.core.errors import DownloadStopped, LlamaserveError, ShuttingDown
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.core.threads import in_daemon_thread
 from llamaserve.core.wire import ByteFraction
+from llamaserve.registry.child import ChildLimiter
 from llamaserve.registry.downloads.store import ModelStore, OnProgress
 
 log = logging.getLogger(__name__)
 
-_MOST_AT_ONCE = 16  # these three were chosen by hand
-_PROGRESS_SECONDS = 0.25
+_PROGRESS_SECONDS = 0.25  # both were chosen by hand
 _SECONDS_TO_STOP = 5
 
 Fetch = Callable[[ModelSpec, OnProgress], ModelFiles]
@@ -51,10 +50,10 @@ class Download:
 
 
 class Downloads:
-    def __init__(self, store: ModelStore) -> None:
+    def __init__(self, store: ModelStore, children: ChildLimiter) -> None:
         self._store = store
         self._running: dict[str, Download] = {}
-        self._limiter = asyncio.Semaphore(_MOST_AT_ONCE)
+        self._children = children
         self._closed = False
 
     def running_for(self, spec: ModelSpec) -> Download | None:
@@ -115,8 +114,7 @@ class Downloads:
     def _start(self, spec: ModelSpec, work: Fetch) -> Download:
         async def run() -> ModelFiles:
             try:
-                async with self._limiter:
-                    return await asyncio.wrap_future(in_daemon_thread(lambda: work(spec, download.report)))
+                return await self._children.run("download", lambda: work(spec, download.report))
             except LlamaserveError as error:
                 if not (download.waiters or download.stopped):
                     log.error("%s: %s", spec.name, error.message)

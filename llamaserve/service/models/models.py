@@ -79,7 +79,7 @@ class Models:
         )
         self.children = ChildLimiter()
         self.pool = Pool(Loader(store, self._planner, resources, self.children))
-        self._downloads = Downloads(store)
+        self._downloads = Downloads(store, self.children)
         self._formats: TaskCache[ThreadedFormat] = TaskCache()
         # One cache for each purpose, so that one model's card never shares a task that is queued behind a long list.
         self._dry_loads = {
