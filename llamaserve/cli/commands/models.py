@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from llamaserve.core.model.spec import ModelSpec
+    from llamaserve.registry.catalog.source import CatalogSource
     from llamaserve.registry.downloads.store import ModelStore
     from llamaserve.registry.planning.planner import Planner
 
@@ -25,7 +26,8 @@ def pull(model: ModelArgument, catalog: CatalogOption = None) -> None:
     """Download a model, convert it if need be, and print its GGUF's path."""
     from llamaserve.registry.downloads.hub_results import HubUnavailable
 
-    spec, _, store = _find_model(model, catalog)
+    source, store = _open_catalog(catalog, model)
+    spec = source.current().find(source.extra_names[0])
     with progress_bar(spec.name) as report:
         try:
             files = store.pull(spec, report, print_warning)
@@ -43,8 +45,9 @@ def rm(model: ModelArgument, catalog: CatalogOption = None, force: ForceOption =
     """Delete what llamaserve downloaded or made for a model. Your own files stay, and those that other entries use."""
     from llamaserve.registry.downloads.removal import list_users
 
-    spec, entries, store = _find_model(model, catalog)
-    removal = store.remove(spec, entries, force=force)
+    source, store = _open_catalog(catalog, model)
+    spec = source.current().find(source.extra_names[0])
+    removal = store.remove(spec, source.current().models.values(), force=force)
     console.print(f"Removed {one_line(spec.name)}, which freed {format_size(removal.freed)}.")
     if removal.users:
         error_console.print(one_line(f"Some files stay, which other entries use: {list_users(removal.users)}."))
@@ -55,14 +58,10 @@ def rm(model: ModelArgument, catalog: CatalogOption = None, force: ForceOption =
 def list_models(catalog: CatalogOption = None) -> None:
     """List the models, and which of them fit in the memory that is free now."""
     from llamaserve.registry.catalog.other_stores import store_hints
-    from llamaserve.registry.catalog.source import CatalogSource
-    from llamaserve.registry.downloads.store import ModelStore
     from llamaserve.registry.planning.planner import Planner
 
-    settings = settings_from(catalog=catalog)
-    report_folder_catalog(settings)
-    store, planner = ModelStore(settings.cache_dir), Planner(settings.cache_dir)
-    source = CatalogSource(settings.catalog, store)
+    source, store = _open_catalog(catalog)
+    planner = Planner(store.cache_dir)
     listed = source.current()
     rows = []
     for name, spec in listed.models.items():
@@ -79,17 +78,15 @@ def list_models(catalog: CatalogOption = None) -> None:
             error_console.print(one_line(hint))
 
 
-def _find_model(model: str, catalog: "Path | None") -> "tuple[ModelSpec, list[ModelSpec], ModelStore]":
-    """Returns the model that the command means, all the catalog's entries, and the store."""
+def _open_catalog(catalog: "Path | None", *models: str) -> "tuple[CatalogSource, ModelStore]":
+    """Returns the catalog, with entries added for these paths or repos, and the store of their files."""
     from llamaserve.registry.catalog.source import CatalogSource
     from llamaserve.registry.downloads.store import ModelStore
 
     settings = settings_from(catalog=catalog)
     report_folder_catalog(settings)
     store = ModelStore(settings.cache_dir)
-    source = CatalogSource(settings.catalog, store, [model])
-    listed = source.current()
-    return listed.find(source.extra_names[0]), list(listed.models.values()), store
+    return CatalogSource(settings.catalog, store, models), store
 
 
 def _describe_fit(planner: "Planner", spec: "ModelSpec", files: ModelFiles) -> str:

@@ -29,6 +29,10 @@ class Tensor:
     dtype: type[np.floating[Any]]
     read: Callable[[], Array]
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
 
 class SafetensorsFolder:
     def __init__(self, path: Path, stem: str = "model") -> None:

@@ -1,6 +1,5 @@
 """Writes the F16 GGUF of a safetensors folder. It runs in a child process, with one tensor in memory at a time."""
 
-import math
 import re
 import shutil
 from collections.abc import Callable, Sequence
@@ -54,12 +53,22 @@ def write_projector(source: Path, target: Path, on_progress: Callable[[float], N
 
 def save(out: gguf.GGUFWriter, tensors: Sequence[Tensor], target: Path, on_progress: Callable[[float], None]) -> None:
     """Writes the metadata and the tensors, and closes `out`. A full disk gets an error that gives the sizes."""
+    total = sum(tensor.nbytes for tensor in tensors)
+    for tensor in tensors:
+        out.add_tensor_info(tensor.name, tensor.shape, np.dtype(tensor.dtype), tensor.nbytes)
     try:
         with closing(out):  # Windows can't delete what is open
-            _write(out, tensors, on_progress)
+            out.write_header_to_file()
+            out.write_kv_data_to_file()
+            out.write_ti_data_to_file()
+            written = 0
+            for tensor in tensors:
+                out.write_tensor_data(tensor.read())
+                written += tensor.nbytes
+                on_progress(written / total)
     except OSError as error:
         raise ModelUnavailable(
-            f"Can't write the converted model ({error}). It takes {sum(map(_size_in_bytes, tensors)) >> 20} MiB before "
+            f"Can't write the converted model ({error}). It takes {total >> 20} MiB before "
             f"quantising, and the disk has {shutil.disk_usage(target.parent).free >> 20} MiB left. "
             "Make room there, or set LLAMASERVE_CACHE_DIR to another folder."
         ) from error
@@ -80,20 +89,3 @@ def _new_model_writer(target: Path, architecture: str, config: TransformerConfig
     out.add_feed_forward_length(config.intermediate_size)
     out.add_head_count(config.num_attention_heads)
     return out
-
-
-def _write(out: gguf.GGUFWriter, tensors: Sequence[Tensor], on_progress: Callable[[float], None]) -> None:
-    for tensor in tensors:
-        out.add_tensor_info(tensor.name, tensor.shape, np.dtype(tensor.dtype), _size_in_bytes(tensor))
-    out.write_header_to_file()
-    out.write_kv_data_to_file()
-    out.write_ti_data_to_file()
-    total, written = sum(map(_size_in_bytes, tensors)), 0
-    for tensor in tensors:
-        out.write_tensor_data(tensor.read())
-        written += _size_in_bytes(tensor)
-        on_progress(written / total)
-
-
-def _size_in_bytes(tensor: Tensor) -> int:
-    return math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize

@@ -17,9 +17,8 @@ _DEFAULT_QUANT = "Q4_K_M"
 
 def why_gguf_is_uncertain(ref: RepoRef, chosen: str) -> str | None:
     """Returns why the repo may have a better match than the cached `chosen`, or None if it can't have one."""
-    if ref.file == chosen:
-        return None
-    if not ref.file and (ref.quant or quant_of(chosen) == _DEFAULT_QUANT):
+    is_certain = ref.file == chosen if ref.file else ref.quant or quant_of(chosen) == _DEFAULT_QUANT
+    if is_certain:
         return None
     exact = RepoRef(ref.repo, ref.revision, file=chosen)
     return f"The Hub's cache has {chosen}, but the repo may have a better match. To use that file, name it: {exact}"
