@@ -29,7 +29,7 @@ async def detokenize_prompt(service: Service, model: str | None, parts: Sequence
     """Returns the text of a prompt that may mix text and token ids. The long passes run on a thread."""
     limit = service.settings.max_reply
     tokens = await asyncio.to_thread(lambda: {part: None for part in parts if isinstance(part, int)})
-    by_token = await service.pieces(model, tokens) if tokens else {}
+    by_token = await service.detokenize(model, tokens) if tokens else {}
 
     def join() -> str:
         pieces = [by_token[part] if isinstance(part, int) else part.encode(errors="replace") for part in parts]

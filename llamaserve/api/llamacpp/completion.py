@@ -90,13 +90,13 @@ class NativeWriter(Writer):
     def __init__(self, body: NativeBody, prompts: Sequence[object]) -> None:
         self._body = body
         self._prompts = prompts
-        self._totals = Reply()
+        self._reply = Reply()  # for the model and its sampling settings
         self._logprobs = PendingLogprobs()
         self._progress = ProgressFields(body)
         self._choices_with_new_line: set[int] = set()
 
     def plain_reply(self, reply: Reply) -> Json | list[Json]:
-        self._totals = reply
+        self._reply = reply
         results = [self._plain_choice(choice) for choice in reply.choices]
         return results if len(results) > 1 else results[0]
 
@@ -106,9 +106,8 @@ class NativeWriter(Writer):
                 if "\n" in event.text:
                     self._choices_with_new_line.add(event.choice)
                 content = _content_fields(event.text, self._logprobs.take(event.choice))
-                return sse(
-                    {"index": event.choice, **content, "stop": False, **self._progress.decode_fields(event.choice)}
-                )
+                progress = self._progress.decode_fields(event.choice)
+                return sse({"index": event.choice, **content, "stop": False, **progress})
             case TokenProgress():
                 progress = self._progress.prefill_fields(event)
                 return sse({"index": event.choice, "content": "", "stop": False, **progress}) if progress else ""
@@ -119,7 +118,7 @@ class NativeWriter(Writer):
                 content = _content_fields("", self._logprobs.take(event.choice))
                 return sse(self._final_object(content, event, has_new_line))
             case Accepted():
-                self._totals.add(event)
+                self._reply.add(event)
         return ""
 
     def failure(self, error: LlamaserveError) -> str:
@@ -134,9 +133,9 @@ class NativeWriter(Writer):
         requested = {"n_predict": body.max_tokens, "seed": body.seed, "stop": body.stop}
         fields = content | {
             "index": finished.choice,
-            "model": self._totals.model,
+            "model": self._reply.model,
             "prompt": self._prompts[finished.choice // body.n],
-            "generation_settings": self._totals.sampling.model_dump() | requested,
+            "generation_settings": self._reply.sampling.model_dump() | requested,
             "tokens": finished.tokens if body.return_tokens else (),
             "has_new_line": has_new_line,
             "stop": True,

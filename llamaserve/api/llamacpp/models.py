@@ -5,7 +5,6 @@ from pathlib import Path
 
 from pydantic import Field
 
-from llamaserve.api.abilities import abilities_of
 from llamaserve.api.encoding import json_response, warnings_field, without_nulls
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.errors import NotOffered
@@ -41,14 +40,13 @@ class DeleteQuery(ModelName):
 
 async def props(service: Service, query: PropsQuery) -> Result:
     """Describe the default model, or the one that `model` names."""
-    card = await service.model(query.model or None)
-    abilities = await abilities_of(service, card)
+    card = await service.models.describe(query.model or None)
     spec, info = card.spec, card.info
     sampling = spec.sampling.over(info.sampling) if info else spec.sampling
     params = sampling.model_dump() | {"n_predict": spec.max_tokens or -1, "stop": spec.stop}
     bos = info.vocabulary.bos if info else None
     eos = info.vocabulary.eos if info else None
-    tools = abilities.kind == "chat"  # a template without tools gets a generic prompt
+    tools = card.kind in ("chat", None)  # a template without tools gets a generic prompt
     return {
         "default_generation_settings": without_nulls({"n_ctx": card.context, "params": params}),
         "total_slots": spec.parallel,
@@ -56,7 +54,7 @@ async def props(service: Service, query: PropsQuery) -> Result:
         "model_path": spec.name,  # apps show it as the model's name; the real path is kept from clients
         "modalities": {"vision": card.has_vision, "audio": False},
         "media_marker": MEDIA_MARKER,
-        "chat_template": abilities.template,
+        "chat_template": card.template,
         "chat_template_caps": {"supports_tools": tools, "supports_tool_calls": tools, "supports_system_role": True},
         "bos_token": bos.text if bos else "",
         "eos_token": eos.text if eos else "",
@@ -66,13 +64,13 @@ async def props(service: Service, query: PropsQuery) -> Result:
 
 async def lora_adapters(service: Service, query: PropsQuery) -> Result:
     """List a model's adapters, with the ids that a request's `lora` takes."""
-    adapters = enumerate((await service.model(query.model or None)).spec.adapters)
+    adapters = enumerate((await service.models.find(query.model or None)).adapters)
     return json_response([{"id": id, "path": Path(each.source).name, "scale": each.scale} for id, each in adapters])
 
 
 async def slots(service: Service, query: SlotsQuery) -> Result:
     """List a model's slots, of which as many are processing as it has requests."""
-    card = await service.model(query.model or None)
+    card = await service.models.describe(query.model or None)
     count = card.spec.parallel
     if query.fail_on_no_slot and card.requests >= count:
         raise ModelUnavailable(f"All {count} slots are busy. A request would wait for one.")
@@ -87,7 +85,7 @@ async def load(service: Service, body: ModelName) -> Result:
 
 async def unload(service: Service, body: UnloadBody) -> Result:
     """Unload a model once its running replies have ended."""
-    await service.unload(body.model)
+    await service.models.unload(body.model)
     return _SUCCESS
 
 
@@ -95,12 +93,12 @@ async def download(service: Service, body: ModelName) -> Result:
     """Download a model of the catalog, or `owner/repo:QUANT`, and answer when it is on disk. Leaving stops it."""
     name = body.model
     try:
-        await service.library.to_pull(name)
+        await service.models.find_to_pull(name)
     except UnknownModel:
         if "/" not in name:
             raise
         name = f"hf.co/{name}"
-    async with aclosing(service.library.pull(name)) as progress:
+    async with aclosing(service.models.pull(name)) as progress:
         async for _ in progress:
             pass
     return _SUCCESS | warnings_field(body.notices())
@@ -110,5 +108,5 @@ async def delete(service: Service, query: DeleteQuery) -> Result:
     """Delete what the server downloaded for a model."""
     if query.sidecar:
         raise NotOffered("A model's files are deleted together here. Leave out `sidecar` to delete them all.")
-    await service.library.delete(query.model, force=query.force)
+    await service.models.delete(query.model, force=query.force)
     return _SUCCESS

@@ -40,7 +40,7 @@ async def tokenize(service: Service, body: TokenizeBody) -> Result:
         chunk = tokens[start : start + _CHUNK]
         new = set(chunk) - entries.keys()
         if body.with_pieces and new:
-            found = await service.pieces(model, new)
+            found = await service.detokenize(model, new)
             entries |= {token: to_json({"id": token, "piece": _text_or_bytes(found[token])}).encode() for token in new}
         else:
             entries |= {token: b"%d" % token for token in new}

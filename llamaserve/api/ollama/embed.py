@@ -23,10 +23,10 @@ async def _embed(service: Service, body: EmbedBody) -> Json:
     """Returns the reply of /api/embed. A request with no input loads or unloads the model."""
     if not body.input:
         if body.unloads():
-            await service.unload(body.model or None)
+            await service.models.unload(body.model or None)
         elif body.keep_alive is not None:
             await service.load(body.model or None, hints=body.hints())
-        return {"model": (await service.model(body.model or None)).spec.name, "embeddings": []}
+        return {"model": (await service.models.find(body.model or None)).name, "embeddings": []}
     started = time.monotonic()
     encoded = await service.encode(replace(body.embed_request(body.input), hints=body.hints()))
     return {

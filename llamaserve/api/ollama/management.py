@@ -90,7 +90,7 @@ def _status(download: Download) -> Json | None:
 
 async def pull(service: Service, body: PullBody) -> Result:
     """Download a model of the catalog, or `hf.co/owner/repo`, and stream the progress. Leaving stops it."""
-    progress = service.library.pull(body.model)
+    progress = service.models.pull(body.model)
     if body.stream:
         return Stream(progress, PullLines())
     async with aclosing(progress):
@@ -101,7 +101,7 @@ async def pull(service: Service, body: PullBody) -> Result:
 
 async def delete(service: Service, body: DeleteBody) -> Result:
     """Delete what the server downloaded for a model. Your own files are refused; shared ones need `force`."""
-    await service.library.delete(body.model, force=body.force)
+    await service.models.delete(body.model, force=body.force)
     return _SUCCESS
 
 

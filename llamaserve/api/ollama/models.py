@@ -2,11 +2,11 @@
 
 import hashlib
 
-from llamaserve.api.abilities import Abilities, abilities_of
 from llamaserve.api.encoding import Json, timestamp, to_json, without_nulls
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.route import Result
 from llamaserve.service.models.card import ModelCard
+from llamaserve.service.overview import format_parameter_count
 from llamaserve.service.service import Service
 
 _API_VERSION = "0.13.4"  # the oldest Ollama that Codex and Copilot both accept
@@ -26,28 +26,26 @@ async def version(service: Service, _: Body) -> Result:
 
 async def tags(service: Service, _: Body) -> Result:
     """List the models, downloaded or not."""
-    return {"models": [_entry(card) for card in await service.models()]}
+    return {"models": [_entry(card) for card in await service.models.describe_all()]}
 
 
 async def ps(service: Service, _: Body) -> Result:
     """List the loaded models."""
-    return {
-        "models": [_entry(card) | _loaded_fields(card) for card in await service.models() if card.state == "loaded"]
-    }
+    loaded = [card for card in await service.models.describe_all() if card.state == "loaded"]
+    return {"models": [_entry(card) | _loaded_fields(card) for card in loaded]}
 
 
 async def show(service: Service, body: ShowBody) -> Result:
     """Describe one model."""
-    card = await service.model(body.model or None)
-    abilities = await abilities_of(service, card)
+    card = await service.models.describe(body.model or None)
     return {
         "modified_at": timestamp(card.modified),
-        "template": abilities.template,
+        "template": card.template,
         "system": card.spec.system or "",
         "parameters": _parameters(card),
         "details": _details(card),
         "model_info": _model_info(card),
-        "capabilities": _capabilities(abilities, card.has_vision),
+        "capabilities": _capabilities(card),
     }
 
 
@@ -88,32 +86,29 @@ def _family(card: ModelCard) -> str:
 
 
 def _details(card: ModelCard) -> Json:
-    count = card.info.parameters if card.info else 0
-    size = f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.0f}M"
     return {
         "parent_model": "",
         "format": "gguf",
         "family": _family(card),
         "families": [_family(card)],
-        "parameter_size": size if count else "",
+        "parameter_size": format_parameter_count(card.info.parameters) if card.info and card.info.parameters else "",
         "quantization_level": card.info.quantization if card.info else "",
     }
 
 
 def _model_info(card: ModelCard) -> Json:
     family, info = _family(card), card.info
-    return without_nulls(
-        {
-            "general.architecture": family,
-            "general.basename": card.spec.name,
-            "general.parameter_count": info.parameters if info else None,
-            f"{family}.context_length": card.context,  # the one in use: apps size their history by it
-            f"{family}.embedding_length": info.embedding_width if info else None,
-        }
-    )
+    fields = {
+        "general.architecture": family,
+        "general.basename": card.spec.name,
+        "general.parameter_count": info.parameters if info else None,
+        f"{family}.context_length": card.context,  # the one in use: apps size their history by it
+        f"{family}.embedding_length": info.embedding_width if info else None,
+    }
+    return without_nulls(fields)
 
 
-def _capabilities(abilities: Abilities, has_vision: bool) -> list[str]:
-    always = ["completion", "tools"] if abilities.kind == "chat" else [abilities.kind]
-    optional = {"thinking": abilities.thinks, "insert": abilities.infills, "vision": has_vision}
+def _capabilities(card: ModelCard) -> list[str]:
+    always = ["completion", "tools"] if card.kind is None or card.kind == "chat" else [card.kind]
+    optional = {"thinking": card.thinks, "insert": card.infills, "vision": card.has_vision}
     return always + [name for name, has_it in optional.items() if has_it]

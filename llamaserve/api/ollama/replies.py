@@ -109,7 +109,7 @@ async def generate(service: Service, body: GenerateBody) -> Result:
 async def _load_or_unload(service: Service, body: ReplyBody, writer: LineWriter) -> Json:
     name = body.model or None
     if body.unloads():
-        await service.unload(name)
+        await service.models.unload(name)
         return writer.line() | {"done": True, "done_reason": "unload"}
     notices = await service.load(name, body.notices(), body.hints())
     return writer.line() | {"done": True, "done_reason": "load"} | warnings_field(notices)

@@ -73,7 +73,7 @@ def _lm_studio_entry(card: ModelCard) -> Json:
 
 async def list_models(service: Service, _: Body) -> Result:
     """List the models, the default first. Never waits for a load."""
-    cards = sorted(await service.models(), key=lambda card: not card.is_default)
+    cards = sorted(await service.models.describe_all(), key=lambda card: not card.is_default)
     data = [_entry(card) for card in cards]
     page = {"has_more": False, "first_id": data[0]["id"] if data else None, "last_id": data[-1]["id"] if data else None}
     return {"object": "list", "data": data, **page}
@@ -81,14 +81,14 @@ async def list_models(service: Service, _: Body) -> Result:
 
 async def get_model(service: Service, path: ModelPath) -> Result:
     """Describe one model."""
-    return _entry(await service.model(path.model))
+    return _entry(await service.models.describe(path.model))
 
 
 async def list_lm_studio_models(service: Service, _: Body) -> Result:
     """List the models as LM Studio does."""
-    return {"object": "list", "data": [_lm_studio_entry(card) for card in await service.models()]}
+    return {"object": "list", "data": [_lm_studio_entry(card) for card in await service.models.describe_all()]}
 
 
 async def get_lm_studio_model(service: Service, path: ModelPath) -> Result:
     """Describe one model as LM Studio does."""
-    return _lm_studio_entry(await service.model(path.model))
+    return _lm_studio_entry(await service.models.describe(path.model))

@@ -77,9 +77,8 @@ class ChoicesWriter(Writer):
         if not self._include_usage:
             return _DONE
         first = next(choice.finished for choice in self._totals.choices if choice.finished)
-        return (
-            sse({**self._head, "choices": [], "usage": _usage(self._totals.usage), "timings": timings(first)}) + _DONE
-        )
+        totals = {"usage": _usage(self._totals.usage), "timings": timings(first)}
+        return sse({**self._head, "choices": [], **totals}) + _DONE
 
     def chunk(self, choice: int, fields: str, progress: Json | None = None) -> str:
         """Returns a chunk around a choice's encoded `fields`. It joins strings, since every token takes this path."""
@@ -91,9 +90,8 @@ class ChoicesWriter(Writer):
 
     def _last_chunk(self, finished: Finished) -> str:
         choice = self._finished_choice(finished, self.empty_fields, self._pending_logprobs.take(finished.choice))
-        return sse(
-            {**self._head, "choices": [choice], "timings": timings(finished), **warnings_field(finished.notices)}
-        )
+        warnings = warnings_field(finished.notices)
+        return sse({**self._head, "choices": [choice], "timings": timings(finished), **warnings})
 
     def _finished_choice(self, finished: Finished, fields: Json, tokens: list[TokenLogprob] | None) -> Json:
         return {

@@ -1,6 +1,7 @@
 """Ollama's own client manages models, against a stand-in hub."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import ollama
@@ -51,7 +52,13 @@ def loaded(client):
 
 
 def downloaders(server):
-    return set(psutil.Process(server.process.pid).children()) - server.workers()
+    """Returns the server's child processes, without its workers and the process that renders templates."""
+    found = set()
+    for child in set(psutil.Process(server.process.pid).children()) - server.workers():
+        with suppress(psutil.Error):  # it has just gone
+            if "jinja_process" not in " ".join(child.cmdline()):
+                found.add(child)
+    return found
 
 
 def test_list_pull_chat_and_delete(client, hub):
