@@ -105,7 +105,7 @@ async def _usable_vram(models: Models) -> int:
 def _download_size(hf: str) -> int | None:
     """Asks the Hub for the bytes of a model's weights. Returns None if it does not tell."""
     try:
-        size: int | None = run_in_child("llamaserve.registry.downloads.sizes:weights_size", hf, timeout=_HUB_SECONDS)
+        size: int | None = run_in_child("llamaserve.registry.downloads.hub:download_size", hf, timeout=_HUB_SECONDS)
     except WorkerDied:
         return None
     return size

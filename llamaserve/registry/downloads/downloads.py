@@ -59,8 +59,6 @@ class Downloads:
     def running_for(self, spec: ModelSpec) -> Download | None:
         return self._running.get(_download_key(spec))
 
-    of = running_for
-
     async def fetch(self, spec: ModelSpec, *, for_pictures: bool = False) -> ModelFiles:
         """Returns the files for a request. The download goes on if the client gives up, as most do after a minute."""
         work = self._store.fetch_projector if for_pictures else self._store.fetch

@@ -30,8 +30,8 @@ from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.catalog.source import CatalogSource
 from llamaserve.registry.child import ChildLimiter, Purpose
 from llamaserve.registry.downloads.downloads import Download, Downloads
+from llamaserve.registry.downloads.removal import ModelInUse
 from llamaserve.registry.downloads.store import ModelStore
-from llamaserve.registry.downloads.users import ModelInUse
 from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.loader import Loader
@@ -266,7 +266,7 @@ class Models:
         default = (await asyncio.to_thread(self._catalog.current)).default
         cards = await asyncio.to_thread(lambda: [from_disk(spec) for spec in specs])
         for card in cards:
-            download = self._downloads.of(card.spec)
+            download = self._downloads.running_for(card.spec)
             if download and (download.stage or card.state == "not_downloaded"):
                 card.state = download.stage or "downloading"
                 card.progress = download.fraction
