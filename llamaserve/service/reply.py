@@ -1,7 +1,6 @@
 """Holds a reply's events: in a queue until the client reads them, or folded into one object for a plain reply."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import astuple, dataclass, field
 
@@ -34,8 +33,7 @@ class EventQueue:
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
         self._bytes = 0
-        self._events: deque[Event] = deque()
-        self._changed = asyncio.Event()
+        self._events: asyncio.Queue[Event | None] = asyncio.Queue()  # None marks the end
 
     def put(self, event: Event) -> None:
         self._bytes += _EVENT_BYTES + _content_bytes(event)
@@ -44,25 +42,19 @@ class EventQueue:
                 f"The client left more than {self._most_bytes} bytes of the reply unread, so the rest was dropped "
                 "(max_unread). Read the stream as it comes, or start the server with a higher LLAMASERVE_MAX_UNREAD."
             )
-        self._events.append(event)
-        self._changed.set()
+        self._events.put_nowait(event)
 
     async def read(self, writer: asyncio.Task[None]) -> AsyncIterator[Event]:
         """Yields every event in order until the `writer` task ends, and then raises its error, if it had one."""
-        writer.add_done_callback(lambda _: self._changed.set())
-        while True:
-            for _ in range(min(len(self._events), _BURST)):
-                event = self._events.popleft()
-                self._bytes -= _EVENT_BYTES + _content_bytes(event)
-                yield event
-            if self._events:
-                await asyncio.sleep(0)
-            elif writer.done():
-                writer.result()
-                return
-            else:
-                self._changed.clear()
-                await self._changed.wait()
+        writer.add_done_callback(lambda _: self._events.put_nowait(None))
+        count = 0
+        while event := await self._events.get():
+            self._bytes -= _EVENT_BYTES + _content_bytes(event)
+            yield event
+            count += 1
+            if count % _BURST == 0:
+                await asyncio.sleep(0)  # `get` gives no other task a turn while there are events
+        writer.result()
 
 
 @dataclass
