@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
-from llamaserve.chat.format import ChatFormat
 from llamaserve.core import wire
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull
 from llamaserve.core.events import Encoded, Event, Finished, Logprobs, Notice
@@ -26,7 +25,6 @@ from llamaserve.service.adapters import scaled_adapters
 from llamaserve.service.admission import Request, admit, unmet_context, without_surrogates
 from llamaserve.service.jobs import EventMaker, Prompted, make_job
 from llamaserve.service.metrics import Metrics
-from llamaserve.service.models.card import ModelCard
 from llamaserve.service.models.models import Models
 from llamaserve.service.next_turns import NextTurns
 from llamaserve.service.pictures import PictureReader, pictures_in, without_pictures
@@ -111,21 +109,6 @@ class Service:
         """Returns the bytes of each distinct token."""
         distinct = list(dict.fromkeys(tokens))
         return dict(zip(distinct, await self._ask_worker(name, wire.Detokenize(distinct)), strict=True))
-
-    pieces = detokenize
-
-    @property
-    def library(self) -> Models:
-        return self.models
-
-    async def model(self, name: str | None) -> ModelCard:
-        return await self.models.describe(name)
-
-    async def chat_format(self, name: str | None) -> ChatFormat | None:
-        return (await self.models.describe(name)).chat_format
-
-    async def unload(self, name: str | None) -> None:
-        await self.models.unload(name)
 
     async def encode(self, request: EncodeRequest) -> Encoded:
         """Embeds or reranks the request's texts."""

@@ -311,6 +311,3 @@ class Models:
             except Exception as error:  # one failure must not end the sweeping
                 if not (isinstance(error, TooManyFiles) or is_out_of_files(error)):
                     log.exception("The catalog could not be read")
-
-    __call__ = describe_all
-    to_pull = find_to_pull
