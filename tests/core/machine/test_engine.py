@@ -18,7 +18,7 @@ def test_the_printed_command_runs_in_the_shell_from_anywhere(tmp_path, monkeypat
     scripts = tmp_path / "Jo's clone & more" / ".venv" / "bin"
     scripts.parent.mkdir(parents=True)
     write_program(scripts, "llamaserve", "print(*sys.argv[1:])")
-    monkeypatch.setattr(engine, "_environment", lambda _: scripts)
+    monkeypatch.setattr("sysconfig.get_path", lambda _: str(scripts))
     for folder in (tmp_path, scripts.parent.parent):
         monkeypatch.chdir(folder)
         assert subprocess.getoutput(engine.install_command("cuda")) == "engine install cuda"

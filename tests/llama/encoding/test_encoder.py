@@ -135,8 +135,10 @@ def test_a_long_text_of_few_tokens_is_read_to_its_end(encoder):
 
 
 def test_a_huge_text_is_not_read_to_its_end(encoder, monkeypatch):
-    read, run = [], Vocabulary.encode
-    monkeypatch.setattr(Vocabulary, "encode", lambda self, text, **how: read.append(text) or run(self, text, **how))
+    read, run = [], Vocabulary.tokenize_text
+    monkeypatch.setattr(
+        Vocabulary, "tokenize_text", lambda self, text, **how: read.append(text) or run(self, text, **how)
+    )
     assert embed(encoder, "a " * 10**6, truncate=True).tokens == 64
     assert 0 < sum(map(len, read)) < 10_000
 
