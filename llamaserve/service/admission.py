@@ -156,5 +156,5 @@ def unmet_context(hints: LoadHints, spec: ModelSpec, model: RunningModel) -> tup
         why = "it was trained on no more. `context` and `rope` in the catalog can stretch it"
     else:
         why = "more does not fit in memory"
-    message = f"`options.num_ctx` was not applied: the model's context is {model.context} tokens, since {why}."
+    message = f"`{hints.context_field}` was not applied: the model's context is {model.context} tokens, since {why}."
     return (Notice("ignored_field", message),)

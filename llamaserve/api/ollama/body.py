@@ -55,7 +55,7 @@ class ModelBody(Body):
         assert not isinstance(self.keep_alive, str)
         keep_alive = None if self._unload_refusal else self.keep_alive
         num_ctx = self.options.num_ctx
-        return LoadHints(keep_alive, num_ctx if num_ctx and num_ctx > 0 else None)
+        return LoadHints(keep_alive, num_ctx if num_ctx and num_ctx > 0 else None, context_field="options.num_ctx")
 
     def unloads(self) -> bool:
         """Returns whether a request with no input asks to unload the model. Raises if its client may not."""
