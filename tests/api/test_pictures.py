@@ -77,7 +77,8 @@ def test_every_official_client_gives_the_model_the_same_picture(server, post):
         client, options = ollama.Client(server.url), {"temperature": 0, "num_predict": 24}
         raw = {"prompt_string": f"<|im_start|>user\n{MARK}Hm<|im_end|>\n<|im_start|>assistant\n"}
         native = post("/completion", prompt=raw | {"multimodal_data": [base64_of(picture)]}, n_predict=24, **greedy)
-        assert not (chat.model_extra.get("warnings") or response.model_extra.get("warnings"))
+        warnings = [*chat.model_extra.get("warnings", ()), *response.model_extra.get("warnings", ())]
+        assert {warning["code"] for warning in warnings} <= {"empty_reply"}  # random weights may write only blanks
         assert native.json()["prompt"] == raw["prompt_string"]
         (only,) = {
             chat.choices[0].message.content,
