@@ -1,16 +1,16 @@
 """How to prompt one model, and how its replies end."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from llamaserve.chat.grammars.replies import answer_constraint
 from llamaserve.chat.infill import infill_prompt
-from llamaserve.chat.markers.end_markers import ending, find_end_markers, is_part_of_reply
-from llamaserve.chat.markers.guard import MarkerGuard
+from llamaserve.chat.markers.end_markers import build_ending, find_end_markers, is_part_of_reply
+from llamaserve.chat.markers.guard import MarkerGuard, Part
 from llamaserve.chat.markers.turn_markers import find_turn_markers
 from llamaserve.chat.parsing.parser import ReplyShape
-from llamaserve.chat.pictures import with_pictures
-from llamaserve.chat.presets import with_presets
+from llamaserve.chat.presets import apply_presets
 from llamaserve.chat.rendering.probing import SYSTEM, USER
 from llamaserve.chat.rendering.renderer import Renderer
 from llamaserve.chat.rendering.sandbox import TemplateFailed
@@ -23,10 +23,10 @@ from llamaserve.core.jobs import Ending, Prompt
 from llamaserve.core.model.info import ModelInfo, VocabularyInfo
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.pictures import MEDIA_MARKER, Picture
-from llamaserve.core.requests import ChatRequest, CompletionRequest, TextRequest
+from llamaserve.core.requests import ChatRequest, CompletionRequest, Message, TextRequest
 
-PROBING_SECONDS = 5
-_SOUGHT = 24  # characters
+PROBING_SECONDS = 5  # of CPU time, for all of a template's probes together; chosen by hand
+_SEARCH_LENGTH = 24  # characters that are enough to find a place in a prompt; chosen by hand
 _FIX = f"Set `template:` in the model's catalog entry to a Jinja file, or to one of {BUILT_INS}."
 _BASE_MODEL = Notice(
     "base_model",
@@ -38,15 +38,19 @@ _BASE_MODEL = Notice(
 
 @dataclass(frozen=True)
 class RenderedRequest:
+    """A request's prompts, with all that is needed to end and to parse its replies."""
+
     prompts: tuple[Prompt, ...]
     ending: Ending
     shape: ReplyShape
-    visible_tokens: frozenset[int] = frozenset()
+    visible_tokens: frozenset[int] = frozenset()  # control tokens whose text the parser needs
     notices: tuple[Notice, ...] = ()
     stop: tuple[str, ...] = ()  # the entry's stop strings
 
 
 class ChatFormat:
+    """Renders one model's requests. Building it probes the model's template, so it is kept for later requests."""
+
     def __init__(self, spec: ModelSpec, info: ModelInfo) -> None:
         self._vocabulary = info.vocabulary
         self._spec = spec
@@ -54,57 +58,65 @@ class ChatFormat:
         self.template_source = self._source.text
         self.template_origin = self._source.origin
         self.notices: tuple[Notice, ...] = (_BASE_MODEL,) if self._source.is_guess and info.kind == "chat" else ()
-        self._fault = self._source.fault
+        self._chat_error = self._source.error
         try:
-            self._chat = Prompter(self._source.text, info.vocabulary)
-            for_tools = self._source.for_tools
-            self._tools = Prompter(for_tools, info.vocabulary) if for_tools else self._chat
+            self._chat = PromptBuilder(self._source.text, info.vocabulary)
+            self._tools = self._chat
+            if self._source.for_tools:
+                self._tools = PromptBuilder(self._source.for_tools, info.vocabulary)
         except InvalidRequest as error:
             if spec.template:
                 raise CatalogError(f"{self.template_origin}: {error.message}") from None
             # Completions need no template, so the model still serves those.
-            self._chat = self._tools = Prompter(builtin_template("plain"), info.vocabulary)
-            self._fault = f"{error.message} {_FIX}"
-        if self._fault:
-            self.notices = (Notice("broken_template", self._fault),)
+            self._chat = self._tools = PromptBuilder(builtin_template("plain"), info.vocabulary)
+            self._chat_error = f"{error.message} {_FIX}"
+        if self._chat_error:
+            self.notices = (Notice("broken_template", self._chat_error),)
         self.thinks = self._chat.syntax.channels is not None
         self._reply_notices = self.notices
-        stops = [stop for stop in spec.stop if stop]
         in_replies = self._chat.reply_markers | self._tools.reply_markers
-        if ignored := [stop for stop in stops if is_part_of_reply(stop, in_replies, info.vocabulary)]:
-            stops = [stop for stop in stops if stop not in ignored]
-            self.notices += (_ignored_stops(ignored, spec),)
+        ignored = [stop for stop in spec.stop if is_part_of_reply(stop, in_replies, info.vocabulary)]
+        stops = [stop for stop in spec.stop if stop and stop not in ignored]
+        if ignored:
+            self.notices += (_ignored_stops_notice(ignored, spec),)
         self.end_markers = find_end_markers(spec, info.vocabulary, [self._chat.turns, self._tools.turns], stops)
-        self._ending = ending(self.end_markers)
+        self._ending = build_ending(self.end_markers)
         self._stop_strings = tuple(marker.text for marker in self.end_markers if marker.is_stop_string)
 
     def prepare(self, request: TextRequest) -> RenderedRequest:
-        """The result's `notices` are all that concern this request: its own, the model's and the template's."""
+        """Renders a request. The result has all notices that concern it: its own, the model's and the template's."""
         if isinstance(request, ChatRequest):
             return self._prepare_chat(request)
         if isinstance(request, CompletionRequest):
             prompts = tuple(Prompt(tuple(self._chat.guard.as_written(parts))) for parts in request.prompts)
         else:
             prompts = (infill_prompt(request, self._vocabulary, self._chat.guard),)
-        no_words = replace(self._ending, line_starts=())  # they end a turn of a transcript, and this is none
+        ending = replace(self._ending, line_starts=())  # words such as "User:" end only a chat turn
         constraint = answer_constraint(request)
         shape = ReplyShape(
             grammar=constraint.grammar, checked_schema=request.schema if constraint.checks_answer else None
         )
         notices = (*request.notices, *constraint.notices)
-        return RenderedRequest(prompts, no_words, shape, notices=notices, stop=self._stop_strings)
+        return RenderedRequest(prompts, ending, shape, notices=notices, stop=self._stop_strings)
 
     def prompt_text(self, rendered: RenderedRequest) -> str:
-        """All that the model reads of a conversation before it chooses a token."""
+        """Returns a rendered conversation as text: all that the model reads before it samples a token."""
         names = {token.id: token.text for token in self._vocabulary.special.values()}
-        parts = (names[part] if isinstance(part, int) else part for part in rendered.prompts[0].parts)
+        texts = []
+        for part in rendered.prompts[0].parts:
+            if isinstance(part, int):
+                texts.append(names[part])
+            elif isinstance(part, Picture):
+                texts.append(MEDIA_MARKER)
+            else:
+                texts.append(part if isinstance(part, str) else part.text)
         thinking = rendered.shape.thinking
-        closer = thinking.closer if thinking and thinking.starts_inside and thinking.budget == 0 else ""
-        texts = (MEDIA_MARKER if isinstance(part, Picture) else part for part in parts)
-        return "".join(text if isinstance(text, str) else text.text for text in texts) + closer
+        if thinking and thinking.starts_inside and thinking.budget == 0:
+            texts.append(thinking.closer)  # the worker writes it at once
+        return "".join(texts)
 
     def empty_reply(self) -> Notice:
-        """The likely cause of a reply that ended at once."""
+        """Returns a notice that names the likely cause of a reply that ended at once."""
         if self._source.is_guess:
             cause = "It has no chat template, so it is probably a base model. Use an instruct version of it."
         elif self.template_origin != "GGUF":
@@ -117,15 +129,16 @@ class ChatFormat:
         return Notice("empty_reply", f"The model ended its reply without writing anything. {cause}")
 
     def _prepare_chat(self, request: ChatRequest) -> RenderedRequest:
-        if self._fault:
-            raise InvalidRequest(self._fault, "model")
-        request = with_presets(request, self._spec)
+        if self._chat_error:
+            raise InvalidRequest(self._chat_error, "model")
+        request = apply_presets(request, self._spec)
         uses_tools = request.tools or any(message.calls for message in request.messages)
-        rendered = (self._tools if uses_tools else self._chat).prompt(request, self._ending)
+        builder = self._tools if uses_tools else self._chat
+        rendered = builder.build(request, self._ending)
         return replace(rendered, notices=(*rendered.notices, *self._reply_notices), stop=self._stop_strings)
 
 
-def _ignored_stops(stops: list[str], spec: ModelSpec) -> Notice:
+def _ignored_stops_notice(stops: list[str], spec: ModelSpec) -> Notice:
     return Notice(
         "stop_ignored",
         f"{spec.origins.get('stop', 'catalog')}: `stop` has {', '.join(map(repr, stops)):.200}, which this model "
@@ -133,20 +146,21 @@ def _ignored_stops(stops: list[str], spec: ModelSpec) -> Notice:
     )
 
 
-class Prompter:
-    """One template, and all that probing it has shown."""
+class PromptBuilder:
+    """Builds chat prompts with one template, using what probing that template has shown."""
 
     def __init__(self, source: str, vocabulary: VocabularyInfo) -> None:
         """Raises InvalidRequest for a template that no request could use."""
-        self._bos, eos = (token.text if token else "" for token in (vocabulary.bos, vocabulary.eos))
+        self._bos = vocabulary.bos.text if vocabulary.bos else ""
+        eos = vocabulary.eos.text if vocabulary.eos else ""
         self.template = Template(source, self._bos, eos)
-        self._words = set(re.findall(r"\w+", source))
+        self._source_words = set(re.findall(r"\w+", source))
         self._renderer = Renderer(self.template)
         with self.template.total_time_limit(PROBING_SECONDS):
             self._check_that_it_shows_messages()
             self.turns = find_turn_markers(self._renderer, vocabulary)
             self.syntax = ReplySyntax(self._renderer, vocabulary)
-            self._user_lead = self._find_user_lead()
+            self._user_prefix = self._find_user_prefix()
         channels = self.syntax.channels
         tags = (channels.opener, channels.closer) if channels and not channels.lead else ()
         self.reply_markers = self.turns.inside | self.syntax.markers
@@ -155,51 +169,55 @@ class Prompter:
         needed = "\0".join(self.syntax.markers)
         self.visible_tokens = frozenset(token.id for token in controls if token.text in needed)
 
-    def prompt(self, request: ChatRequest, ending: Ending) -> RenderedRequest:
-        numbered, number = self.guard.number(request)
-        adapted = self.syntax.adapt(numbered)
-        text = self._one_bos(self._render(adapted))
-        shape, gaps = self.syntax.expect(request, text.replace(number, ""))
+    def build(self, request: ChatRequest, ending: Ending) -> RenderedRequest:
+        """Renders a conversation, keeping the markers in its messages as text, and works out its reply's shape."""
+        tagged, nonce = self.guard.insert_nonce(request)
+        adapted = self.syntax.adapt(tagged)
+        tagged_text = self._normalize_bos(self._render(adapted))
+        text = tagged_text.replace(nonce, "")
+        shape, grammar_notices = self.syntax.reply_shape(request, text)
         if self.turns.pads_answer and not request.continue_last and not (request.gbnf or request.regex):
             shape = replace(shape, is_padded=True)
-        parts, lost = with_pictures(self.guard.split(text, number), request.messages)
-        prompt = Prompt(tuple(parts), preamble=self._preamble(text.replace(number, ""), request))
-        notices = (*adapted.notices, *gaps, *lost, *self._unread_variables(request))
+        parts, picture_notices = _place_pictures(self.guard.split(tagged_text, nonce), request.messages)
+        prompt = Prompt(tuple(parts), preamble=self._preamble_bytes(text, request))
+        notices = (*adapted.notices, *grammar_notices, *picture_notices, *self._unused_variable_notices(request))
         return RenderedRequest((prompt,), ending, shape, self.visible_tokens - ending.tokens, notices)
 
     def _render(self, request: ChatRequest) -> str:
         messages, tools, variables = request.messages, request.tools, request.template_variables
         if not request.continue_last:
-            return self._renderer.render_whole(messages, tools, open_reply=request.opens_reply, variables=variables)
+            return self._renderer.render_checked(messages, tools, open_reply=request.opens_reply, variables=variables)
         text = self._renderer.render_unfinished(messages, tools, variables=variables)
         last = messages[-1]
         if not last.content and not text.rstrip().endswith(last.reasoning.strip()):
-            return self.syntax.with_open_reasoning(text, last.reasoning)
+            return self.syntax.reopen_reasoning(text, last.reasoning)
         return text
 
-    def _find_user_lead(self) -> str:
-        """The last of what the template writes before the first user's text."""
-        try:
-            before, _, _ = self._renderer.render([SYSTEM, USER]).partition(USER.content)
-        except TemplateFailed:
-            return ""
-        return before.rpartition(SYSTEM.content)[2][-_SOUGHT:]
+    def _find_user_prefix(self) -> str:
+        """Returns the last few characters that the template writes before the first user message."""
+        before, _, _ = self._renderer.try_render([SYSTEM, USER]).partition(USER.content)
+        return before.rpartition(SYSTEM.content)[2][-_SEARCH_LENGTH:]
 
-    def _preamble(self, text: str, request: ChatRequest) -> int:
-        """A hint for the worker's checkpoints, so a wrong one costs only time."""
-        asked = next((message.content for message in request.messages if message.role == "user"), "")
-        found = (text.find(self._user_lead + start[:_SOUGHT]) for start in (asked, asked.strip()))
-        start = next((start + len(self._user_lead) for start in found if start >= 0), 0)
-        return len(text[:start].encode(errors="replace"))
+    def _preamble_bytes(self, text: str, request: ChatRequest) -> int:
+        """Returns the size of the prompt before the first user message, or 0 if that message is not found.
 
-    def _unread_variables(self, request: ChatRequest) -> list[Notice]:
+        The worker saves a checkpoint there, so a wrong answer costs only time.
+        """
+        question = next((message.content for message in request.messages if message.role == "user"), "")
+        for spelling in (question, question.strip()):
+            start = text.find(self._user_prefix + spelling[:_SEARCH_LENGTH])
+            if start >= 0:
+                return len(text[: start + len(self._user_prefix)].encode(errors="replace"))
+        return 0
+
+    def _unused_variable_notices(self, request: ChatRequest) -> list[Notice]:
         # The thinking switch works whatever the template reads, and has a notice of its own.
-        unread = sorted(request.template_variables.keys() - self._words - {"enable_thinking", "thinking"})
+        unread = sorted(request.template_variables.keys() - self._source_words - {"enable_thinking", "thinking"})
         message = f"The chat template does not read these `chat_template_kwargs`: {', '.join(unread):.200}."
         return [Notice("unused_template_variables", message)] if unread else []
 
-    def _one_bos(self, text: str) -> str:
-        """The tokenizer adds none to a prompt that starts with one, so blanks and repeats in front have to go."""
+    def _normalize_bos(self, text: str) -> str:
+        """Removes blanks or a second BOS in front of the BOS. The tokenizer adds its own unless one comes first."""
         rest = text.lstrip()
         if not self._bos or not rest.startswith(self._bos):
             return text
@@ -212,3 +230,17 @@ class Prompter:
             return  # it may need variables that only a request has
         if USER.content.lower() not in shown.lower():
             raise TemplateFailed("The chat template leaves out the user's message.")
+
+
+def _place_pictures(parts: Sequence[Part], messages: Sequence[Message]) -> tuple[list[Part], tuple[Notice, ...]]:
+    """Replaces each picture's mark in the prompt with the picture. A notice counts those that the template left out."""
+    pictures = {picture.mark: picture for message in messages for picture in message.pictures}
+    if not pictures:
+        return [*parts], ()
+    marks = re.compile(f"({'|'.join(pictures)})")
+    placed: list[Part] = []
+    for part in parts:
+        placed += [pictures.get(text, text) for text in marks.split(part) if text] if isinstance(part, str) else [part]
+    lost = len(pictures) - len({part.mark for part in placed if isinstance(part, Picture)})
+    message = f"The chat template left out {lost} of the {len(pictures)} pictures, with the text around them."
+    return placed, (Notice("ignored_content", message),) if lost else ()

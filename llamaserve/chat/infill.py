@@ -9,14 +9,15 @@ from llamaserve.core.requests import InfillRequest
 
 def infill_prompt(request: InfillRequest, vocabulary: VocabularyInfo, guard: MarkerGuard) -> Prompt:
     tokens = {role: token.id for role, token in vocabulary.infill.items()}
-    if missing := [role for role in ("prefix", "suffix", "middle") if role not in tokens]:
+    missing = [role for role in ("prefix", "suffix", "middle") if role not in tokens]
+    if missing:
         raise InvalidRequest(
             f"This model can't fill in the middle: its vocabulary has no {' or '.join(missing)} token. "
             "Use a code model that was trained for infill.",
             "model",
         )
     pieces = [
-        *_other_files(request, tokens),
+        *_context_files(request, tokens),
         tokens["prefix"],
         request.prefix,
         tokens["suffix"],
@@ -29,7 +30,8 @@ def infill_prompt(request: InfillRequest, vocabulary: VocabularyInfo, guard: Mar
     return Prompt(tuple(parts))
 
 
-def _other_files(request: InfillRequest, tokens: dict[str, int]) -> list[str | int]:
+def _context_files(request: InfillRequest, tokens: dict[str, int]) -> list[str | int]:
+    """Returns the texts and tokens that show the model the project's other files, ahead of the one to fill in."""
     if not request.files:
         return []
     if "separator" not in tokens:

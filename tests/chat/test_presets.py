@@ -1,6 +1,6 @@
 import pytest
 
-from llamaserve.chat.presets import with_presets
+from llamaserve.chat.presets import apply_presets
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, Message
 
@@ -8,7 +8,7 @@ ASKED, OWN = Message("user", "Hi"), Message("developer", "Be long.")
 
 
 def applied(keys, **fields):
-    return with_presets(ChatRequest(**{"messages": (ASKED,)} | fields), ModelSpec(name="m", **keys))
+    return apply_presets(ChatRequest(**{"messages": (ASKED,)} | fields), ModelSpec(name="m", **keys))
 
 
 def test_the_system_prompt_is_for_conversations_without_one_and_examples_follow_it():

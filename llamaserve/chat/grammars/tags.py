@@ -3,10 +3,9 @@
 Every rule here starts after the `<` of a tag, since that is what shows the closing tag before it to be real.
 """
 
-from llamaserve.chat.grammars.lark import ANY_TEXT, BLANK, SPACE, Lark, either, exactly, expression, one_of
+from llamaserve.chat.grammars.lark import ANY_TEXT, BLANK, SPACE, Lark, either, escape_regex, expression, one_of
 from llamaserve.chat.grammars.members import MemberRule, Members
-from llamaserve.chat.grammars.raw_text import is_limited, raw_text
-from llamaserve.chat.grammars.values import BARE_KEY, Values
+from llamaserve.chat.grammars.values import BARE_KEY, Values, has_string_limits, raw_string_terminal
 from llamaserve.chat.parsing.formats import Tags
 from llamaserve.chat.parsing.patterns import GAP, first_step, words
 from llamaserve.core.requests import JsonSchema
@@ -20,64 +19,82 @@ class TaggedArguments:
         head, closer = tags.argument.split("$value")
         self._head = head.removesuffix(GAP)
         self._padding = r"\n" if head.endswith(GAP) else ""
-        self._closer = exactly(closer.lstrip(GAP))
+        self._closer = escape_regex(closer.lstrip(GAP))
         self._to_next_tag = f"{self._closer}{BLANK}<"
 
     def rule(self, shape: JsonSchema, members: Members, may_break_off: bool) -> str:
-        """With `may_break_off`, the call's own closing tags may stand in for the last value's."""
+        """Adds the rule for all arguments of one object schema, and returns a reference to it.
+
+        With `may_break_off`, the call's own closing tags may stand in for the last value's.
+        """
 
         def from_a_tag(name: str) -> str:
-            text = self._lark.recursive([name], lambda own: self._text(own, name, members, may_break_off), "::_")
+            text = self._lark.recursive(
+                [name], lambda own: self._free_text_rule(own, name, members, may_break_off), "::_"
+            )
             options = [
-                f"{self._opener(member, branch, members)} {self._value(member, branch, name, text)}"
+                f"{self._opening_tag(member, branch, members)} {self._value_rule(member, branch, name, text)}"
                 for member in members.each
                 for branch in member.branches
             ]
-            return either([*options, f"/{exactly(first_step(self._tail)[1:])}/ %if {members.may_end}"])
+            return either([*options, f"/{escape_regex(first_step(self._tail)[1:])}/ %if {members.may_end}"])
 
         identity = self._values.identity(shape), self._head, self._tail, may_break_off
         return f"{self._lark.recursive(identity, from_a_tag, '::_')}::0x0"
 
-    def _opener(self, member: MemberRule, branch: JsonSchema, members: Members) -> str:
+    def _opening_tag(self, member: MemberRule, branch: JsonSchema, members: Members) -> str:
+        """Returns the terminal of the tag that opens an argument. An undeclared key may be any but a declared one."""
         if member.key is not None:
-            return f"/{self._head_for(exactly(member.key), branch)}/"
-        taken = one_of(map(exactly, members.declared or [""]))
-        return self._lark.terminal(f"/{self._head_for(BARE_KEY, branch)}/ & ~/{self._head_for(taken, branch)}/")
+            return f"/{self._opening_tag_regex(escape_regex(member.key), branch)}/"
+        taken = one_of(map(escape_regex, members.declared or [""]))
+        return self._lark.terminal(
+            f"/{self._opening_tag_regex(BARE_KEY, branch)}/ & ~/{self._opening_tag_regex(taken, branch)}/"
+        )
 
-    def _head_for(self, key: str, branch: JsonSchema) -> str:
+    def _opening_tag_regex(self, key: str, branch: JsonSchema) -> str:
         return expression(self._head[1:], key=key, is_string=str(branch["type"] == "string").lower())
 
-    def _value(self, member: MemberRule, branch: JsonSchema, next_tag: str, text: str) -> str:
-        onward, padding = f"::{member.update} %if {member.condition}", self._padding
+    def _value_rule(self, member: MemberRule, branch: JsonSchema, next_tag: str, text: str) -> str:
+        """Returns the grammar of one argument's value and closing tag, which goes on to the rule `next_tag`."""
+        onward = f"::{member.update} %if {member.condition}"
+        padding = self._padding
         if branch["type"] != "string":
-            return f"{self._literal(member, branch)} /{self._to_next_tag}/ {next_tag}{onward}"
+            return f"{self._non_string_rule(member, branch)} /{self._to_next_tag}/ {next_tag}{onward}"
         if "enum" in branch:
-            padding += "?" * bool(padding)
-            choices = one_of(map(exactly, branch["enum"]))
+            padding = f"{padding}?" if padding else ""
+            choices = one_of(map(escape_regex, branch["enum"]))
             return f"/{padding}{choices}{padding}{self._to_next_tag}/ {next_tag}{onward}"
-        if not is_limited(branch):
+        if not has_string_limits(branch):
             return f"{text}{onward}"
-        limited = f"/{padding}/ " * bool(padding) + raw_text(self._lark, branch, self._closer)
+        limited = raw_string_terminal(self._lark, branch, self._closer)
+        if padding:
+            limited = f"/{padding}/ {limited}"
         return f"{self._lark.rule(f'{limited} /{padding}{self._to_next_tag}/', '[lazy]')} {next_tag}{onward}"
 
-    def _literal(self, member: MemberRule, branch: JsonSchema) -> str:
+    def _non_string_rule(self, member: MemberRule, branch: JsonSchema) -> str:
         value = f"{self._values.any_of([branch])} {SPACE}"
         if any(other["type"] == "string" for other in member.branches):  # which a blank in front would make it
             return f"/{self._padding}/? {value}" if self._padding else value
         # An empty tag stands for null, or for an argument that is left out.
-        return f"{SPACE} ({value}){'?' * (branch['type'] == 'null' or not member.is_required)}"
+        may_be_empty = branch["type"] == "null" or not member.is_required
+        return f"{SPACE} ({value})?" if may_be_empty else f"{SPACE} ({value})"
 
-    def _text(self, own: str, next_tag: str, members: Members, may_break_off: bool) -> str:
-        """Free text ends at its closing tag. If the model forgets that, it ends at the next argument."""
+    def _free_text_rule(self, own: str, next_tag: str, members: Members, may_break_off: bool) -> str:
+        """Returns the grammar of any string.
+
+        It ends at its closing tag or, if that is missing, at the next argument.
+        """
 
         def up_to(end: str) -> str:
             return self._lark.rule(f"/{ANY_TEXT}{end}/", "[lazy]")
 
         options = [f"{up_to(self._to_next_tag)} {next_tag}::_"]
         for member in members.each:
-            for branch in member.branches if member.key is not None else ():
-                opener = up_to("<" + self._head_for(exactly(member.key or ""), branch))
-                options.append(f"{opener} {self._value(member, branch, next_tag, own)}")
+            if member.key is None:
+                continue
+            for branch in member.branches:
+                opener = up_to("<" + self._opening_tag_regex(escape_regex(member.key), branch))
+                options.append(f"{opener} {self._value_rule(member, branch, next_tag, own)}")
         if may_break_off:
             tail = expression(self._tail)
             # One closing tag may be part of the text, so it counts only at the very end of the reply.

@@ -4,14 +4,14 @@ import json
 import re
 from typing import Any
 
-from llamaserve.chat.grammars.lark import ANY_TEXT, BLANK, SPACE, Lark, either, exactly, one_of
-from llamaserve.chat.grammars.members import members_of
-from llamaserve.chat.grammars.raw_text import is_limited, raw_text
+from llamaserve.chat.grammars.lark import ANY_TEXT, BLANK, SPACE, Lark, either, escape_regex, one_of
+from llamaserve.chat.grammars.members import build_member_rules
 from llamaserve.chat.parsing.formats import JSON, Keywords
 from llamaserve.chat.rendering.tool_prompt import write_value
 from llamaserve.chat.schemas.branches import branches, field
-from llamaserve.chat.schemas.compiler import compiles
+from llamaserve.chat.schemas.compiler import compiles, terminal_compiles
 from llamaserve.chat.schemas.normal_form import BY_TYPE, Node
+from llamaserve.chat.schemas.regexes import FORMAT_PATTERNS, as_terminal
 from llamaserve.core.requests import JsonSchema
 
 STRING = "|".join(rf"{quote}(?s:[^{quote}\\]|\\.)*{quote}" for quote in "\"'")
@@ -32,8 +32,8 @@ class NoValue(Exception):
     """Nothing fits a part of the schema."""
 
 
-def spellings(value: Any, notation: Keywords = JSON) -> str:
-    """The regular expression of one constant."""
+def constant_regex(value: Any, notation: Keywords = JSON) -> str:
+    """Returns a regex for each way in which a model may write one constant."""
     if isinstance(value, str) and not notation.quote and value.isascii() and value.isidentifier():
         return f"(?:\"{value}\"|'{value}')"  # most keys, for which the rest takes too long
     texts = [write_value(notation, value), json.dumps(value)]
@@ -41,36 +41,41 @@ def spellings(value: Any, notation: Keywords = JSON) -> str:
         texts.append(json.dumps(value, separators=(",", ":")))
     if value is None or isinstance(value, bool) or (isinstance(value, str) and not re.search(r"[\\'\n]", value)):
         texts.append(f"'{value}'" if isinstance(value, str) else str(value))
-    return one_of(map(exactly, texts))
+    return one_of(map(escape_regex, texts))
 
 
 class Values:
-    def __init__(self, lark: Lark, root: Node, notation: Keywords, is_open: bool) -> None:
+    """Adds the rules for the values of one tool's schema to a grammar."""
+
+    def __init__(self, lark: Lark, root: Node, notation: Keywords, allows_extra_keys: bool) -> None:
         self._lark = lark
         self._root = root
         self._notation = notation  # of nested objects
-        self._is_open = is_open
+        self._allows_extra_keys = allows_extra_keys
 
     def any_of(self, options: list[JsonSchema]) -> str:
+        """Adds the rule for a value that fits one of these branches, and returns its name."""
         if not options:
             raise NoValue
-        return self._lark.recursive(self.identity(options), lambda _: either(map(self._branch, options)))
+        return self._lark.recursive(self.identity(options), lambda _: either(map(self._branch_rule, options)))
 
     def identity(self, part: object) -> object:
-        """All that the rule for a part of the schema depends on."""
-        definitions = self._root.get("$defs") if '"$ref"' in (text := json.dumps(part)) else None
-        return text, definitions, self._notation.quote, self._is_open
+        """Returns all that the rule for a part of the schema depends on, from which the rule gets its name."""
+        text = json.dumps(part)
+        definitions = self._root.get("$defs") if '"$ref"' in text else None
+        return text, definitions, self._notation.quote, self._allows_extra_keys
 
     def after_opener(self, shape: JsonSchema, notation: Keywords) -> str:
-        """An object, from after its brace."""
-        lark, members = self._lark, members_of(shape, self._root, self._lark, self._is_open)
+        """Returns the grammar of an object, from after its opening bracket."""
+        lark = self._lark
+        members = build_member_rules(shape, self._root, self._lark, self._allows_extra_keys)
         lark.unenforced |= _ONLY_IN_JSON & shape.keys()
-        close = f"/{exactly(notation.close)}/ %if {members.may_end}"
+        close = f"/{escape_regex(notation.close)}/ %if {members.may_end}"
 
         def from_a_key(name: str) -> str:
             after_a_value = lark.rule(f'"," {SPACE} {name}::_ | {close}', "::_")
             options = [
-                f"{self._key(each.key, members.declared, notation)} {self.any_of(each.branches)} {SPACE} "
+                f"{self._key_rule(each.key, members.declared, notation)} {self.any_of(each.branches)} {SPACE} "
                 f"{after_a_value}::{each.update} %if {each.condition}"
                 for each in members.each
             ]
@@ -80,38 +85,46 @@ class Values:
             f"{SPACE} {lark.recursive([self.identity(shape), notation.open, notation.quote], from_a_key, '::_')}::0x0"
         )
 
-    def _key(self, key: str | None, declared: list[str], notation: Keywords) -> str:
-        def spelled(key: str) -> str:
-            return spellings(key) + (f"|{exactly(key)}" if notation != JSON and re.fullmatch(BARE_KEY, key) else "")
+    def _key_rule(self, key: str | None, declared: list[str], notation: Keywords) -> str:
+        """Returns the grammar of a key and the sign after it. None stands for any key that is not declared."""
 
-        assign = f"/{BLANK}{exactly(notation.assign)}{BLANK}/"
+        def key_regex(key: str) -> str:
+            return constant_regex(key) + (
+                f"|{escape_regex(key)}" if notation != JSON and re.fullmatch(BARE_KEY, key) else ""
+            )
+
+        assign = f"/{BLANK}{escape_regex(notation.assign)}{BLANK}/"
         if key is not None:
-            return f"/{spelled(key)}/ {self._lark.terminal(assign)}"
+            return f"/{key_regex(key)}/ {self._lark.terminal(assign)}"
         any_key = f"/{STRING}/" if notation == JSON else f"/{STRING}|{BARE_KEY}/"
-        taken = f" & ~/{one_of(map(spelled, declared))}/" if declared else ""
+        taken = f" & ~/{one_of(map(key_regex, declared))}/" if declared else ""
         return f"{self._lark.terminal(any_key + taken)} {self._lark.terminal(assign)}"
 
-    def _schema(self, schema: object) -> str:
+    def _schema_rule(self, schema: object) -> str:
         return self.any_of(list(branches(schema, self._root, self._lark.budget)))
 
-    def _branch(self, schema: JsonSchema) -> str:
-        kind, quote = schema["type"], exactly(self._notation.quote)
+    def _branch_rule(self, schema: JsonSchema) -> str:
+        """Returns the grammar of a value that fits a plain schema of one type."""
+        kind, quote = schema["type"], escape_regex(self._notation.quote)
         if "enum" in schema:
-            return f"/{one_of(spellings(value, self._notation) for value in schema['enum'])}/"
+            return f"/{one_of(constant_regex(value, self._notation) for value in schema['enum'])}/"
         if kind == "object" and _ONLY_IN_JSON & schema.keys() and not quote:
-            return self._by_llguidance(schema)
+            return self._delegate_to_llguidance(schema)
         if kind == "object":
             return f'"{{" {self.after_opener(schema, self._notation)}'
         if kind == "array":
-            items = self._items(schema)
+            items = self._items_rule(schema)
             return f'"[" {SPACE} {items} "]" | "(" {SPACE} {items} ")"'
-        quoted = self._by_llguidance(schema) if BY_TYPE.get(kind, set()) & schema.keys() else f"/{_SCALARS[kind]}/"
+        quoted = (
+            self._delegate_to_llguidance(schema) if BY_TYPE.get(kind, set()) & schema.keys() else f"/{_SCALARS[kind]}/"
+        )
         if kind != "string" or not quote:
             return quoted
-        text = raw_text(self._lark, schema, quote) if is_limited(schema) else f"/{ANY_TEXT}/"
+        text = raw_string_terminal(self._lark, schema, quote) if has_string_limits(schema) else f"/{ANY_TEXT}/"
         return f"/{quote}/ {self._lark.rule(f'{text} /{quote}/', '[lazy]')} | {quoted}"
 
-    def _by_llguidance(self, schema: JsonSchema) -> str:
+    def _delegate_to_llguidance(self, schema: JsonSchema) -> str:
+        """Returns a reference to llguidance's own grammar for a schema, or for its type alone if that fails."""
         kept = {key: value for key, value in schema.items() if key in BY_TYPE[schema["type"]] or key == "type"}
         if '"$ref"' in json.dumps(kept):
             kept["$defs"] = self._root.get("$defs", {})
@@ -120,18 +133,46 @@ class Values:
             kept = {"type": schema["type"]}
         return self._lark.schema(kept)
 
-    def _items(self, schema: JsonSchema) -> str:
-        """Each item may have a comma after it, and all but the last must."""
-        fixed, least = field(schema, "prefixItems", list), field(schema, "minItems", int)
+    def _items_rule(self, schema: JsonSchema) -> str:
+        """Returns the grammar of an array's items, between its brackets. A comma may follow the last."""
+        fixed = field(schema, "prefixItems", list)
+        least = field(schema, "minItems", int)
         others = list(branches(schema.get("items", True), self._root, self._lark.budget))
         most = schema.get("maxItems") if others else min(len(fixed), schema.get("maxItems", len(fixed)))
-        comma, end = f'{SPACE} "," {SPACE}', f'{SPACE} ("," {SPACE})?'
-        rest = None  # from some item on
+        comma = f'{SPACE} "," {SPACE}'
+        end = f'{SPACE} ("," {SPACE})?'
+        rest = None  # the rule for all items from some index on, built from the last to the first
         if others and (most is None or most > len(fixed)):
-            item, low, high = self.any_of(others), least - len(fixed) - 1, most and most - len(fixed) - 1
-            more = "" if high == 0 else f"({comma} {item}){{{max(low, 0)},{high or ''}}}"
+            item = self.any_of(others)
+            low = max(least - len(fixed) - 1, 0)  # how many more must follow the first of them
+            high = "" if most is None else most - len(fixed) - 1
+            more = "" if high == 0 else f"({comma} {item}){{{low},{high}}}"
             rest = self._lark.rule(f"{item} {more}")
         for index in reversed(range(len(fixed[:most]))):
-            more = f"({comma} {rest}){'' if index + 1 < least else '?'}" if rest else ""
-            rest = self._lark.rule(f"{self._schema(fixed[index])} {more}")
-        return f"({rest} {end}){'' if least else '?'}" if rest else ""
+            optional = "" if index + 1 < least else "?"
+            more = f"({comma} {rest}){optional}" if rest else ""
+            rest = self._lark.rule(f"{self._schema_rule(fixed[index])} {more}")
+        optional = "" if least else "?"
+        return f"({rest} {end}){optional}" if rest else ""
+
+
+def has_string_limits(schema: JsonSchema) -> bool:
+    return bool(BY_TYPE["string"] & schema.keys())
+
+
+def raw_string_terminal(lark: Lark, schema: JsonSchema, closer: str) -> str:
+    """Adds the terminal of a string with no escapes, which never holds the regex `closer`. Returns its name."""
+    most = schema["maxLength"] if isinstance(schema.get("maxLength"), int) else ""
+    limits = [f"/(?s:.{{{field(schema, 'minLength', int)},{most}}})/", f"~/{ANY_TEXT}{closer}{ANY_TEXT}/"]
+    wanted = {
+        "pattern": field(schema, "pattern", str),
+        "format": FORMAT_PATTERNS.get(field(schema, "format", str)),
+    }
+    for keyword, pattern in wanted.items():
+        if keyword not in schema:
+            continue
+        if pattern is not None and terminal_compiles(as_terminal(pattern)):
+            limits.append(as_terminal(pattern))
+        else:
+            lark.unenforced.add(keyword)
+    return lark.terminal(" & ".join(limits))

@@ -1,1 +1,1 @@
-"""Learns a model's markers from its template, and keeps those in a user's text from counting."""
+"""Learns a model's markers, such as `<|im_end|>`, from its template, and keeps those that a user types as text."""

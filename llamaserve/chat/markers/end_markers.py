@@ -1,10 +1,10 @@
-"""What ends a reply, from every source that knows."""
+"""Collects the tokens and texts that end a reply, from the catalog, the template, the GGUF and the engine."""
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from llamaserve.chat.markers.patterns import SHAPE
+from llamaserve.chat.markers.search import SHAPE
 from llamaserve.chat.markers.turn_markers import TurnMarkers
 from llamaserve.core.jobs import Ending
 from llamaserve.core.model.info import VocabularyInfo
@@ -26,9 +26,9 @@ class EndMarker:
 def find_end_markers(
     spec: ModelSpec, vocabulary: VocabularyInfo, turns: Sequence[TurnMarkers], stops: Sequence[str]
 ) -> tuple[EndMarker, ...]:
-    """`stops` are those of the entry that apply. A marker that several sources know is listed under the first."""
+    """Returns each end marker once, under the first source that has it. `stops` are the entry's, less ignored ones."""
 
-    def spelled(text: str, source: str) -> EndMarker:
+    def as_marker(text: str, source: str) -> EndMarker:
         token = vocabulary.special.get(text)
         return EndMarker(text, source, token.id if token else None, as_text=not token or token.type == "normal")
 
@@ -38,12 +38,12 @@ def find_end_markers(
     declared = [(eos, "GGUF eos_token_id"), (vocabulary.listed_eos, "GGUF eos_token_ids")]
     origin = spec.origins.get("stop", "catalog")
     found = [
-        spelled(text, origin)
+        as_marker(text, origin)
         if text in ends or _is_marker_token(text, vocabulary)
         else EndMarker(text, origin, is_stop_string=True)
         for text in stops
     ]
-    found += [spelled(text, "template") for text in ends]
+    found += [as_marker(text, "template") for text in ends]
     found += [EndMarker(word, "template", at_line_start=True) for turn in turns for word in turn.words]
     for tokens, source in [*declared, (vocabulary.end_of_generation, "engine")]:
         found += [EndMarker(token.text, source, token.id) for token in tokens if token.text not in inside]
@@ -54,7 +54,7 @@ def find_end_markers(
 
 
 def is_part_of_reply(stop: str, reply_markers: Iterable[str], vocabulary: VocabularyInfo) -> bool:
-    """Whether a stored stop is a marker, or a run of them, that the model writes before its reply has ended.
+    """Returns whether an entry's stop is a marker, or a run of them, that the model writes inside a reply.
 
     Ollama's import lists every marker of a template as a stop.
     """
@@ -64,14 +64,15 @@ def is_part_of_reply(stop: str, reply_markers: Iterable[str], vocabulary: Vocabu
 
 
 def _is_marker_token(text: str, vocabulary: VocabularyInfo) -> bool:
-    """Some vocabularies also list blanks, words and HTML tags as special tokens. Those are plain text."""
+    """Returns whether a text is a special token that is a marker, and not a blank, a word or an HTML tag."""
     token = vocabulary.special.get(text)
     if token is None:
         return False
     return token.type == "control" or bool(re.fullmatch(SHAPE, text) and not _HTML_TAG.fullmatch(text))
 
 
-def ending(markers: Iterable[EndMarker]) -> Ending:
+def build_ending(markers: Iterable[EndMarker]) -> Ending:
+    """Groups the markers by how the worker matches them: by token, by text, or at the start of a line."""
     markers = list(markers)
     return Ending(
         tokens=frozenset(marker.token for marker in markers if marker.token is not None),

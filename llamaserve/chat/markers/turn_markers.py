@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from llamaserve.chat.markers.patterns import SHAPE, any_of, shared_start, token_texts
+from llamaserve.chat.markers.search import SHAPE, any_of, common_prefix, marker_token_texts
 from llamaserve.chat.rendering import history
 from llamaserve.chat.rendering.probing import (
     ANSWER,
@@ -15,6 +15,7 @@ from llamaserve.chat.rendering.probing import (
     RESULT,
     SYSTEM,
     SYSTEM_2,
+    THINKING_ON,
     TOOL,
     USER,
     USER_2,
@@ -25,14 +26,15 @@ from llamaserve.chat.rendering.sandbox import TemplateFailed
 from llamaserve.core.model.info import VocabularyInfo
 from llamaserve.core.requests import Message
 
-_THINKING_ON = {"enable_thinking": True, "thinking": True}
 _BARE_TAG = re.compile(r"<[a-z]+>")
-_SHORTEST_CLOSER = 4
-_MOST_TEXT = 2**16  # of a probe's output that is searched for markers
+_SHORTEST_CLOSER = 4  # anything shorter could be punctuation
+_MAX_SEARCHED_LENGTH = 2**16  # of a probe's output that is searched for markers
 
 
 @dataclass(frozen=True)
 class TurnMarkers:
+    """The markers that a template writes, sorted by where it writes them."""
+
     ends: tuple[str, ...] = ()  # close the assistant's turn, or open someone else's
     words: tuple[str, ...] = ()  # open a turn in a template that has no markers
     pads_answer: bool = False  # the space in "Assistant: Yes" is left for the model to write
@@ -42,29 +44,31 @@ class TurnMarkers:
 
 
 def find_turn_markers(renderer: Renderer, vocabulary: VocabularyInfo) -> TurnMarkers:
-    return _MarkerProbe(renderer, vocabulary).read()
+    return _MarkerProbe(renderer, vocabulary).run()
 
 
 class _MarkerProbe:
+    """Renders short conversations, and looks for markers in the gaps between their messages' texts."""
+
     def __init__(self, renderer: Renderer, vocabulary: VocabularyInfo) -> None:
         self._renderer = renderer
         self._vocabulary = vocabulary
-        self._pattern = re.compile(f"{any_of(token_texts(vocabulary))}|{SHAPE}")
-        self._written = set(self._markers(renderer.template.source))
+        self._pattern = re.compile(f"{any_of(marker_token_texts(vocabulary))}|{SHAPE}")
+        self._written = set(self._find_markers(renderer.template.source))
 
-    def read(self) -> TurnMarkers:
+    def run(self) -> TurnMarkers:
         before_user = _between(self._render([USER, ANSWER, USER_2]), ANSWER.content, USER_2.content)
         before_system = _between(self._render([USER, ANSWER, SYSTEM_2, USER_2]), ANSWER.content, SYSTEM_2.content)
-        tail = self._after_last_answer(before_user)
-        inside = self._inside_a_reply(tail or before_user)
+        tail = self._text_after_answer(before_user)
+        inside = self._markers_inside_replies(tail or before_user)
         ends = [marker for gap in (tail, before_user, before_system) for marker in self._leading_markers(gap, inside)]
-        ends = ends or _shapeless_closer(tail)
+        ends = ends or _plain_text_closer(tail)
         opened = _between(self._render([USER]), USER.content)
-        words = [] if ends else self._words([before_user, before_system, opened])
+        words = [] if ends else self._role_words([before_user, before_system, opened])
         plain = self._render([SYSTEM, USER, ANSWER, USER_2])
         opening = self._leading_markers(_between(plain, "", SYSTEM.content), inside)
         ends += [marker for marker in opening if marker in self._vocabulary.special]
-        ends += [marker for marker in self._around_a_result() if marker not in inside]
+        ends += [marker for marker in self._markers_around_result() if marker not in inside]
         if not self._leading_markers(before_user, inside):
             ends += self._opener_with_role(before_user)
         return TurnMarkers(
@@ -72,73 +76,79 @@ class _MarkerProbe:
             words=tuple(dict.fromkeys(words)),
             pads_answer=f"{USER.content}{opened} {ANSWER.content}" in plain,
             inside=frozenset(inside),
-            frame=frozenset(self._markers(plain)),
+            frame=frozenset(self._find_markers(plain)),
             written=frozenset(self._written),
         )
 
-    def _words(self, gaps: Sequence[str]) -> list[str]:
-        return [gap.strip().splitlines()[0].strip() for gap in gaps if gap.strip() and not self._markers(gap)]
+    def _role_words(self, gaps: Sequence[str]) -> list[str]:
+        """Returns the first line of each gap that has text but no marker, such as `User:`."""
+        return [gap.strip().splitlines()[0].strip() for gap in gaps if gap.strip() and not self._find_markers(gap)]
 
-    def _after_last_answer(self, before_user: str) -> str:
+    def _text_after_answer(self, before_user: str) -> str:
+        """Returns what the template writes to close an assistant's turn."""
         closed = self._render([USER, ANSWER], open_reply=False)
         tail = _between(closed, ANSWER.content)
         always_opens_a_reply = closed == self._render([USER, ANSWER])
-        return shared_start(tail, before_user) if always_opens_a_reply else tail
+        return common_prefix(tail, before_user) if always_opens_a_reply else tail
 
-    def _inside_a_reply(self, after_answer: str) -> set[str]:
+    def _markers_inside_replies(self, after_answer: str) -> set[str]:
+        """Returns the markers that occur within one reply, around reasoning or calls, and so must not end it."""
         steps = self._renderer.quirks(with_tools=True).steps
         calling = replace(
             CALLING,
             content="" if steps & {history.text_before_calls, history.text_joined_to_calls} else ANSWER.content,
             reasoning=REASONING,
-            calls=(CALL,) if history.one_call_a_turn in steps else (CALL, CALL_2),
+            calls=(CALL,) if history.split_parallel_calls in steps else (CALL, CALL_2),
         )
-        thinking = self._in_reply(replace(ANSWER, reasoning=REASONING)) | self._in_reply(ANSWER)
-        inside = thinking | self._in_reply(calling)
+        thinking = self._markers_in_reply(replace(ANSWER, reasoning=REASONING)) | self._markers_in_reply(ANSWER)
+        inside = thinking | self._markers_in_reply(calling)
         inside |= {f"</{marker[1:]}" for marker in inside if _BARE_TAG.fullmatch(marker)}
         # Some templates also close the turn between two calls. That closer stays, or no plain reply would end.
         eos = {self._vocabulary.eos.text} if self._vocabulary.eos else set()
         inside -= eos - thinking
         if self._leading_markers(after_answer, inside):
             return inside
-        return inside - eos - (set(self._markers(after_answer)[:1]) - thinking)
+        return inside - eos - (set(self._find_markers(after_answer)[:1]) - thinking)
 
-    def _in_reply(self, reply: Message) -> set[str]:
-        """The markers from where the model starts writing up to the last text of its reply."""
+    def _markers_in_reply(self, reply: Message) -> set[str]:
+        """Returns the markers from where the model starts writing up to the last text of this reply."""
         with_tools = bool(reply.calls)
         opened = _between(self._render([USER], with_tools, thinking=True), USER.content)
         whole = _between(self._render([USER, reply], with_tools, open_reply=False, thinking=True), USER.content)
-        start = len(shared_start(opened, whole))
+        start = len(common_prefix(opened, whole))
         end = max(whole.rfind(text) for text in (ANSWER.content, "ValueOne", "ValueTwo"))
         return {found[0] for found in self._pattern.finditer(whole, 0, max(end, 0)) if found.end() > start}
 
-    def _around_a_result(self) -> list[str]:
-        """The last control token of a call, and the first token of its result."""
+    def _markers_around_result(self) -> list[str]:
+        """Returns the last control token of a call, and the first token of its result."""
         tokens = self._vocabulary.special
         if history.calls_as_text in self._renderer.quirks(with_tools=True).steps:
-            return [marker for marker in self._leading_markers(self._before_bare_result(), set()) if marker in tokens]
+            return [
+                marker for marker in self._leading_markers(self._text_before_bare_result(), set()) if marker in tokens
+            ]
         called = _between(self._render([USER, CALLING], with_tools=True, open_reply=False), "ValueOne")
         gap = _between(self._render([USER, CALLING, RESULT], with_tools=True), "ValueOne", RESULT.content)
-        shared = len(shared_start(called, gap))
+        shared = len(common_prefix(called, gap))
         closer = [found[0] for found in self._pattern.finditer(gap) if found.end() <= shared][-1:]
-        opener = [found[0]] if (found := self._pattern.match(gap[shared:].lstrip())) else []
+        first = self._pattern.match(gap[shared:].lstrip())
+        opener = [first[0]] if first else []
         return [m for m in closer if m in tokens and tokens[m].type == "control"] + [m for m in opener if m in tokens]
 
-    def _before_bare_result(self) -> str:
-        """A template that can't write calls may still have a turn for their results."""
+    def _text_before_bare_result(self) -> str:
+        """Returns what opens a result's turn, which even a template that can't write calls may have."""
         try:
             text = self._renderer.template.render(Quirks().messages([USER, ANSWER, RESULT], {}))
         except TemplateFailed:
             return ""
-        return _between(text[-_MOST_TEXT:], ANSWER.content, RESULT.content)
+        return _between(text[-_MAX_SEARCHED_LENGTH:], ANSWER.content, RESULT.content)
 
     def _opener_with_role(self, gap: str) -> list[str]:
-        """Where a reply has the same markers as the gap after it, the role tells them apart: `<|start|>user`."""
+        """Returns the next turn's opener with its role, as in `<|start|>user`, for markers that replies have too."""
         named = (found.start() for found in self._pattern.finditer(gap) if gap[found.end() :][:1].isalpha())
         return [gap[start:].strip() for start in named][:1]
 
     def _leading_markers(self, gap: str, inside: set[str]) -> list[str]:
-        """The markers up to the name of the next role: `<|eot|><|start|>user<|body|>` gives the first two."""
+        """Returns the markers up to the name of the next role: `<|eot|><|start|>user<|body|>` gives the first two."""
         markers: list[str] = []
         position = 0
         for found in self._pattern.finditer(gap):
@@ -154,27 +164,26 @@ class _MarkerProbe:
     def _render(
         self, messages: Sequence[Message], with_tools: bool = False, open_reply: bool = True, thinking: bool = False
     ) -> str:
-        try:
-            text = self._renderer.render(
-                messages, [TOOL] * with_tools, open_reply=open_reply, variables=_THINKING_ON if thinking else {}
-            )[-_MOST_TEXT:]
-        except TemplateFailed:
-            return ""
-        self._written.update(self._markers(text))
+        """Returns the end of a probe's prompt, or nothing if it is refused, and records the markers in it."""
+        tools = [TOOL] if with_tools else []
+        variables = THINKING_ON if thinking else {}
+        text = self._renderer.try_render(messages, tools, open_reply=open_reply, variables=variables)
+        text = text[-_MAX_SEARCHED_LENGTH:]
+        self._written.update(self._find_markers(text))
         return text
 
-    def _markers(self, text: str) -> list[str]:
+    def _find_markers(self, text: str) -> list[str]:
         return self._pattern.findall(text)
 
 
-def _shapeless_closer(tail: str) -> list[str]:
-    """What follows an answer on its line, such as `###END###`, unless it is short enough to be punctuation."""
+def _plain_text_closer(tail: str) -> list[str]:
+    """Returns what follows an answer on its line, such as `###END###`, if it is long enough to be a closer."""
     closer = tail.partition("\n")[0].strip()
     return [closer] if len(closer) >= _SHORTEST_CLOSER else []
 
 
 def _between(text: str, start: str, end: str | None = None) -> str:
-    """What follows `start`, up to `end`; nothing if either is missing."""
+    """Returns what follows `start`, up to `end`, or nothing if either is missing."""
     if start not in text:
         return ""
     rest = text[text.index(start) + len(start) :]

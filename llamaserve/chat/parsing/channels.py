@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Channels:
-    opener: str  # of the reasoning
-    closer: str
-    lead: str = ""  # of the answer
+    """The markers around one family's reasoning and answer."""
+
+    opener: str  # opens the reasoning
+    closer: str  # closes it
+    lead: str = ""  # opens the answer
     # Patterns of other markers around the answer. With no lead, they come only after reasoning.
     framing: tuple[str, ...] = ()
     sign: str = ""  # text of the template that tells this entry from a later one

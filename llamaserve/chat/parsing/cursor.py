@@ -33,29 +33,37 @@ class Cursor:
 
     @property
     def exhausted(self) -> bool:
+        """Returns whether the reply has ended and all of it has been taken."""
         return self.ended and self._index == len(self._text)
 
     def feed(self, text: str) -> None:
         if self._index:
             self._earlier.append(self._text[: self._index])
-        self._text, self._offset, self._index = self._text[self._index :] + text, self.position, 0
+        self._offset = self.position
+        self._text = self._text[self._index :] + text
+        self._index = 0
 
     def rewind(self, position: int) -> None:
+        """Goes back to an earlier position in the reply."""
         pieces = [self._text]
         while self._offset > position:
-            piece, wanted = self._earlier.pop(), self._offset - position
+            piece = self._earlier.pop()
+            wanted = self._offset - position
             if len(piece) > wanted:
                 self._earlier.append(piece[:-wanted])
             pieces.append(piece[-wanted:])
             self._offset -= len(pieces[-1])
-        self._text, self._index = "".join(reversed(pieces)), position - self._offset
+        self._text = "".join(reversed(pieces))
+        self._index = position - self._offset
 
     def since(self, position: int) -> str:
+        """Returns the text from an earlier position up to the current one."""
         length = self.position - position
         self.rewind(position)
         return self.advance(length)
 
     def advance(self, length: int) -> str:
+        """Takes and returns up to `length` characters of what has arrived."""
         text = self._text[self._index : self._index + length]
         self._index += len(text)
         return text
@@ -64,31 +72,34 @@ class Cursor:
         self._index = len(self._text)
 
     def ahead(self, length: int) -> Reading[str]:
+        """Waits for the next `length` characters, and returns them without taking them."""
         while not self.ended and len(self._text) - self._index < length:
             yield
         return self._text[self._index : self._index + length]
 
     def peek(self, words: Collection[str]) -> Reading[str]:
-        """The longest of the words that comes next, or ""."""
-        while not self.ended and any(map(self._ends_inside, words)):
+        """Returns the longest of the words that comes next, without taking it, or nothing if none does."""
+        while not self.ended and any(map(self._text_ends_inside, words)):
             yield
         return max((word for word in words if self._text.startswith(word, self._index)), key=len, default="")
 
     def take(self, *words: str) -> Reading[str]:
+        """Works like `peek`, but takes the word."""
         return self.advance(len((yield from self.peek(words))))
 
     def expect(self, *words: str) -> Reading[str]:
-        """Like `take`, but raises. The stump of a word that the reply ends in is taken first."""
-        if word := (yield from self.take(*words)):
+        """Works like `take`, but raises Mismatch. If the reply ends in the middle of a word, that part is taken first."""
+        word = yield from self.take(*words)
+        if word:
             return word
-        if any(map(self._ends_inside, words)):
+        if any(map(self._text_ends_inside, words)):
             self.drop_rest()
         raise Mismatch
 
     def run(self, characters: re.Pattern[str]) -> Reading[str]:
-        """Takes all that a pattern of the form `[...]*` matches."""
+        """Takes and returns all that a regex of the form `[...]*` matches."""
         pieces: list[str] = []
-        yield from self._stream(characters, pieces.append)
+        yield from self._emit_matching(characters, pieces.append)
         return "".join(pieces)
 
     def skip_space(self) -> Reading[str]:
@@ -99,18 +110,20 @@ class Cursor:
         initials = re.escape("".join(sorted({stop[0] for stop in stops})))
         harmless = re.compile(f"[^{initials}]*" if stops else "(?s).*")
         while True:
-            yield from self._stream(harmless, emit)
-            if (stop := (yield from self.peek(stops))) or self.exhausted:
+            yield from self._emit_matching(harmless, emit)
+            stop = yield from self.peek(stops)
+            if stop or self.exhausted:
                 return stop
             emit(self.advance(1))
 
-    def _stream(self, characters: re.Pattern[str], emit: Emit) -> Reading[None]:
+    def _emit_matching(self, characters: re.Pattern[str], emit: Emit) -> Reading[None]:
         while True:
-            if (match := characters.match(self._text, self._index)) and match[0]:
+            match = characters.match(self._text, self._index)
+            if match and match[0]:
                 emit(self.advance(len(match[0])))
             if self.ended or self._index < len(self._text):
                 return
             yield
 
-    def _ends_inside(self, word: str) -> bool:
+    def _text_ends_inside(self, word: str) -> bool:
         return len(word) > len(self._text) - self._index and word.startswith(self._text[self._index :])

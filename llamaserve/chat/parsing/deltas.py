@@ -8,7 +8,7 @@ from llamaserve.core.events import ArgumentsDelta, CallStarted, Delta, Notice, R
 from llamaserve.core.requests import ToolCall
 
 # A stream can't take a call back, so it is announced only once it is whole or has this many characters of arguments.
-_PROBATION = 32
+_ANNOUNCE_AFTER = 32
 
 _MALFORMED = Notice(
     "malformed_tool_call",
@@ -24,7 +24,7 @@ _SURPLUS = Notice(
 class _OpenCall:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
-    sent: int = 0  # of the pieces
+    sent: int = 0  # how many of the pieces
     length: int = 0
     announced: bool = False
 
@@ -37,12 +37,13 @@ class DeltaBuilder:
         self._choice = choice
         self._expects_calls = expects_calls
         self._most_calls = most_calls
-        self._is_over = False  # a call too many has begun
+        self._is_past_call_limit = False
         self._deltas: list[Delta] = []
-        self._blank: list[str] = []  # whitespace that is dropped if a call or the end of the reasoning comes next
+        self._held_whitespace: list[str] = []  # dropped if a call or the end of the reasoning comes next
         self._call = _OpenCall()
 
     def drain(self) -> list[Delta]:
+        """Returns the deltas since the last call, with neighbours of one kind merged."""
         deltas, self._deltas = self._deltas, []
         merged: list[Delta] = []
         for _, group in groupby(deltas, type):
@@ -54,72 +55,85 @@ class DeltaBuilder:
         return merged
 
     def reasoning(self, text: str) -> None:
-        if text := self._hold_blank(text):
+        text = self._hold_trailing_whitespace(text)
+        if text:
             self._deltas.append(ReasoningDelta(self._choice, text))
 
     def end_reasoning(self) -> None:
-        self._blank.clear()
+        self._held_whitespace.clear()
 
     def text(self, text: str) -> None:
-        if not self._is_over and (text := self._hold_blank(text) if self._expects_calls else text):
+        if self._is_past_call_limit:
+            return
+        if self._expects_calls:
+            text = self._hold_trailing_whitespace(text)
+        if text:
             self._deltas.append(TextDelta(self._choice, text))
 
     def end_text(self) -> None:
-        if self._blank and not self._is_over:
-            self._deltas.append(TextDelta(self._choice, "".join(self._blank)))
-            self._blank.clear()
+        """Sends the whitespace that was held back, since no call follows it."""
+        if self._held_whitespace and not self._is_past_call_limit:
+            self._deltas.append(TextDelta(self._choice, "".join(self._held_whitespace)))
+            self._held_whitespace.clear()
 
     def begin_call(self) -> None:
+        """Notes that a call begins. If it is one too many, the rest of the reply is dropped."""
         if len(self.calls) == self._most_calls:
-            self._is_over = True
+            self._is_past_call_limit = True
             self.notices.add(_SURPLUS)
 
     def name(self, name: str) -> None:
+        """Sets the name of the call that is being read."""
         self._call.name = name
         self.arguments("")
 
     def arguments(self, text: str) -> None:
+        """Adds a piece of JSON to the arguments of the call that is being read."""
         self._call.pieces.append(text)
         self._call.length += len(text)
-        if self._call.length >= _PROBATION:
-            self._release()
+        if self._call.length >= _ANNOUNCE_AFTER:
+            self._flush_call()
 
     def end_call(self) -> bool:
-        """Sends the call as it stands. False if it has no name yet."""
-        self._release()
+        """Sends the call as it stands. Returns False if it has no name yet."""
+        self._flush_call()
         call, self._call = self._call, _OpenCall()
         if call.announced:
             self.calls[-1] = replace(self.calls[-1], arguments="".join(call.pieces))
         return bool(call.name)
 
     def reject_call(self, text: str, *, warn: bool) -> None:
+        """Gives up the call that is being read, and sends its source `text` as part of the answer."""
         self.has_broken_call |= self._call.announced
-        if (warn or self._call.announced) and not self._is_over:
+        if (warn or self._call.announced) and not self._is_past_call_limit:
             self.notices.add(_MALFORMED)
         self._call = _OpenCall()
         self.text(text)
 
-    def _release(self) -> None:
+    def _flush_call(self) -> None:
+        """Announces the call if that is still to do, and sends its new arguments. It does nothing before the name."""
         call = self._call
         if not call.name:
             return
         if not call.announced:
-            self._blank.clear()
+            self._held_whitespace.clear()
             self.begin_call()
-            if self._is_over:
+            if self._is_past_call_limit:
                 return
             self.calls.append(ToolCall(f"call_{secrets.token_hex(12)}", call.name, ""))
             self._deltas.append(CallStarted(self._choice, len(self.calls) - 1, self.calls[-1].id, call.name))
             call.announced = True
-        if text := "".join(call.pieces[call.sent :]):
+        text = "".join(call.pieces[call.sent :])
+        if text:
             self._deltas.append(ArgumentsDelta(self._choice, len(self.calls) - 1, text))
         call.sent = len(call.pieces)
 
-    def _hold_blank(self, text: str) -> str:
+    def _hold_trailing_whitespace(self, text: str) -> str:
+        """Returns the text that can be sent now, and holds back the whitespace at its end."""
         body = text.rstrip()
-        ready = "".join([*self._blank, body]) if body else ""
+        ready = "".join([*self._held_whitespace, body]) if body else ""
         if body:
-            self._blank.clear()
+            self._held_whitespace.clear()
         if len(body) < len(text):
-            self._blank.append(text[len(body) :])
+            self._held_whitespace.append(text[len(body) :])
         return ready

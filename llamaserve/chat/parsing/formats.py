@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from llamaserve.chat.parsing.patterns import first_step, is_tag, tail_of, words
+from llamaserve.chat.parsing.patterns import call_suffix, first_step, is_tag, words
 
 
 @dataclass(frozen=True)
@@ -34,20 +34,21 @@ class CallFormat:
     name: str
     calls: tuple[str, ...]  # the ways to spell one call, the usual one first
     arguments: Keywords | Tags | None = None  # None is JSON
-    before: str = ""  # the first call
+    before: str = ""  # comes before the first call
     between: str = "\n"
-    after: str = ""  # the last call
+    after: str = ""  # comes after the last call
     object: str = '{"name": "$name", "arguments": $arguments}'  # as a prompt spells it; keys are read in any order
-    also: tuple[str, ...] = ()  # spellings that are understood, but that a forced call never has
+    also: tuple[str, ...] = ()  # forms that are understood, but that a forced call never has
 
     @property
     def openers(self) -> set[str]:
-        """What announces calls. A bare object has nothing of the kind, and counts only at the start of an answer."""
+        """Returns the texts that announce calls. A bare object has none, and counts only at the start of an answer."""
         return set(map(first_step, [self.before] if self.before else self.calls + self.also)) - {"$object"}
 
     @property
     def tail(self) -> str:
-        return tail_of(self.calls[0])
+        """Returns the pattern that follows the arguments in the usual form of a call."""
+        return call_suffix(self.calls[0])
 
     @property
     def closers(self) -> set[str]:
@@ -55,6 +56,7 @@ class CallFormat:
 
     @property
     def markers(self) -> set[str]:
+        """Returns every literal text in the format's patterns."""
         patterns = [*self.calls, *self.also, self.before, self.between, self.after]
         if isinstance(self.arguments, Tags):
             patterns += [self.arguments.argument, *self.arguments.also]
@@ -63,7 +65,7 @@ class CallFormat:
         return {word for pattern in patterns for word in words(pattern)}
 
 
-def _json_list(name: str, opener: str, closer: str = "", object: str = CallFormat.object) -> CallFormat:
+def _json_list_format(name: str, opener: str, closer: str = "", object: str = CallFormat.object) -> CallFormat:
     after = f"\n]\n{closer}".rstrip()
     return CallFormat(name, ("$object",), before=f"{opener}\n[\n", between=",\n", after=after, object=object)
 
@@ -73,7 +75,7 @@ def _key_value_tags(prefix: str = "", suffix: str = "") -> Tags:
     return Tags(f"<{key}>$key</{key}>\n<{value}>$value</{value}>")
 
 
-def _invoke(name: str, section: str, prefix: str = "", attribute: str = "") -> CallFormat:
+def _invoke_format(name: str, section: str, prefix: str = "", attribute: str = "") -> CallFormat:
     return CallFormat(
         name,
         (f'<{prefix}invoke name="$name">\n$arguments</{prefix}invoke>',),
@@ -83,7 +85,7 @@ def _invoke(name: str, section: str, prefix: str = "", attribute: str = "") -> C
     )
 
 
-def _deepseek(name: str, call: str) -> CallFormat:
+def _deepseek_format(name: str, call: str) -> CallFormat:
     calls = (f"<｜tool▁call▁begin｜>{call}<｜tool▁call▁end｜>",)
     return CallFormat(name, calls, before="<｜tool▁calls▁begin｜>", after="\n<｜tool▁calls▁end｜>")
 
@@ -104,15 +106,15 @@ FORMATS = (
         between=";\n",
         object='{"name": "$name", "parameters": $arguments}',
     ),
-    _json_list("Mistral list", "[TOOL_CALLS]"),
+    _json_list_format("Mistral list", "[TOOL_CALLS]"),
     CallFormat("Mistral", ("[TOOL_CALLS]\t$name[ARGS]$arguments", "[TOOL_CALLS]\t$name[CALL_ID]$id[ARGS]$arguments")),
     CallFormat("GLM", ("<tool_call>\n$name\n$arguments</tool_call>",), _key_value_tags()),
     CallFormat("Gemma 4", ("<|tool_call>\tcall:$name$arguments<tool_call|>",), Keywords("{", ":", ",", "}", '<|"|>')),
-    _deepseek("DeepSeek R1", "function<｜tool▁sep｜>$name\n```json\n$arguments\n```"),
-    _deepseek("DeepSeek V3.1", "$name<｜tool▁sep｜>$arguments"),
-    _invoke("DeepSeek V3.2", "｜DSML｜function_calls", "｜DSML｜", ' string="$is_string"'),
-    _invoke("DeepSeek V4", "｜DSML｜tool_calls", "｜DSML｜", ' string="$is_string"'),
-    _json_list("Granite 3", "<|tool_call|>"),
+    _deepseek_format("DeepSeek R1", "function<｜tool▁sep｜>$name\n```json\n$arguments\n```"),
+    _deepseek_format("DeepSeek V3.1", "$name<｜tool▁sep｜>$arguments"),
+    _invoke_format("DeepSeek V3.2", "｜DSML｜function_calls", "｜DSML｜", ' string="$is_string"'),
+    _invoke_format("DeepSeek V4", "｜DSML｜tool_calls", "｜DSML｜", ' string="$is_string"'),
+    _json_list_format("Granite 3", "<|tool_call|>"),
     CallFormat(
         "LFM",
         ("$name$arguments",),
@@ -136,14 +138,14 @@ FORMATS = (
         ),
     ),
     CallFormat("Apertus", ('{"$name": $arguments}',), before="<|tools_prefix|>\t[", between=",\n", after="]"),
-    _json_list("Apriel", "<tool_calls>", "</tool_calls>"),
-    _json_list(
+    _json_list_format("Apriel", "<tool_calls>", "</tool_calls>"),
+    _json_list_format(
         "Command",
         "<|START_ACTION|>",
         "<|END_ACTION|>",
         '{"tool_call_id": "$id", "tool_name": "$name", "parameters": $arguments}',
     ),
-    _json_list("Command R", "Action:\n```json", "```", '{"tool_name": "$name", "parameters": $arguments}'),
+    _json_list_format("Command R", "Action:\n```json", "```", '{"tool_name": "$name", "parameters": $arguments}'),
     CallFormat("Functionary", ("<function=$name>$arguments</function>",)),
     CallFormat("GigaChat", ("<|function_call|>$object",)),
     CallFormat(
@@ -179,7 +181,7 @@ FORMATS = (
         Tags('<param name="$key">$value</param>', also=('<param name="$key"><![CDATA[$value]]></param>',)),
     ),
     CallFormat("MiniMax M1", ("$object",), before="<tool_calls>\n", after="\n</tool_calls>"),
-    _invoke("MiniMax M2", "minimax:tool_call"),
+    _invoke_format("MiniMax M2", "minimax:tool_call"),
     CallFormat(
         "Muse",
         (
@@ -189,7 +191,7 @@ FORMATS = (
         Tags('<atem:parameter name="$key">$value</atem:parameter>'),
         between="<|eom|><|start|>assistant",
     ),
-    _json_list("Nemotron", "<TOOLCALL>", "</TOOLCALL>"),
+    _json_list_format("Nemotron", "<TOOLCALL>", "</TOOLCALL>"),
     CallFormat(
         "Seed",
         ("<seed:tool_call>\n<function=$name>\n$arguments</function>\n</seed:tool_call>",),

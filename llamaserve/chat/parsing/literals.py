@@ -16,13 +16,14 @@ _CONSTANTS = {"true": "true", "false": "false", "null": "null", "True": "true", 
 
 
 def escape(text: str) -> str:
-    """The text as it stands inside a JSON string."""
+    """Returns the text as it stands inside a JSON string."""
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
 def to_json(text: str) -> str | None:
-    """Strict JSON for a text that is exactly one value."""
-    cursor, pieces = Cursor(text.strip(), ended=True), list[str]()
+    """Returns strict JSON for a text that is exactly one value, and None for any other."""
+    cursor = Cursor(text.strip(), ended=True)
+    pieces: list[str] = []
     try:
         next(LiteralReader(cursor, pieces.append).value(), None)
     except Mismatch:
@@ -31,6 +32,8 @@ def to_json(text: str) -> str | None:
 
 
 class LiteralReader:
+    """Each method reads one part of a value from the cursor, and emits it as JSON, or raises Mismatch."""
+
     def __init__(self, cursor: Cursor, emit: Emit, raw_quote: str = "") -> None:
         self._cursor = cursor
         self._emit = emit
@@ -51,7 +54,7 @@ class LiteralReader:
             yield from self._scalar()
 
     def members(self, closer: str, depth: int = 0) -> Reading[None]:
-        """An object, from after its opener."""
+        """Reads an object, from after its opening bracket."""
         self._emit("{")
         first = True
         while (yield from self.more(closer, first)):
@@ -62,7 +65,7 @@ class LiteralReader:
         self._emit("}")
 
     def more(self, closer: str, first: bool) -> Reading[bool]:
-        """Takes the comma before another element, or else the closer."""
+        """Takes the comma before another element and returns True, or takes the closer and returns False."""
         yield from self._cursor.skip_space()
         if not first and (yield from self._cursor.expect(",", closer)) == closer:
             return False
@@ -79,12 +82,14 @@ class LiteralReader:
         self._emit("]")
 
     def _key(self) -> Reading[None]:
-        if quote := (yield from self._cursor.take(*self._quotes)):
+        quote = yield from self._cursor.take(*self._quotes)
+        if quote:
             yield from self._string(quote)
-        elif key := (yield from self._cursor.run(_BARE_KEY)).strip():
-            self._emit(f'"{escape(key)}"')
         else:
-            raise Mismatch
+            key = (yield from self._cursor.run(_BARE_KEY)).strip()
+            if not key:
+                raise Mismatch
+            self._emit(f'"{escape(key)}"')
         yield from self._cursor.skip_space()
         yield from self._cursor.expect(":", "=")
         self._emit(": ")
@@ -105,6 +110,7 @@ class LiteralReader:
         self._emit('"')
 
     def _escape_sequence(self) -> Reading[str]:
+        """Reads what follows a backslash, and returns it as JSON writes it."""
         letter = yield from self._cursor.take(*"\"\\/bfnrt'")
         if letter:
             return letter if letter == "'" else "\\" + letter

@@ -1,4 +1,4 @@
-"""The little language that formats are written in.
+"""The pattern language in which `formats.py` describes tool calls.
 
 A pattern is literal text with `$slots`. A line break stands for any whitespace, or none. So does a tab, but
 where a prompt shows a call, it has the line breaks and leaves out the tabs.
@@ -28,16 +28,17 @@ _FREE_SLOTS = {"$id": re.compile(r"[\w-]*"), "$key": re.compile(r'[^<>"\n]*'), "
 
 
 def steps(pattern: str) -> list[str]:
+    """Splits a pattern into its literal texts, slots and gaps."""
     return [step for step in _STEP.split(pattern) if step]
 
 
 def words(pattern: str) -> list[str]:
-    """The literal parts."""
+    """Returns a pattern's literal texts."""
     return [word for word in _STEP.split(pattern)[::2] if word]
 
 
-def tail_of(pattern: str) -> str:
-    """What follows a call's arguments."""
+def call_suffix(pattern: str) -> str:
+    """Returns the part of a call's pattern that follows its arguments."""
     return pattern.rpartition("$object" if "$object" in pattern else "$arguments")[2]
 
 
@@ -46,11 +47,12 @@ def first_step(pattern: str) -> str:
 
 
 def is_tag(text: str) -> bool:
-    """Whether it begins as markers do. Other openers, such as a code fence, are more often ordinary text."""
+    """Returns whether a text begins as markers do. Other openers, such as a code fence, are often ordinary text."""
     return text.startswith(("<", "["))
 
 
 def fill(pattern: str, **slots: str) -> str:
+    """Writes a pattern out, with the given texts in its slots."""
     return _STEP.sub(lambda step: slots.get(step[0][1:], step[0]), pattern.replace(UNWRITTEN_GAP, ""))
 
 
@@ -73,7 +75,7 @@ def match(cursor: Cursor, pattern: str, names: Iterable[str] = ()) -> Reading[di
 
 
 def attempt(cursor: Cursor, pattern: str, names: Iterable[str] = ()) -> Reading[dict[str, str] | None]:
-    """Like `match`, but takes nothing and returns None when the text differs."""
+    """Works like `match`, but takes nothing and returns None when the text differs."""
     start = cursor.position
     try:
         return (yield from match(cursor, pattern, names))

@@ -18,8 +18,8 @@ _INITIALS = {
 }
 
 
-def _typed(text: str, types: set[str]) -> str:
-    """The text as JSON of one of the types. Failing that it is a string, so that the client sees what was written."""
+def _to_typed_json(text: str, types: set[str]) -> str:
+    """Returns the text as JSON of one of the types, or else as a string, so that the client sees what was written."""
     value = to_json(text)
     if value and "string" in types:
         is_fraction = value[0] in _INITIALS["number"] and not value.lstrip("-").isdigit()
@@ -33,10 +33,10 @@ class TagReader:
     ) -> None:
         self._cursor = cursor
         self._emit = emit
-        self._spellings = [pattern.split("$value") for pattern in (*tags.also, tags.argument)]
-        self._head = self._spellings[-1][0].removesuffix(GAP)
+        self._patterns = [pattern.split("$value") for pattern in (*tags.also, tags.argument)]
+        self._head = self._patterns[-1][0].removesuffix(GAP)
         self._tail = tail  # what follows the last argument
-        self._unwritten = keys
+        self._unseen_keys = keys
         self._types = types
         self._comma = ""
 
@@ -46,38 +46,44 @@ class TagReader:
             yield from self._cursor.skip_space()
             if (yield from self._cursor.peek([first_step(self._tail)])):
                 return self._emit("}")
-            slots, closer = yield from self._open()
+            slots, closer = yield from self._read_opening_tag()
             key = slots["key"].strip()
-            self._unwritten.discard(key)
-            yield from self._value(key, {"string"} if slots.get("is_string") == "true" else self._types(key), closer)
+            self._unseen_keys.discard(key)
+            yield from self._read_value(
+                key, {"string"} if slots.get("is_string") == "true" else self._types(key), closer
+            )
 
-    def _open(self) -> Reading[tuple[dict[str, str], str]]:
-        for head, closer in self._spellings:
-            if (slots := (yield from attempt(self._cursor, head.removesuffix(GAP)))) is not None:
+    def _read_opening_tag(self) -> Reading[tuple[dict[str, str], str]]:
+        """Reads the tag that opens an argument. Returns its slots, and the pattern that will close the value."""
+        for head, closer in self._patterns:
+            slots = yield from attempt(self._cursor, head.removesuffix(GAP))
+            if slots is not None:
                 if head.endswith(GAP):
                     yield from self._cursor.take(GAP)
                 return slots, closer
         raise Mismatch
 
-    def _value(self, key: str, types: set[str], closer: str) -> Reading[None]:
+    def _read_value(self, key: str, types: set[str], closer: str) -> Reading[None]:
+        """Reads one value. What can only be a string is streamed, and anything else is read whole to find its type."""
         initials = "".join(_INITIALS.get(name, "") for name in types)
         if "string" in types and not (yield from self._cursor.peek(initials)):
-            self._member(key, '"')
-            yield from self._text(closer, lambda text: self._emit(escape(text)))
+            self._emit_member(key, '"')
+            yield from self._read_text(closer, lambda text: self._emit(escape(text)))
             return self._emit('"')
         pieces: list[str] = []
-        yield from self._text(closer, pieces.append)
-        if (text := "".join(pieces)).strip():
-            self._member(key, _typed(text, types))
+        yield from self._read_text(closer, pieces.append)
+        text = "".join(pieces)
+        if text.strip():
+            self._emit_member(key, _to_typed_json(text, types))
         elif "null" in types:  # otherwise an empty tag is an argument left out
-            self._member(key, "null")
+            self._emit_member(key, "null")
 
-    def _member(self, key: str, value: str) -> None:
+    def _emit_member(self, key: str, value: str) -> None:
         self._emit(f'{self._comma}"{escape(key)}": {value}')
         self._comma = ", "
 
-    def _text(self, closer: str, emit: Emit) -> Reading[None]:
-        """Up to the closing tag or, where the model forgot that, up to what would follow it."""
+    def _read_text(self, closer: str, emit: Emit) -> Reading[None]:
+        """Emits a value's text, up to its closing tag or, if the model forgot that, up to what would follow it."""
         padding = GAP if closer.startswith(GAP) else ""
         tags = closer.lstrip(GAP), first_step(self._head), first_step(self._tail)
         stops = {gap + tag: tag for tag in tags for gap in (padding, "")}
@@ -85,7 +91,7 @@ class TagReader:
             start = self._cursor.position
             if stops[found] == tags[0]:
                 self._cursor.advance(len(found))
-                if (yield from self._call_goes_on()):
+                if (yield from self._is_real_closer()):
                     return
             elif (yield from self._is_past_the_value()):
                 return
@@ -93,8 +99,8 @@ class TagReader:
             emit(self._cursor.advance(len(found)))
         raise Mismatch
 
-    def _call_goes_on(self) -> Reading[bool]:
-        """A closing tag is part of the text unless another argument or the end of the call follows it."""
+    def _is_real_closer(self) -> Reading[bool]:
+        """Returns whether another argument or the call's end comes next. If not, the closing tag was only text."""
         start = self._cursor.position
         for pattern in (self._head, first_step(self._tail)):
             try:
@@ -108,9 +114,11 @@ class TagReader:
         return False
 
     def _is_past_the_value(self) -> Reading[bool]:
+        """Returns whether a new argument or the call's end starts here, although the value was not closed."""
         start = self._cursor.position
-        if slots := (yield from attempt(self._cursor, GAP + self._head)):
-            is_past = slots["key"] in self._unwritten
+        slots = yield from attempt(self._cursor, GAP + self._head)
+        if slots:
+            is_past = slots["key"] in self._unseen_keys
         elif (yield from attempt(self._cursor, GAP + self._tail)) is not None:
             # One closing tag may be part of the text, so it counts only at the very end of the reply.
             yield from self._cursor.skip_space()

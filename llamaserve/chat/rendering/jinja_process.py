@@ -128,7 +128,8 @@ def main() -> None:
             seconds, memory, max_length = pickle.load(sys.stdin.buffer)
             _set_limits(seconds, memory)
             start = time.process_time()
-            outcome, text = _render(*pickle.load(sys.stdin.buffer), max_length)
+            source, pickled_variables = pickle.load(sys.stdin.buffer)
+            outcome, text = _render(source, pickled_variables, max_length)
             _stop_timer()
             _send((outcome, text, time.process_time() - start))
 

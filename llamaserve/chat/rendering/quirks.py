@@ -7,44 +7,46 @@ from datetime import date
 from typing import Any, Self
 
 from llamaserve.chat.rendering import history
-from llamaserve.chat.rendering.tool_schemas import with_hidden_described
+from llamaserve.chat.rendering.tool_schemas import describe_omitted
 from llamaserve.core.requests import Message, Tool, ToolCall
 
-_MOST_DEPTH = 64  # of a call's arguments; they are a string in the request, so its limit on nesting misses them
+_MAX_DEPTH = 64  # of a call's arguments; they are a string in the request, so its limit on nesting misses them
 
 
 @dataclass(frozen=True)
 class Quirks:
-    """What a template needs done for it. The defaults leave a conversation as it is."""
+    """What must be done to a conversation for one template. The defaults leave it as it is."""
 
-    content_as_parts: bool = False
+    content_as_parts: bool = False  # it takes `content` only as a list of parts
     every_variable: bool = False  # it fails on a variable that is not set
     reasoning_key: str = "reasoning_content"
     reasoning_as_part: bool = False
-    always_reasoning: bool = False
+    always_reasoning: bool = False  # it fails on an assistant message without the reasoning key
     arguments_as_text: bool = False
-    null_beside_calls: bool = False
+    null_beside_calls: bool = False  # it wants `content: null` in a message with calls and no text
     end_of_turn: str = ""  # what `text_joined_to_calls` has to take out
-    hidden: frozenset[str] = frozenset()  # what it leaves out of a tool's schema
+    omitted: frozenset[str] = frozenset()  # what it leaves out of a tool's schema
     steps: frozenset[history.Step] = frozenset()
 
     def plus(self, *steps: history.Step) -> Self:
         return replace(self, steps=self.steps | {*steps})
 
     def messages(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Applies the steps, and returns the template's `messages` variable."""
         for step in _ORDER:
             if step in self.steps or step is history.pair_results:
                 messages = list(step(messages))
-        return [self._message(message, variables) for message in messages]
+        return [self._message_entry(message, variables) for message in messages]
 
     def variables(self, tools: Sequence[Tool]) -> dict[str, Any]:
-        entries = [_tool(with_hidden_described(tool, self.hidden) if self.hidden else tool) for tool in tools]
+        """Returns the template's `tools` variable, and any others that it can't do without."""
+        entries = [_tool_entry(describe_omitted(tool, self.omitted) if self.omitted else tool) for tool in tools]
         if not self.every_variable:
             return {"tools": entries or None}
         functions = json.dumps([entry["function"] for entry in entries], indent=2, ensure_ascii=False)
         return {"tools": entries, "functions": functions, "datetime": f"{date.today():%b %d %Y}"}
 
-    def _message(self, message: Message, variables: Mapping[str, Any]) -> dict[str, Any]:
+    def _message_entry(self, message: Message, variables: Mapping[str, Any]) -> dict[str, Any]:
         content: object = message.content
         if self.reasoning_as_part and message.reasoning:
             content = [{"type": "thinking", "thinking": message.reasoning}, {"type": "text", "text": message.content}]
@@ -58,20 +60,20 @@ class Quirks:
             entry[self.reasoning_key] = ""
         optional = {
             self.reasoning_key: message.reasoning,
-            "tool_calls": [self._call(call) for call in message.calls],
+            "tool_calls": [self._call_entry(call) for call in message.calls],
             "tool_call_id": message.call_id,
             "name": message.name,
         }
         # Templates test for a key, so an empty list of calls would read as a call.
         return entry | {key: value for key, value in optional.items() if value}
 
-    def _call(self, call: ToolCall) -> dict[str, Any]:
-        arguments = as_object(call.arguments)
+    def _call_entry(self, call: ToolCall) -> dict[str, Any]:
+        arguments = parse_arguments(call.arguments)
         shown = json.dumps(arguments, ensure_ascii=False) if self.arguments_as_text else arguments
         return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": shown}}
 
 
-def _tool(tool: Tool) -> dict[str, Any]:
+def _tool_entry(tool: Tool) -> dict[str, Any]:
     parameters = {**tool.parameters} or {"type": "object", "properties": {}}
     return {
         "type": "function",
@@ -79,8 +81,8 @@ def _tool(tool: Tool) -> dict[str, Any]:
     }
 
 
-def as_object(arguments: str) -> dict[str, Any]:
-    """A call that was cut short has no object to show, so its text is shown as one argument."""
+def parse_arguments(arguments: str) -> dict[str, Any]:
+    """Returns a call's arguments as a dict. Anything else, such as JSON that was cut short, becomes one argument."""
     try:
         value = json.loads(arguments.strip() or "{}")
     except (ValueError, RecursionError):
@@ -92,29 +94,31 @@ def as_object(arguments: str) -> dict[str, Any]:
 
 def _is_too_deep(value: object) -> bool:
     level = [value]
-    for _ in range(_MOST_DEPTH):
+    for _ in range(_MAX_DEPTH):
         nested = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, (dict, list))]
-        if not (level := [child for children in nested for child in children]):
+        level = [child for children in nested for child in children]
+        if not level:
             return False
     return True
 
 
+# The order in which steps are applied.
 _ORDER: tuple[history.Step, ...] = (
     history.pair_results,
     history.developer_as_system,
     history.calls_as_text,
     history.results_as_text,
     history.stray_results_as_text,
-    history.system_first,
-    history.one_system,
+    history.add_empty_system,
+    history.merge_leading_system,
     history.fold_late_system,
     history.system_as_user,
     history.system_as_user_mid_turn,
-    history.merge_repeats,
-    history.user_first,
-    history.one_call_a_turn,
+    history.merge_same_role,
+    history.add_empty_first_user,
+    history.split_parallel_calls,
     history.text_before_calls,
     history.text_joined_to_calls,
-    history.answer_results,
-    history.short_ids,
+    history.add_answer_after_results,
+    history.shorten_call_ids,
 )

@@ -11,24 +11,30 @@ from llamaserve.chat.rendering.probing import TOOL, USER, find_quirks
 from llamaserve.chat.rendering.quirks import Quirks
 from llamaserve.chat.rendering.sandbox import TemplateFailed
 from llamaserve.chat.rendering.template import Template
-from llamaserve.chat.rendering.tool_schemas import flattened
+from llamaserve.chat.rendering.tool_schemas import flatten_tool
 from llamaserve.chat.rendering.tracing import TracedMessages, plainly_shows_all
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.requests import Message, Tool
 
 Variables = Mapping[str, Any]
 
-_NONE: Variables = MappingProxyType({})
-_CUT = "CutTheReplyHere "
+_NO_VARIABLES: Variables = MappingProxyType({})
+_CUT_MARK = "CutTheReplyHere "  # shows where a continued message ends, and its space whether the template trims
 
 # What is left to try, in order, when a template refuses or shortens a conversation of a shape that no probe had.
 _LAST_RESORTS: tuple[tuple[history.Step, ...], ...] = (
-    (history.one_system, history.fold_late_system),
+    (history.merge_leading_system, history.fold_late_system),
     (history.stray_results_as_text,),
-    (history.one_system, history.fold_late_system, history.merge_repeats, history.user_first),
+    (history.merge_leading_system, history.fold_late_system, history.merge_same_role, history.add_empty_first_user),
     (history.text_before_calls,),
-    (history.answer_results,),
-    (history.system_as_user, history.merge_repeats, history.user_first, history.calls_as_text, history.results_as_text),
+    (history.add_answer_after_results,),
+    (
+        history.system_as_user,
+        history.merge_same_role,
+        history.add_empty_first_user,
+        history.calls_as_text,
+        history.results_as_text,
+    ),
 )
 
 
@@ -44,6 +50,7 @@ class Renderer:
         self._quirks: dict[bool, Quirks] = {}
 
     def quirks(self, *, with_tools: bool) -> Quirks:
+        """Returns the template's quirks, probing for them on first use."""
         if with_tools not in self._quirks:
             self._quirks[with_tools] = find_quirks(self._render, self.template.source, with_tools=with_tools)
         return self._quirks[with_tools]
@@ -54,21 +61,28 @@ class Renderer:
         tools: Sequence[Tool] = (),
         *,
         open_reply: bool = True,
-        variables: Variables = _NONE,
+        variables: Variables = _NO_VARIABLES,
     ) -> str:
-        """The first prompt that the template gives, whatever it leaves out. Raises InvalidRequest."""
+        """Returns the first prompt that the template gives, whatever it leaves out. Raises InvalidRequest."""
         return next(self._attempts(messages, tools, open_reply, variables)).text
 
-    def render_whole(
+    def try_render(self, messages: Sequence[Message], tools: Sequence[Tool] = (), **options: Any) -> str:
+        """Works like `render`, but returns nothing if the template refuses the conversation."""
+        try:
+            return self.render(messages, tools, **options)
+        except TemplateFailed:
+            return ""
+
+    def render_checked(
         self,
         messages: Sequence[Message],
         tools: Sequence[Tool] = (),
         *,
         open_reply: bool = True,
-        variables: Variables = _NONE,
+        variables: Variables = _NO_VARIABLES,
         may_lose_last: bool = False,
     ) -> str:
-        """A prompt that has every message's text. Raises InvalidRequest if the template gives none."""
+        """Returns a prompt that has every message's text. Raises InvalidRequest if the template gives none."""
         first_lost = None
         for attempt in self._attempts(messages, tools, open_reply, variables):
             has_parts = attempt.quirks.content_as_parts or attempt.quirks.reasoning_as_part
@@ -93,24 +107,24 @@ class Renderer:
         )
 
     def render_unfinished(self, messages: Sequence[Message], tools: Sequence[Tool], *, variables: Variables) -> str:
-        """Ends inside the last message, so that the model goes on with it."""
+        """Returns a prompt that ends inside the last message, so that the model continues it."""
         if not messages or messages[-1].role != "assistant" or messages[-1].calls:
             raise InvalidRequest("Only an assistant message without tool calls can be continued.", "messages")
         *earlier, last = messages
         if last.content:
-            marked = replace(last, content=last.content + _CUT)
+            marked = replace(last, content=last.content + _CUT_MARK)
         else:
-            marked = replace(last, reasoning=last.reasoning and last.reasoning + _CUT)
-        text = self.render_whole([*earlier, marked], tools, open_reply=False, variables=variables, may_lose_last=True)
-        before, found, after = text.rpartition(_CUT.strip())
-        if found and _CUT in marked.content + marked.reasoning:
+            marked = replace(last, reasoning=last.reasoning and last.reasoning + _CUT_MARK)
+        text = self.render_checked([*earlier, marked], tools, open_reply=False, variables=variables, may_lose_last=True)
+        before, found, after = text.rpartition(_CUT_MARK.strip())
+        if found and _CUT_MARK in marked.content + marked.reasoning:
             return before if after.startswith(" ") else before.rstrip()  # the template trims its messages
-        return self.render_whole(earlier, tools, variables=variables) + last.content
+        return self.render_checked(earlier, tools, variables=variables) + last.content
 
     def _attempts(
         self, messages: Sequence[Message], tools: Sequence[Tool], open_reply: bool, variables: Variables
     ) -> Iterator[_Attempt]:
-        """Each way in which the template takes the conversation, the least changed first.
+        """Yields a prompt for each arrangement of the conversation that the template accepts, the least changed first.
 
         Raises the template's first refusal if there is none.
         """
@@ -121,8 +135,8 @@ class Renderer:
         except TemplateFailed as error:
             refusal = error
         others = [quirks.plus(*steps) for steps in _LAST_RESORTS]
-        if refusal and tools and not self._takes(quirks, tools) and self._takes(quirks, [TOOL]):
-            tools = [tool if self._takes(quirks, [tool]) else flattened(tool) for tool in tools]
+        if refusal and tools and not self._accepts(quirks, tools) and self._accepts(quirks, [TOOL]):
+            tools = [tool if self._accepts(quirks, [tool]) else flatten_tool(tool) for tool in tools]
             others.insert(0, quirks)
         if refusal and self._needs_parts(quirks, variables):
             others.append(replace(quirks, content_as_parts=True))
@@ -134,9 +148,9 @@ class Renderer:
             raise refusal
 
     def _needs_parts(self, quirks: Quirks, variables: Variables) -> bool:
-        """Whether the template takes no plain text, and reads parts. The probes miss that if it needs a variable."""
+        """Returns whether the template accepts content only as parts. The probes miss that if it needs a variable."""
         traced = TracedMessages([USER])
-        if self._takes(quirks, (), variables):
+        if self._accepts(quirks, (), variables):
             return False
         try:
             text = self._render(replace(quirks, content_as_parts=True), traced.messages, (), variables=variables)
@@ -144,7 +158,8 @@ class Renderer:
             return False
         return not traced.has_raw_parts(text)
 
-    def _takes(self, quirks: Quirks, tools: Sequence[Tool], variables: Variables = _NONE) -> bool:
+    def _accepts(self, quirks: Quirks, tools: Sequence[Tool], variables: Variables = _NO_VARIABLES) -> bool:
+        """Returns whether the template renders one user message with these tools and variables."""
         try:
             return bool(self._render(quirks, [USER], tools, variables=variables))
         except TemplateFailed:
@@ -156,8 +171,8 @@ class Renderer:
         messages: Sequence[Message],
         tools: Sequence[Tool],
         open_reply: bool = True,
-        variables: Variables = _NONE,
+        variables: Variables = _NO_VARIABLES,
     ) -> str:
         given = {**variables, **quirks.variables(tools), "add_generation_prompt": open_reply}
         text = self.template.render(quirks.messages(messages, variables), **given)
-        return text.replace(history.JOINT + quirks.end_of_turn, "").replace(history.JOINT, "")
+        return text.replace(history.JOIN_MARK + quirks.end_of_turn, "").replace(history.JOIN_MARK, "")

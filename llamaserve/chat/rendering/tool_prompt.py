@@ -23,7 +23,8 @@ To use one, write a call in exactly this form, then stop and wait for its result
 {demand}"""
 
 
-def with_tool_prompt(request: ChatRequest, messages: Sequence[Message], format: CallFormat) -> tuple[Message, ...]:
+def add_tool_prompt(request: ChatRequest, messages: Sequence[Message], format: CallFormat) -> tuple[Message, ...]:
+    """Describes the request's tools, and how to call them, in the system message."""
     tools = [_json({"name": t.name, "description": t.description, "parameters": t.parameters}) for t in request.tools]
     demand = "If no tool is needed, or you have the result, answer in plain words."
     if request.tool_choice == "required":
@@ -31,49 +32,52 @@ def with_tool_prompt(request: ChatRequest, messages: Sequence[Message], format: 
     elif request.schema is not None:
         demand = ""
     text = _INSTRUCTIONS.format(tools="\n".join(tools), example=write_calls(format, [_EXAMPLE]), demand=demand)
-    return with_instructions(messages, text.rstrip())
+    return _append_to_system(messages, text.rstrip())
 
 
-def with_answer_schema(messages: Sequence[Message], schema: JsonSchema) -> tuple[Message, ...]:
-    """A model that has tools must know what else it may write, or it takes a call for the only way to reply."""
+def add_answer_schema(messages: Sequence[Message], schema: JsonSchema) -> tuple[Message, ...]:
+    """Describes the answer's schema in the system message, or a model would take a call for the only way to reply."""
     text = "If no tool is needed, or you have the result, call nothing more, and answer with JSON of this schema:"
-    return with_instructions(messages, f"{text}\n{_json(schema)}")
+    return _append_to_system(messages, f"{text}\n{_json(schema)}")
 
 
-def with_nudges(request: ChatRequest, messages: Sequence[Message]) -> tuple[Message, ...]:
-    """A small model that was not trained for this format takes a result as a cue to write its call again.
+def add_answer_reminders(request: ChatRequest, messages: Sequence[Message]) -> tuple[Message, ...]:
+    """Follows each tool result with a line that asks for the answer.
 
-    Naming tools or calls here makes that worse.
+    A small model that was not trained for this format takes a result as a cue to write its call again. Naming tools or
+    calls in the line makes that worse.
     """
     how = "as JSON" if request.schema is not None else "in your own words"
-    nudge = f"\n\nIf that is enough, tell me the answer now {how}."
+    reminder = f"\n\nIf that is enough, tell me the answer now {how}."
     return tuple(
-        replace(m, content=m.content + nudge) if m.role == "user" and m.content.endswith(END_OF_RESULT) else m
+        replace(m, content=m.content + reminder) if m.role == "user" and m.content.endswith(END_OF_RESULT) else m
         for m in messages
     )
 
 
-def with_documents(messages: Sequence[Message], documents: Sequence[Mapping[str, Any]]) -> tuple[Message, ...]:
-    return with_instructions(messages, "\n".join(["Use these documents to answer:", *map(_json, documents)]))
+def add_documents(messages: Sequence[Message], documents: Sequence[Mapping[str, Any]]) -> tuple[Message, ...]:
+    return _append_to_system(messages, "\n".join(["Use these documents to answer:", *map(_json, documents)]))
 
 
-def with_instructions(messages: Sequence[Message], text: str) -> tuple[Message, ...]:
+def _append_to_system(messages: Sequence[Message], text: str) -> tuple[Message, ...]:
     if messages and messages[0].role in ("system", "developer"):
         return replace(messages[0], content=f"{messages[0].content}\n\n{text}"), *messages[1:]
     return Message("system", text), *messages
 
 
 def write_calls(format: CallFormat, calls: Sequence[ToolCall]) -> str:
+    """Returns the calls as a model would write them in this format."""
     pattern = fill(format.calls[0], object=format.object)
     written = [
-        fill(pattern, name=call.name, arguments=_arguments(format, call.arguments), id=str(index))
+        fill(pattern, name=call.name, arguments=_write_arguments(format, call.arguments), id=str(index))
         for index, call in enumerate(calls)
     ]
     return fill(format.before) + format.between.join(written) + fill(format.after)
 
 
-def _arguments(format: CallFormat, text: str) -> str:
-    notation, strict = format.arguments, to_json(text or "{}")
+def _write_arguments(format: CallFormat, text: str) -> str:
+    notation = format.arguments
+    strict = to_json(text or "{}")
     if notation is None or not strict or not strict.startswith("{"):
         return strict or text
     try:
@@ -81,16 +85,16 @@ def _arguments(format: CallFormat, text: str) -> str:
     except ValueError:  # an integer of thousands of digits
         return text
     if isinstance(notation, Keywords):
-        return _keywords(notation, arguments)
-    return "".join(_tagged(notation, key, value) + GAP for key, value in arguments.items())
+        return _write_keywords(notation, arguments)
+    return "".join(_write_tagged(notation, key, value) + GAP for key, value in arguments.items())
 
 
-def _tagged(tags: Tags, key: str, value: Any) -> str:
+def _write_tagged(tags: Tags, key: str, value: Any) -> str:
     is_string = isinstance(value, str)
     return fill(tags.argument, key=key, value=value if is_string else _json(value), is_string=_json(is_string), id="0")
 
 
-def _keywords(notation: Keywords, arguments: dict[str, Any]) -> str:
+def _write_keywords(notation: Keywords, arguments: dict[str, Any]) -> str:
     members = (key + notation.assign + write_value(notation, value) for key, value in arguments.items())
     return notation.open + notation.comma.join(members) + notation.close
 
@@ -99,7 +103,7 @@ def write_value(notation: Keywords, value: Any) -> str:
     if notation.quote and isinstance(value, str):
         return notation.quote + value + notation.quote
     if notation.quote and isinstance(value, dict):
-        return _keywords(notation, value)
+        return _write_keywords(notation, value)
     if notation.quote and isinstance(value, list):
         return f"[{notation.comma.join(write_value(notation, item) for item in value)}]"
     return _json(value)

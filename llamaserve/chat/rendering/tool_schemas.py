@@ -8,41 +8,42 @@ from typing import Any
 from llamaserve.chat.schemas.branches import field
 from llamaserve.core.requests import Tool
 
-_WITNESS = "InnerKey"
+_PROBE_WORD = "InnerKey"
 _TEXT = {"type": "string", "description": "A text."}
-_INNER = {"type": "object", "description": "A record.", "properties": {_WITNESS: _TEXT}, "required": [_WITNESS]}
+_INNER = {"type": "object", "description": "A record.", "properties": {_PROBE_WORD: _TEXT}, "required": [_PROBE_WORD]}
 _NAMES_OF_KEYWORDS = ("description", "type", "properties", "required", "nullable", "items", "enum", "title", "default")
-# For each thing that a schema may have, the parameters of a tool in which only that shows the witness.
+# For each feature of a schema, the parameters of a tool in which only that feature holds the probe word.
 _SAMPLES: dict[str, dict[str, Any]] = {
-    **{f"name {name}": {"properties": {name: _TEXT | {"description": _WITNESS}}} for name in _NAMES_OF_KEYWORDS},
+    **{f"name {name}": {"properties": {name: _TEXT | {"description": _PROBE_WORD}}} for name in _NAMES_OF_KEYWORDS},
     **{union: {"properties": {"a": {union: [_INNER]}}} for union in ("anyOf", "oneOf", "allOf")},
     "$ref": {"properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": _INNER}},
     "properties": {"properties": {"a": _INNER}},
-    "const": {"properties": {"a": _TEXT | {"const": _WITNESS}}},
+    "const": {"properties": {"a": _TEXT | {"const": _PROBE_WORD}}},
 }
 
 
-def find_hidden(render: Callable[[Tool], str], tool: Tool) -> frozenset[str]:
-    """What a template leaves out of a schema."""
+def find_omitted_features(render: Callable[[Tool], str], tool: Tool) -> frozenset[str]:
+    """Returns the features of a schema that the template leaves out of the prompt, as keys of `_SAMPLES`."""
     return frozenset(
         feature
         for feature, sample in _SAMPLES.items()
-        if _WITNESS not in render(replace(tool, parameters={"type": "object", "required": [], **sample}))
+        if _PROBE_WORD not in render(replace(tool, parameters={"type": "object", "required": [], **sample}))
     )
 
 
-def with_hidden_described(tool: Tool, hidden: Set[str]) -> Tool:
+def describe_omitted(tool: Tool, omitted: Set[str]) -> Tool:
+    """Returns the tool with the parts of its schema that the template would omit added to its description."""
     properties = field(tool.parameters, "properties", dict)
-    lost = {key: each for key, each in properties.items() if hidden & {f"name {key}", *_features(each)}}
-    beside = {key: each for key, each in tool.parameters.items() if key in hidden and key != "properties"}
-    if not (lost or beside):
+    lost = {key: each for key, each in properties.items() if omitted & {f"name {key}", *_features(each)}}
+    lost_at_root = {key: each for key, each in tool.parameters.items() if key in omitted and key != "properties"}
+    if not (lost or lost_at_root):
         return tool
     definitions = {key: each for key, each in tool.parameters.items() if key in ("$defs", "definitions")}
-    return _described(tool, {"properties": lost, **beside, **definitions})
+    return _add_schema_to_description(tool, {"properties": lost, **lost_at_root, **definitions})
 
 
-def flattened(tool: Tool) -> Tool:
-    """For a tool that a template fails on: its parameters with only a type and a description each."""
+def flatten_tool(tool: Tool) -> Tool:
+    """Simplifies a tool that a template fails on. Each parameter keeps only a plain type and its description."""
 
     def plain(schema: object) -> dict[str, str]:
         given = schema if isinstance(schema, Mapping) else {}
@@ -52,16 +53,17 @@ def flattened(tool: Tool) -> Tool:
 
     properties = {key: plain(each) for key, each in field(tool.parameters, "properties", dict).items()}
     required = [key for key in field(tool.parameters, "required", list) if isinstance(key, str)]
-    described = _described(tool, tool.parameters)
+    described = _add_schema_to_description(tool, tool.parameters)
     return replace(described, parameters={"type": "object", "properties": properties, "required": required})
 
 
-def _described(tool: Tool, schema: Mapping[str, Any]) -> Tool:
+def _add_schema_to_description(tool: Tool, schema: Mapping[str, Any]) -> Tool:
     note = f"Follow this JSON schema for its parameters: {json.dumps(schema, ensure_ascii=False)}"
     return replace(tool, description=f"{tool.description} {note}".lstrip())
 
 
 def _features(schema: object) -> Iterator[str]:
+    """Yields the keys of `_SAMPLES` that a schema uses, at any depth."""
     if isinstance(schema, Mapping):
         yield from schema.keys() & _SAMPLES.keys()
         properties = field(schema, "properties", dict)

@@ -45,7 +45,7 @@ class TracedMessages:
         ]
 
     def lost_in(self, prompt: str) -> list[int]:
-        """The indexes of the messages that the prompt lacks, or has only a part of."""
+        """Returns the indexes of the messages that the prompt lacks, or has only a part of."""
         found = set(re.findall(rf"{self._number}[0-9]{{9}}", prompt))
         lost = []
         for index, message in enumerate(self.messages):
@@ -57,7 +57,7 @@ class TracedMessages:
         return lost
 
     def has_raw_parts(self, prompt: str) -> bool:
-        """Whether the template printed a list of content parts, in place of the text in it."""
+        """Returns whether the template printed a list of content parts, in place of the text in it."""
         return bool(re.search(rf"""type['"]: ?['"]text['"], ?['"]text['"]: ?['"]{self._number}""", prompt))
 
     def _mark(self, index: int, end: int) -> str:

@@ -1,4 +1,4 @@
-"""A schema as a union of plain ones, from which a call's arguments get their grammar and their types."""
+"""Splits a schema into branches: plain schemas of one type each, from which arguments get their grammar and types."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,7 @@ from llamaserve.core.requests import JsonSchema
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _EVERY_TYPE = ("string", "number", "boolean", "null", "array", "object")
 _COMBINING = ("$ref", "$defs", "allOf", "anyOf", "oneOf", "const")
-_STEPS_AN_ARGUMENT = 20_000
+_STEPS_PER_ARGUMENT = 20_000  # chosen by hand
 
 
 class Budget:
@@ -27,18 +27,18 @@ class Budget:
             raise LimitExceeded(message, "tools")
 
 
-def type_of(value: object) -> str:
+def json_type(value: object) -> str:
     return "integer" if isinstance(value, float) and value.is_integer() else _TYPES.get(type(value), "null")
 
 
 def field(schema: JsonSchema, keyword: str, kind: type[Any]) -> Any:
-    """A keyword's value, or an empty one where the client left it out or sent something else."""
+    """Returns a keyword's value, or an empty `kind` if the client left it out or sent another type."""
     value = schema.get(keyword)
     return value if isinstance(value, kind) else kind()
 
 
-def target(reference: object, root: JsonSchema) -> object | None:
-    """What a `$ref` points to inside the root."""
+def resolve_ref(reference: object, root: JsonSchema) -> object | None:
+    """Returns what a `$ref` points to inside the root, or None."""
     if not isinstance(reference, str) or reference.split("/")[0] != "#":
         return None
     node: object = root
@@ -51,20 +51,22 @@ def target(reference: object, root: JsonSchema) -> object | None:
 
 
 def branches(schema: object, root: JsonSchema, budget: Budget) -> Iterator[JsonSchema]:
-    """The schema as a union of plain ones, each with a single `type`. A `$ref` that leads nowhere stays in them."""
+    """Yields plain schemas, each of a single `type`, whose union is the schema. A `$ref` to nowhere stays in them."""
     if isinstance(schema, dict) and schema.keys().isdisjoint(_COMBINING):  # the usual case, and far quicker
         budget.spend(1 + len(field(schema, "properties", dict)) + len(field(schema, "enum", list)))
-        yield from _by_type(schema)
+        yield from _split_by_type(schema)
         return
     pending: list[tuple[JsonSchema, tuple[object, ...]]] = [({}, (schema,))]  # merged so far, and still to merge
     while pending:
         merged, parts = pending.pop()
         budget.spend(1 + len(merged) + len(parts) + sum(len(v) for v in merged.values() if isinstance(v, list | dict)))
         if not parts:
-            yield from _by_type(merged)
+            yield from _split_by_type(merged)
         elif isinstance(parts[0], Mapping):
-            node, more = dict(parts[0]), parts[1:]
-            if (found := target(node.get("$ref"), root)) is not None:
+            node = dict(parts[0])
+            more = parts[1:]
+            found = resolve_ref(node.get("$ref"), root)
+            if found is not None:
                 more += (found,)
                 del node["$ref"]
             more += tuple(field(node, "allOf", list))
@@ -79,8 +81,8 @@ def branches(schema: object, root: JsonSchema, budget: Budget) -> Iterator[JsonS
 
 
 def argument_types(parameters: JsonSchema, key: str) -> set[str]:
-    """The JSON types that a tool allows for one argument."""
-    budget = Budget(_STEPS_AN_ARGUMENT)
+    """Returns the JSON types that a tool allows for one argument."""
+    budget = Budget(_STEPS_PER_ARGUMENT)
     try:
         shapes = [field(shape, "properties", dict) for shape in branches(parameters, parameters, budget)]
         schemas = [properties[key] for properties in shapes if key in properties] or [True]
@@ -90,7 +92,7 @@ def argument_types(parameters: JsonSchema, key: str) -> set[str]:
 
 
 def _merge(first: JsonSchema, second: JsonSchema) -> JsonSchema:
-    """What fits both. Of two patterns or formats the second stands, and the check of the finished value has both."""
+    """Returns a schema for what fits both. Of two patterns or formats it keeps the second; the final check has both."""
     second = {key: value for key, value in second.items() if key not in ("allOf", "anyOf", "oneOf", "$defs")}
     if "const" in second:
         second["enum"] = [second.pop("const")]
@@ -107,17 +109,21 @@ def _merge(first: JsonSchema, second: JsonSchema) -> JsonSchema:
             merged[key] = max(one, other) if "min" in key.lower() else min(one, other)
     if first and "properties" in merged:
         keys = field(first, "properties", dict) | field(second, "properties", dict)
-        merged["properties"] = {key: _both(_property(first, key), _property(second, key)) for key in keys}
+        merged["properties"] = {
+            key: _all_of(_property_schema(first, key), _property_schema(second, key)) for key in keys
+        }
     return merged
 
 
-def _property(schema: JsonSchema, key: str) -> object:
+def _property_schema(schema: JsonSchema, key: str) -> object:
     others = True if "patternProperties" in schema else schema.get("additionalProperties", True)
     return field(schema, "properties", dict).get(key, others)
 
 
-def _both(one: object, other: object) -> object:
-    return other if one is True else one if other is True else {"allOf": [one, other]}
+def _all_of(one: object, other: object) -> object:
+    if one is True:
+        return other
+    return one if other is True else {"allOf": [one, other]}
 
 
 def _named_types(schema: JsonSchema) -> set[str]:
@@ -125,14 +131,17 @@ def _named_types(schema: JsonSchema) -> set[str]:
     return named | {"integer"} if "number" in named else named
 
 
-def _by_type(schema: JsonSchema) -> Iterator[JsonSchema]:
+def _split_by_type(schema: JsonSchema) -> Iterator[JsonSchema]:
+    """Yields a copy of a schema without unions for each type that it allows."""
     named = _named_types(schema)
     if named == {"none"}:
         return
     types = [name for name in (*_EVERY_TYPE, "integer") if name in named]
-    if isinstance(values := schema.get("enum"), list):
+    values = schema.get("enum")
+    if isinstance(values, list):
         for kind in types or (*_EVERY_TYPE, "integer"):
-            if of_kind := [value for value in values if type_of(value) == kind]:
+            of_kind = [value for value in values if json_type(value) == kind]
+            if of_kind:
                 yield {"type": kind, "enum": of_kind}
         return
     types = types or (["object"] if "properties" in schema else list(_EVERY_TYPE))
@@ -141,7 +150,7 @@ def _by_type(schema: JsonSchema) -> Iterator[JsonSchema]:
 
 def argument_names(parameters: JsonSchema) -> set[str]:
     try:
-        shapes = list(branches(parameters, parameters, Budget(_STEPS_AN_ARGUMENT)))
+        shapes = list(branches(parameters, parameters, Budget(_STEPS_PER_ARGUMENT)))
     except LimitExceeded:
         shapes = [parameters]
     return {key for shape in shapes for key in field(shape, "properties", dict)}

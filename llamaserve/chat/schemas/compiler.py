@@ -15,6 +15,7 @@ _ANY_SPACING = {"whitespace_pattern": r"[ \t\r\n]{1,40}"}
 
 
 def styled(schema: JsonSchema, any_spacing: bool = False) -> JsonSchema:
+    """Returns the schema with the options that tell llguidance how to space the JSON."""
     style = _ANY_SPACING if any_spacing else _STYLE
     return {**schema, "x-guidance": {**style, "json_allow_general_unicode_escapes": True}}
 
@@ -28,6 +29,7 @@ def terminal_compiles(terminal: str) -> bool:
 
 
 def matches_nothing(terminal: str) -> bool:
+    """Returns whether a Lark terminal compiles, and no text at all can match it."""
     if not terminal_compiles(terminal):
         return False
     matcher = llguidance.LLMatcher(llguidance.LLTokenizer("byte"), f"start: TEXT\nTEXT: {terminal}", log_level=0)

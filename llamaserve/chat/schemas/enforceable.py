@@ -1,4 +1,4 @@
-"""As much of a schema as a grammar can enforce, and the names of the rest."""
+"""Reduces a schema to what a grammar can enforce, and names the keywords that it had to drop."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -7,16 +7,16 @@ import regex
 
 from llamaserve.chat.schemas.branches import field
 from llamaserve.chat.schemas.compiler import compiles
-from llamaserve.chat.schemas.normal_form import BY_TYPE, InvalidSchema, Node, normal_form, with_subschemas
-from llamaserve.chat.schemas.patterns import is_too_long, without_assertions
-from llamaserve.chat.schemas.rewrites import also, rewrite
+from llamaserve.chat.schemas.normal_form import BY_TYPE, InvalidSchema, Node, map_subschemas, normal_form
+from llamaserve.chat.schemas.regexes import is_too_long, without_assertions
+from llamaserve.chat.schemas.rewrites import add_constraint, rewrite
 from llamaserve.chat.schemas.validation import check_schema
 from llamaserve.core.requests import JsonSchema
 
 _PLAIN = {"type", "properties", "required", "additionalProperties", "items", "enum", "anyOf"}
 _TYPES = (*BY_TYPE, "boolean", "null")
-_NEVER = {"uniqueItems", "contains", "minContains", "maxContains", "not", "if", "then", "else", "propertyNames"}
-_NEVER |= {"dependentRequired", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties"}
+_UNSUPPORTED = {"uniqueItems", "contains", "minContains", "maxContains", "not", "if", "then", "else", "propertyNames"}
+_UNSUPPORTED |= {"dependentRequired", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties"}
 # When keywords compile alone but not together, these are given up, in this order.
 _LAST_RESORTS = (
     *("oneOf", "minProperties", "maxProperties", "multipleOf", "format", "patternProperties", "pattern", "allOf"),
@@ -32,31 +32,39 @@ class Enforceable:
 
 
 def enforceable(schema: JsonSchema) -> Enforceable:
-    """Raises InvalidSchema, but not for a flaw that leaves the schema's meaning clear enough to compile."""
+    """Returns as much of a schema as llguidance compiles, and the keywords that were dropped for that.
+
+    Raises InvalidSchema, but not for a flaw that leaves the schema's meaning clear enough to compile.
+    """
     normal, unenforced = normal_form(schema)
-    result = _changed(Enforceable(normal, unenforced), lambda node: rewrite(node, normal))
-    result = _changed(result, _implemented)
+    result = _edit_nodes(Enforceable(normal, unenforced), lambda node: rewrite(node, normal))
+    result = _edit_nodes(result, _drop_unsupported)
     if _is_plain(result.schema) or compiles(result.schema):
         return result
     check_schema(normal)
-    result = _changed(result, _that_compiles_alone)
+    result = _edit_nodes(result, _drop_uncompilable)
     given_up: list[str] = []
     for keyword in _LAST_RESORTS:
-        if compiles(_without(result, given_up).schema):
+        if compiles(_drop_everywhere(result, given_up).schema):
             break
-        given_up += [keyword] * (keyword in _without(result, [keyword]).unenforced)
-    for keyword in given_up[:-1]:  # the last was surely needed
-        if compiles(_without(result, others := [each for each in given_up if each != keyword]).schema):
+        if keyword in _drop_everywhere(result, [keyword]).unenforced:  # the schema uses it
+            given_up.append(keyword)
+    for keyword in given_up[:-1]:  # takes back those that were not the cause; the last surely was
+        others = [each for each in given_up if each != keyword]
+        if compiles(_drop_everywhere(result, others).schema):
             given_up = others
-    return _without(result, given_up)
+    return _drop_everywhere(result, given_up)
 
 
 def _is_plain(node: object) -> bool:
-    """Valid, and with nothing in it that could fail to compile. Most tools are, and asking takes a millisecond each."""
+    """Returns whether a schema is surely valid and sure to compile. Most tools' are, and asking takes 1 ms each."""
     if not isinstance(node, dict) or not node.keys() <= _PLAIN or node.get("type", "null") not in _TYPES:
         return node is True
-    properties, required, options = node.get("properties", {}), node.get("required", []), node.get("anyOf", [True])
-    names, others = node.get("enum", [""]), node.get("additionalProperties", True)
+    properties = node.get("properties", {})
+    required = node.get("required", [])
+    options = node.get("anyOf", [True])
+    names = node.get("enum", [""])
+    others = node.get("additionalProperties", True)
     if not (isinstance(properties, dict) and all(isinstance(each, list) for each in (required, options, names))):
         return False
     if ("anyOf" in node and len(node) > 1) or ("enum" in node and node.get("type") != "string"):
@@ -66,15 +74,16 @@ def _is_plain(node: object) -> bool:
     return bool(options and names and are_texts) and set(required) <= properties.keys() and all(map(_is_plain, inside))
 
 
-def _changed(whole: Enforceable, change: Callable[[Node], Collection[str]]) -> Enforceable:
-    """`change` edits a copy of one node, and returns the keywords that it gave up."""
+def _edit_nodes(whole: Enforceable, change: Callable[[Node], Collection[str]]) -> Enforceable:
+    """Calls `change` on a copy of each subschema. It edits that copy, and returns the keywords that it dropped."""
     unenforced = set(whole.unenforced)
 
     def visit(node: object) -> object:
         if not isinstance(node, dict):
             return node
-        unenforced.update(change(node := dict(node)))
-        return with_subschemas(node, visit)
+        copy = dict(node)
+        unenforced.update(change(copy))
+        return map_subschemas(copy, visit)
 
     schema = visit(whole.schema)
     assert isinstance(schema, dict)
@@ -82,9 +91,10 @@ def _changed(whole: Enforceable, change: Callable[[Node], Collection[str]]) -> E
 
 
 def _drop(node: Node, keywords: Collection[str]) -> set[str]:
+    """Removes keywords from a node, so that it allows no less than before. Returns those that it had."""
     dropped = node.keys() & keywords
     if "oneOf" in dropped:
-        also(node, {"anyOf": node["oneOf"]})
+        add_constraint(node, {"anyOf": node["oneOf"]})
     if "patternProperties" in dropped:
         node.pop("additionalProperties", None)  # or it would apply to their keys
     for keyword in dropped:
@@ -92,23 +102,26 @@ def _drop(node: Node, keywords: Collection[str]) -> set[str]:
     return dropped
 
 
-def _without(whole: Enforceable, keywords: Collection[str]) -> Enforceable:
-    return _changed(whole, lambda node: _drop(node, keywords)) if keywords else whole
+def _drop_everywhere(whole: Enforceable, keywords: Collection[str]) -> Enforceable:
+    return _edit_nodes(whole, lambda node: _drop(node, keywords)) if keywords else whole
 
 
-def _implemented(node: Node) -> set[str]:
-    unenforced = _drop(node, _NEVER)
+def _drop_unsupported(node: Node) -> set[str]:
+    """Removes what llguidance does not implement from a node, and returns the keywords concerned."""
+    unenforced = _drop(node, _UNSUPPORTED)
     if any(map(is_too_long, field(node, "patternProperties", dict))):
         unenforced |= _drop(node, ["patternProperties"])
-    if is_too_long(pattern := field(node, "pattern", str)):
+    pattern = field(node, "pattern", str)
+    if is_too_long(pattern):
         unenforced |= _drop(node, ["pattern"])
-    elif pattern != (simpler := without_assertions(pattern)):
-        node["pattern"] = simpler
+    elif pattern != without_assertions(pattern):
+        node["pattern"] = without_assertions(pattern)
         unenforced.add("pattern")
     return unenforced
 
 
-def _that_compiles_alone(node: Node) -> set[str]:
+def _drop_uncompilable(node: Node) -> set[str]:
+    """Removes the string and number keywords that fail to compile even alone, and returns them."""
     failing = [
         keyword
         for kind in ("string", "number")

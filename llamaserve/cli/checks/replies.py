@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from llamaserve.chat.markers.patterns import SHAPE
+from llamaserve.chat.markers.search import SHAPE
 from llamaserve.cli.checks import Finding
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.spec import ModelSpec

@@ -138,7 +138,7 @@ def keeping_system_messages(count):
 
 @pytest.mark.parametrize("kept", [1, 2, 3, 4])
 def test_no_leading_system_message_is_lost_though_all_have_the_same_text(kept):
-    rendered = keeping_system_messages(kept).render_whole([SYSTEM, *[Message("developer", "S")] * 4, USER])
+    rendered = keeping_system_messages(kept).render_checked([SYSTEM, *[Message("developer", "S")] * 4, USER])
     assert rendered == "system:S\n\nS\n\nS\n\nS\n\nS;user:U;>"
 
 
@@ -149,7 +149,7 @@ def test_no_system_message_is_lost_from_a_conversation_that_is_continued():
 
 def test_a_result_whose_call_is_gone_becomes_text_where_the_template_drops_it():
     paired = renderer("{% if m.role == 'tool' and not m.name %}{% continue %}{% endif %}" + CALLS)
-    rendered = paired.render_whole([SYSTEM, USER, Message("tool", "R0", call_id="gone"), CALLING, *RESULTS])
+    rendered = paired.render_checked([SYSTEM, USER, Message("tool", "R0", call_id="gone"), CALLING, *RESULTS])
     assert rendered.startswith("system:S;user:U;user:<tool_response>\nR0\n</tool_response>;(first ")
 
 
@@ -163,7 +163,7 @@ def test_a_result_whose_call_is_gone_becomes_text_where_the_template_drops_it():
 )
 def test_a_conversation_whose_text_no_arrangement_keeps_is_refused(template):
     with pytest.raises(InvalidRequest, match="leaves out text of a message with the role `user`"):
-        template.render_whole([Message("user", "long " * 30), *[ANSWER, USER] * 4])
+        template.render_checked([Message("user", "long " * 30), *[ANSWER, USER] * 4])
 
 
 @pytest.mark.parametrize(
@@ -171,12 +171,12 @@ def test_a_conversation_whose_text_no_arrangement_keeps_is_refused(template):
 )
 def test_text_that_the_template_only_rewrites_is_not_lost(turn):
     messages = [Message("system", "/no_think"), Message("user", ' Say "é"\n')]
-    assert renderer(turn=turn).render_whole(messages) == renderer(turn=turn).render(messages)
+    assert renderer(turn=turn).render_checked(messages) == renderer(turn=turn).render(messages)
 
 
 def test_the_template_may_cut_the_reasoning_out_of_an_earlier_reply():
     messages = [USER, Message("assistant", "<think>Hm</think>A"), USER]
-    assert renderer(turn="m.content.split('</think>')[-1]").render_whole(messages) == "UAU>"
+    assert renderer(turn="m.content.split('</think>')[-1]").render_checked(messages) == "UAU>"
 
 
 @pytest.mark.parametrize(
@@ -184,12 +184,12 @@ def test_the_template_may_cut_the_reasoning_out_of_an_earlier_reply():
 )
 def test_a_refusal_is_not_got_around_with_a_list_of_parts(turn):
     with pytest.raises(InvalidRequest, match="refuses this conversation: no"):
-        renderer(refuse("'secret' in m.content"), turn).render_whole([Message("user", "secret")])
+        renderer(refuse("'secret' in m.content"), turn).render_checked([Message("user", "secret")])
 
 
 def test_a_template_that_wants_parts_and_a_variable_gets_parts():
     translator = renderer(refuse("m.content is string or not m.content[0].to"), "m.content[0].to + m.content[0].text")
-    assert translator.render_whole([USER], variables={"to": "fr:"}) == "fr:U>"
+    assert translator.render_checked([USER], variables={"to": "fr:"}) == "fr:U>"
 
 
 def test_a_refusal_that_nothing_cures_is_reported():
@@ -237,7 +237,7 @@ def test_only_texts_that_could_occur_by_chance_need_a_second_render(text, render
     agent = Renderer(template := Mock(wraps=Template(AGENT), source=AGENT))
     agent.render([USER])
     template.render.reset_mock()
-    assert text in agent.render_whole([Message("user", text)])
+    assert text in agent.render_checked([Message("user", text)])
     assert template.render.call_count == renders
 
 
@@ -245,4 +245,4 @@ def test_a_dropped_message_is_noticed_although_its_text_occurs_elsewhere():
     text = "A question of some length"
     forgetful = renderer("{% if loop.index == 7 %}{% continue %}{% endif %}")
     with pytest.raises(InvalidRequest, match="leaves out text"):
-        forgetful.render_whole([Message(role, text) for role in ("user", "assistant") * 4])
+        forgetful.render_checked([Message(role, text) for role in ("user", "assistant") * 4])

@@ -1,4 +1,4 @@
-"""Finds markers in text."""
+"""Regular expressions that find markers in text."""
 
 import re
 from collections.abc import Iterable
@@ -11,22 +11,22 @@ from llamaserve.core.model.info import VocabularyInfo
 SHAPE = r"<<?[^<>\s]{1,60}>>?|<\|\w[\w ]{1,60}\|>|\[\|[^\[\]\s]{1,60}\|\]|\[/?[A-Z_]{3,60}\]"
 
 
-def token_texts(vocabulary: VocabularyInfo) -> list[str]:
-    """Some vocabularies list runs of blanks and words such as "user" as special tokens. Those are no markers."""
+def marker_token_texts(vocabulary: VocabularyInfo) -> list[str]:
+    """Returns the special tokens' texts, without the blanks and words ("user") that some vocabularies list."""
     tokens = vocabulary.special.values()
     return [t.text for t in tokens if t.text.strip() and (t.type == "control" or not t.text.strip().isalnum())]
 
 
-def shared_start(*texts: str) -> str:
+def common_prefix(*texts: str) -> str:
     return commonprefix(texts)  # noqa: RUF071  (these are not paths)
 
 
 def any_of(texts: Iterable[str]) -> str:
-    """A pattern for the longest of these texts. It is a tree, because a vocabulary can have thousands of markers."""
+    """Returns a regex for the longest of these texts. It is a trie, as a vocabulary can have thousands of markers."""
     ordered = sorted(set(texts))
     if not ordered:
         return "(?!)"
-    shared = shared_start(*ordered)
+    shared = common_prefix(*ordered)
     rests = [text[len(shared) :] for text in ordered if text != shared]
     if not rests:
         return re.escape(shared)

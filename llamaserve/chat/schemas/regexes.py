@@ -1,8 +1,8 @@
-"""A schema's `pattern`, which is JavaScript's, in the terms of a grammar."""
+"""Translates a schema's `pattern`, which is a JavaScript regex, and its `format` into regexes for a grammar."""
 
 import re
 
-MOST_REPEATS = 2000  # llguidance's time grows with their square, and other replies would wait for it
+_MAX_REPEATS = 2000  # llguidance's time grows with their square, and other replies would wait for it
 
 _ATOM = re.compile(r"(?s)\\.|\[(?:\\.|[^\]\\]){0,2000}\]|\(\?<?[=!]|.")
 _ASCII_CLASSES = {r"\d": "[0-9]", r"\w": "[0-9A-Za-z_]", "/": r"\/", "\n": r"\n"}
@@ -28,15 +28,18 @@ FORMAT_PATTERNS = {name: f"^{pattern}$" for name, pattern in _FORMATS.items()}
 
 
 def is_too_long(pattern: str) -> bool:
-    return sum(map(pattern.count, "?*{")) > MOST_REPEATS
+    return sum(map(pattern.count, "?*{")) > _MAX_REPEATS
 
 
 def without_assertions(pattern: str) -> str:
-    """Without look-around and word boundaries. It still matches all that the pattern does."""
+    """Returns the pattern without look-around and word boundaries. It still matches all that it did."""
     kept, depth = [], 0
     for atom in _ATOM.findall(pattern):
-        if depth:
-            depth += atom.startswith("(") - (atom == ")")
+        if depth:  # inside a look-around
+            if atom.startswith("("):
+                depth += 1
+            elif atom == ")":
+                depth -= 1
         elif atom.startswith("(?"):
             depth = 1
         elif atom not in (r"\b", r"\B"):
@@ -45,9 +48,10 @@ def without_assertions(pattern: str) -> str:
 
 
 def as_terminal(pattern: str) -> str:
-    """Lark matches whole texts, so an end without an anchor is padded and the anchors themselves go."""
+    """Returns the pattern as a Lark terminal. That matches whole texts, so an end without an anchor is padded."""
     atoms = _ATOM.findall(pattern)
-    start, end = ("" if anchor in atoms else "(?s:.*)" for anchor in "^$")
+    start = "" if "^" in atoms else "(?s:.*)"
+    end = "" if "$" in atoms else "(?s:.*)"
     body = "".join(atom for atom in atoms if atom not in ("^", "$"))
     body = re.sub(r"(?s)\\.|[/\n]", lambda found: _ASCII_CLASSES.get(found[0], found[0]), body)
     return f"/{start}(?:{body}){end}/"
