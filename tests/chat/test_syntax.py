@@ -47,7 +47,7 @@ class Model:
         adapted = self.syntax.adapt(request)
         self.prompt = self.renderer.render(adapted.messages, adapted.tools, variables=adapted.template_variables)
         self.warnings = [notice.code for notice in adapted.notices]
-        return self.syntax.expect(request, self.prompt)[0]
+        return self.syntax.reply_shape(request, self.prompt)[0]
 
 
 @pytest.mark.parametrize(
@@ -199,7 +199,7 @@ def test_a_model_without_reasoning_says_so():
     ],
 )
 def test_a_continued_message_goes_on_where_it_was(last, ending, parsed):
-    expected = Model(AGENT).syntax.expect(ChatRequest(messages=(ASK, last), continue_last=True), ending)[0]
+    expected = Model(AGENT).syntax.reply_shape(ChatRequest(messages=(ASK, last), continue_last=True), ending)[0]
     assert parse(expected, " so</think>Four.") == parsed
 
 

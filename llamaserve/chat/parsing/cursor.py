@@ -88,7 +88,7 @@ class Cursor:
         return self.advance(len((yield from self.peek(words))))
 
     def expect(self, *words: str) -> Reading[str]:
-        """Works like `take`, but raises Mismatch. If the reply ends in the middle of a word, that part is taken first."""
+        """Works like `take`, but raises Mismatch. If the reply ends inside a word, that part is taken first."""
         word = yield from self.take(*words)
         if word:
             return word

@@ -12,6 +12,7 @@ import pickle
 import signal
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
@@ -55,6 +56,8 @@ def _tojson(
     sort_keys: bool = False,
 ) -> str:
     """Writes JSON as Transformers does. Unlike Jinja's own filter, it keeps the order of keys and escapes no HTML."""
+    if isinstance(value, Iterator):  # templates written for llama.cpp pass it the result of `map`
+        value = list(value)
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
@@ -71,11 +74,12 @@ def _compile(source: str) -> Template:
     return environment.from_string(source)
 
 
-def _render(source: str, pickled_variables: bytes | None, max_length: int) -> tuple[str, str]:
+def _render(source: str, pickled_variables: bytes | None, seconds: float, max_length: int) -> tuple[str, str]:
     """Returns the outcome's name, and the output or the error's text. Without variables, it only compiles."""
     template = None
     try:
         template = _compile(source)
+        _start_timer(seconds)
         text = "" if pickled_variables is None else template.render(pickle.loads(pickled_variables))
     except MemoryError:
         return "out_of_memory", ""
@@ -88,29 +92,28 @@ def _render(source: str, pickled_variables: bytes | None, max_length: int) -> tu
     return ("too_long", "") if len(text) > max_length else ("ok", text)
 
 
-if sys.platform == "win32":
-
-    def _set_limits(seconds: float, memory: int) -> None:
-        """Makes this process exit with code 1 when its time is up. Windows has no timer of CPU time."""
+def _start_timer(seconds: float) -> None:
+    """Has this process killed after so much CPU time, even inside a C call. It replaces any earlier timer."""
+    if sys.platform == "win32":  # which has no timer of CPU time
         faulthandler.dump_traceback_later(seconds * _WALL_CLOCK_FACTOR, exit=True)
-
-    def _stop_timer() -> None:
-        faulthandler.cancel_dump_traceback_later()
-
-else:
-    import resource
-
-    def _set_limits(seconds: float, memory: int) -> None:
-        """Has the system kill this process after so much CPU time, even inside a C call, and cap its memory.
-
-        Only Linux enforces the cap. It backs up the parent, which watches this process's memory on every system.
-        """
+    else:
         signal.setitimer(signal.ITIMER_PROF, seconds)
-        with suppress(ValueError, OSError):  # the hard limit is lower already, or the system has none
-            resource.setrlimit(resource.RLIMIT_DATA, (2 * memory, resource.getrlimit(resource.RLIMIT_DATA)[1]))
 
-    def _stop_timer() -> None:
+
+def _stop_timer() -> None:
+    if sys.platform == "win32":
+        faulthandler.cancel_dump_traceback_later()
+    else:
         signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def _cap_memory(size: int) -> None:
+    """Makes larger allocations fail on Linux. This backs up the parent, which watches the memory on every system."""
+    if sys.platform == "linux":
+        import resource
+
+        with suppress(ValueError):  # the hard limit is lower already
+            resource.setrlimit(resource.RLIMIT_DATA, (size, resource.getrlimit(resource.RLIMIT_DATA)[1]))
 
 
 def _send(message: object) -> None:
@@ -125,11 +128,12 @@ def main() -> None:
     with suppress(EOFError):
         while True:
             # The limits come first, since the last request's may be too low even to read this one.
-            seconds, memory, max_length = pickle.load(sys.stdin.buffer)
-            _set_limits(seconds, memory)
-            start = time.process_time()
+            compile_seconds, seconds, memory, max_length = pickle.load(sys.stdin.buffer)
+            _cap_memory(2 * memory)
             source, pickled_variables = pickle.load(sys.stdin.buffer)
-            outcome, text = _render(source, pickled_variables, max_length)
+            start = time.process_time()
+            _start_timer(compile_seconds)
+            outcome, text = _render(source, pickled_variables, seconds, max_length)
             _stop_timer()
             _send((outcome, text, time.process_time() - start))
 

@@ -22,7 +22,7 @@ from llamaserve.core.threads import in_daemon_thread
 BASE_SECONDS = 1
 BYTES_PER_SECOND = 25_000  # some published templates take quadratic time
 MAX_SECONDS = 30
-COMPILE_SECONDS = 3
+COMPILE_SECONDS = 5
 BASE_MEMORY = 2**27
 MEMORY_PER_BYTE = 32
 BASE_OUTPUT_LENGTH = 2**20
@@ -31,7 +31,11 @@ OUTPUT_PER_BYTE = 8
 _POLL_SECONDS = 0.01  # a process can fill only some tens of megabytes in this time
 _WAIT_FOR_IDLE_SECONDS = 0.1  # about what it takes to start another process
 _MAX_IDLE_PROCESSES = 4
-_TIMED_OUT_EXIT_CODE = 1 if sys.platform == "win32" else -signal.SIGPROF
+
+if sys.platform == "win32":
+    _TIMED_OUT_EXIT_CODE = 1
+else:
+    _TIMED_OUT_EXIT_CODE = -signal.SIGPROF
 
 
 class TemplateFailed(InvalidRequest):
@@ -67,11 +71,11 @@ class _JinjaProcess:
     def run(self, source: str, variables: dict[str, Any] | None) -> tuple[str, float]:
         pickled = None if variables is None else _pickle_unshared(variables)
         size = len(pickled or b"")
-        seconds = min(BASE_SECONDS + size / BYTES_PER_SECOND, MAX_SECONDS) if pickled else COMPILE_SECONDS
+        seconds = min(BASE_SECONDS + size / BYTES_PER_SECOND, MAX_SECONDS)
         memory = BASE_MEMORY + MEMORY_PER_BYTE * size
         max_length = BASE_OUTPUT_LENGTH + OUTPUT_PER_BYTE * size
         try:
-            request = pickle.dumps((seconds, memory, max_length)) + pickle.dumps((source, pickled))
+            request = pickle.dumps((COMPILE_SECONDS, seconds, memory, max_length)) + pickle.dumps((source, pickled))
             outcome, text, seconds_used = self._exchange(request, memory)
         except BaseException:  # such as Ctrl-C: the reply that is still to come must not answer the next request
             self.stop()
@@ -85,7 +89,7 @@ class _JinjaProcess:
                 raise TemplateFailed(f"The chat template refuses this conversation: {text}", "messages")
         self.stop()
         causes = {
-            "timed_out": f"ran for more than {seconds:.0f} s",
+            "timed_out": f"ran for more than {seconds if pickled else COMPILE_SECONDS:.0f} s",
             "out_of_memory": f"took more than {memory >> 20} MiB of memory",
             "too_long": f"wrote more than {max_length} characters",
             "recursion": "calls itself without end",
@@ -110,20 +114,26 @@ class _JinjaProcess:
         with suppress(OSError):  # a child that has died is noticed below
             self._child.stdin.write(request)
             self._child.stdin.flush()
-        resident = 0
-        while resident <= memory:
+        was_slow = False
+        while True:
             try:
                 reply: tuple[str, str, float] | None = self._replies.get(timeout=_POLL_SECONDS)
             except Empty:
-                with suppress(psutil.Error):
-                    resident = self._interpreter.memory_info().rss
+                if self._resident_bytes() > memory:
+                    return "out_of_memory", "", 0
+                was_slow = True
                 continue
             if reply is None:
                 return "timed_out" if self._child.wait() == _TIMED_OUT_EXIT_CODE else "crashed", "", 0
-            if resident > BASE_MEMORY // 2:  # what it keeps of that would count against the next template
-                self.stop()
+            if was_slow and self._resident_bytes() > BASE_MEMORY // 2:
+                self.stop()  # the memory that it has kept would count against the next template
             return reply
-        return "out_of_memory", "", 0
+
+    def _resident_bytes(self) -> int:
+        try:
+            return int(self._interpreter.memory_info().rss)
+        except psutil.Error:  # it has just died
+            return 0
 
     def _start(self) -> None:
         self.stop()

@@ -13,6 +13,7 @@ from llamaserve.chat.rendering.template import Template
         ("{{ {'a': ['é']} | tojson(indent=1, ensure_ascii=true) }}", '{\n "a": [\n  "\\u00e9"\n ]\n}'),
         ("{{ [1, 2] | tojson(separators=(',', ':')) }}", "[1,2]"),
         ("{{ 'a b' | wordwrap(1) }} {{ '<i>c</i>' | striptags }} {{ cycler(1, 2).next() }}", "a\nb c 1"),
+        ("{{ [{'a': 1}] | map(attribute='a') | tojson }}", "[1]"),
         ("{% generation %}a{% endgeneration %}", "a"),
         (
             "{% for n in 'abcd' %}{% if n < 'b' %}{% continue %}{% endif %}{{ n }}{% break %}{% endfor %}",
