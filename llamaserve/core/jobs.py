@@ -12,14 +12,12 @@ from llamaserve.core.pictures import Picture
 from llamaserve.core.requests import EncodeRequest, JsonSchema
 from llamaserve.core.sampling import Sampling
 
-new_id = itertools.count(1).__next__  # for jobs and questions alike
-
-TOKEN_MARK = "\udfff"  # goes before the text of a thinking block's `token`. Decoded text never holds a surrogate.
+new_id = itertools.count(1).__next__  # for jobs and the pipe's requests alike
 
 
 @dataclass(frozen=True, slots=True)
 class Verbatim:
-    """Text that is spelled with ordinary tokens, even when it is a marker's name."""
+    """Text that is tokenized into ordinary tokens, even when it is a marker's name."""
 
     text: str
 
@@ -47,18 +45,13 @@ class ThinkingBlock:
 
     opener: str
     closer: str
-    starts_inside: bool = False
+    starts_inside: bool = False  # the prompt ends with the opener
     budget: int | None = None  # tokens
-    token: int | None = None  # the closer's first, where that is a marker. Spelled in others, it is only text.
+    token: int | None = None  # the closer's first, where that is a marker. The same text in others closes nothing.
     lead: str = ""  # what the model writes before its answer, such as a channel header
     # The template's blanks and markers around the closer, which are forced with it when a budget is spent.
     before_closer: str = ""
     after_closer: str = ""
-
-    @property
-    def marked_closer(self) -> str:
-        """The closer as it stands in a job's output."""
-        return self.closer if self.token is None else TOKEN_MARK + self.closer
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +87,7 @@ class ScaledAdapter:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """Text to write. Each prompt gets `choices` replies, which are numbered in that order."""
+    """Text to generate. Each prompt gets `choices` replies, which are numbered in that order."""
 
     id: int = field(default_factory=new_id)
     prompts: tuple[Prompt, ...]
@@ -111,9 +104,9 @@ class Job:
     grammar: Grammar | None = None
     visible_tokens: frozenset[int] = frozenset()  # control tokens that the parser needs; the others print nothing
     top_logprobs: int | None = None
-    prediction: Prompt | None = None
+    prediction: Prompt | None = None  # what the client expects the reply to be, for drafts
     adapters: tuple[ScaledAdapter, ...] = ()
-    reports_progress: bool = False  # an output for each step of reading, and token counts with each later one
+    reports_progress: bool = False  # an output for each step of the prefill, and token counts with each later one
 
     @property
     def replies(self) -> int:
@@ -132,6 +125,8 @@ class EncodeJob:
 
 @dataclass(frozen=True, slots=True)
 class Finish:
+    """Why and how a reply ended."""
+
     cause: StopCause
     usage: Usage
     stop_string: str | None = None
@@ -148,10 +143,11 @@ class Output:
     """What one step added to one reply: whole characters, and no part of a stop string. The first is always sent."""
 
     job: int
-    text: str = ""
+    text: str = ""  # of the answer, which is all that follows the opening block of reasoning
     choice: int = 0
     logprobs: tuple[TokenLogprob, ...] = ()
     finish: Finish | None = None
+    reasoning: str | None = None  # before `text`, without opener or closer. It is "" for a block that has only opened.
     error: LlamaserveError | None = None  # ends the reply in place of a finish
     encoded: Encoded | None = None  # of an EncodeJob
     progress: TokenProgress | None = None

@@ -1,6 +1,6 @@
 """The messages between the front and its children, and their framing.
 
-Each `Question` gets one `Answer`. A worker's first question is `Load`, whose answer may follow some `Progress`.
+Each `Question` gets one `Answer`. A worker's first is `Load`, whose answer may follow some `Progress`.
 After the answer to a `Start` come its job's outputs, in lists that all jobs share. A child exits when its input closes.
 """
 
@@ -28,15 +28,18 @@ def frame(message: object) -> bytes:
 
 
 def take_messages(unread: bytearray) -> Iterator[Any]:
-    """Removes the whole frames from the start of `unread`."""
-    while len(unread) >= _HEADER.size and len(unread) >= (end := _HEADER.size + _HEADER.unpack_from(unread)[0]):
+    """Removes the whole frames from the start of `unread`, and yields their messages."""
+    while len(unread) >= _HEADER.size:
+        end = _HEADER.size + _HEADER.unpack_from(unread)[0]
+        if len(unread) < end:
+            return
         message = pickle.loads(unread[_HEADER.size : end])
         del unread[:end]
         yield message
 
 
 def read_messages(stream: BufferedIOBase) -> Iterator[Any]:
-    """Blocks for each message, until the stream closes."""
+    """Waits for each message and yields it, until the stream closes."""
     unread = bytearray()
     for data in iter(partial(stream.read1, 2**16), b""):
         unread += data
@@ -45,7 +48,7 @@ def read_messages(stream: BufferedIOBase) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class Question(Generic[Result]):
-    """Something a worker can be asked, typed by its answer."""
+    """A message that a worker responds to, typed by its result."""
 
     id: int = field(default_factory=new_id, kw_only=True)
 
@@ -102,20 +105,22 @@ class Progress:
 
 @dataclass(frozen=True)
 class Start(Question[int]):
-    """Has its job's id. The worker reads and checks the job, answers with the prompts' tokens, and queues it."""
+    """Asks a worker to tokenize, check and queue a job. It has the job's id, and its result is the prompt tokens."""
 
     job: Job | EncodeJob
 
 
 @dataclass(frozen=True)
 class Count(Question[int]):
+    """Asks how many tokens a prompt has, with those of its pictures."""
+
     prompt: Prompt
-    context: int | None = None  # raise ContextOverflow, without reading it all, for a prompt far past this
+    context: int | None = None  # raise ContextOverflow, without tokenizing it all, for a prompt far past this
 
 
 @dataclass(frozen=True)
-class Expect(Question[None]):
-    """How the prompt that follows a job's reply will begin, for the worker to read while it is idle."""
+class ReadAhead(Question[None]):
+    """Tells a worker how the prompt after a job's reply will begin, for it to prefill while it is idle."""
 
     job: int
     prompt: Prompt
@@ -125,7 +130,7 @@ class Expect(Question[None]):
 @dataclass(frozen=True)
 class Tokenize(Question[Sequence[int]]):
     prompt: Prompt
-    most: int | None = None  # the answer ends after so many tokens
+    most: int | None = None  # the result ends after so many tokens
 
 
 @dataclass(frozen=True)
@@ -140,12 +145,14 @@ class Ping:
 
 @dataclass(frozen=True)
 class Pong:
-    step: int | None  # the number of the one that runs; None while it waits for work
+    step: int | None  # the number of the step that is running; None while it waits for work
     step_seconds: float  # the longest that a step is known to take
 
 
 @dataclass(frozen=True)
 class CacheUnwritable:
+    """Tells the front that the disk cache could not be written."""
+
     reason: str
 
 
@@ -156,4 +163,4 @@ class Cancel:
 
 @dataclass(frozen=True)
 class Shutdown:
-    """Saves what the disk cache should keep, then exits."""
+    """Asks a worker to save what the disk cache should keep, and then to exit."""

@@ -11,13 +11,14 @@ from llamaserve.core.errors import BadModelFile
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.jobs import ScaledAdapter
 from llamaserve.llama.loading.header import read_header
-from llamaserve.llama.loading.model import LoadedModel, raise_if_out_of_memory
+from llamaserve.llama.loading.model import LoadedModel
 from llamaserve.llama.log import listen
+from llamaserve.llama.log_patterns import raise_if_out_of_memory
 from llamaserve.scheduler.tokens import AdapterSet
 
 
 def adapter_set(adapters: Iterable[ScaledAdapter]) -> AdapterSet:
-    """One that is named twice adds up, and one with no effect is left out, so that equal sets share a cache."""
+    """Returns the adapters sorted, with repeats added up and those of scale 0 left out, so equal sets share a cache."""
     scales: dict[bytes, float] = {}
     for adapter in adapters:
         scales[adapter.digest] = scales.get(adapter.digest, 0) + adapter.scale
@@ -25,15 +26,12 @@ def adapter_set(adapters: Iterable[ScaledAdapter]) -> AdapterSet:
 
 
 class Adapters:
-    """All but `lacks` belongs on the thread that runs the steps."""
+    """One model's loaded adapters. It belongs on the thread that runs the steps."""
 
     def __init__(self, loaded: LoadedModel) -> None:
         self._loaded = loaded
         self._pointers: dict[bytes, Any] = {}
         self._in_use: AdapterSet = ()
-
-    def lacks(self, adapter: ScaledAdapter) -> bool:
-        return adapter.digest not in self._pointers
 
     def load(self, adapter: ScaledAdapter) -> None:
         header = read_header(ModelFiles.of(adapter.path))
@@ -54,10 +52,10 @@ class Adapters:
         self._pointers[adapter.digest] = pointer
 
     def use(self, adapters: AdapterSet) -> None:
+        """Applies these loaded adapters to the whole context, from the next step on."""
         if adapters != self._in_use:
-            pointers = (llama_cpp.llama_adapter_lora_p_ctypes * len(adapters))(
-                *(self._pointers[d] for d, _ in adapters)
-            )
+            loaded = [self._pointers[digest] for digest, _ in adapters]
+            pointers = (llama_cpp.llama_adapter_lora_p_ctypes * len(adapters))(*loaded)
             scales = (ctypes.c_float * len(adapters))(*(scale for _, scale in adapters))
             llama_cpp.llama_set_adapters_lora(self._loaded.context, pointers, len(adapters), scales)
             self._in_use = adapters

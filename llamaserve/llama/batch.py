@@ -38,8 +38,8 @@ class Batch:
             self._tokens[start:end] = span.tokens
             self._positions[start:end] = range(span.start, span.start + count)
             self._slots[start:end] = [span.slot] * count
-            self._has_logits[start:end] = [0] * (count - span.rows) + [1] * span.rows
-            logit_indices += range(end - span.rows, end)
+            self._has_logits[start:end] = [0] * (count - span.n_logits) + [1] * span.n_logits
+            logit_indices += range(end - span.n_logits, end)
         self.struct.n_tokens = end
         return logit_indices
 

@@ -1,4 +1,4 @@
-"""The half of a model that sees: it tells how a picture is laid out in a prompt, and turns its pixels into rows."""
+"""The vision projector (mtmd). It says how a picture is laid out in a prompt, and encodes pixels into embeddings."""
 
 import ctypes
 import os
@@ -17,18 +17,19 @@ from llamaserve.core.machine.ram import free_ram
 from llamaserve.core.model.plan import ProjectorPlan
 from llamaserve.core.units import format_size
 from llamaserve.llama.loading.devices import local_gpus, measure, name_of
-from llamaserve.llama.loading.model import Model, raise_if_out_of_memory
+from llamaserve.llama.loading.model import Model
 from llamaserve.llama.log import listen, start_engine
+from llamaserve.llama.log_patterns import raise_if_out_of_memory
 
-_USUAL_MOST_ROWS = 1024  # in one tile. The encoder's memory can grow with the square of this.
+_DEFAULT_MAX_ROWS = 1024  # in one tile. The encoder's memory can grow with the square of this.
 _LARGE_PICTURE = 2896, 2896
-_LARGEST_LEAST_ROWS = 256  # a limit below this may be below the model's own least, which the engine refuses
+_HIGHEST_MIN_ROWS = 256  # a limit below this may be below the model's own least, which the engine refuses
 _NODES_BETWEEN_CHECKS = 32
 
 
 @dataclass(frozen=True)
 class Tile:
-    """A picture has one or more, with text between them."""
+    """The size of one image chunk. A picture has one or more, with text between them."""
 
     rows: int
     positions: int
@@ -41,11 +42,12 @@ class EncodedTile:
     moves: NDArray[np.int32]  # 1 where that position moves with the tile's own
 
     def positions(self, start: int, rows: slice) -> NDArray[np.int32]:
+        """Returns the positions of these rows, in the batch's layout, for a tile that begins at `start`."""
         return np.ascontiguousarray(self.offsets[:, rows] + start * self.moves[:, rows])
 
 
 class Chunks:
-    """One picture as the engine has cut it up. Without pixels it can be measured, but not encoded."""
+    """One picture as mtmd splits it into text tokens and tiles. Without pixels it can be measured, but not encoded."""
 
     def __init__(self, context: Any, size: tuple[int, int], rgb: bytes | None) -> None:
         chunks: Any = mtmd.mtmd_input_chunks_init()
@@ -79,28 +81,29 @@ class Projector:
         self._width: int = llama_cpp.llama_model_n_embd_inp(model)
         self._is_wanted: Callable[[], bool] = lambda: True
         self._nodes = 0
-        self._on_node = llama_cpp.ggml_backend_sched_eval_callback(self._goes_on)
+        self._on_node = llama_cpp.ggml_backend_sched_eval_callback(self._eval_callback)
         mtmd.mtmd_log_set(start_engine().callback, ctypes.c_void_p())
 
-        device = _device_with_room(plan)
-        self.limit = plan.image_tokens
+        device = _choose_device(plan)
+        self.limit = plan.image_tokens  # the most rows in a tile
         self._context = self._open(device)
         self.is_causal = not mtmd.mtmd_decode_use_non_causal(self._context, None)
-        self._check_fit()
+        self._check_markers()
         # Only the loaded projector tells whether it needs a lower limit, and it takes one only as it loads.
-        most = plan.image_tokens or _USUAL_MOST_ROWS
-        most = most if self.is_causal else min(most, max_batch)
+        max_rows = plan.image_tokens or _DEFAULT_MAX_ROWS
+        if not self.is_causal:
+            max_rows = min(max_rows, max_batch)
         rows = max(chunk.rows for chunk in self.cut(_LARGE_PICTURE) if isinstance(chunk, Tile))
-        if most != self.limit and rows > most:
+        if max_rows != self.limit and rows > max_rows:
             self.close()
-            self.limit = most
+            self.limit = max_rows
             self._context = self._open(device)
 
     def cut(self, size: tuple[int, int], rgb: bytes | None = None) -> Chunks:
         return Chunks(self._context, size, rgb)
 
     def encode(self, chunks: Chunks, index: int, is_wanted: Callable[[], bool]) -> EncodedTile | None:
-        """None if it gave up, since nobody wants the tile any more."""
+        """Encodes one tile. It gives up and returns None as soon as `is_wanted` turns False."""
         chunk, self._is_wanted = chunks.pointers[index], is_wanted
         failed = mtmd.mtmd_encode_chunk(self._context, chunk)
         if not is_wanted():
@@ -125,38 +128,41 @@ class Projector:
         params.cb_eval = self._on_node
         if self.limit:
             params.image_max_tokens = self.limit
-            params.image_min_tokens = 1 if self.limit < _LARGEST_LEAST_ROWS else -1
+            params.image_min_tokens = 1 if self.limit < _HIGHEST_MIN_ROWS else -1
         with listen() as log:
             context = mtmd.mtmd_init_from_file(os.fsencode(self._path), self._model, params)
         if not context:
             raise_if_out_of_memory(log, "projector")
-            raise self._unusable(log.reason)
+            raise self._unusable_error(log.reason)
         return context
 
-    def _check_fit(self) -> None:
-        """The engine writes -1 for a marker that the vocabulary lacks, and then fails the step."""
+    def _check_markers(self) -> None:
+        """Raises if the model lacks a picture's markers. The engine would write -1 for one, and fail the step."""
         if any(isinstance(chunk, list) and min(chunk, default=0) < 0 for chunk in self.cut(_LARGE_PICTURE)):
             self.close()
-            raise self._unusable("the model lacks the markers that it puts around a picture")
+            raise self._unusable_error("the model lacks the markers that it puts around a picture")
 
-    def _unusable(self, reason: str) -> BadModelFile:
+    def _unusable_error(self, reason: str) -> BadModelFile:
         return BadModelFile(
             f"The engine can't use the projector {self._path} with this model ({reason}). "
             "Name the model's own with `projector:` in its catalog entry, or download it again."
         )
 
-    def _goes_on(self, _tensor: object, asks: bool, _data: object) -> bool:
-        """The engine asks of each node whether to pause after it, and at a pause whether to go on."""
-        self._nodes += asks
-        return self._nodes % _NODES_BETWEEN_CHECKS == 0 if asks else self._is_wanted()
+    def _eval_callback(self, _tensor: object, asks: bool, _data: object) -> bool:
+        """Answers the engine, which asks of each graph node whether to pause after it, and then whether to go on."""
+        if not asks:
+            return self._is_wanted()
+        self._nodes += 1
+        return self._nodes % _NODES_BETWEEN_CHECKS == 0
 
 
-def _device_with_room(plan: ProjectorPlan) -> int | None:
-    """Other programs may have taken the room since the plan was made."""
+def _choose_device(plan: ProjectorPlan) -> int | None:
+    """Returns the planned GPU if other programs have left it enough memory, or else None for the CPU."""
     for device in local_gpus() if plan.device else ():
         if name_of(device) == plan.device and measure(device).free >= plan.bytes:
             return device
-    if (free := free_ram()) < plan.files.size:
+    free = free_ram()
+    if free < plan.files.size:
         raise DoesNotFit(
             f"The projector needs {format_size(plan.files.size)} of RAM, and {format_size(free)} is free. "
             "Close other programs, or lower `context` in the catalog."
@@ -165,6 +171,7 @@ def _device_with_room(plan: ProjectorPlan) -> int | None:
 
 
 def _positions(chunk: Any, start: Any, rows: int) -> NDArray[np.int32]:
+    """Returns the four M-RoPE positions of each row of a tile that begins at `start`."""
     image: Any = mtmd.mtmd_input_chunk_get_tokens_image(chunk)
     places = (mtmd.mtmd_image_tokens_get_decoder_pos(image, start, row) for row in range(rows))
     return np.array([(place.t, place.y, place.x, place.z) for place in places], np.int32).T

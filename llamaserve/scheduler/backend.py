@@ -1,4 +1,4 @@
-"""What the scheduler needs from a model. `llama/` provides it."""
+"""What the scheduler needs from a model. `llama/` and `worker/vision.py` implement these protocols."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,12 +8,12 @@ from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import TokenLogprob
 from llamaserve.scheduler.tokens import AdapterSet, Media
 
-State = bytes | memoryview  # opaque, as the backend saved it
+State = bytes | memoryview  # a slot's KV cache or recurrent state, as the backend saved it
 
 
 @dataclass(frozen=True, slots=True)
 class MediaRows:
-    """What a span has in place of tokens: the rows of `media` from `first` on."""
+    """The embeddings that a span has in place of tokens: the rows of `media` from `first` on."""
 
     media: Media
     encoded: Any  # opaque, as the projector made it
@@ -22,95 +22,111 @@ class MediaRows:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """Tokens to append to one slot. The last `rows` of them get logits."""
+    """Tokens to append to one slot in one step. The last `n_logits` of them each get a row of logits."""
 
     slot: int
     start: int  # the position of the first token, or of the picture
     tokens: list[int]
-    rows: int
+    n_logits: int
     picture: MediaRows | None = None  # such a span is alone in its step
+
+    @property
+    def draft(self) -> list[int]:
+        """The speculated tokens, which are those after the first token that gets logits."""
+        return self.tokens[len(self.tokens) - self.n_logits + 1 :]
 
 
 class Backend(Protocol):
-    """Slots that share one pool of `context` cells."""
+    """A model whose slots (llama.cpp's sequence ids) share one KV cache of `context` cells."""
 
     context: int
     slots: int
-    max_batch: int
-    max_rows: int
-    max_rollback: int  # how many tokens of its last step a slot can take back; 0 for a recurrent model
-    keeps_all: bool  # can go back to any length and share cells; a sliding-window or recurrent model can't
+    max_batch: int  # tokens in a step
+    max_logits: int  # rows of logits in a step
+    max_rollback: int  # how many tokens of its last step `truncate` can take back; 0 for a recurrent model
+    has_full_attention: bool  # only then can a slot be truncated to any length, and share its cells outright
 
     def decode(self, spans: list[Span]) -> float | None:
-        """Returns the seconds taken, or None, with nothing changed, when the pool is full."""
+        """Runs one step and returns its seconds. Returns None, with nothing changed, if the KV cache is exhausted."""
 
     def use_adapters(self, adapters: AdapterSet) -> None:
-        """For all slots, from the next step on. A change makes that step slower."""
+        """Applies these LoRA adapters to all slots from the next step on. A change makes that step slower."""
 
     def can_truncate(self, slot: int, length: int) -> bool: ...
 
     def truncate(self, slot: int, length: int) -> None: ...
 
     def share(self, source: int, target: int, length: int) -> None:
-        """Unless the model `keeps_all`, a partial state must be restored to the target next."""
+        """Gives `target` the first cells of `source`. Without full attention, restore a partial state to it next."""
 
     def save_before_drafts(self, slot: int) -> float:
-        """For a model with no `max_rollback`. Returns the seconds taken."""
+        """Saves a recurrent state for `undo_step`, and returns the seconds taken."""
 
     def undo_step(self, slot: int, length: int) -> None:
-        """Goes back to what `save_before_drafts` saved, which was `length` long."""
+        """Goes back to what `save_before_drafts` saved, when the slot was `length` long."""
 
     def state_size(self, slot: int) -> int: ...
 
     def save(self, slot: int, *, partial: bool = False) -> State:
-        """A partial state holds only what `truncate` can't bring back."""
+        """Copies out a slot's state. A partial one holds only what `truncate` can't bring back."""
 
-    def restore(self, slot: int, state: State, *, partial: bool = False) -> bool: ...
+    def restore(self, slot: int, state: State, *, partial: bool = False) -> bool:
+        """Copies a saved state in. Returns False, and leaves the slot empty, if it does not fit."""
 
 
-class Sampler(Protocol):
+class PhaseListener(Protocol):
+    """Is told by `ReplyText` where a reply's reasoning begins and ends."""
+
+    def reasoning_started(self) -> None: ...
+
+    def reasoning_ended(self, answer_so_far: str) -> None: ...
+
+
+class Sampler(PhaseListener, Protocol):
     """Chooses one reply's tokens, within its grammar."""
 
     @property
-    def complete(self) -> bool:
-        """The grammar allows nothing more."""
+    def is_complete(self) -> bool:
+        """Whether the grammar allows nothing more."""
 
     @property
     def in_call(self) -> bool:
-        """The reply is inside a tool call."""
+        """Whether the reply is inside a tool call."""
 
-    def forced(self) -> int | None:
-        """The next token, when the grammar leaves no choice."""
+    def forced_token(self) -> int | None:
+        """Returns the next token if the grammar leaves no choice."""
 
     def forced_text(self) -> str:
-        """Text that must come next, though the model may choose its tokens."""
+        """Returns the text that must come next, though the model may choose how it is split into tokens."""
 
-    def allows(self, tokens: list[int]) -> int:
-        """How many of these the grammar would take next."""
+    def count_allowed(self, tokens: list[int]) -> int:
+        """Returns how many of these tokens, from the first on, the grammar would allow next."""
 
-    def choose(self, row: int, imposed: int | None) -> tuple[int, TokenLogprob | None]:
-        """Takes `imposed`, or else samples from this row of the last step's logits."""
+    def sample(self, row: int, forced: int | None) -> tuple[int, TokenLogprob | None]:
+        """Samples and accepts a token from this row of the last step's logits, or accepts `forced` in its place."""
 
-    def impose(self, token: int) -> None: ...
+    def force(self, token: int) -> None:
+        """Accepts a token for which no logits were computed."""
 
-    def guesser(self) -> Callable[[Any], int]:
-        """Picks a draft's tokens, one a call, from a draft model's logits, as this sampler would from the model's."""
+    def draft_sampler(self) -> Callable[[Any], int]:
+        """Returns a function that samples a draft, a token a call, from a drafter's logits, as this sampler would."""
 
 
-class Spelling(Protocol):
-    def piece(self, token: int) -> bytes: ...
+class Tokenizer(Protocol):
+    def piece(self, token: int) -> bytes:
+        """Detokenizes one token."""
 
     def is_control(self, token: int) -> bool: ...
 
-    def spell(self, text: str) -> list[int]:
-        """Tokens for text that continues a reply."""
+    def tokenize_continuation(self, text: str) -> list[int]:
+        """Tokenizes text that continues other text."""
 
 
 class Pictures(Protocol):
-    """One prompt's pictures, which are encoded beside the steps."""
+    """One prompt's pictures, which another thread encodes while steps go on."""
 
     def encode_from(self, length: int) -> None:
-        """Asks for those that lie past the first `length` tokens."""
+        """Starts to encode the pictures that lie past the first `length` tokens."""
 
     @property
     def is_encoding(self) -> bool: ...

@@ -1,163 +1,201 @@
-"""Picks the work for one step, by what steps are known to cost."""
+"""Picks the tokens of one step: decodes first, then chunks of prefills, then the drafts that pay.
 
-from collections.abc import Callable
+The constants here were chosen by hand, and checked with `benchmarks/` on two CPU cores.
+"""
+
 from dataclasses import dataclass, field
 
 from llamaserve.scheduler.backend import Backend, MediaRows, Span
 from llamaserve.scheduler.sequence import Draft, Sequence
 from llamaserve.scheduler.speculation.lookup import Drafter
-from llamaserve.scheduler.step_costs import CLEAR_GAIN, StepCosts
+from llamaserve.scheduler.step_costs import CLEAR_GAIN, CostCurve, StepCosts
+from llamaserve.scheduler.tokens import AdapterSet
 
-_PAUSE_SECONDS = 0.1  # the longest that a stream should wait for another's prompt
-_PAUSE_STEPS = 3  # or this many of its own steps, on a machine where that is longer
-_PATIENCE = 4  # steps
-_PLAIN_EVERY = 16  # steps
-_MIN_CHUNK = 8
-_LARGEST_WITH_DRAFTS = 64  # the cost of a larger step is not known to the token
+_MAX_STALL_SECONDS = 0.1  # the longest that a decode should wait for another sequence's prefill
+_MAX_STALL_STEPS = 3  # or this many of its own steps, on a machine where that is longer
+_MAX_SKIPPED_STEPS = 4  # after which a long prefill goes before shorter ones
+_PLAIN_STEP_EVERY = 16  # steps
+_CHUNK_MULTIPLE = 8  # tokens; whole groups suit the kernels best
+_MAX_SIZE_WITH_DRAFTS = 64  # the cost of a larger step is not known to the token
+_TURN_STEPS, _TURN_SECONDS = 16, 1.0  # an adapter set's turn ends with whichever comes first
+
+Batch = dict[Sequence, Span]
+
+
+class AdapterTurns:
+    """Lets sets of LoRA adapters take turns of several steps, since a step runs under one set and a change is slow."""
+
+    def __init__(self) -> None:
+        self._queue: list[AdapterSet] = []  # the first has the turn
+        self._steps, self._seconds = 0, 0.0  # of this turn
+
+    def whose_turn(self, running: list[Sequence]) -> list[Sequence]:
+        """Returns the sequences whose adapter set has the turn, which it first passes on if it is used up."""
+        wanted = dict.fromkeys(sequence.tokens.adapters for sequence in running)
+        if len(wanted) == 1:
+            self._queue = list(wanted)
+            self._steps, self._seconds = 0, 0
+            return running
+        previous = self._queue[0] if self._queue else None
+        queue = [adapters for adapters in dict.fromkeys([*self._queue, *wanted]) if adapters in wanted]
+        if queue[0] == previous and (self._steps >= _TURN_STEPS or self._seconds >= _TURN_SECONDS):
+            queue.append(queue.pop(0))
+        if queue[0] != previous:
+            self._steps, self._seconds = 0, 0
+        self._queue = queue
+        return [sequence for sequence in running if sequence.tokens.adapters == queue[0]]
+
+    def record(self, seconds: float) -> None:
+        self._steps += 1
+        self._seconds += seconds
 
 
 @dataclass(eq=False)
-class Chunk:
-    """One sequence's share of a step."""
+class _Chunk:
+    """One sequence's share of the step that is being picked: `count` of its pending tokens, and then a draft."""
 
     sequence: Sequence
-    count: int  # of the sequence's unread tokens
+    count: int
     draft: list[int] = field(default_factory=list)
 
     @property
-    def reads_all(self) -> bool:
-        return self.count == self.sequence.unread
+    def reaches_last_token(self) -> bool:
+        return self.count == self.sequence.n_pending
 
     def span(self) -> Span:
-        tokens, start = self.sequence.tokens, self.sequence.depth
-        ids = tokens.ids[start : start + self.count] + self.draft
-        slot, rows = self.sequence.slot.index, 1 + len(self.draft) if self.reads_all else 0
-        if (pictures := self.sequence.pictures) and (media := self.sequence.media_at_hand):
-            picture = MediaRows(media, pictures.encoded(media), start - media.start)
-            return Span(slot, tokens.position(media.start), ids, rows, picture)
-        return Span(slot, tokens.position(start), ids, rows)
+        sequence, start = self.sequence, self.sequence.n_past
+        ids = sequence.tokens.ids[start : start + self.count] + self.draft
+        n_logits = 1 + len(self.draft) if self.reaches_last_token else 0
+        if sequence.pictures and (media := sequence.next_media):
+            picture = MediaRows(media, sequence.pictures.encoded(media), start - media.start)
+            return Span(sequence.slot.index, sequence.tokens.position(media.start), ids, n_logits, picture)
+        return Span(sequence.slot.index, sequence.tokens.position(start), ids, n_logits)
 
 
-def pick(running: list[Sequence], backend: Backend, costs: StepCosts, drafter: Drafter | None) -> list[Chunk]:
-    """A picture's rows can't share a step with tokens, so the two take turns."""
-    at_pictures = [sequence for sequence in running if sequence.pictures and sequence.media_at_hand]
-    at_text = [sequence for sequence in running if sequence not in at_pictures] if at_pictures else running
-    if at_pictures and (first := min((*at_pictures, *at_text), key=lambda each: each.last_step)) in at_pictures:
-        return [_picture_chunk(first, at_text, backend, costs)]
-    return _pick_text(at_text, backend, costs, drafter)
+def pick_batch(running: list[Sequence], backend: Backend, costs: StepCosts, drafter: Drafter | None) -> Batch:
+    """Returns the next step. A picture can't share one with tokens, so whichever has waited longer goes first."""
+    at_pictures = [sequence for sequence in running if sequence.pictures and sequence.next_media]
+    at_text = [sequence for sequence in running if sequence not in at_pictures]
+    if at_pictures:
+        longest_waiting = min((*at_pictures, *at_text), key=lambda sequence: sequence.last_step)
+        if longest_waiting in at_pictures:
+            return {longest_waiting: _picture_chunk(longest_waiting, at_text, backend, costs).span()}
+    return {chunk.sequence: chunk.span() for chunk in _text_chunks(at_text, backend, costs, drafter)}
 
 
-def _picture_chunk(sequence: Sequence, others: list[Sequence], backend: Backend, costs: StepCosts) -> Chunk:
-    media, room = sequence.media_at_hand, backend.max_batch
+def max_step_size(n_decode: int, seconds: CostCurve, max_batch: int) -> int:
+    """Returns the most tokens that a step may have without stalling the `n_decode` decode tokens in it for too long."""
+    allowed = max(_MAX_STALL_SECONDS, _MAX_STALL_STEPS * seconds(n_decode))
+    size = (n_decode // _CHUNK_MULTIPLE + 2) * _CHUNK_MULTIPLE
+    while size < max_batch and seconds(size + _CHUNK_MULTIPLE) <= allowed:
+        size += _CHUNK_MULTIPLE
+    return min(size, max_batch)
+
+
+def _picture_chunk(sequence: Sequence, others: list[Sequence], backend: Backend, costs: StepCosts) -> _Chunk:
+    """Returns the next rows of a picture: few while others decode, unless the model must take them all at once."""
+    media, budget = sequence.next_media, backend.max_batch
     assert media
-    if media.is_causal and (streaming := sum(not other.is_reading for other in others)):
-        room = min(room, chunk_size(streaming, costs.curve(sequence.depth), room) + streaming)
-    return Chunk(sequence, min(room, media.end - sequence.depth))
+    n_decode = sum(not other.is_prefill for other in others)
+    if media.is_causal and n_decode:
+        budget = max_step_size(n_decode, costs.curve(sequence.n_past), budget)
+    return _Chunk(sequence, min(budget, media.end - sequence.n_past))
 
 
-def _pick_text(running: list[Sequence], backend: Backend, costs: StepCosts, drafter: Drafter | None) -> list[Chunk]:
-    def has_guess(sequence: Sequence) -> bool:
-        return drafter is not None and (sequence.job.grammar is not None or drafter.has_guess(sequence))
+def _text_chunks(running: list[Sequence], backend: Backend, costs: StepCosts, drafter: Drafter | None) -> list[_Chunk]:
+    def may_have_draft(sequence: Sequence) -> bool:
+        return drafter is not None and (sequence.job.grammar is not None or drafter.has_draft(sequence))
 
-    if len(running) == 1 and running[0].unread == 1 and not has_guess(running[0]):
-        return [Chunk(running[0], 1)]  # the usual step, which has nothing to weigh
-    streams = sorted(
-        (sequence for sequence in running if not sequence.is_reading), key=lambda sequence: sequence.last_step
-    )
+    if len(running) == 1 and running[0].n_pending == 1 and not may_have_draft(running[0]):
+        return [_Chunk(running[0], 1)]  # the usual step, which has nothing to weigh
+
+    # Decodes go in the order of their waits. Prefills go shortest first, except that none is passed over for long.
     latest_step = max(sequence.last_step for sequence in running)
-    readers = _in_reading_order(running, latest_step)
-    batch = _fill(streams, backend.max_batch)
-    room = backend.max_batch - _size(batch)
-    if batch and readers:
-        room = min(room, chunk_size(_size(batch), costs.curve(readers[0].depth), room))
-    batch += _fill(readers, room)
-    if readers and _size(batch) > _LARGEST_WITH_DRAFTS:
-        return batch
-    if not readers and latest_step % _PLAIN_EVERY == 0 and not any(map(has_guess, running)):
-        return batch  # or one slow measure of the plain step would keep it from being tried again
-    seconds = costs.curve(sum(chunk.sequence.depth for chunk in batch) // len(batch))
-    spare = min(backend.max_rows - len(batch), backend.max_batch - _size(batch))
-    batch = batch if readers else _cheapest_share(batch, seconds)
-    if drafter and (limit := min(spare, backend.max_rollback or spare)) > 0:
-        drafts = _drafts(batch, drafter, limit)
-        undo = {
-            chunk: [0.0] * limit if backend.max_rollback else costs.undo_cost(draft.chances, chunk.count, seconds)
-            for chunk, draft in drafts.items()
-        }
-        _add_drafts(batch, drafts, undo, seconds, spare)
-    return batch
+    decodes = [sequence for sequence in running if not sequence.is_prefill]
+    decodes.sort(key=lambda sequence: sequence.last_step)
+    prefills = [sequence for sequence in running if sequence.is_prefill]
+    prefills.sort(key=lambda sequence: (latest_step - sequence.last_step < _MAX_SKIPPED_STEPS, sequence.n_pending))
+
+    chunks, step_size = _fill(decodes, backend.max_batch), backend.max_batch
+    if chunks and prefills:
+        step_size = max_step_size(_size(chunks), costs.curve(prefills[0].n_past), step_size)
+    chunks += _fill(prefills, step_size - _size(chunks))
+    if prefills and _size(chunks) > _MAX_SIZE_WITH_DRAFTS:
+        return chunks
+    if not prefills and latest_step % _PLAIN_STEP_EVERY == 0 and not any(map(may_have_draft, running)):
+        return chunks  # or one slow measurement of the plain step would keep it from being tried again
+
+    seconds = costs.curve(sum(chunk.sequence.n_past for chunk in chunks) // len(chunks))
+    spare = min(backend.max_logits - len(chunks), backend.max_batch - _size(chunks))
+    if not prefills:
+        chunks = _fastest_subset(chunks, seconds)
+    if drafter and spare > 0:
+        drafts = _propose_drafts(chunks, drafter, min(spare, backend.max_rollback or spare))
+        _add_drafts(chunks, drafts, spare, seconds, None if backend.max_rollback else costs)
+    return chunks
 
 
-def _in_reading_order(running: list[Sequence], latest_step: int) -> list[Sequence]:
-    """The shortest first, except that none is passed over for long."""
-    overdue = latest_step - _PATIENCE
-    return sorted(
-        (sequence for sequence in running if sequence.is_reading),
-        key=lambda sequence: (sequence.last_step > overdue, sequence.unread),
-    )
+def _fill(sequences: list[Sequence], budget: int) -> list[_Chunk]:
+    """Shares out `budget` tokens in order. A chunk ends before a picture, and where a checkpoint is to be saved."""
+    chunks = []
+    for sequence in sequences:
+        to_checkpoints = (length - sequence.n_past for length in sequence.slot.requested_checkpoints)
+        count = min(budget, sequence.n_pending_text, *to_checkpoints)
+        if count:
+            chunks.append(_Chunk(sequence, count))
+            budget -= count
+    return chunks
 
 
-def _fill(running: list[Sequence], room: int) -> list[Chunk]:
-    batch = []
-    for sequence in running:
-        to_checkpoint = (length - sequence.depth for length in sequence.slot.wanted_checkpoints)
-        if count := min(room, sequence.unread_text, *to_checkpoint):
-            batch.append(Chunk(sequence, count))
-            room -= count
-    return batch
+def _size(chunks: list[_Chunk]) -> int:
+    return sum(chunk.count for chunk in chunks)
 
 
-def _size(batch: list[Chunk]) -> int:
-    return sum(chunk.count for chunk in batch)
+def _fastest_subset(decodes: list[_Chunk], seconds: CostCurve) -> list[_Chunk]:
+    """Returns all the decodes, or only the first few where the kernels make it clearly faster to take turns."""
+
+    def tokens_per_second(count: int) -> float:
+        rate = count / seconds(_size(decodes[:count]))
+        return rate * CLEAR_GAIN if count == len(decodes) else rate
+
+    return decodes[: max(range(1, len(decodes) + 1), key=tokens_per_second)]
 
 
-def chunk_size(streaming: int, seconds: Callable[[int], float], room: int) -> int:
-    allowed = max(_PAUSE_SECONDS, _PAUSE_STEPS * seconds(streaming))
-    # Whole groups of tokens suit the kernels best.
-    size = (streaming // _MIN_CHUNK + 2) * _MIN_CHUNK
-    while size < room and seconds(size + _MIN_CHUNK) <= allowed:
-        size += _MIN_CHUNK
-    return size - streaming
-
-
-def _cheapest_share(streams: list[Chunk], seconds: Callable[[int], float]) -> list[Chunk]:
-    """All the streams, or those that have waited longest, where kernels make it quicker to take turns."""
-
-    def rate(count: int) -> float:
-        return count / seconds(_size(streams[:count])) * (CLEAR_GAIN if count == len(streams) else 1)
-
-    return streams[: max(range(1, len(streams) + 1), key=rate)]
-
-
-def _drafts(batch: list[Chunk], drafter: Drafter, limit: int) -> dict[Chunk, Draft]:
-    ready = [chunk for chunk in batch if chunk.reads_all and not chunk.sequence.slot.wanted_checkpoints]
-    guesses = drafter.propose([chunk.sequence for chunk in ready], limit)
-    return {chunk: chunk.sequence.draft_from(guess, limit) for chunk, guess in zip(ready, guesses, strict=True)}
+def _propose_drafts(chunks: list[_Chunk], drafter: Drafter, limit: int) -> dict[_Chunk, Draft]:
+    """Returns a draft of at most `limit` tokens for each chunk that will be sampled in this step."""
+    ready = [chunk for chunk in chunks if chunk.reaches_last_token and not chunk.sequence.slot.requested_checkpoints]
+    drafts = drafter.propose([chunk.sequence for chunk in ready], limit)
+    return {chunk: chunk.sequence.fit_draft(draft, limit) for chunk, draft in zip(ready, drafts, strict=True)}
 
 
 def _add_drafts(
-    batch: list[Chunk],
-    drafts: dict[Chunk, Draft],
-    undo: dict[Chunk, list[float]],
-    seconds: Callable[[int], float],
-    spare: int,
+    chunks: list[_Chunk], drafts: dict[_Chunk, Draft], spare: int, seconds: CostCurve, undo_costs: StepCosts | None
 ) -> None:
-    """Adds the likeliest guesses, as many as make each token cheapest."""
-    guesses = [
-        (chance, extra, chunk)
-        for chunk, draft in drafts.items()
-        for chance, extra in zip(draft.chances, undo[chunk], strict=False)
-    ]
-    guesses.sort(key=lambda guess: -guess[0])
-    # Tokens that must be read anyway are no part of the bargain, so what they add to a plain step is left out.
-    size, expected = _size(batch), float(len(batch))
-    beside = -max(0, seconds(size) - seconds(len(batch)))
-    best_cost, drafted = (seconds(size) + beside) / expected / CLEAR_GAIN, 0
-    for count, (chance, extra, chunk) in enumerate(guesses[:spare], start=1):
-        expected, beside = expected + chance, beside + extra
-        doubt = 1 if chance else CLEAR_GAIN  # padding gains nothing else, so its saving must be beyond the noise
-        cost = (doubt * seconds(size + count) + beside) / expected
-        if cost < best_cost or (chance and drafts[chunk].is_wanted):
-            best_cost, drafted = cost, count
-    for *_, chunk in guesses[:drafted]:
+    """Adds to the chunks the n likeliest draft tokens, for the n up to `spare` that makes an output token cheapest.
+
+        cost(n) = (seconds(size + n) - prefill + undo(n)) / (len(chunks) + the sum of the n acceptance probabilities)
+
+    `prefill` is what the prompt tokens add to a step of one token a chunk. They must run anyway, so they don't count.
+    `undo` is a recurrent model's cost of taking drafts back; `undo_costs` is None for a model that just truncates.
+    """
+    candidates = []
+    for chunk, draft in drafts.items():
+        undo = undo_costs.undo_cost(draft.probs, chunk.count, seconds) if undo_costs else [0.0] * len(draft.probs)
+        candidates += [(prob, undo_seconds, chunk) for prob, undo_seconds in zip(draft.probs, undo, strict=True)]
+    candidates.sort(key=lambda candidate: -candidate[0])
+
+    size = _size(chunks)
+    prefill = max(0, seconds(size) - seconds(len(chunks)))
+    expected_tokens, total_undo = float(len(chunks)), 0.0
+    best_n, best_cost = 0, (seconds(size) - prefill) / expected_tokens / CLEAR_GAIN
+    for n, (prob, undo_seconds, chunk) in enumerate(candidates[:spare], start=1):
+        expected_tokens += prob
+        total_undo += undo_seconds
+        step_seconds = seconds(size + n)
+        if not prob:
+            step_seconds *= CLEAR_GAIN  # padding gains no token, so its saving must be beyond the noise
+        cost = (step_seconds - prefill + total_undo) / expected_tokens
+        if cost < best_cost or (prob and drafts[chunk].is_required):
+            best_n, best_cost = n, cost
+    for _, _, chunk in candidates[:best_n]:
         chunk.draft.append(drafts[chunk].tokens[len(chunk.draft)])

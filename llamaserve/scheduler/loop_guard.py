@@ -2,19 +2,21 @@
 
 MIN_TOKENS = 512
 MIN_REPEATS = 4
-_CHECK_EVERY = 8
+_CHECK_EVERY = 8  # tokens
 
 
 class LoopGuard:
     def __init__(self) -> None:
-        self._reply = ""  # one character a token
+        self._reply = ""  # one character a token, so that str's fast search finds runs of tokens
 
-    def trips_on(self, token: int) -> bool:
+    def completes_loop(self, token: int) -> bool:
+        """Adds the token, and returns whether the reply is now seen to be in a loop."""
         self._reply += chr(token)
         return len(self._reply) % _CHECK_EVERY == 0 and ends_in_cycle(self._reply)
 
 
 def ends_in_cycle(reply: str) -> bool:
+    """Returns whether the reply ends in one run repeated at least `MIN_REPEATS` times, over at least `MIN_TOKENS`."""
     if len(reply) < MIN_TOKENS:
         return False
     # Any such cycle repeats this tail one period earlier, so its earlier copies are the only periods to try.

@@ -1,7 +1,11 @@
 """What a step costs on this machine, learned from the steps that ran.
 
-Cost is uneven: kernels take tokens in groups, so four can cost less than three. Sizes are therefore
-measured one by one, for each band of depth. The curve's form is guessed only where no step has run.
+Cost is uneven: kernels take tokens in groups, so four can cost less than three. Each size is therefore measured by
+itself, in each band of `n_past` (0 to 511, 512 to 1535, and so on). The curve is estimated only where no step has run.
+
+    seconds(size, n_past) = base[band(n_past)][bucket(size)] * size / bucket(size) * depth_factor(n_past) * slowdown
+
+`_GROUP` was measured on x86 kernels. The other constants were chosen by hand, and checked on two CPU cores.
 """
 
 import math
@@ -12,138 +16,163 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import median_low
 
-CLEAR_GAIN = 1.05  # estimates are noisy, so the plain step wins a near tie
-_EXACT_SIZES = 32  # larger steps are filed under the nearest power of two
-_GROUP = 4  # tokens; what one beyond a whole group costs is measured, and may be nothing
-_SHALLOW = 512  # up to this depth, attention hardly bends the curve
+CLEAR_GAIN = 1.05  # by which a choice must beat the plain step, since estimates are noisy
+_MAX_EXACT_SIZE = 32  # the bucket of a larger step is the nearest power of two
+_GROUP = 4  # tokens that the kernels take at once
+_FIRST_BAND = 512  # up to this `n_past`, attention hardly bends the curve
 _STALE_STEPS = 2000  # a size that once looked slow is tried again after this many
-_UNTRIED = 1.1  # a size between two measured ones is seldom as cheap as the line between them
-_TRIAL_SIZES, _FAIR_TRIAL = (2, 4, 8, 16, 32), 4
-_PACE_GAIN, _OUTLIER = 0.3, 1.3
+_UNMEASURED_MARKUP = 1.1  # a size between two measured ones is seldom as cheap as the line between them
+_TRIAL_SIZES = 2, 4, 8, 16, 32
+_MIN_SAMPLES, _MAX_SAMPLES = 4, 15  # of one size: before it is trusted, and that are remembered
+_SLOWDOWN_RATE, _MAX_SURPRISE = 0.3, 1.3
+
+CostCurve = Callable[[int], float]  # the seconds of a step, by its number of tokens
 
 
 @dataclass
-class _Measure:
-    seconds: float
-    step: int
-    recent: deque[float] = field(default_factory=lambda: deque(maxlen=15))
+class _Measurement:
+    seconds: float  # the formula's `base`
+    last_step: int
+    samples: deque[float] = field(default_factory=lambda: deque(maxlen=_MAX_SAMPLES))
 
 
 class StepCosts:
     def __init__(self) -> None:
-        self._bands: dict[int, dict[int, _Measure]] = {}
-        self._pace = 1.0  # a busy moment slows all sizes alike, so it is kept out of their measures
-        self.steps = self._last_size = 0
-        self._saves: deque[float] = deque(maxlen=15)
+        self.steps = 0
+        self._bands: dict[int, dict[int, _Measurement]] = {}  # by band, then by bucket
+        self._slowdown = 1.0  # a busy moment slows all sizes alike, so it is kept out of their measurements
+        self._last_bucket = 0
+        self._save_seconds: deque[float] = deque(maxlen=_MAX_SAMPLES)
+
+    def record(self, size: int, n_past: int, seconds: float) -> None:
+        """Learns from one step, whose `sample` is the `base` that would have predicted it exactly.
+
+        slowdown *= clamp(sample / base, 1 / _MAX_SURPRISE, _MAX_SURPRISE) ** _SLOWDOWN_RATE
+        base = the low median of the recent samples, since noise mostly adds time
+        """
+        self.steps += 1
+        bucket = size if size <= _MAX_EXACT_SIZE else 2 ** round(math.log2(size))
+        sample = seconds * bucket / size / _depth_factor(n_past) / self._slowdown
+        band = self._bands.setdefault(_band(n_past), {})
+        if bucket not in band or self._is_stale(band[bucket]):
+            band[bucket] = _Measurement(sample, self.steps)
+        measurement = band[bucket]
+        surprise = min(max(sample / measurement.seconds, 1 / _MAX_SURPRISE), _MAX_SURPRISE)
+        self._slowdown *= surprise**_SLOWDOWN_RATE
+        # Only a change of size shows how sizes compare, and size 1 is the unit. If `base` learned from every step,
+        # it and the slowdown could drift apart together, and leave behind the sizes that have not run of late.
+        if len(measurement.samples) < _MIN_SAMPLES or bucket not in (1, self._last_bucket):
+            measurement.samples.append(sample)
+            measurement.seconds = median_low(measurement.samples)
+        measurement.last_step = self.steps
+        self._last_bucket = bucket
 
     def record_save(self, seconds: float) -> None:
-        self._saves.append(seconds)
+        """Learns how long it takes to save a recurrent state before a draft."""
+        self._save_seconds.append(seconds)
 
-    def undo_cost(self, chances: Sequence[float], read: int, seconds: Callable[[int], float]) -> list[float]:
-        """What each token of a draft adds for a model that can't go back, by its chance of being kept.
+    def undo_cost(self, probs: Sequence[float], n_pending: int, seconds: CostCurve) -> list[float]:
+        """Returns the expected seconds that each token of a draft adds for a recurrent model, which can't truncate.
 
-        The state is saved first. If the draft fails, it is restored, and the next step reads again the `read` tokens
-        before the draft and those that were kept.
+        The state is copied out once, which the first token pays for. If token i is the first to be rejected, the state
+        is copied back, and the next step runs the `n_pending` tokens before the draft and the i accepted ones again:
+
+            cost[i] = (probs[i - 1] - probs[i]) * (copy + per_token * (n_pending + i))
         """
-        copy, token = median_low(self._saves or [0]), max(0, seconds(8) - seconds(1)) / 7
-        failures = (before - chance for before, chance in pairwise([1, *chances]))
-        return [(not kept) * copy + fails * (copy + token * (read + kept)) for kept, fails in enumerate(failures)]
+        copy = median_low(self._save_seconds or [0])
+        per_token = max(0, seconds(8) - seconds(1)) / 7  # the slope over the sizes that drafts have
+        costs = [
+            (before - prob) * (copy + per_token * (n_pending + index))
+            for index, (before, prob) in enumerate(pairwise([1, *probs]))
+        ]
+        if costs:
+            costs[0] += copy
+        return costs
 
-    def record(self, size: int, depth: int, seconds: float) -> None:
-        self.steps += 1
-        filed = size if size <= _EXACT_SIZES else 2 ** round(math.log2(size))
-        seconds *= filed / size / _load(depth) / self._pace
-        band = self._bands.setdefault(_band(depth), {})
-        measure = band.get(filed)
-        if measure is None or self._is_stale(measure):
-            measure = band[filed] = _Measure(seconds, self.steps)
-        self._pace *= min(max(seconds / measure.seconds, 1 / _OUTLIER), _OUTLIER) ** _PACE_GAIN
-        # Only a change of size shows how sizes compare, and size 1 is the unit. Were the measures to learn from
-        # every step, they and the pace could drift apart together, and leave the sizes that rest behind.
-        if len(measure.recent) < _FAIR_TRIAL or filed not in (1, self._last_size):
-            measure.recent.append(seconds)
-            measure.seconds = median_low(measure.recent)  # noise mostly adds time
-        measure.step, self._last_size = self.steps, filed
+    def curve(self, n_past: int) -> CostCurve:
+        """Returns the cost of each step size at `n_past`.
 
-    def curve(self, depth: int) -> Callable[[int], float]:
-        """Seconds by step size. An unmeasured size is scaled from its nearest measured one."""
-        shape = self._shallow_curve()
-        measured = self._deep_measures(_band(depth)) or shape
-        sizes, shaped = sorted(measured), _filled_in(shape)
-        level = _load(depth) * self._pace
+        The first band gives the curve's shape. In a later band, that is scaled to the nearest size measured there.
+        """
+        shape = _fill_gaps(self._first_band())
+        measured = self._nearest_later_band(_band(n_past))
+        sizes = sorted(measured)
+        scale = _depth_factor(n_past) * self._slowdown
 
         def seconds(size: int) -> float:
-            if measured is shape:
-                return shaped(size) * level
+            if not measured:
+                return shape(size) * scale
             below, above = _neighbours(sizes, size)
-            near = below if size * size <= below * above else above
-            return measured[near] * shaped(size) / shaped(near) * level
+            nearest = below if size * size <= below * above else above
+            return measured[nearest] * shape(size) / shape(nearest) * scale
 
         return seconds
 
-    def _shallow_curve(self) -> dict[int, float]:
-        """Each power of two is taken to be as cheap as it could be until it has had a fair trial.
+    def _first_band(self) -> dict[int, float]:
+        """Returns `base` by size for the first band, with each trial size as cheap as it could be until it is trusted.
 
         Otherwise a size that was measured in one bad moment would never run again.
         """
-        measures = self._bands.get(0, {})
-        curve = {size: measure.seconds for size, measure in measures.items()}
+        band = self._bands.get(0, {})
+        curve = {size: measurement.seconds for size, measurement in band.items()}
         if 1 in curve and len(curve) > 1:
             slope = max(0, min((seconds - curve[1]) / (size - 1) for size, seconds in curve.items() if size > 1))
             for size in _TRIAL_SIZES:
-                measure = measures.get(size)
-                if measure is None or len(measure.recent) < _FAIR_TRIAL or self._is_stale(measure):
+                if size not in band or len(band[size].samples) < _MIN_SAMPLES or self._is_stale(band[size]):
                     curve[size] = curve[1] + slope * (size - 1)
         return curve
 
-    def _deep_measures(self, wanted: int) -> dict[int, float]:
-        """Those of the nearest band that has any, unless that is the shallow one."""
+    def _nearest_later_band(self, wanted: int) -> dict[int, float]:
+        """Returns `base` by size for the nearest band with fresh measurements, or nothing if the first is nearer."""
         for band in sorted(self._bands, key=lambda band: abs(band - wanted)):
-            fresh = {size: m.seconds for size, m in self._bands[band].items() if band and not self._is_stale(m)}
-            if fresh or not band:
+            if band == 0:
+                break
+            fresh = {size: each.seconds for size, each in self._bands[band].items() if not self._is_stale(each)}
+            if fresh:
                 return fresh
         return {}
 
-    def _is_stale(self, measure: _Measure) -> bool:
-        return self.steps - measure.step > _STALE_STEPS
+    def _is_stale(self, measurement: _Measurement) -> bool:
+        return self.steps - measurement.last_step > _STALE_STEPS
 
 
-def _load(depth: int) -> float:
-    """A rough allowance for depth, so that steps within one band compare fairly. The bands correct the rest."""
-    return 1 + depth / _SHALLOW
+def _depth_factor(n_past: int) -> float:
+    """Returns a rough allowance for attention, so that steps within a band compare fairly. Bands correct the rest."""
+    return 1 + n_past / _FIRST_BAND
 
 
-def _band(depth: int) -> int:
-    return int(math.log2(_load(depth)))
+def _band(n_past: int) -> int:
+    return int(math.log2(_depth_factor(n_past)))
 
 
-def _filled_in(curve: dict[int, float]) -> Callable[[int], float]:
-    """An unmeasured size costs its whole groups, and then each stray token what it costs in a step of under a group."""
-    without_strays = [size for size in sorted(curve) if size < _GROUP or not size % _GROUP] or sorted(curve)
+def _fill_gaps(measured: dict[int, float]) -> CostCurve:
+    """Returns a curve for all sizes.
 
-    def on_line(size: int) -> float:
-        return _interpolated(curve, without_strays, size)
+    An unmeasured size costs its whole groups, and for each token of the remainder what one adds within the first group.
+    """
+    round_sizes = [size for size in sorted(measured) if size < _GROUP or size % _GROUP == 0] or sorted(measured)
 
-    stray_seconds = max(0, on_line(_GROUP - 1) - on_line(1)) / (_GROUP - 2)
+    def interpolate(size: int) -> float:
+        if not round_sizes:
+            return size
+        below, above = _neighbours(round_sizes, size)
+        if below == above:
+            return measured[below] * size / below
+        between = measured[below] + (measured[above] - measured[below]) * (size - below) / (above - below)
+        return between * _UNMEASURED_MARKUP if size <= _MAX_EXACT_SIZE else between
+
+    per_extra_token = max(0, interpolate(_GROUP - 1) - interpolate(1)) / (_GROUP - 2)
 
     def seconds(size: int) -> float:
-        strays = size % _GROUP if size > _GROUP else 0
-        return curve.get(size) or on_line(size - strays) + strays * stray_seconds
+        remainder = size % _GROUP if size > _GROUP else 0
+        return measured.get(size) or interpolate(size - remainder) + remainder * per_extra_token
 
     return seconds
 
 
-def _interpolated(curve: dict[int, float], sizes: list[int], size: int) -> float:
-    if not sizes:
-        return size
-    below, above = _neighbours(sizes, size)
-    if below == above:
-        return curve[below] * size / below
-    between = curve[below] + (curve[above] - curve[below]) * (size - below) / (above - below)
-    return between * (_UNTRIED if size <= _EXACT_SIZES else 1)
-
-
 def _neighbours(sizes: list[int], size: int) -> tuple[int, int]:
+    """Returns the sorted sizes' nearest below and above `size`. They are equal for a match, or beyond either end."""
     index = bisect_left(sizes, size)
     above = sizes[min(index, len(sizes) - 1)]
-    return above if above <= size else sizes[max(index - 1, 0)], above
+    below = above if above <= size else sizes[max(index - 1, 0)]
+    return below, above

@@ -1,23 +1,23 @@
-"""What a model has read or is to read. Caches, drafts and penalties compare and cut it only through these methods."""
+"""A model's input: token ids, pictures and adapters. Caches compare and cut it only through these methods."""
 
 from dataclasses import dataclass, field, replace
 from itertools import takewhile, zip_longest
 
 MEDIA_ID = -1  # stands for one row of a picture
-_STRIDE = 256
+_STRIDE = 256  # tokens that are compared at once, since slices compare much faster than a loop
 
 AdapterSet = tuple[tuple[bytes, float], ...]  # the digest and the scale of each LoRA adapter
 
 
 @dataclass(frozen=True, slots=True)
 class Media:
-    """A picture, or one tile of it: a run of rows that the model reads in place of tokens."""
+    """A picture, or one tile of it: a run of embedding rows that the model takes in place of tokens."""
 
     start: int
     length: int
     positions: int  # fewer than its rows, under M-RoPE
     key: bytes  # names the pixels, the tile and the projector
-    is_causal: bool = field(default=True, compare=False)  # or else it must be read in one step
+    is_causal: bool = field(default=True, compare=False)  # or else it must be prefilled in one step
 
     @property
     def end(self) -> int:
@@ -26,7 +26,7 @@ class Media:
 
 @dataclass(slots=True)
 class Tokens:
-    """A slot's may end inside a picture while that is being read. No prefix that is taken from them does."""
+    """Everything that a KV cache depends on. A prefix never ends inside a picture, though a slot's tokens may."""
 
     ids: list[int] = field(default_factory=list)
     media: tuple[Media, ...] = ()
@@ -37,21 +37,22 @@ class Tokens:
 
     @property
     def text_ids(self) -> list[int]:
-        """The ids that stand for text, which drafts and penalties read."""
+        """The ids that stand for text, for drafts and penalties."""
         return [id for id in self.ids if id != MEDIA_ID] if self.media else self.ids
 
     def next_media(self, length: int) -> Media | None:
-        """The first that does not lie wholly within the first `length` tokens."""
+        """Returns the first picture that does not lie wholly within the first `length` tokens."""
         return next((media for media in self.media if media.end > length), None) if self.media else None
 
     def position(self, length: int) -> int:
-        """The engine's position for the token that follows the first `length`."""
+        """Returns the engine's position for the token that follows the first `length`."""
         return length - sum(media.length - media.positions for media in self.media if media.end <= length)
 
     def boundary(self, length: int) -> int:
-        """The longest prefix within `length` at which these may be cut: anywhere but inside a picture."""
+        """Returns `length`, or the start of the picture that a cut there would split."""
         length = min(length, len(self.ids))
-        return min(length, media.start) if (media := self.next_media(length)) else length
+        media = self.next_media(length)
+        return min(length, media.start) if media else length
 
     def prefix(self, length: int) -> "Tokens":
         length = self.boundary(length)
@@ -60,17 +61,18 @@ class Tokens:
     def copy(self) -> "Tokens":
         return Tokens(self.ids.copy(), self.media, self.adapters)
 
-    def after(self, ids: list[int]) -> "Tokens":
+    def prepended(self, ids: list[int]) -> "Tokens":
         moved = tuple(replace(media, start=media.start + len(ids)) for media in self.media)
         return Tokens(ids + self.ids, moved, self.adapters)
 
     def extend(self, ids: list[int], media: Media | None = None) -> None:
-        """`media` is what the ids stand for, or are a part of."""
+        """Appends ids, which stand for all or a part of `media` if that is given."""
         if media and media.start == len(self.ids):
             self.media += (media,)
         self.ids += ids
 
     def common_prefix(self, other: "Tokens") -> int:
+        """Returns how many leading tokens leave the same KV cache in both."""
         if self.adapters != other.adapters:
             return 0
         first, second = self.ids, other.ids

@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from llamaserve.chat.format import RenderedRequest
 from llamaserve.chat.parsing.parser import ReplyParser
+from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import (
     Accepted,
     CallStarted,
@@ -16,21 +17,22 @@ from llamaserve.core.events import (
     Finished,
     FinishReason,
     Logprobs,
+    Notice,
     ReasoningDelta,
     TextDelta,
     Timings,
 )
-from llamaserve.core.jobs import Ending, Finish, Job, Output, Prompt
+from llamaserve.core.jobs import Ending, Finish, Job, Output, Prompt, ScaledAdapter
+from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.core.requests import ChatRequest, TextRequest
+from llamaserve.core.requests import ChatRequest, InputType, TextRequest
 from llamaserve.core.sampling import Sampling
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pooled_model import RunningModel
-from llamaserve.service.adapters import scaled_adapters, unknown_adapters
 from llamaserve.service.endings import CUT_SHORT, EndingNotices
 from llamaserve.service.models.formats import ThreadedFormat
 
-_BYTES_A_TOKEN = 8  # generous; bounds how much of a prediction is read
+_BYTES_A_TOKEN = 8  # generous; bounds how much of a prediction is tokenized
 
 
 class Prompted(NamedTuple):
@@ -44,8 +46,10 @@ class Prompted(NamedTuple):
 
 
 def make_job(prompted: Prompted) -> Job:
+    """Returns the job for a request, with the catalog's settings where the request gives none."""
     request, rendered, loadable, model, _ = prompted
-    spec, prediction = loadable.spec, request.prediction[: model.context * _BYTES_A_TOKEN]
+    spec = loadable.spec
+    prediction = request.prediction[: model.context * _BYTES_A_TOKEN]
     job = Job(
         prompts=rendered.prompts,
         choices=request.choices,
@@ -75,12 +79,40 @@ def make_job(prompted: Prompted) -> Job:
 
 
 def _sampling(request: TextRequest, spec: ModelSpec, model: RunningModel) -> Sampling:
-    """The request's settings over the catalog's, and those over the file's."""
+    """Returns the request's settings over the catalog's, and those over the file's."""
     return request.sampling.over(spec.sampling.over(model.info.sampling))
 
 
+def scaled_adapters(loadable: Loadable, scales: Mapping[int, float] | None = None) -> tuple[ScaledAdapter, ...]:
+    """Returns the adapters that a request runs with. `scales` replace all the catalog's, as in llama-server."""
+    if scales is None:
+        scales = {index: adapter.scale for index, adapter in enumerate(loadable.spec.adapters)}
+    count = len(loadable.spec.adapters)
+    if count and any(scale and id >= count for id, scale in scales.items()):
+        raise InvalidRequest(f"`lora` names an adapter that the entry lacks. Its ids are 0 to {count - 1}.", "lora")
+    listed = enumerate(zip(loadable.files.adapters, loadable.adapter_digests, strict=True))
+    return tuple(ScaledAdapter(files.path, digest, scales[id]) for id, (files, digest) in listed if scales.get(id))
+
+
+def _unknown_adapters(loadable: Loadable, scales: Mapping[int, float] | None) -> tuple[Notice, ...]:
+    """Returns the warning for a request that scales adapters of an entry that has none."""
+    if loadable.spec.adapters or not scales:
+        return ()
+    why = f"the catalog entry of '{loadable.spec.name}' has no `adapters`"
+    return (Notice("ignored_field", f"`lora` was not applied: {why}."),)
+
+
+def prefix_for(input_type: InputType | None, spec: ModelSpec, info: ModelInfo) -> str:
+    """Returns the catalog's prefix, or else the prompt that sentence-transformers would take from the model's repo."""
+    written = spec.prefixes.query if input_type == "query" else spec.prefixes.document
+    if written is not None:
+        return written
+    default = info.prefixes.get("default", "")
+    return info.prefixes.get(input_type, default) if input_type else default
+
+
 class EventMaker:
-    """Parses each choice's text, and says why a reply ended early."""
+    """Turns a job's outputs into events: parses each choice's text, times it, and says why it ended."""
 
     def __init__(self, prompted: Prompted, emit: Callable[[Event], None]) -> None:
         request, rendered, loadable, model, format = prompted
@@ -93,7 +125,7 @@ class EventMaker:
             *request.notices,
             *model.notices,
             *rendered.notices,
-            *unknown_adapters(loadable, request.adapter_scales),
+            *_unknown_adapters(loadable, request.adapter_scales),
         )
         self._parsers = [ReplyParser(rendered.shape, index) for index in range(len(rendered.prompts) * request.choices)]
         self._began = time.perf_counter()
@@ -111,8 +143,8 @@ class EventMaker:
             self._emit(replace(progress, timings=self._timings(output.choice)))
         if output.logprobs:
             self._emit(Logprobs(output.choice, output.logprobs))
-        if output.text:
-            self._emit_all(self._parsers[output.choice].feed(output.text))
+        if output.text or output.reasoning is not None:
+            self._emit_all(self._parsers[output.choice].feed(output.text, output.reasoning))
         if output.finish:
             self._finish(output.choice, output.finish)
 
@@ -124,25 +156,34 @@ class EventMaker:
                 self._emit(delta)
 
     def _timings(self, choice: int) -> Timings:
-        first = self._first_output.get(choice, now := time.perf_counter())
+        now = time.perf_counter()
+        first = self._first_output.get(choice, now)
         return Timings(first - self._began, now - first)
 
     def _finish(self, choice: int, finish: Finish) -> None:
-        parser, timings, cut_short = self._parsers[choice], self._timings(choice), finish.cause in CUT_SHORT
+        """Emits what the parser held back, and then the choice's `Finished`."""
+        parser = self._parsers[choice]
+        cut_short = finish.cause in CUT_SHORT
+        timings = self._timings(choice)
         # Tokens that arrive together would seem to have taken no time.
         timings = replace(timings, reply_seconds=max(timings.reply_seconds, finish.step_seconds))
-        self._emit_all(parser.close(cut_short=cut_short))
+        self._emit_all(parser.close(cut_short, finish.still_thinking))
         if parser.calls:
             finish = replace(finish, still_thinking=False)
         usage = finish.usage
-        if choice % self._request.choices:
+        if choice % self._request.choices:  # only a prompt's first choice counts its tokens
             usage = replace(usage, prompt_tokens=0, cached_tokens=0)
-        reason: FinishReason = "length" if cut_short else "tool_calls" if parser.has_calls_to_run else "stop"
+        reason: FinishReason = "stop"
+        if cut_short:
+            reason = "length"
+        elif parser.has_calls_to_run:
+            reason = "tool_calls"
         notices = (
             *self._notices,
             *finish.notices,
             *parser.notices,
             *self._endings.explain(finish, is_empty=choice not in self._answered, has_calls=bool(parser.calls)),
+            *(() if cut_short else parser.mismatches()),
         )
-        notices = tuple(dict.fromkeys([*notices, *(() if cut_short else parser.mismatches())]))
+        notices = tuple(dict.fromkeys(notices))
         self._emit(Finished(choice, reason, finish.cause, finish.stop_string, usage, timings, notices, finish.tokens))

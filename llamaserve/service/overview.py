@@ -13,7 +13,7 @@ from llamaserve.core.model.plan import Footprint, Plan
 from llamaserve.core.model.spec import Entry, ModelSpec
 from llamaserve.core.requests import ChatRequest, InputType, Message
 from llamaserve.registry.planning.rope import effective_rope, file_rope, has_rope
-from llamaserve.service.prefixes import prefix_for
+from llamaserve.service.jobs import prefix_for
 
 
 class ShownSetting(NamedTuple):

@@ -21,14 +21,12 @@ from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.gguf_file import check_gguf
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pooled_model import RunningModel
-from llamaserve.service.adapters import scaled_adapters
 from llamaserve.service.admission import Request, admit, unmet_context, without_surrogates
-from llamaserve.service.jobs import EventMaker, Prompted, make_job
+from llamaserve.service.jobs import EventMaker, Prompted, make_job, prefix_for, scaled_adapters
 from llamaserve.service.metrics import Metrics
 from llamaserve.service.models.models import Models
 from llamaserve.service.next_turns import NextTurns
 from llamaserve.service.pictures import PictureReader, pictures_in, without_pictures
-from llamaserve.service.prefixes import prefix_for
 from llamaserve.service.reply import Choice, EventQueue
 from llamaserve.service.request_log import RequestRecord, log_request
 from llamaserve.service.response_store import ResponseStore

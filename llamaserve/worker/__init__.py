@@ -1,1 +1,1 @@
-"""Entry points of the child processes."""
+"""The child processes: a worker, which holds one model (`serving.py`), and a task, which runs one function."""

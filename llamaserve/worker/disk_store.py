@@ -1,6 +1,7 @@
-"""Snapshots that outlive the process, in files that only their owner can read.
+"""The prompt cache on disk: snapshots that outlive the process, in files that only their owner can read.
 
-A file's name starts with a digest of everything that a state depends on, so another model's are never opened.
+A file's name starts with a digest of everything that a state depends on, so those of another model or of
+another version are never opened. They are deleted, oldest first, as the folder outgrows its capacity.
 """
 
 import hashlib
@@ -17,12 +18,12 @@ from queue import Queue
 from threading import Thread
 
 from llamaserve.core.files import atomic_write
-from llamaserve.scheduler.caching.snapshots import Snapshot, Stored
+from llamaserve.scheduler.caching.snapshots import Snapshot, StoreEntry
 from llamaserve.scheduler.tokens import Tokens
 from llamaserve.worker.snapshot_files import (
-    TEXT_VERSION,
+    VERSION,
     SnapshotFile,
-    packed,
+    pack_tokens,
     read_head,
     read_snapshot,
     write_snapshot,
@@ -30,37 +31,40 @@ from llamaserve.worker.snapshot_files import (
 
 _BACKLOG = 1  # snapshots that wait behind the one being written; more would hold memory without bound
 _ABANDONED_SECONDS = 3600
-_NEIGHBOURS = 4  # on each side. The nearest shares the most, but a model that can't go back may need another.
-_SLACK = 20  # a trim frees this share of the capacity beyond what it must, so that few writes need one
+_NEIGHBOURS = 4  # on each side. The nearest shares the most, but may lack a checkpoint that another has.
+_SLACK = 20  # a trim frees 1/20 of the capacity beyond what it must, so that few writes need one
 
-_order = itemgetter(0)
+_by_sort_key = itemgetter(0)
 
 
 class DiskStore:
+    """A `SnapshotStore` whose `put` hands the writing to a thread of its own."""
+
     def __init__(
         self, folder: Path, capacity: int, key: str, on_failure: Callable[[OSError], None] = lambda _: None
     ) -> None:
         self.capacity = capacity
         self._folder = folder
-        self._prefix = _prefix(key)
+        self._prefix = hashlib.sha256(f"{VERSION} {key}".encode(errors="replace")).hexdigest()[:24]
         self._on_failure = on_failure
         self._backlog: Queue[Snapshot | None] = Queue(_BACKLOG)
-        self._room = 0  # bytes that may be written before the next trim
+        self._bytes_until_trim = 0
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # In the order of their tokens. Only the writer replaces this list, and always whole, so readers need no lock.
         self._index: list[tuple[bytes, SnapshotFile]] = []
         self._trim()
         entries = filter(None, map(_read_entry, folder.glob(f"{self._prefix}-*.kv")))
-        self._index = sorted(((_sort_key(entry.tokens), entry) for entry in entries), key=_order)
+        self._index = sorted(((_sort_key(entry.tokens), entry) for entry in entries), key=_by_sort_key)
         self._writer = Thread(target=self._write_all, daemon=True)  # an executor would hide its faults
         self._writer.start()
 
     def near(self, tokens: Tokens) -> Iterable[SnapshotFile]:
+        """Returns the entries that sort next to `tokens`, among which are those with the longest common prefix."""
         index = self._index
-        place = bisect_left(index, _sort_key(tokens), key=_order)
-        return [entry for _, entry in index[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS] if entry.path.exists()]
+        middle = bisect_left(index, _sort_key(tokens), key=_by_sort_key)
+        return [entry for _, entry in index[max(0, middle - _NEIGHBOURS) : middle + _NEIGHBOURS] if entry.path.exists()]
 
-    def load(self, entry: Stored) -> Snapshot | None:
+    def load(self, entry: StoreEntry) -> Snapshot | None:
         assert isinstance(entry, SnapshotFile)
         try:
             snapshot = read_snapshot(entry)
@@ -87,20 +91,21 @@ class DiskStore:
             del snapshot  # it is large, and the next may be long in coming
 
     def _write(self, snapshot: Snapshot) -> None:
+        """Writes and indexes a snapshot, and deletes those that are a prefix of it."""
         tokens = snapshot.tokens
-        path = self._folder / f"{self._prefix}-{hashlib.sha256(packed(tokens)).hexdigest()[:24]}.kv"
+        path = self._folder / f"{self._prefix}-{hashlib.sha256(pack_tokens(tokens)).hexdigest()[:24]}.kv"
         with atomic_write(path, 0o600) as file:
             write_snapshot(file, snapshot)
-            self._room -= file.tell()
+            self._bytes_until_trim -= file.tell()
         replaced = {entry for entry in self.near(tokens) if tokens.starts_with(entry.tokens)}
         for entry in replaced:
             if entry.path != path:
                 _discard(entry.path)
         index = [pair for pair in self._index if pair[1] not in replaced] if replaced else self._index.copy()
         if written := _read_entry(path):
-            insort(index, (_sort_key(tokens), written), key=_order)
+            insort(index, (_sort_key(tokens), written), key=_by_sort_key)
         self._index = index
-        if self._room < 0:
+        if self._bytes_until_trim < 0:
             self._trim()
 
     def _trim(self) -> None:
@@ -114,31 +119,20 @@ class DiskStore:
                 elif path.suffix == ".part" and time.time() - status.st_mtime > _ABANDONED_SECONDS:
                     path.unlink()
         files.sort(reverse=True)
-        total, slack = sum(size for _, size, _ in files), self.capacity // _SLACK
-        must_free = total > self.capacity
-        while total > self.capacity - (slack if must_free and len(files) > 1 else 0):
+        total = sum(size for _, size, _ in files)
+        slack = self.capacity // _SLACK
+        target = self.capacity - slack if total > self.capacity else self.capacity
+        while total > (target if len(files) > 1 else self.capacity):  # the newest does not go just to leave slack
             _, size, path = files.pop()
             _discard(path)
             total -= size
         kept = {path for *_, path in files}
         self._index = [pair for pair in self._index if pair[1].path in kept]
-        self._room = min(self.capacity - total, slack)  # other workers write here too
-
-
-def rekey(folder: Path, old_key: str, new_key: str, since: float) -> None:
-    """Files a model's snapshots under another key, if they were used after `since`."""
-    for path in folder.glob(f"{_prefix(old_key)}-*.kv"):
-        with suppress(OSError):
-            if path.stat().st_mtime >= since:
-                path.replace(path.with_name(f"{_prefix(new_key)}-{path.name.partition('-')[2]}"))
-
-
-def _prefix(key: str) -> str:
-    return hashlib.sha256(f"{TEXT_VERSION} {key}".encode(errors="replace")).hexdigest()[:24]
+        self._bytes_until_trim = min(self.capacity - total, slack)  # other workers write here too
 
 
 def _sort_key(tokens: Tokens) -> bytes:
-    """Conversations that begin alike have keys that begin alike."""
+    """Returns bytes that begin alike for conversations that begin alike."""
     pieces, start = [repr(tokens.adapters).encode()], 0
     for media in tokens.media:
         pieces += array("i", tokens.ids[start : media.start + 1]).tobytes(), media.key
@@ -147,6 +141,7 @@ def _sort_key(tokens: Tokens) -> bytes:
 
 
 def _read_entry(path: Path) -> SnapshotFile | None:
+    """Returns a file's head, or deletes the file and returns None if that is unreadable."""
     try:
         return read_head(path)
     except (OSError, ValueError, struct.error):

@@ -20,16 +20,16 @@ class Encoding:
     rows: list[Rows] = field(default_factory=list)  # of the windows that have run
 
 
+def prepare_encoding(encoder: Encoder, job: EncodeJob) -> tuple[Encoding, int]:
+    """Tokenizes a job into windows, and also returns their tokens. It never touches the model's context."""
+    windows = encoder.read(job.request)
+    return Encoding(job, windows, adapter_set(job.adapters)), sum(len(window.tokens) for window in windows)
+
+
 class EncodingRunner:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self.adapters = encoder.adapters
-        self.full_step_seconds = 0.0  # known only once one has run
         self._queue: dict[int, Encoding] = {}  # by job
-
-    def prepare(self, job: EncodeJob) -> tuple[Encoding, int]:
-        windows = self._encoder.read(job.request)
-        return Encoding(job, windows, adapter_set(job.adapters)), sum(len(window.tokens) for window in windows)
 
     def add(self, encoding: Encoding) -> None:
         self._queue[encoding.job.id] = encoding
@@ -42,8 +42,9 @@ class EncodingRunner:
         return bool(self._queue)
 
     def step(self) -> list[Output]:
-        batch = self._pick()
-        self.adapters.use(batch[0][0].adapters)
+        """Runs one batch of windows, and returns an output for each job that this finished or failed."""
+        batch = self._schedule()
+        self._encoder.adapters.use(batch[0][0].adapters)
         try:
             rows = self._encoder.run([window for _, window in batch])
         except LlamaserveError as error:
@@ -52,19 +53,16 @@ class EncodingRunner:
             encoding.rows.append(row)
         return [self._finish(each) for each in list(self._queue.values()) if len(each.rows) == len(each.windows)]
 
-    def close(self) -> None:
-        """An encoder has no cache to save."""
-
-    def _pick(self) -> list[tuple[Encoding, Window]]:
-        """A window that is longer than a step gets one to itself."""
+    def _schedule(self) -> list[tuple[Encoding, Window]]:
+        """Returns the next windows that fit a step and share their adapters. A longer one gets a step to itself."""
         batch: list[tuple[Encoding, Window]] = []
-        room = self._encoder.step_tokens
+        budget = self._encoder.step_tokens
         for encoding in self._queue.values():
             if batch and encoding.adapters != batch[0][0].adapters:
                 break
             for window in encoding.windows[len(encoding.rows) :]:
-                room -= len(window.tokens)
-                if batch and (room < 0 or len(batch) == self._encoder.step_windows):
+                budget -= len(window.tokens)
+                if batch and (budget < 0 or len(batch) == self._encoder.step_windows):
                     return batch
                 batch.append((encoding, window))
         return batch

@@ -34,25 +34,27 @@ class Pipe:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def receive(self) -> Any:
-        return next(self._messages, None) or leave()
+        """Waits for the next message, and exits the process if the front has closed the pipe."""
+        return next(self._messages, None) or exit_process()
 
     def send(self, message: object) -> None:
+        """Sends a message from any thread, and exits the process if the front has gone."""
         data = frame(message)
         with self._sending:
             try:
                 self._output.write(data)
                 self._output.flush()
             except OSError:
-                leave()
+                exit_process()
 
 
-def leave() -> NoReturn:
+def exit_process() -> NoReturn:
     """Exits from any thread, even while another is inside the engine."""
     os._exit(0)
 
 
 def _die(error: BaseException | None) -> NoReturn:
-    """With any thread gone, requests would wait for ever. The front fails them with these last lines."""
+    """Prints an uncaught error for the front to report, and exits. With any thread gone, requests would hang."""
     try:
         traceback.print_exception(error)
         sys.stderr.flush()
@@ -61,7 +63,7 @@ def _die(error: BaseException | None) -> NoReturn:
 
 
 class OutputBatcher:
-    """Waking the front costs the engine a core for a moment, so the outputs of quick steps are sent together."""
+    """Sends the outputs of quick steps together, since waking the front costs the engine a core for a moment."""
 
     def __init__(self, send: Callable[[list[Output]], None], clock: Callable[[], float] = time.monotonic) -> None:
         self._send = send
@@ -76,4 +78,5 @@ class OutputBatcher:
             self._send(self._held)
             # The next reply's first token must not wait, or the rest would seem to take no time.
             has_ended = any(output.is_last for output in outputs)
-            self._held, self._due = [], 0 if has_ended else self._clock() + _SECONDS_BETWEEN
+            self._due = 0 if has_ended else self._clock() + _SECONDS_BETWEEN
+            self._held = []

@@ -1,6 +1,13 @@
-"""A worker has three threads: the main one runs steps, one reads the pipe, and one answers questions."""
+"""A worker's threads, and what passes between them.
+
+- The main thread runs steps, and owns the model's context, the scheduler and the caches. Other threads reach it only
+  through `_commands`, which it runs between steps.
+- The reading thread owns the pipe's input. It answers pings itself, so a long step never looks like a dead worker.
+- The answering thread takes requests from `_requests`, in order. It tokenizes and prepares jobs while steps go on.
+"""
 
 import itertools
+import logging
 import threading
 import time
 import traceback
@@ -8,38 +15,27 @@ from array import array
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from llamaserve.core import wire
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.jobs import Output
-from llamaserve.llama.adapters import Adapters
-from llamaserve.llama.encoding.encoder import Encoder
-from llamaserve.llama.loading.model import load
+from llamaserve.core.jobs import EncodeJob, Job, Output, ScaledAdapter
+from llamaserve.llama.loading.model import LoadedModel, load
+from llamaserve.llama.log import show_info_lines
 from llamaserve.llama.vocabulary import Vocabulary
-from llamaserve.worker.encoding import EncodingRunner
-from llamaserve.worker.generation import GenerationRunner
-from llamaserve.worker.pipe import OutputBatcher, Pipe, leave
+from llamaserve.worker.generation import Generation
+from llamaserve.worker.pipe import OutputBatcher, Pipe, exit_process
 from llamaserve.worker.warm_up import time_limit
 
 # The engine's tokenizer recurses once a character, within each slice that we give it. Windows refuses 256 MiB.
 _TOKENIZER_STACK = 255 * 2**20
 _PROGRESS_STEP = 0.01
 
-AnyJob = TypeVar("AnyJob", contravariant=True)
-Prepared = TypeVar("Prepared")
 
+class Runner(Protocol):
+    """Runs prepared jobs on the main thread, a short step at a time: a `Scheduler` or an `EncodingRunner`."""
 
-class Runner(Protocol[AnyJob, Prepared]):
-    """Runs one model's jobs, a short step at a time. All but `prepare` is called on the main thread."""
-
-    adapters: Adapters
-    full_step_seconds: float  # an estimate
-
-    def prepare(self, job: AnyJob) -> tuple[Prepared, int]:
-        """Reads the job and counts its tokens, or refuses it. It touches no model state, so it may overlap a step."""
-
-    def add(self, prepared: Prepared, /) -> None: ...
+    def add(self, prepared: Any, /) -> None: ...
 
     def cancel(self, job: int) -> None: ...
 
@@ -48,138 +44,187 @@ class Runner(Protocol[AnyJob, Prepared]):
 
     def step(self) -> list[Output]: ...
 
-    def close(self) -> None: ...
-
 
 class Worker:
-    def __init__(self, pipe: Pipe, order: wire.Load) -> None:
+    _runner: Runner
+    _prepare: Callable[[Any], tuple[Any, int]]  # returns what the runner takes, and the job's prompt tokens
+
+    def __init__(self, pipe: Pipe, config: wire.Load) -> None:
+        """Starts the threads, loads the model, and answers the load."""
         self._pipe = pipe
-        self._commands: SimpleQueue[Callable[[], object]] = SimpleQueue()  # for the main thread, between steps
-        self._questions: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._files = order.plan.options.files
-        self._reported = 0.0
-        self._step: int | None = 0  # None while the main thread waits for work
+        self._files = config.plan.options.files
+        self._commands: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._requests: SimpleQueue[wire.Question[Any]] = SimpleQueue()
+        self._starting: set[int] = set()  # jobs on their way to the runner. A cancel takes its job out.
+        self._loaded_adapters: set[bytes] = set()  # digests; the answering thread's own record
+        self._generation: Generation | None = None
+        self._reported_progress = 0.0
+        self._step: int | None = 0  # for pongs; None while the main thread waits for work
         self._longest_step = 0.0
-        threading.Thread(target=self._read, daemon=True).start()  # first, to notice a front that dies during the load
+        if config.resources.debug:
+            show_info_lines()
+            logging.basicConfig(format="%(message)s")
+            logging.getLogger("llamaserve").setLevel(logging.DEBUG)
+
+        threading.Thread(target=self._read_pipe, daemon=True).start()  # first, to notice a front that dies meanwhile
         usual_stack = threading.stack_size(_TOKENIZER_STACK)
-        threading.Thread(target=self._answer_all, daemon=True).start()
+        threading.Thread(target=self._answer_requests, daemon=True).start()
         threading.stack_size(usual_stack)
 
-        loaded = load(order.plan.options, order.resources.threads, self._report_progress, order.plan.draft)
+        loaded = load(config.plan.options, config.resources.threads, self._report_progress, config.plan.draft)
         self._vocabulary = Vocabulary(loaded.model)
-        self._runner: Runner[Any, Any]
-        if order.plan.options.kind == "chat":
-            with time_limit(order.plan.options.files.size, partial(self._give_up, order)):
-                self._runner = GenerationRunner(loaded, self._vocabulary, order, self._wake, self._tell_unwritable)
+        if config.plan.options.kind == "chat":
+            self._set_up_generation(loaded, config)
         else:
-            self._runner = EncodingRunner(Encoder(loaded))
-        pipe.send(wire.Answer(order.id, loaded.report))
+            self._set_up_encoding(loaded)
+        pipe.send(wire.Answer(config.id, loaded.report))
+
+    # The main thread
 
     def run(self) -> None:
-        batcher, self._longest_step = OutputBatcher(self._send_outputs), self._runner.full_step_seconds
+        """Runs commands and steps until the process exits. Commands go first."""
+        batcher = OutputBatcher(self._send_outputs)
         for step in itertools.count(1):
             if self._runner.has_work and self._commands.empty():
-                self._step, began = step, time.monotonic()
+                self._step = step
+                began = time.monotonic()
                 batcher.add(self._runner.step())
                 self._longest_step = max(self._longest_step, time.monotonic() - began)
             else:
                 self._step = None
-                command, self._step = self._commands.get(), step
+                command = self._commands.get()
+                self._step = step
                 command()
+
+    def _set_up_generation(self, loaded: LoadedModel, config: wire.Load) -> None:
+        def wake() -> None:
+            self._commands.put(lambda: None)
+
+        def report_unwritable(error: OSError) -> None:
+            self._pipe.send(wire.CacheUnwritable(error.strerror or str(error)))
+
+        def give_up(error: LlamaserveError) -> None:
+            self._pipe.send(wire.Answer(config.id, error))
+            exit_process()
+
+        with time_limit(self._files.size, give_up):
+            self._generation = generation = Generation(loaded, self._vocabulary, config, wake, report_unwritable)
+        self._runner, self._prepare = generation.scheduler, generation.preparer.prepare
+        self._adapters, self._longest_step = generation.adapters, generation.full_step_seconds
+
+    def _set_up_encoding(self, loaded: LoadedModel) -> None:
+        # These are slow to import, and a chat model's load needs neither.
+        from llamaserve.llama.encoding.encoder import Encoder
+        from llamaserve.worker.encoding import EncodingRunner, prepare_encoding
+
+        encoder = Encoder(loaded)
+        self._runner, self._prepare = EncodingRunner(encoder), partial(prepare_encoding, encoder)
+        self._adapters = encoder.adapters
+
+    def _report_progress(self, fraction: float) -> None:
+        if fraction >= self._reported_progress + _PROGRESS_STEP:
+            self._reported_progress = fraction
+            self._pipe.send(wire.Progress(fraction))
+
+    def _add_unless_cancelled(self, job: int, prepared: object) -> None:
+        if job in self._starting:
+            self._starting.discard(job)
+            self._runner.add(prepared)
 
     def _send_outputs(self, outputs: list[Output]) -> None:
         self._exit_if_overwritten()
         self._pipe.send(outputs)
 
     def _exit_if_overwritten(self) -> None:
-        """The weights are mapped, so whatever was computed since is nonsense. The front names the cause."""
+        """Exits if a model file was written to. It is mapped, so all that was computed since is nonsense."""
         if self._files.overwritten():
-            leave()
+            exit_process()  # the front names the cause
 
-    def _tell_unwritable(self, error: OSError) -> None:
-        self._pipe.send(wire.CacheUnwritable(error.strerror or str(error)))
+    def _shut_down(self) -> None:
+        self._exit_if_overwritten()
+        if self._generation:
+            self._generation.close()
+        exit_process()
 
-    def _between_steps(self, work: Callable[[], None]) -> None:
-        """Waits for it, and raises its error."""
-        errors: SimpleQueue[LlamaserveError | None] = SimpleQueue()
+    # The reading thread
 
-        def run() -> None:
-            try:
-                work()
-            except LlamaserveError as error:
-                errors.put(error)
-            else:
-                errors.put(None)
-
-        self._commands.put(run)
-        if error := errors.get():
-            raise error
-
-    def _wake(self) -> None:
-        self._commands.put(lambda: None)
-
-    def _report_progress(self, fraction: float) -> None:
-        if fraction >= self._reported + _PROGRESS_STEP:
-            self._reported = fraction
-            self._pipe.send(wire.Progress(fraction))
-
-    def _read(self) -> None:
+    def _read_pipe(self) -> None:
         while True:
             match self._pipe.receive():
-                case wire.Question() as question:
-                    self._questions.put(partial(self._try_to_answer, question))
+                case wire.Question() as request:
+                    if isinstance(request, wire.Start):
+                        self._starting.add(request.job.id)
+                    self._requests.put(request)
                 case wire.Cancel(job):
-                    # Now, and again behind the questions, where the job's Start may still be waiting.
-                    cancel = partial(self._runner.cancel, job)
-                    self._commands.put(cancel)
-                    self._questions.put(partial(self._commands.put, cancel))
+                    self._starting.discard(job)
+                    self._commands.put(partial(self._runner.cancel, job))
                 case wire.Ping():
                     self._pipe.send(wire.Pong(self._step, self._longest_step))
                 case wire.Shutdown():
                     self._commands.put(self._shut_down)
 
-    def _give_up(self, order: wire.Load, error: LlamaserveError) -> None:
-        self._pipe.send(wire.Answer(order.id, error))
-        leave()
+    # The answering thread
 
-    def _answer_all(self) -> None:
+    def _answer_requests(self) -> None:
         while True:
-            self._questions.get()()
+            self._answer_or_fail(self._requests.get())
 
-    def _try_to_answer(self, question: wire.Question[Any]) -> None:
+    def _answer_or_fail(self, request: wire.Question[Any]) -> None:
         def send(value: object) -> None:
-            self._pipe.send(wire.Answer(question.id, value))
+            self._pipe.send(wire.Answer(request.id, value))
 
         try:
-            self._answer(question, send)
+            self._answer(request, send)
         except LlamaserveError as error:
             send(error)
-        except Exception as error:  # a fault of ours must fail this question, not leave it waiting
+        except Exception as error:  # a fault of ours must fail this request, not leave it waiting
             traceback.print_exc()
             send(LlamaserveError(f"The worker failed with {type(error).__name__}."))
 
-    def _answer(self, question: wire.Question[Any], send: Callable[[object], None]) -> None:
-        match question:
+    def _answer(self, request: wire.Question[Any], send: Callable[[object], None]) -> None:
+        match request:
             case wire.Start(job):
-                for adapter in filter(self._runner.adapters.lacks, job.adapters):
-                    self._between_steps(partial(self._runner.adapters.load, adapter))
-                prepared, tokens = self._runner.prepare(job)
-                send(tokens)  # first, so that no output overtakes it
-                self._commands.put(partial(self._runner.add, prepared))
+                self._start(job, send)
             case wire.Count(prompt, context):
-                assert isinstance(self._runner, GenerationRunner)
-                send(self._runner.count(prompt, context))
-            case wire.Expect():
-                assert isinstance(self._runner, GenerationRunner)
-                self._commands.put(partial(self._runner.read_ahead, self._runner.next_prompt(question)))
+                assert self._generation
+                send(self._generation.preparer.count_tokens(prompt, context))
+            case wire.ReadAhead():
+                assert self._generation
+                next_prompt = self._generation.preparer.next_prompt(request)
+                self._commands.put(partial(self._generation.scheduler.read_ahead, next_prompt))
                 send(None)
             case wire.Tokenize(prompt, most):
                 send(array("i", self._vocabulary.tokenize(prompt))[:most])
             case wire.Detokenize(ids):
-                self._vocabulary.check(ids, "tokens")
+                self._vocabulary.check_ids(ids, "tokens")
                 send([self._vocabulary.piece(token) for token in ids])
 
-    def _shut_down(self) -> None:
-        self._exit_if_overwritten()
-        self._runner.close()
-        leave()
+    def _start(self, job: Job | EncodeJob, send: Callable[[object], None]) -> None:
+        """Prepares a job, answers with its prompt tokens, and hands it to the main thread."""
+        try:
+            for adapter in job.adapters:
+                if adapter.digest not in self._loaded_adapters:
+                    self._load_adapter(adapter)
+            prepared, n_tokens = self._prepare(job)
+        except Exception:
+            self._starting.discard(job.id)
+            raise
+        send(n_tokens)  # first, so that no output overtakes it
+        self._commands.put(partial(self._add_unless_cancelled, job.id, prepared))
+
+    def _load_adapter(self, adapter: ScaledAdapter) -> None:
+        """Has the main thread load an adapter between steps. Waits for that, and raises its error."""
+        result: SimpleQueue[LlamaserveError | None] = SimpleQueue()
+
+        def load_and_report() -> None:
+            try:
+                self._adapters.load(adapter)
+            except LlamaserveError as error:
+                result.put(error)
+            else:
+                result.put(None)
+
+        self._commands.put(load_and_report)
+        if error := result.get():
+            raise error
+        self._loaded_adapters.add(adapter.digest)

@@ -1,36 +1,33 @@
-"""A snapshot as a file.
+"""Writes and reads a snapshot as a file.
 
-A file is: magic, version, the three counts, tokens, checkpoint lengths and sizes, states, then a CRC-32 of it all.
-Version 2, which only pictures and adapters need, has the count and the list of each after the tokens.
+A file is: the header, token ids, pictures, adapters, each checkpoint's length and size, the state, the checkpoints'
+states, and then a CRC-32 of it all.
 """
 
 import struct
 import zlib
 from array import array
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from llamaserve.scheduler.backend import State
 from llamaserve.scheduler.caching.snapshots import Snapshot
 from llamaserve.scheduler.tokens import AdapterSet, Media, Tokens
 
-VERSION, TEXT_VERSION = 2, 1
+VERSION = 3
 
 _MAGIC = b"LSKV"
-_HEADER = struct.Struct("<4sIQQQ")  # magic, version, tokens, checkpoints, state bytes
-_CHECKPOINT = struct.Struct("<QQ")  # length, bytes
-_COUNT = struct.Struct("<Q")
+_HEADER = struct.Struct("<4sIQQQQQ")  # magic, version, the four counts, state bytes
 _MEDIA = struct.Struct("<QQQ32s")  # start, length, positions, key
 _ADAPTER = struct.Struct("<32sd")  # digest, scale
+_CHECKPOINT = struct.Struct("<QQ")  # length, bytes
 _CRC = struct.Struct("<I")
 
 
 @dataclass(frozen=True, eq=False)
 class SnapshotFile:
-    """What a file's head says. Thousands are kept in memory, so their ids stay packed."""
+    """What a file says before its states. Thousands are kept in memory, so their ids stay packed."""
 
     path: Path
     ids: "array[int]"
@@ -45,55 +42,54 @@ class SnapshotFile:
 
 
 def write_snapshot(file: BinaryIO, snapshot: Snapshot) -> None:
-    file.writelines([*_pieces(snapshot), _checksum(snapshot)])
+    file.writelines([*_sections(snapshot), _checksum(snapshot)])
 
 
-def packed(tokens: Tokens) -> bytes:
-    spans = [_MEDIA.pack(media.start, media.length, media.positions, media.key) for media in tokens.media]
+def pack_tokens(tokens: Tokens) -> bytes:
+    pictures = [_MEDIA.pack(media.start, media.length, media.positions, media.key) for media in tokens.media]
     adapters = [_ADAPTER.pack(*adapter) for adapter in tokens.adapters]
-    lists = [_COUNT.pack(len(spans)), *spans, _COUNT.pack(len(adapters)), *adapters] if spans or adapters else []
-    return b"".join([array("i", tokens.ids).tobytes(), *lists])
+    return b"".join([array("i", tokens.ids).tobytes(), *pictures, *adapters])
 
 
 def read_head(path: Path) -> SnapshotFile:
-    """Raises ValueError or struct.error for a file that is none."""
-
-    def read_list(layout: struct.Struct) -> Iterator[tuple[Any, ...]]:
-        count = _COUNT.unpack(file.read(_COUNT.size))[0] if version == VERSION else 0
-        return layout.iter_unpack(file.read(min(size, layout.size * count)))
-
+    """Reads all but the states. Raises ValueError or struct.error for a file that is no snapshot of this version."""
     with path.open("rb") as file:
-        magic, version, token_count, checkpoint_count, state_size = _HEADER.unpack(file.read(_HEADER.size))
-        size = path.stat().st_size
-        if magic != _MAGIC or version not in (TEXT_VERSION, VERSION) or max(token_count, checkpoint_count) > size:
+        magic, version, *counts, state_size = _HEADER.unpack(file.read(_HEADER.size))
+        if magic != _MAGIC or version != VERSION or max(counts) > path.stat().st_size:
             raise ValueError("not a snapshot of this version")
-        ids = array("i", file.read(4 * token_count))
-        media, adapters = tuple(Media(*span) for span in read_list(_MEDIA)), tuple(read_list(_ADAPTER))
-        checkpoints = dict(_CHECKPOINT.iter_unpack(file.read(_CHECKPOINT.size * checkpoint_count)))
+        n_tokens, n_media, n_adapters, n_checkpoints = counts
+        ids = array("i", file.read(4 * n_tokens))
+        media = tuple(Media(*fields) for fields in _MEDIA.iter_unpack(file.read(_MEDIA.size * n_media)))
+        adapters = tuple(_ADAPTER.iter_unpack(file.read(_ADAPTER.size * n_adapters)))
+        checkpoints = dict(_CHECKPOINT.iter_unpack(file.read(_CHECKPOINT.size * n_checkpoints)))
     return SnapshotFile(path, ids, media, adapters, checkpoints, state_size)
 
 
 def read_snapshot(entry: SnapshotFile) -> Snapshot:
+    """Reads the states. Raises ValueError for a file that is cut or corrupt."""
     data = memoryview(entry.path.read_bytes())
-    end = len(data) - _CRC.size
-    checkpoints: dict[int, State] = {}
-    for length, size in reversed(entry.checkpoints.items()):
-        checkpoints[length], end = data[end - size : end], end - size
-    snapshot = Snapshot(entry.tokens, data[end - entry.state_size : end], dict(reversed(checkpoints.items())))
+    start = len(data) - _CRC.size - sum(entry.checkpoints.values())
+    snapshot = Snapshot(entry.tokens, data[start - entry.state_size : start], {})
+    for length, size in entry.checkpoints.items():
+        snapshot.checkpoints[length] = data[start : start + size]
+        start += size
     # Summing what will be used, not what was read, also catches a file replaced since it was indexed.
     if data[-_CRC.size :] != _checksum(snapshot):
         raise ValueError("cut or corrupt")
     return snapshot
 
 
-def _pieces(snapshot: Snapshot) -> Iterator[State]:
-    version = VERSION if snapshot.tokens.media or snapshot.tokens.adapters else TEXT_VERSION
-    yield _HEADER.pack(_MAGIC, version, len(snapshot.tokens), len(snapshot.checkpoints), len(snapshot.state))
-    yield packed(snapshot.tokens)
-    yield from (_CHECKPOINT.pack(length, len(state)) for length, state in snapshot.checkpoints.items())
-    yield snapshot.state
-    yield from snapshot.checkpoints.values()
+def _sections(snapshot: Snapshot) -> list[State]:
+    """Returns the file's contents before the checksum, in pieces, so that the large states are not copied."""
+    tokens, checkpoints = snapshot.tokens, snapshot.checkpoints
+    counts = len(tokens), len(tokens.media), len(tokens.adapters), len(checkpoints)
+    header = _HEADER.pack(_MAGIC, VERSION, *counts, len(snapshot.state))
+    sizes = [_CHECKPOINT.pack(length, len(state)) for length, state in checkpoints.items()]
+    return [header, pack_tokens(tokens), *sizes, snapshot.state, *checkpoints.values()]
 
 
 def _checksum(snapshot: Snapshot) -> bytes:
-    return _CRC.pack(reduce(lambda total, piece: zlib.crc32(piece, total), _pieces(snapshot), 0))
+    crc = 0
+    for section in _sections(snapshot):
+        crc = zlib.crc32(section, crc)
+    return _CRC.pack(crc)

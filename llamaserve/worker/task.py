@@ -5,7 +5,7 @@ import threading
 
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.wire import Answer, Progress
-from llamaserve.worker.pipe import Pipe, leave
+from llamaserve.worker.pipe import Pipe, exit_process
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
         pipe.send(Answer(0, pkgutil.resolve_name(target)(*arguments, **keywords)))
     except LlamaserveError as error:
         pipe.send(Answer(0, error))
-    leave()
+    exit_process()
 
 
 if __name__ == "__main__":

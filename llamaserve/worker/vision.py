@@ -12,7 +12,7 @@ from llamaserve.core.model.plan import ProjectorPlan
 from llamaserve.core.pictures import Picture
 from llamaserve.llama.loading.model import LoadedModel
 from llamaserve.scheduler.tokens import MEDIA_ID, Media, Tokens
-from llamaserve.worker.tile_encoder import TileEncoder, TileOrder
+from llamaserve.worker.tile_encoder import TileEncoder, TileRequest
 
 if TYPE_CHECKING:
     from llamaserve.llama.projector import Projector
@@ -20,47 +20,52 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class PromptPictures:
-    """The scheduler's `Pictures`. It holds its own rows, which the cache may drop before they are read."""
+    """The scheduler's `Pictures`. It holds its own embeddings, which the cache may drop before they are prefilled."""
 
     encoder: TileEncoder
     media: tuple[Media, ...]
-    tiles: dict[bytes, TileOrder]
-    _ordered: set[TileOrder] = field(default_factory=set)
+    tiles: dict[bytes, TileRequest]
+    _submitted: set[TileRequest] = field(default_factory=set)
 
     def encode_from(self, length: int) -> None:
         for media in self.media:
-            if media.end > length and (tile := self.tiles[media.key]) not in self._ordered:
-                self._ordered.add(tile)
-                self.encoder.order(tile)
+            tile = self.tiles[media.key]
+            if media.end > length and tile not in self._submitted:
+                self._submitted.add(tile)
+                self.encoder.submit(tile)
 
     @property
     def is_encoding(self) -> bool:
-        return any(tile.result is None for tile in self._ordered)
+        return any(tile.result is None for tile in self._submitted)
 
     @property
     def error(self) -> LlamaserveError | None:
-        return next((tile.result for tile in self._ordered if isinstance(tile.result, LlamaserveError)), None)
+        return next((tile.result for tile in self._submitted if isinstance(tile.result, LlamaserveError)), None)
 
     def encoded(self, media: Media) -> Any:
         return self.tiles[media.key].result
 
     def cancel(self) -> None:
-        for tile in self._ordered:
+        for tile in self._submitted:
             tile.is_wanted = False
 
 
 class Vision:
+    """Lays pictures out in prompts, on the answering thread. The scheduler has them encoded when it needs them."""
+
     def __init__(
         self, plan: ProjectorPlan | None, loaded: LoadedModel, max_batch: int, wake: Callable[[], None]
     ) -> None:
         self._plan, self._loaded, self._max_batch, self._wake = plan, loaded, max_batch, wake
         self._opened: tuple[Projector, TileEncoder] | None = None
 
-    def lay_out(self, tokens: Tokens, picture: Picture, tiles: dict[bytes, TileOrder], notices: list[Notice]) -> None:
-        """Appends the picture to `tokens`, from its size alone, and adds its tiles and warnings to the others."""
+    def add_picture(
+        self, tokens: Tokens, picture: Picture, tiles: dict[bytes, TileRequest], notices: list[Notice]
+    ) -> None:
+        """Appends the picture to `tokens`, from its size alone, and adds to `tiles` and `notices`."""
         projector, _ = self._open()
         assert self._plan
-        taken = 0
+        n_rows = 0
         for index, chunk in enumerate(projector.cut(picture.size)):
             if isinstance(chunk, list):
                 tokens.extend(chunk)
@@ -71,13 +76,13 @@ class Vision:
                     "Raise `context`, or lower `image_tokens`, in the catalog."
                 )
             key = hashlib.sha256(repr((self._plan.files, projector.limit, picture.digest, index)).encode()).digest()
-            tiles.setdefault(key, TileOrder(key, picture, index))
+            tiles.setdefault(key, TileRequest(key, picture, index))
             media = Media(len(tokens), chunk.rows, chunk.positions, key, projector.is_causal)
             tokens.extend([MEDIA_ID] * chunk.rows, media)
-            taken += chunk.rows
-        notices += _limit_notices(self._plan.image_tokens, projector.limit, taken)
+            n_rows += chunk.rows
+        notices += _limit_notices(self._plan.image_tokens, projector.limit, n_rows)
 
-    def pictures(self, tokens: Tokens, tiles: dict[bytes, TileOrder]) -> PromptPictures | None:
+    def prompt_pictures(self, tokens: Tokens, tiles: dict[bytes, TileRequest]) -> PromptPictures | None:
         return PromptPictures(self._open()[1], tokens.media, tiles) if tiles else None
 
     def close(self) -> None:
@@ -87,6 +92,7 @@ class Vision:
             projector.close()
 
     def _open(self) -> "tuple[Projector, TileEncoder]":
+        """Returns the projector and its encoder, and loads them the first time."""
         if not self._plan:
             raise InvalidRequest("This model has no projector, so it can't see. Remove the pictures.")
         if not self._opened:
@@ -102,9 +108,10 @@ class Vision:
         return self._opened
 
 
-def _limit_notices(written: int | None, in_force: int | None, taken: int) -> list[Notice]:
-    if written and taken > written:
-        why = f"this model decides for itself, and a picture took {taken} tokens"
+def _limit_notices(written: int | None, in_force: int | None, n_rows: int) -> list[Notice]:
+    """Returns a warning if the catalog's `image_tokens`, given as `written`, could not be followed."""
+    if written and n_rows > written:
+        why = f"this model decides for itself, and a picture took {n_rows} tokens"
     elif written and written != in_force:
         why = f"this model reads a picture in one step, which holds {in_force} tokens"
     else:

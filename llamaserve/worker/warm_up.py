@@ -1,4 +1,4 @@
-"""The first steps after a load: they prove that the model runs, and sketch what its steps cost."""
+"""The first steps after a load: they prove that the model runs, and take the first measurements of step costs."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -8,24 +8,29 @@ from llamaserve.core.errors import DoesNotFit, TimedOut
 from llamaserve.scheduler.backend import Backend, Span
 from llamaserve.scheduler.step_costs import StepCosts
 
-_SIZES = (1, 4, 2, 8, 16, 3, 32) * 2
+# These were chosen by hand.
+_SIZES = (1, 4, 2, 8, 16, 3, 32) * 2  # the most telling first
 _ENOUGH_SECONDS = 1.0  # a slow machine learns the rest from real steps
-_GROWTH = 4
+_GROWTH = 4  # from one step to the next, on the way to a full batch
 _LONGEST_STEP_SECONDS = 8
 _MOST_SECONDS = 120  # a driver may compile its kernels in the first step
 _SLOW_DISK = 50e6  # bytes a second; the first step may read the weights in
 
 
 def warm_up(backend: Backend, full_batch: bool) -> StepCosts:
-    """`full_batch` is for devices that allocate late, so that they run out of memory now if at all."""
-    seconds, size = _time_step(backend, 2, rows=1), 2
+    """Runs and times steps of dummy tokens, and returns their costs.
+
+    With `full_batch` it first works up to the largest step, so that a device that allocates late fails now if at all.
+    """
+    size = 2
+    seconds = _time_step(backend, size, n_logits=1)
     while full_batch and size < backend.max_batch and seconds * _GROWTH < _LONGEST_STEP_SECONDS:
         size = min(size * _GROWTH, backend.max_batch)
-        seconds = _time_step(backend, size, rows=1)
+        seconds = _time_step(backend, size, n_logits=1)
     costs, spent = StepCosts(), 0.0
     for size in _SIZES:
-        if spent < _ENOUGH_SECONDS and size <= min(backend.max_batch, backend.max_rows):
-            seconds = _time_step(backend, size, rows=size)
+        if spent < _ENOUGH_SECONDS and size <= min(backend.max_batch, backend.max_logits):
+            seconds = _time_step(backend, size, n_logits=size)
             costs.record(size, 0, seconds)
             spent += seconds
     if not backend.max_rollback:
@@ -37,7 +42,7 @@ def warm_up(backend: Backend, full_batch: bool) -> StepCosts:
 
 @contextmanager
 def time_limit(model_bytes: int, on_time_out: Callable[[TimedOut], None]) -> Iterator[None]:
-    """A step can't be interrupted, so `on_time_out` is called on another thread, and must end the process."""
+    """Calls `on_time_out` on another thread if the block takes too long. No step can be stopped, so it must exit."""
     seconds = _MOST_SECONDS + model_bytes / _SLOW_DISK
     error = TimedOut(
         f"The model loaded, but its first steps timed out after {seconds:.0f} s. If it is on a GPU, update the driver "
@@ -51,8 +56,8 @@ def time_limit(model_bytes: int, on_time_out: Callable[[TimedOut], None]) -> Ite
         timer.cancel()
 
 
-def _time_step(backend: Backend, size: int, rows: int) -> float:
-    seconds = backend.decode([Span(0, 0, [0] * size, rows)])
+def _time_step(backend: Backend, size: int, n_logits: int) -> float:
+    seconds = backend.decode([Span(0, 0, [0] * size, n_logits)])
     if seconds is None:
         raise DoesNotFit(f"The context has no room for a step of {size} tokens. Raise `context` in the catalog.")
     backend.truncate(0, 0)

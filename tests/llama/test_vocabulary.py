@@ -25,7 +25,7 @@ def test_there_is_exactly_one_bos(vocabulary):
 
 
 @pytest.mark.parametrize("marker", ["<|user|>", "<|open|>"])
-def test_a_verbatim_marker_is_spelled_out(vocabulary, marker):
+def test_a_verbatim_marker_stays_text(vocabulary, marker):
     assert pieces(vocabulary, marker, Verbatim(marker), 0, "\0") == ["<s>", marker, *marker, "\0", "\0"]
 
 

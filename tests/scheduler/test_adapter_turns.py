@@ -1,7 +1,7 @@
 from itertools import groupby
 from types import SimpleNamespace
 
-from llamaserve.scheduler.adapter_turns import AdapterTurns
+from llamaserve.scheduler.batching import AdapterTurns
 from llamaserve.scheduler.tokens import Tokens
 
 SETS = (), ((b"a", 1.0),), ((b"a", 0.5),)

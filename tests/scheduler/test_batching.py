@@ -35,16 +35,19 @@ def test_a_draft_is_no_longer_than_the_model_can_take_back():
     engine.backend.max_rollback = 3
     engine.add(job_of(COUNTING, id=1, max_tokens=200))
     drain(engine.scheduler)
-    assert max(span.rows for spans in engine.backend.steps for span in spans) == 1 + 3
-    assert all(len(span.tokens) == span.rows for spans in engine.backend.steps[2:] for span in spans)
+    assert max(span.n_logits for spans in engine.backend.steps for span in spans) == 1 + 3
+    assert all(len(span.tokens) == span.n_logits for spans in engine.backend.steps[2:] for span in spans)
 
 
 def test_a_drafter_is_asked_once_a_step_for_all_sequences():
     asked = []
 
     class Counting:
-        def has_guess(self, sequence):
+        def has_draft(self, sequence):
             return True
+
+        def observe_step(self, spans):
+            pass
 
         def propose(self, sequences, limit):
             asked.append(len(sequences))

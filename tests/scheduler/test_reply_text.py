@@ -1,3 +1,5 @@
+from unittest.mock import Mock, call
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,7 +19,8 @@ def shown(text, size, at_line_start=False, **job):
         if reply.ended_by is None:
             reply.add(data[start : start + size])
     reply.close()
-    return reply.take()
+    reasoning, answer = reply.take()
+    return answer if reasoning is None else (reasoning, answer)
 
 
 @pytest.mark.parametrize("size", [1, 3, 100])
@@ -31,15 +34,15 @@ def shown(text, size, at_line_start=False, **job):
         ("The User: field\nUser: more", {"ending": USER}, "The User: field"),
         ("User: more", {"ending": USER}, "User: more"),
         ("User: more", {"ending": USER, "at_line_start": True}, ""),
-        ("\n<think>a END</think>\n\nb END", {"stop": ("END",), "thinking": THINKING}, "\n<think>a END</think>\n\nb "),
-        ("<think>a\nb</think>\n\nc\nd", {"stop": ("\n",), "thinking": THINKING}, "<think>a\nb</think>\n\nc"),
-        ("<think>a</think>\nUser: b", {"ending": USER, "thinking": THINKING}, "<think>a</think>\n"),
+        ("\n<think>a END</think>\n\nb END", {"stop": ("END",), "thinking": THINKING}, ("a END", "\n\nb ")),
+        ("<think>a\nb</think>\n\nc\nd", {"stop": ("\n",), "thinking": THINKING}, ("a\nb", "\n\nc")),
+        ("<think>a</think>\nUser: b", {"ending": USER, "thinking": THINKING}, ("a", "\n")),
         ("a <think> END", {"stop": ("END",), "thinking": THINKING}, "a <think> "),
         ("to=user>a user", {"stop": ("user",), "thinking": WITH_LEAD}, "to=user>a "),
-        ("<think></think> to=user>a user", {"stop": ("user",), "thinking": WITH_LEAD}, "<think></think> to=user>a "),
+        ("<think></think> to=user>a user", {"stop": ("user",), "thinking": WITH_LEAD}, ("", " to=user>a ")),
         ("to=use it", {"stop": ("use",), "thinking": WITH_LEAD}, "to="),
         ("<thi", {"stop": ("th",), "thinking": THINKING}, "<"),
-        ("<think>a<|end|>b", {"ending": Ending(texts=("<|end|>",)), "thinking": THINKING}, "<think>a"),
+        ("<think>a<|end|>b", {"ending": Ending(texts=("<|end|>",)), "thinking": THINKING}, ("a", "")),
     ],
 )
 def test_where_text_ends(text, options, expected, size):
@@ -56,14 +59,27 @@ def test_a_stop_string_may_hold_a_control_token_which_is_never_shown(stop, expec
     if reply.ended_by is None:
         reply.add(b" two")
     reply.close()
-    assert (reply.take(), reply.ended_by) == (expected, None if expected == "one two" else stop)
+    assert (reply.take()[1], reply.ended_by) == (expected, None if expected == "one two" else stop)
+
+
+@pytest.mark.parametrize("pieces", [["</think>"], ["<|end|>", "<|start|>", "assistant"]])
+def test_only_the_closer_s_own_token_ends_the_reasoning_and_the_listener_is_told(pieces):
+    listener, closer = Mock(), "".join(pieces)
+    reply = ReplyText(job_of([0], thinking=ThinkingBlock("<think>", closer, token=7)), False, listener)
+    reply.add(f"<think>a {closer} b".encode())
+    assert reply.is_reasoning and listener.mock_calls == [call.reasoning_started()]
+    reply.expect_closer()
+    for piece in [*pieces[:-1], pieces[-1] + " c"]:
+        reply.add(piece.encode())
+    assert listener.mock_calls[1:] == [call.reasoning_ended(" c")]
+    assert reply.take() == (f"a {closer} b", " c")
 
 
 def test_half_a_character_at_the_end_is_not_shown():
     reply = ReplyText(job_of(id=0, prompt=[0]), False)
     reply.add("a🌙".encode()[:-1])
     reply.close()
-    assert reply.take() == "a"
+    assert reply.take() == (None, "a")
 
 
 @settings(derandomize=True, deadline=None)

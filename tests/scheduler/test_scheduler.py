@@ -72,7 +72,7 @@ def test_speculation_sharing_and_pausing_never_change_a_reply(requests, memory, 
 def test_requests_that_arrive_together_read_their_common_prefix_once(memory):
     engine = FakeEngine(FakeBackend(memory), speculate=False)
     replies = run(engine, *(job(id, [*letters(0, 500), 1 + id, 9], 1) for id in range(4)))
-    assert engine.backend.tokens_read < 520
+    assert engine.backend.tokens_decoded < 520
     assert [reply.finish.usage.cached_tokens > 490 for reply in replies] == [False, True, True, True]
 
 
@@ -85,23 +85,23 @@ def test_an_evicted_conversation_comes_back_from_the_store(memory):
     assert reply.finish.usage.cached_tokens == 201
 
 
-def test_the_next_slot_to_be_evicted_is_saved_beside_a_long_read(monkeypatch):
+def test_the_next_slot_to_be_evicted_is_saved_beside_a_long_prefill():
     engine = FakeEngine(FakeBackend(slots=2))
     for id in range(3):
         run(engine, job(id, letters(id, 300)))
-    monkeypatch.setattr(engine.backend, "save", None)
-    monkeypatch.setattr(engine.backend, "state_size", lambda slot: 0)
+    saves = engine.backend.saves
     assert run(engine, job(9, letters(0, 300)))[0].finish.usage.cached_tokens == 299
+    assert engine.backend.saves == saves
 
 
-def test_a_stream_never_waits_for_a_save_that_is_not_needed_yet(monkeypatch):
+def test_a_stream_never_waits_for_a_save_that_is_not_needed_yet():
     engine = FakeEngine(FakeBackend(slots=3))
     run(engine, job(0, letters(0, 300)))
     engine.add(job(1, [1], 200))
     engine.scheduler.step()
-    monkeypatch.setattr(engine.backend, "save", None)
-    monkeypatch.setattr(engine.backend, "state_size", lambda slot: 0)
+    saves = engine.backend.saves
     assert len(run(engine, job(2, letters(2, 300)))[0].text) == 8
+    assert engine.backend.saves == saves
 
 
 def test_the_store_forgets_the_oldest_beyond_its_size():
@@ -112,11 +112,11 @@ def test_the_store_forgets_the_oldest_beyond_its_size():
     assert cached[0] == 199 and cached[1] < 10
 
 
-def test_a_paused_reply_resumes_without_reading_anything_again():
+def test_a_preempted_reply_resumes_without_prefilling_anything_again():
     engine = FakeEngine(FakeBackend(context=300), speculate=False)
     replies = run(engine, *(job(id, [1 + id, *letters(id, 49)], 200) for id in range(3)))
     assert [len(reply.text) for reply in replies] == [200] * 3
-    assert engine.backend.tokens_read < 3 * 250 + 100
+    assert engine.backend.tokens_decoded < 3 * 250 + 100
 
 
 def test_a_cancelled_job_frees_its_slot_at_once_and_keeps_its_prefix():

@@ -14,7 +14,8 @@ def learned(times, depth=0):
 
 def test_measured_sizes_keep_their_uneven_costs_and_whole_groups_lie_between():
     seconds = learned({1: 10, 3: 22, 4: 19, 8: 27, 16: 45, 32: 80}).curve(0)
-    assert [seconds(size) for size in (3, 4, 12, 64)] == pytest.approx([22, 19, 36 * 1.1, 160])
+    assert [seconds(size) for size in (3, 4, 64)] == pytest.approx([22, 19, 160])
+    assert (seconds(8) + seconds(16)) / 2 < seconds(12) < seconds(16)
 
 
 @pytest.mark.parametrize(("three", "stray"), [(22, 6), (10, 0), (9, 0)])
@@ -25,7 +26,8 @@ def test_a_token_beyond_a_whole_group_costs_what_it_does_in_the_smallest_steps(t
 
 def test_dear_odd_sizes_do_not_make_the_whole_group_between_them_look_dear():
     seconds = learned({1: 10, 4: 19, 8: 27, 11: 45, 13: 44, 16: 45, 32: 80}).curve(0)
-    assert [seconds(size) for size in (11, 12)] == pytest.approx([45, 36 * 1.1])
+    assert seconds(11) == pytest.approx(45)
+    assert seconds(8) < seconds(12) < seconds(13) < seconds(11)
 
 
 def test_a_depth_borrows_the_shallow_shape_until_it_has_its_own_measure():
@@ -73,6 +75,7 @@ def test_a_busy_spell_does_not_make_the_running_size_look_dearer_than_the_others
 def test_a_size_that_once_looked_slow_is_forgotten_in_time():
     costs = learned({1: 10, 4: 20})
     costs.record(4, 3000, 900)
-    for _ in range(2001):
+    assert costs.curve(3000)(4) == pytest.approx(900)
+    for _ in range(10_000):
         costs.record(1, 3000, 25)
     assert costs.curve(3000)(4) == pytest.approx(50)

@@ -31,13 +31,20 @@ def test_an_idle_machine_keeps_all_its_threads(cores, size):
     assert Machine(cores).efficiency(1000, size) > 0.99
 
 
-@pytest.mark.parametrize(("cores", "free"), [(2, 1), (8, 7), (8, 4)])
-def test_replies_follow_a_machine_that_gets_busy_and_free_again(cores, free):
+@pytest.mark.parametrize("cores", [2, 8])
+def test_replies_soon_give_up_one_core_that_gets_busy(cores):
+    machine = Machine(cores)
+    machine.efficiency(200)
+    machine.free = cores - 1
+    assert machine.efficiency(128) > 0.8
+
+
+@pytest.mark.parametrize(("cores", "free", "steps_to_settle"), [(2, 1, 129), (8, 7, 129), (8, 4, 2129)])
+def test_replies_follow_a_machine_that_gets_busy_and_free_again(cores, free, steps_to_settle):
     machine = Machine(cores)
     machine.efficiency(200)
     machine.free = free
-    assert machine.efficiency(128) > 0.8 or free < cores - 1
-    machine.efficiency(2000 * (free < cores - 1) + 1)
+    machine.efficiency(steps_to_settle)
     assert machine.efficiency(500) > 0.9
     machine.free = cores
     machine.now += 5

@@ -22,17 +22,28 @@ async def test_a_follow_up_after_a_pause_finds_the_last_reply_read_as_the_templa
 
     async def watched(self, question):
         answer = await ask(self, question)
-        if isinstance(question, wire.Expect):
+        if isinstance(question, wire.ReadAhead):
             told.set()
         return answer
 
     monkeypatch.setattr(WorkerProcess, "ask", watched)
     catalog = write_catalog(tmp_path, {"m": agent("<think>\n", "Hmm.", "\n</think>\n\n", *ANSWER)})
-    async with Service(Settings(catalog=catalog, threads=1)) as service:
-        question = Message("user", "Go on.")
-        first = await fold(service.generate(ChatRequest(messages=(question,))))
+
+    async def prefilled_after(pause):
+        """The tokens that a new conversation's follow-up does not find cached."""
+        told.clear()
+        question = Message("user", f"{pause}: go on.")
+        answer = (await fold(service.generate(ChatRequest(messages=(question,))))).choices[0].text
+        assert len(answer) > 30
         await asyncio.wait_for(told.wait(), 60)
-        await asyncio.sleep(1)
-        messages = question, Message("assistant", first.choices[0].text), Message("user", "More.")
+        await asyncio.sleep(pause)
+        messages = question, Message("assistant", answer), Message("user", "More.")
         usage = (await fold(service.generate(ChatRequest(messages=messages)))).usage
-    assert usage.prompt_tokens - usage.cached_tokens < 30 < len(first.choices[0].text)
+        return usage.prompt_tokens - usage.cached_tokens
+
+    # A worker does not say when it has finished reading ahead, so a slow machine gets longer pauses.
+    async with Service(Settings(catalog=catalog, threads=1)) as service:
+        for pause in (0.1, 0.5, 2, 10):
+            if await prefilled_after(pause) < 30:
+                return
+    pytest.fail("The follow-up never found the last reply cached.")

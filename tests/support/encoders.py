@@ -10,13 +10,16 @@ from llamaserve.core.jobs import EncodeJob
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.llama.encoding.encoder import Encoder
 from llamaserve.llama.loading.model import load
-from llamaserve.worker.encoding import EncodingRunner
+from llamaserve.worker.encoding import EncodingRunner, prepare_encoding
 from tests.support.described import describe
 
 
 class SerialEncoder(EncodingRunner):
+    def start(self, job):
+        self.add(prepare_encoding(self._encoder, job)[0])
+
     def encode(self, request):
-        self.add(self.prepare(EncodeJob(request))[0])
+        self.start(EncodeJob(request))
         while not (outputs := self.step()):
             pass
         if outputs[0].error:

@@ -23,22 +23,23 @@ LETTERS = range(97, 103)
 class FakeBackend:
     """`memory` is "plain", "window" or "recurrent"."""
 
-    max_rows = 64
+    max_logits = 64
     save_seconds = 0.0005
 
     def __init__(self, memory="plain", context=4096, slots=4, max_batch=64, cost=lambda size: 0.01 + size / 2000):
         self.context, self.slots, self.max_batch, self.cost = context, slots, max_batch, cost
-        self.max_rollback, self.keeps_all = 0 if memory == "recurrent" else max_batch, memory == "plain"
+        self.max_rollback, self.has_full_attention = 0 if memory == "recurrent" else max_batch, memory == "plain"
         self.cells = [[] for _ in range(slots)]  # (identity, token)
         self.floor = [0] * slots  # the shortest length that a slot can be cut to
         self.steps = []
+        self.saves = 0  # of whole states
         self.seconds = 0
         self._undo = {}
         self._identities = itertools.count()
 
     def decode(self, spans):
         size = sum(len(span.tokens) for span in spans)
-        assert 0 < size <= self.max_batch and sum(span.rows for span in spans) <= self.max_rows
+        assert 0 < size <= self.max_batch and sum(span.n_logits for span in spans) <= self.max_logits
         if size > self._free():
             return None
         self.rows = []
@@ -47,8 +48,8 @@ class FakeBackend:
             assert span.start == len(cells) >= self.floor[span.slot]
             cells += self._new_cells(span.tokens)
             held = [token for _, token in cells]
-            self.rows += [held[: len(held) - back] for back in reversed(range(span.rows))]
-            if not self.keeps_all:
+            self.rows += [held[: len(held) - back] for back in reversed(range(span.n_logits))]
+            if not self.has_full_attention:
                 self.floor[span.slot] = max(span.start, len(cells) - self.max_rollback)
         self.steps.append(spans)
         self.seconds += self.cost(size)
@@ -58,7 +59,7 @@ class FakeBackend:
         self.adapters = adapters
 
     @property
-    def tokens_read(self):
+    def tokens_decoded(self):
         return sum(len(span.tokens) for spans in self.steps for span in spans)
 
     def can_truncate(self, slot, length):
@@ -72,7 +73,7 @@ class FakeBackend:
     def share(self, source, target, length):
         assert not self.cells[target]
         self.cells[target] = self.cells[source][:length]
-        self.floor[target] = 0 if self.keeps_all else math.inf  # until a partial state is restored
+        self.floor[target] = 0 if self.has_full_attention else math.inf  # until a partial state is restored
 
     def save_before_drafts(self, slot):
         self._undo[slot] = self.save(slot, partial=True)
@@ -85,9 +86,10 @@ class FakeBackend:
         self.seconds += self.save_seconds
 
     def state_size(self, slot):
-        return len(self.save(slot))
+        return len(self.save(slot, partial=True))
 
     def save(self, slot, *, partial=False):
+        self.saves += not partial
         return pickle.dumps([token for _, token in self.cells[slot]])
 
     def restore(self, slot, state, *, partial=False):
@@ -99,7 +101,7 @@ class FakeBackend:
             if len(tokens) > self._free():
                 return False
             self.cells[slot] = self._new_cells(tokens)
-        self.floor[slot] = 0 if self.keeps_all else len(tokens)
+        self.floor[slot] = 0 if self.has_full_attention else len(tokens)
         return True
 
     def _new_cells(self, tokens):
@@ -112,27 +114,27 @@ class FakeBackend:
 class FakeSampler:
     """Mostly counts through the letters, which drafts can guess; sometimes jumps, by a hash of the whole context."""
 
-    complete = in_call = False
+    is_complete = in_call = False
 
     def __init__(self, backend, seed, surprise):
         self._backend, self._rng, self._surprise = backend, random.Random(seed), surprise
 
-    def forced(self):
+    def forced_token(self):
         return None
 
     def forced_text(self):
         return ""
 
-    def allows(self, tokens):
+    def count_allowed(self, tokens):
         return len(tokens)
 
-    def choose(self, row, imposed):
+    def sample(self, row, forced):
         held = self._backend.rows[row]
         jump = zlib.crc32(bytes(held)) if self._rng.random() < self._surprise else held[-1]
         return LETTERS[jump % len(LETTERS)], None
 
 
-class FakeSpelling:
+class FakeTokenizer:
     def piece(self, token):
         return bytes([token])
 
@@ -158,4 +160,10 @@ class FakeEngine:
         for job in jobs:
             sampler = FakeSampler(self.backend, job.id, self.surprise)
             prompt, context = Tokens(list(job.prompts[0].parts)), self.backend.context
-            self.scheduler.add([Sequence(job, 0, prompt, sampler, FakeSpelling(), context, [], self.speculate)])
+            self.scheduler.add(
+                [
+                    Sequence(
+                        job, 0, prompt, sampler, FakeTokenizer(), context, prediction=[], jumps_forward=self.speculate
+                    )
+                ]
+            )

@@ -1,11 +1,13 @@
-"""Runs the reply parser over pieces of text, and folds its deltas."""
+"""Runs pieces of a reply through the worker's ReplyText and the front's parser, and folds the deltas."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from llamaserve.chat.parsing.formats import FORMATS, GENERIC
 from llamaserve.chat.parsing.parser import ReplyParser
 from llamaserve.core.events import ArgumentsDelta, CallStarted, ReasoningDelta, TextDelta
+from llamaserve.core.jobs import Job
+from llamaserve.scheduler.reply_text import ReplyText
 
 FORMAT = {format.name: format for format in (*FORMATS, GENERIC)}
 
@@ -22,9 +24,22 @@ class Parsed:
         return [(name, json.loads(arguments)) for name, arguments in self.raw_calls]
 
 
+def deltas_of(parser, thinking, pieces, cut_short):
+    """The pieces are only text, so any that spell the closer end the reasoning."""
+    reply = ReplyText(Job(prompts=(), thinking=thinking and replace(thinking, token=None)), at_line_start=False)
+    for piece in [*pieces, None]:
+        if piece is None:
+            reply.close()
+        else:
+            reply.add(piece.encode())
+        reasoning, text = reply.take()
+        yield from parser.feed(text, reasoning)
+    yield from parser.close(cut_short, reply.is_reasoning)
+
+
 def parse_pieces(shape, pieces, cut_short=False):
     parser, parsed = ReplyParser(shape), Parsed()
-    for delta in [delta for piece in pieces for delta in parser.feed(piece)] + parser.close(cut_short):
+    for delta in deltas_of(parser, shape.thinking, pieces, cut_short):
         match delta:
             case TextDelta():
                 parsed.text += delta.text

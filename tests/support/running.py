@@ -13,12 +13,15 @@ from llamaserve.llama.loading.draft_check import measure_draft
 from llamaserve.llama.loading.model import load
 from llamaserve.llama.vocabulary import Vocabulary
 from llamaserve.registry.downloads.companions import beside
-from llamaserve.worker.generation import GenerationRunner
+from llamaserve.scheduler.scheduler import Scheduler
+from llamaserve.worker.generation import Generation
+from llamaserve.worker.preparer import Preparer
 
 
 @dataclass
 class Gathered:
     text: str = ""
+    reasoning: str = ""
     logprobs: list = field(default_factory=list)
     finish: object = None
     error: object = None
@@ -26,6 +29,7 @@ class Gathered:
 
     def add(self, output):
         self.text += output.text
+        self.reasoning += output.reasoning or ""
         self.logprobs += output.logprobs
         self.finish, self.error = output.finish, output.error
         self.steps += 1
@@ -47,7 +51,8 @@ def drain(scheduler):
 
 @dataclass
 class Running:
-    runner: GenerationRunner
+    scheduler: Scheduler
+    preparer: Preparer
     vocabulary: Vocabulary
     woken: Semaphore
 
@@ -55,13 +60,13 @@ class Running:
         return self.vocabulary.tokenize(Prompt((text,)))
 
     def add(self, job):
-        self.runner.add(self.runner.prepare(job)[0])
+        self.scheduler.add(self.preparer.prepare(job)[0])
 
     def step(self):
         """Waits, as a worker does, while there are only pictures to wait for."""
-        while not self.runner.has_work:
+        while not self.scheduler.has_work:
             assert self.woken.acquire(timeout=60)
-        return self.runner.step()
+        return self.scheduler.step()
 
     def together(self, jobs):
         for job in jobs:
@@ -95,8 +100,8 @@ def running(
         host = Footprint(prompt_cache=resources.pop("ram_cache_bytes", 2**30))
         plan = Plan(options, host, projector=projector, draft=draft, undo_on_device=undo_on_device)
         mode = "always" if draft else "auto" if speculation else "off"
-        order, woken = Load(plan, mode, Resources(**resources)), Semaphore(0)
-        with closing(GenerationRunner(loaded, vocabulary, order, woken.release)) as runner:
-            yield Running(runner, vocabulary, woken)
+        config, woken = Load(plan, mode, Resources(**resources)), Semaphore(0)
+        with closing(Generation(loaded, vocabulary, config, woken.release)) as generation:
+            yield Running(generation.scheduler, generation.preparer, vocabulary, woken)
     finally:
         loaded.close()

@@ -1,20 +1,17 @@
 """On the real engine, a reply from any cache has the logits of a cold run."""
 
-import time
 from dataclasses import replace
+from functools import partial
 
+import gguf
 import pytest
 
 from llamaserve.core.jobs import Prompt
-from llamaserve.core.wire import Expect
+from llamaserve.core.wire import ReadAhead
 from llamaserve.llama.backend import LlamaBackend
-from llamaserve.llama.state_key import state_key
-from llamaserve.worker import generation
-from tests.release.stored import write_cached_model
 from tests.support.conversations import assert_same, cold, ids, job, turn
 from tests.support.random_models import CLOSER, OPENER, write_random_model
 from tests.support.running import drain, running
-from tests.support.server import wait_until
 
 
 @pytest.fixture(scope="module", params=["llama", "gemma3", "qwen35"])
@@ -80,18 +77,15 @@ def test_a_replaced_model_file_does_not_use_the_old_one_s_cache(tmp_path):
             assert engine.reply(job(turn(1))).finish.usage.cached_tokens == 0
 
 
-@pytest.mark.parametrize("saved_by_the_first_release", [False, True])
-def test_a_replaced_second_part_does_not_use_the_old_one_s_cache(tmp_path, monkeypatch, saved_by_the_first_release):
+def test_a_replaced_second_part_does_not_use_the_old_one_s_cache(tmp_path, monkeypatch):
     def cached():
         with running(first, disk_cache=tmp_path / "cache", disk_cache_bytes=2**30) as engine:
             return engine.reply(job(turn(1))).finish.usage.cached_tokens
 
-    first, second = write_cached_model(tmp_path, "llama", split=True)
-    with monkeypatch.context() as patch:
-        if saved_by_the_first_release:
-            patch.setattr(generation, "state_key", lambda options, **_: state_key(options, first_part_only=True))
-        assert [cached(), cached()] == [0, 303]
-    wait_until(lambda: time.time() > max(path.stat().st_mtime for path in tmp_path.glob("cache/*")) + 0.05)
+    monkeypatch.setattr(gguf, "GGUFWriter", partial(gguf.GGUFWriter, split_max_tensors=12))
+    write_random_model(tmp_path / "m.gguf", "llama")
+    first, second = sorted(tmp_path.glob("m-*.gguf"))
+    assert [cached(), cached()] == [0, 303]
     second.write_bytes(second.read_bytes()[:-4] + bytes(4))
     assert cached() == 0
 
@@ -145,20 +139,20 @@ def test_a_new_chat_finds_the_system_prompt_without_markers_and_without_a_copy(m
 
 def read_ahead(engine, first, *turns, keeps_reply=False):
     opening = Prompt(tuple(token for each in turns for token in each), add_bos=False)
-    engine.runner.read_ahead(engine.runner.next_prompt(Expect(first.id, opening, keeps_reply)))
+    engine.scheduler.read_ahead(engine.preparer.next_prompt(ReadAhead(first.id, opening, keeps_reply)))
 
 
 @pytest.mark.parametrize("steps", [1, 1000])
 def test_a_follow_up_after_reading_ahead_whole_or_interrupted(model, steps, monkeypatch):
-    monkeypatch.setattr("llamaserve.scheduler.caching.read_ahead.chunk_size", lambda *_: 63)
+    monkeypatch.setattr("llamaserve.scheduler.caching.read_ahead.max_step_size", lambda *_: 64)
     with running(model) as engine:
         engine.reply(first := job(turn(1), turn(2), max_tokens=100))
         read_ahead(engine, first, turn(1), turn(2), turn(3), [OPENER, 10])
-        while steps and engine.runner.has_work:
-            steps -= not engine.runner.step()
+        while steps and engine.scheduler.has_work:
+            steps -= not engine.scheduler.step()
         reply = engine.reply(follow_up := job(turn(1), turn(2), turn(3), turn(4, 9), id=1))
-        assert not drain(engine.runner)
-    assert reply.finish.usage.cached_tokens == 907 if steps else 604 + 64 <= reply.finish.usage.cached_tokens < 700
+        assert not drain(engine.scheduler)
+    assert reply.finish.usage.cached_tokens in (range(907, 908) if steps else range(604 + 64, 700))
     assert_same(reply, cold(model, follow_up))
 
 
@@ -167,7 +161,7 @@ def test_a_client_that_sends_the_reply_back_as_it_was_loses_nothing(model, ram):
     with running(model, ram_cache_bytes=ram) as engine:
         answer = [OPENER, 10, *ids(engine.reply(first := job(turn(1), turn(2), max_tokens=100))), CLOSER]
         read_ahead(engine, first, turn(1), turn(2), turn(3), keeps_reply=True)
-        drain(engine.runner)
+        drain(engine.scheduler)
         reply = engine.reply(follow_up := job(turn(1), turn(2), answer, turn(4, 9)))
     assert reply.finish.usage.cached_tokens >= 700
     assert_same(reply, cold(model, follow_up))
@@ -178,5 +172,5 @@ def test_reading_ahead_evicts_no_other_conversation(model):
         engine.reply(job(turn(7), turn(8, 5)))
         engine.reply(first := job(turn(1), turn(2, 5), id=1))
         read_ahead(engine, first, turn(1), turn(2, 5), turn(3, 600))
-        drain(engine.runner)
+        drain(engine.scheduler)
         assert engine.reply(job(turn(7), turn(8, 5))).finish.usage.cached_tokens > 300

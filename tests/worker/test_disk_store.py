@@ -1,13 +1,13 @@
 import os
 import random
 import stat
+import struct
 import sys
 
 import pytest
 
 from llamaserve.scheduler.caching.snapshots import Snapshot
 from llamaserve.scheduler.tokens import Tokens
-from llamaserve.worker import snapshot_files
 from llamaserve.worker.disk_store import DiskStore
 
 SNAPSHOT = Snapshot(Tokens([5, 6, 7]), b"state" * 4, {1: b"one", 2: b"second"})
@@ -61,14 +61,26 @@ def test_the_oldest_files_of_any_model_make_room(tmp_path):
     assert loaded(saved(tmp_path, key="old")) == []
 
 
+def test_a_file_of_an_older_version_is_a_miss_and_is_trimmed_away(tmp_path):
+    saved(tmp_path, SNAPSHOT)
+    (own,) = tmp_path.iterdir()
+    version_1 = struct.pack("<4sIQQQ3i", b"LSKV", 1, 3, 0, 600, 5, 6, 7) + bytes(604)
+    for path in (own, tmp_path / "another-key.kv"):
+        path.write_bytes(version_1)
+        os.utime(path, (0, 0))
+    assert loaded(saved(tmp_path)) == []
+    saved(tmp_path, Snapshot(Tokens([2]), bytes(600), {}), capacity=1000)
+    assert [path.read_bytes() == version_1 for path in tmp_path.iterdir()] == [False]
+
+
 def test_a_full_disk_leaves_the_old_state(tmp_path, monkeypatch):
-    def fills_up(snapshot):
-        yield b"half"
+    def fills_up(file, snapshot):
+        file.write(b"half")
         raise OSError("No space left on device")
 
     saved(tmp_path, SNAPSHOT)
     before = list(tmp_path.iterdir())
-    monkeypatch.setattr(snapshot_files, "_pieces", fills_up)
+    monkeypatch.setattr("llamaserve.worker.disk_store.write_snapshot", fills_up)
     saved(tmp_path, Snapshot(Tokens([5, 6, 7, 8]), b"more", {}))
     assert list(tmp_path.iterdir()) == before
 

@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from llamaserve.core.jobs import EncodeJob
 from llamaserve.core.requests import EmbedRequest
 from llamaserve.llama.encoding.inputs import Window
-from llamaserve.worker.encoding import EncodingRunner
 from tests.support.checkpoints import bert_repo
-from tests.support.encoders import open_encoder
+from tests.support.encoders import SerialEncoder, open_encoder
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +18,7 @@ def runner(tmp_path_factory):
 
 def start(runner, inputs, **options):
     job = EncodeJob(EmbedRequest(inputs=inputs, **options))
-    runner.add(runner.prepare(job)[0])
+    runner.start(job)
     return job
 
 
@@ -45,7 +44,7 @@ def test_a_cancelled_job_takes_no_further_step(runner):
 @given(st.lists(st.lists(st.integers(1, 15), min_size=1)))
 def test_steps_hold_every_input_once_within_the_bounds(jobs):
     steps, results = [], []
-    runner = EncodingRunner(
+    runner = SerialEncoder(
         SimpleNamespace(
             adapters=SimpleNamespace(use=lambda adapters: None),
             step_tokens=10,

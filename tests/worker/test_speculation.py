@@ -25,9 +25,6 @@ def free_drafts(monkeypatch):
     monkeypatch.setattr(StepCosts, "curve", lambda self, depth: lambda size: 1.0)
 
 
-KINDS = "llama", "gemma3", "qwen35", "head inside", "head beside", "gemma4 head"
-
-
 def write_pair(folder, kind):
     """A model and its drafter, which is right some of the time."""
     model, other = folder / "model.gguf", folder / "other.gguf"
@@ -50,16 +47,25 @@ def drafts(replies):
     return sum(each.accepted_draft_tokens for each in usages), sum(each.rejected_draft_tokens for each in usages)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_greedy_replies_with_a_drafter_are_the_plain_ones(tmp_path, kind):
+def drafts_in_greedy_replies(tmp_path, kind):
+    """The tokens that were accepted and rejected, in replies that it asserts to be the plain ones."""
     model, draft = write_pair(tmp_path, kind)
     jobs = [job(turn(1), turn(id, 10 + 90 * id), id=id, max_tokens=120) for id in range(2, 7)]
     with running(model, context=4096, draft=draft) as engine:
         replies = engine.together(jobs)
-    kept, lost = drafts(replies)
-    assert lost > 20 and (kept > 20 or kind == "gemma4 head")  # that one's weights are random
     for sent, reply in zip(jobs, replies, strict=True):
         assert_same(reply, cold(model, sent))
+    return drafts(replies)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma3", "qwen35", "head inside", "head beside"])
+def test_greedy_replies_with_a_drafter_are_the_plain_ones(tmp_path, kind):
+    assert min(drafts_in_greedy_replies(tmp_path, kind)) > 20
+
+
+def test_a_gemma4_head_with_random_weights_changes_no_reply(tmp_path):
+    _, rejected = drafts_in_greedy_replies(tmp_path, "gemma4 head")
+    assert rejected > 20
 
 
 @pytest.mark.parametrize("on_device", [False, True])

@@ -188,8 +188,13 @@ def test_back_from_disk_only_for_the_same_picture_and_projector(tmp_path, encode
 def test_a_request_that_left_in_the_middle_of_a_picture_leaves_no_half_behind(tmp_path, monkeypatch):
     monkeypatch.setattr(StepCosts, "curve", lambda self, depth: lambda size: float(size))
     model, parts = write_seeing_model(tmp_path, "qwen35"), (SYSTEM, WIDE, ASK)
-    slices, decode = [], LlamaBackend._decode_picture
-    monkeypatch.setattr(LlamaBackend, "_decode_picture", lambda *given: slices.append(given[1]) or decode(*given))
+    slices, decode = [], LlamaBackend.decode
+
+    def watched(self, spans):
+        slices.extend(span.picture for span in spans if span.picture)
+        return decode(self, spans)
+
+    monkeypatch.setattr(LlamaBackend, "decode", watched)
     with running(model, context=4096) as engine:
         engine.add(job("Go on", max_tokens=3500, loop_guard=False, id=-1))
         engine.step()
@@ -197,7 +202,7 @@ def test_a_request_that_left_in_the_middle_of_a_picture_leaves_no_half_behind(tm
         while len(slices) < 2:
             engine.step()
         assert 0 < slices[-1].first < slices[-1].media.length / 2
-        engine.runner.cancel(left.id)
+        engine.scheduler.cancel(left.id)
         assert_as_helpers(engine.reply(job(*parts)), model, *parts)
 
 
@@ -227,8 +232,8 @@ def test_others_go_on_while_a_picture_is_encoded_and_cancelling_stops_it(tmp_pat
     with running(write_seeing_model(tmp_path, "llama"), parallel=1) as engine:
         engine.add(waiting := job(*QUESTION))
         assert len(engine.reply(job("Text", max_tokens=9)).logprobs) == 9
-        assert begun.wait(60) and not engine.runner.has_work
-        engine.runner.cancel(waiting.id)
+        assert begun.wait(60) and not engine.scheduler.has_work
+        engine.scheduler.cancel(waiting.id)
         go_on.set()
     assert results == [None]
 
@@ -245,7 +250,7 @@ def test_an_encoder_that_fails_ends_only_its_request(tmp_path, monkeypatch):
 
 def test_a_prompt_is_counted_and_refused_before_any_encoding(model, encodes):
     with running(model, context=256) as engine:
-        assert engine.runner.count(job(*QUESTION).prompts[0], None) == helper_logprobs(model, *QUESTION)[1]
+        assert engine.preparer.count_tokens(job(*QUESTION).prompts[0], None) == helper_logprobs(model, *QUESTION)[1]
         with pytest.raises(ContextOverflow):
             engine.add(job(*[CAT] * 20))
     assert not encodes
@@ -255,7 +260,7 @@ def test_a_prompt_is_counted_and_refused_before_any_encoding(model, encodes):
 def test_image_tokens_bounds_a_picture(tmp_path, limit, most):
     with running(write_seeing_model(tmp_path, "qwen35"), context=4096, image_tokens=limit) as engine:
         frame = len("<|vision_start|><|vision_end|>")
-        assert most * 0.7 < engine.runner.count(job(noise(1, (900, 900))).prompts[0], None) - frame <= most
+        assert most * 0.7 < engine.preparer.count_tokens(job(noise(1, (900, 900))).prompts[0], None) - frame <= most
 
 
 def test_image_tokens_that_a_model_cannot_follow_gets_a_warning(tmp_path):

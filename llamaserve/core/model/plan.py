@@ -45,7 +45,7 @@ class LoadOptions:
         written = {each.name: getattr(spec, each.name) for each in fields(cls) if each.name in LOAD_KEYS}
         return cls(**written | chosen)
 
-    def cache_key(self, _: object = None) -> str:
+    def cache_key(self) -> str:
         """Returns the options as text, for a cache's key. It leaves out the files, which each cache identifies."""
         return repr({name: value for name, value in vars(self).items() if name != "files"})
 

@@ -1,4 +1,4 @@
-"""What a draft model and an MTP head share: guesses come a step at a time, for all sequences at once."""
+"""What a draft model and an MTP head share: drafts grow by a token a step, for all sequences at once."""
 
 import time
 from abc import ABC, abstractmethod
@@ -7,47 +7,50 @@ import numpy as np
 
 from llamaserve.scheduler.sequence import Sequence
 
-WINDOW = 2048  # the most tokens of a conversation that a drafter looks back on
-SHORT_BACKLOG = 8  # tokens, which the first step of a draft reads along
-_TIMED_READ = 32
+WINDOW = 2048  # the most tokens of a conversation that a source looks back on
+SHORT_BACKLOG = 8  # tokens, which are prefilled within the first step of a draft
+_TIMED_PREFILL = 32  # tokens
 
-Guesses = dict[Sequence, list[int]]
+Drafts = dict[Sequence, list[int]]
 
 
 class Source(ABC):
+    """The base of both kinds of `DraftSource`, which documents the public members."""
+
     step_seconds: float
-    read_seconds: float
+    prefill_seconds: float
 
-    def guess(self, sequences: list[Sequence], count: int) -> tuple[list[list[int]], float]:
-        guesses: Guesses = {sequence: [] for sequence in sequences if self._catch_up(sequence)}
-        start, guessers = time.perf_counter(), [sequence.guesser() for sequence in guesses]
+    def draft(self, sequences: list[Sequence], count: int) -> tuple[list[list[int]], float]:
+        drafts: Drafts = {sequence: [] for sequence in sequences if self._catch_up(sequence)}
+        start = time.perf_counter()
+        samplers = [sequence.sampler.draft_sampler() for sequence in drafts]
         for _ in range(count):
-            if not guesses or not self._step(guesses):
+            if not drafts or not self._step(drafts):
                 break
-            for row, (guess, guesser) in enumerate(zip(guesses.values(), guessers, strict=True)):
-                guess.append(guesser(self._logits(row)))
-        return [guesses.get(sequence, []) for sequence in sequences], (time.perf_counter() - start) / count
+            for row, (draft, sample) in enumerate(zip(drafts.values(), samplers, strict=True)):
+                draft.append(sample(self._logits(row)))
+        return [drafts.get(sequence, []) for sequence in sequences], (time.perf_counter() - start) / count
 
-    def _measure(self) -> None:
+    def _measure_speed(self) -> None:
         def seconds(size: int) -> float:
             start = time.perf_counter()
-            self._read_blanks(size)
+            self._decode_dummies(size)
             return time.perf_counter() - start
 
         self.step_seconds = min(seconds(1) for _ in range(4))
-        self.read_seconds = seconds(_TIMED_READ) / _TIMED_READ
+        self.prefill_seconds = seconds(_TIMED_PREFILL) / _TIMED_PREFILL
 
     @abstractmethod
-    def _read_blanks(self, size: int) -> None:
-        """Reads so many tokens into an empty slot, and empties it again."""
+    def _decode_dummies(self, size: int) -> None:
+        """Decodes so many tokens in an empty slot, and empties it again."""
 
     @abstractmethod
     def _catch_up(self, sequence: Sequence) -> bool:
-        """Reads one batch of a long backlog, and says whether it is ready to guess."""
+        """Prefills one batch of a long backlog, and returns whether the source is ready to draft."""
 
     @abstractmethod
-    def _step(self, guesses: Guesses) -> bool:
-        """Gives each sequence a row of logits for the token after its guesses."""
+    def _step(self, drafts: Drafts) -> bool:
+        """Computes a row of logits for the token after each draft. Returns False if its KV cache is exhausted."""
 
     @abstractmethod
     def _logits(self, row: int) -> np.ndarray: ...

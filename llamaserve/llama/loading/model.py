@@ -21,8 +21,7 @@ from llamaserve.llama.loading import rope
 from llamaserve.llama.loading.devices import claim, name_of
 from llamaserve.llama.loading.header import Header, read_header
 from llamaserve.llama.log import Transcript, listen
-from llamaserve.llama.log_patterns import HOST, buffer_sizes
-from llamaserve.llama.log_patterns import raise_if_out_of_memory as raise_if_out_of_memory
+from llamaserve.llama.log_patterns import HOST, buffer_sizes, raise_if_out_of_memory
 
 # These sizes were chosen by hand.
 ENCODER_SEQUENCES = 64

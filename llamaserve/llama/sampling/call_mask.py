@@ -1,102 +1,100 @@
-"""Leaves a reply free, and holds each tool call in it to the grammar from the moment that it begins."""
+"""A lazy grammar: leaves a reply free, and holds each tool call in it to the grammar from the moment that it begins."""
 
 import re
 from dataclasses import dataclass, replace
 
-import llguidance
 import numpy as np
+from llguidance import LLMatcher
 
-from llamaserve.core.jobs import ThinkingBlock, Triggers
-from llamaserve.llama.sampling.grammars import NOT_TEXT, Alphabet
-from llamaserve.llama.sampling.masks import Mask, allowed_by, steer
+from llamaserve.core.jobs import Triggers
+from llamaserve.llama.sampling.masks import NOT_TEXT, GrammarTokenizer, Mask, allowed_tokens
 
-_REACH = 400  # bytes; no trigger is longer
-_MARK = b"\xfe"  # stands before the token that closes the reasoning. No text holds it.
+_MAX_TRIGGER_BYTES = 400
 
 
 @dataclass(frozen=True)
-class _Place:
-    text: bytes = b""  # since the last call
-    calls: int = 0
-    matcher: llguidance.LLMatcher | None = None  # inside a call
+class _State:
+    n_calls: int = 0  # that have begun
+    text: bytes = b""  # of the answer, since the last call
+    matcher: LLMatcher | None = None  # set inside a call
 
 
 class CallMask(Mask):
     def __init__(
-        self, start: llguidance.LLMatcher, alphabet: Alphabet, triggers: Triggers, thinking: ThinkingBlock | None
+        self, call_grammar: LLMatcher, tokenizer: GrammarTokenizer, triggers: Triggers, closer_token: int | None
     ) -> None:
-        self._start = start
-        self._alphabet = alphabet
-        self._first, self._later = re.compile(triggers.first.encode()), re.compile(triggers.later.encode())
-        self._most = triggers.most
-        self._thinking = thinking
-        self._place = _Place()
-        self._refused = start  # the matcher at the last token that broke a call
+        self._call_grammar = call_grammar  # each call gets a copy
+        self._tokenizer = tokenizer
+        self._first_trigger = re.compile(triggers.first.encode())
+        self._later_trigger = re.compile(triggers.later.encode())
+        self._max_calls = triggers.most
+        self._closer_token = closer_token  # of the reasoning. In an answer it is text, though no grammar matches it.
+        self._is_active = True  # it is not during the reasoning, nor after llguidance has failed
+        self._state = _State()
+        self._refusing = call_grammar  # the matcher as it stood before the last token that it refused
 
-    def take(self, token: int) -> bool:
-        place: _Place | None = self._place
-        if (matcher := self._place.matcher) and matcher.try_consume_tokens([token]):
-            place = _Place(b"", self._place.calls) if matcher.is_stopped() else place
-        elif matcher and matcher.is_error():  # the parser still reads the call, and says if it does not fit
-            place = _Place(b"", self._place.calls)
-        else:
-            place = self._after(self._place, self._text_of(token, is_in_call=bool(matcher)))
-        if place:
-            self._place, self.in_call = place, bool(place.matcher)
-        return bool(place)
+    def reasoning_started(self) -> None:
+        self._is_active = self.in_call = False
+
+    def reasoning_ended(self, answer_so_far: str) -> None:
+        self._is_active = True
+        self._state = _State(text=answer_so_far.encode(errors="ignore"))
+
+    def try_accept(self, token: int) -> bool:
+        if not self._is_active:
+            return True
+        state = self._state_after_token(token)
+        if state:
+            self._state, self.in_call = state, bool(state.matcher)
+        return bool(state)
 
     def apply(self, logits: np.ndarray) -> None:
-        allowed = allowed_by(self._refused, len(logits))
-        if self._refused.is_error():
-            self._place, self._first = _Place(b"", self._place.calls), re.compile(b"(?!)")
-            self._later = self._first
+        allowed = allowed_tokens(self._refusing, len(logits))
+        if self._refusing.is_error():  # the parser still reads the calls, and says if they do not fit
+            self._is_active = self.in_call = False
             return
         logits[~allowed] = -np.inf
-        steer(logits, self._alphabet)
+        self._tokenizer.favour_closing(logits)
 
-    def _text_of(self, token: int, is_in_call: bool) -> bytes:
-        piece = self._alphabet.pieces[token]
-        if is_in_call:
-            return piece
-        if self._thinking and token == self._thinking.token:
-            return _MARK + piece.removeprefix(NOT_TEXT)
-        return b"" if piece.startswith(NOT_TEXT) else piece
+    def _state_after_token(self, token: int) -> _State | None:
+        """Returns the next state, or None if the token breaks a call. One token may end a call, begin one, or both."""
+        state, piece = self._state, self._tokenizer.pieces[token]
+        if not state.matcher:
+            is_text = token == self._closer_token or not piece.startswith(NOT_TEXT)
+            return self._state_after_free_text(state, piece.removeprefix(NOT_TEXT) if is_text else b"")
+        if state.matcher.try_consume_tokens([token]):
+            return _State(state.n_calls) if state.matcher.is_stopped() else state
+        if state.matcher.is_error():  # the rest of this call is left to the parser
+            return _State(state.n_calls)
+        self._refusing = state.matcher
+        return self._state_after_call_text(state.n_calls, state.matcher.deep_copy(), piece)  # it may end within this
 
-    def _after(self, place: _Place, piece: bytes) -> _Place | None:
-        """One token may end a call, begin one, or both. None if it breaks one."""
-        if place.matcher:
-            self._refused = place.matcher
-            return self._read(place, place.matcher.deep_copy(), piece)
-        text = place.text + piece
-        answer = text if place.calls else self._answer_in(text)
-        trigger = self._later if place.calls else self._first
-        if not (found := trigger.search(answer, max(0, len(answer) - len(piece) - _REACH))):
-            return replace(place, text=text)
-        if place.calls == self._most:
-            self.complete = True
-            return place
-        call, matcher = answer[found.end() :], self._start.deep_copy()
+    def _state_after_free_text(self, state: _State, piece: bytes) -> _State | None:
+        """Looks for a trigger, and on a match gives a new matcher what the call has so far."""
+        text = state.text + piece
+        trigger = self._later_trigger if state.n_calls else self._first_trigger
+        found = trigger.search(text, max(0, len(state.text) - _MAX_TRIGGER_BYTES))
+        if not found:
+            return replace(state, text=text)
+        if state.n_calls == self._max_calls:
+            self.is_complete = True
+            return state
+        call, n_calls, matcher = text[found.end() :], state.n_calls + 1, self._call_grammar.deep_copy()
         written, new = call[: max(0, len(call) - len(piece))], call[-len(piece) :]
-        if self._alphabet.read(matcher, written) < len(written):  # spaced in a way that the grammar does not know
-            return _Place(piece, place.calls + 1)
-        self._refused = matcher.deep_copy()
-        after = self._read(_Place(b"", place.calls + 1), matcher, new)
+        if self._tokenizer.consume(matcher, written) < len(written):  # spaced in a way that the grammar does not know
+            return _State(n_calls, piece)
+        self._refusing = matcher.deep_copy()
+        after = self._state_after_call_text(n_calls, matcher, new)
         if after is None:
-            self._place = _Place(b"", place.calls + 1, self._refused)  # the call has begun, whatever comes next
+            self._state = _State(n_calls, matcher=self._refusing)  # the call has begun, whatever comes next
         return after
 
-    def _read(self, place: _Place, matcher: llguidance.LLMatcher, text: bytes) -> _Place | None:
-        count = self._alphabet.read(matcher, text)
-        if matcher.is_stopped():
-            refused, before = self._refused, self._place
-            after = self._after(_Place(b"", place.calls), text[count:])
-            self._refused, self._place = refused, before
-            return after
-        return _Place(b"", place.calls, matcher) if text and count == len(text) else None
-
-    def _answer_in(self, text: bytes) -> bytes:
-        """What follows the reasoning."""
-        thinking = self._thinking
-        if not thinking or not (thinking.starts_inside or text.lstrip().startswith(thinking.opener.encode())):
-            return text
-        return text.partition(_MARK * (thinking.token is not None) + thinking.closer.encode())[2]
+    def _state_after_call_text(self, n_calls: int, matcher: LLMatcher, text: bytes) -> _State | None:
+        """Gives the matcher the text by bytes. If the call ends within it, the rest is free text."""
+        count = self._tokenizer.consume(matcher, text)
+        if not matcher.is_stopped():
+            return _State(n_calls, matcher=matcher) if text and count == len(text) else None
+        refusing, state = self._refusing, self._state  # if the rest breaks a second call, the first has not ended
+        after = self._state_after_free_text(_State(n_calls), text[count:])
+        self._refusing, self._state = refusing, state
+        return after

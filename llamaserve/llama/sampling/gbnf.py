@@ -1,4 +1,4 @@
-"""GBNF in llguidance's Lark, with llama.cpp's meaning: a rule may end wherever the next one can begin."""
+"""Translates GBNF into llguidance's Lark, with llama.cpp's meaning: a rule may end wherever the next one can begin."""
 
 import graphlib
 import re
@@ -8,10 +8,10 @@ from itertools import pairwise
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
 
 # llguidance's time grows with the square of these, and other replies would wait for it.
-MOST_RULES = 1000
-MOST_REPEATS = 2000
+_MAX_RULES = 1000
+_MAX_REPEATS = 2000
 
-_PIECE = re.compile(
+_LEXEME = re.compile(
     r"""(?sx) \s+ | \#[^\r\n]* | (
         ::= | [\w-]+ | "(?:\\.|[^"\\])*" | \[(?:\\.|[^\]\\])*\] | !?<[^>]+> | \{[\s\d,]*\} | .
     )"""
@@ -24,28 +24,33 @@ _CODE_POINTS = (0, 0xD7FF), (0xE000, 0x10FFFF)  # text holds no surrogates, and 
 
 
 def to_lark(gbnf: str, token_named: Callable[[str], int | None]) -> str:
-    rules = _rules([piece for piece in _PIECE.findall(gbnf) if piece])
+    """Returns the Lark grammar, or raises InvalidRequest. `token_named` finds the token that `<name>` stands for."""
+    rules = _split_rules([lexeme for lexeme in _LEXEME.findall(gbnf) if lexeme])
     uses = {name: set(filter(_NAME.fullmatch, body)) for name, body in rules.items()}
     if "root" not in rules:
         raise _invalid("it has no rule named 'root'")
     # llguidance's lexer is greedy. So either the whole grammar is one terminal, or each character is one.
-    has_tokens = any(piece[0] in "!<" for body in rules.values() for piece in body)
+    has_tokens = any(lexeme[0] in "!<" for body in rules.values() for lexeme in body)
     prefix = "r" if has_tokens or _is_recursive(uses) else "R"
     names = {name: f"{prefix}{number}" for number, name in enumerate(rules)}
-    lines = [f"{names[name]}: {_body(body, names, token_named)}" for name, body in rules.items()]
+    lines = [f"{names[name]}: {_translate_body(body, names, token_named)}" for name, body in rules.items()]
     return "\n".join([f"start: {names['root']}", *lines])
 
 
-def _rules(pieces: list[str]) -> dict[str, list[str]]:
-    starts = [index - 1 for index, piece in enumerate(pieces) if piece == "::="]
+def _split_rules(lexemes: list[str]) -> dict[str, list[str]]:
+    """Returns the lexemes of each rule's body, by the rule's name."""
+    starts = [index - 1 for index, lexeme in enumerate(lexemes) if lexeme == "::="]
     if starts[:1] != [0]:
         raise _invalid("it must begin with a rule's name and `::=`")
-    _check(len(starts), MOST_RULES, "The grammar has {} rules")
-    if misplaced := [pieces[start] for start in starts if not _NAME.fullmatch(pieces[start])]:
+    _check_limit(len(starts), _MAX_RULES, "The grammar has {} rules")
+    misplaced = [lexemes[start] for start in starts if not _NAME.fullmatch(lexemes[start])]
+    if misplaced:
         raise _invalid(f"{misplaced[0]!r:.60} stands before `::=`, where a rule's name belongs")
-    rules = {pieces[start]: pieces[start + 2 : end] for start, end in pairwise([*starts, len(pieces)])}
+    rules = {lexemes[start]: lexemes[start + 2 : end] for start, end in pairwise([*starts, len(lexemes)])}
     for body in rules.values():
-        _check(sum(piece[0] in "?*{" for piece in body), MOST_REPEATS, "A rule has {} optional or repeated parts")
+        _check_limit(
+            sum(lexeme[0] in "?*{" for lexeme in body), _MAX_REPEATS, "A rule has {} optional or repeated parts"
+        )
     return rules
 
 
@@ -57,84 +62,96 @@ def _is_recursive(uses: dict[str, set[str]]) -> bool:
     return False
 
 
-def _body(pieces: list[str], names: dict[str, str], token_named: Callable[[str], int | None]) -> str:
+def _translate_body(lexemes: list[str], names: dict[str, str], token_named: Callable[[str], int | None]) -> str:
+    """Translates one rule's body. `names` has each rule's name in Lark."""
     groups: list[list[str]] = [[]]  # those that are open
-    for piece in [*pieces, "|"]:
+    for lexeme in [*lexemes, "|"]:
         group = groups[-1]
         is_empty = group[-1:] in ([], ["|"])
-        if piece in "|)" and is_empty:
+        if lexeme in "|)" and is_empty:
             group.append('""')
-        if piece == "(":
+        if lexeme == "(":
             groups.append([])
-        elif piece == ")" and len(groups) > 1:
+        elif lexeme == ")" and len(groups) > 1:
             groups[-2].append(f"({' '.join(groups.pop())})")
-        elif piece[0] in "?*+{" and not is_empty:
-            group[-1] = _repeated(group[-1], piece)
+        elif lexeme[0] in "?*+{" and not is_empty:
+            group[-1] = _translate_repeat(group[-1], lexeme)
+        elif lexeme == "|":
+            group.append(lexeme)
         else:
-            group.append(piece if piece == "|" else names.get(piece) or _translated(piece, token_named))
+            group.append(names.get(lexeme) or _translate_terminal(lexeme, token_named))
     if len(groups) > 1:
         raise _invalid("one of its parentheses is never closed")
     return " ".join(groups[0][:-1])
 
 
-def _repeated(part: str, piece: str) -> str:
-    if piece in "?*+":
-        return f"({part}{piece})"
-    if not (counts := _COUNTS.fullmatch("".join(piece.split()))):
-        raise _invalid(f"{piece!r:.60} is no count, such as {{2}}, {{2,}} or {{2,5}}")
-    least, most = int(counts["least"] or 0), counts["most"] if counts["comma"] else counts["least"]
-    if most and int(most) < least:
-        raise _invalid(f"{piece!r:.60} has its larger count first")
-    return '""' if most and not int(most) else f"({part}{{{least},{most and int(most)}}})"
+def _translate_repeat(part: str, lexeme: str) -> str:
+    """Applies `?`, `*`, `+` or a count in braces to a part that is already Lark."""
+    if lexeme in "?*+":
+        return f"({part}{lexeme})"
+    counts = _COUNTS.fullmatch("".join(lexeme.split()))
+    if not counts:
+        raise _invalid(f"{lexeme!r:.60} is no count, such as {{2}}, {{2,}} or {{2,5}}")
+    least = int(counts["least"] or 0)
+    if counts["comma"] and not counts["most"]:
+        return f"({part}{{{least},}})"
+    most = int(counts["most"] or least)
+    if most < least:
+        raise _invalid(f"{lexeme!r:.60} has its larger count first")
+    return f"({part}{{{least},{most}}})" if most else '""'
 
 
-def _translated(piece: str, token_named: Callable[[str], int | None]) -> str:
-    if _NAME.fullmatch(piece):
-        raise _invalid(f"it has no rule named {piece!r:.60}")
-    if piece == ".":
+def _translate_terminal(lexeme: str, token_named: Callable[[str], int | None]) -> str:
+    """Translates a string, a character class, a dot or a token."""
+    if _NAME.fullmatch(lexeme):
+        raise _invalid(f"it has no rule named {lexeme!r:.60}")
+    if lexeme == ".":
         return "/(?s:.)/"
-    if len(piece) == 1 or piece[0] not in '"[!<':
-        raise _invalid(f"{piece!r} is out of place, or is never closed")
-    if piece[0] == '"':
-        characters = [_one_of(_span(each, each)) for each in _CHARACTER.findall(piece[1:-1])]
+    if len(lexeme) == 1 or lexeme[0] not in '"[!<':
+        raise _invalid(f"{lexeme!r} is out of place, or is never closed")
+    if lexeme[0] == '"':
+        characters = [_one_of(_regex_range(each, each)) for each in _CHARACTER.findall(lexeme[1:-1])]
         return f"({' '.join(characters)})" if characters else '""'
-    if piece[0] == "[":
-        return _class(piece[1:-1])
-    name = piece.removeprefix("!")
-    if (token := token_named(name)) is None:
+    if lexeme[0] == "[":
+        return _translate_class(lexeme[1:-1])
+    name = lexeme.removeprefix("!")
+    token = token_named(name)
+    if token is None:
         raise _invalid(f"{name:.60} is not one of this model's tokens")
-    return f"<[{'^' * (name != piece)}{token}]>"
+    return f"<[^{token}]>" if lexeme.startswith("!") else f"<[{token}]>"
 
 
-def _class(text: str) -> str:
+def _translate_class(text: str) -> str:
     characters, body = _CHARACTER.findall(text.removeprefix("^")), ""
     while characters:
         is_range = characters[1:2] == ["-"] and len(characters) > 2
-        body += _span(characters[0], characters[2 if is_range else 0])
+        body += _regex_range(characters[0], characters[2 if is_range else 0])
         del characters[: 3 if is_range else 1]
     if text.startswith("^"):
         return f"/[^{body}]/" if body else "/(?s:.)/"
     return _one_of(body) if text else '""'
 
 
-def _one_of(spans: str) -> str:
-    return f"/[{spans}]/" if spans else r"/[^\x{0}-\x{10ffff}]/"
+def _one_of(ranges: str) -> str:
+    """Returns a regular expression for a character in these ranges. With none, it matches nothing."""
+    return f"/[{ranges}]/" if ranges else r"/[^\x{0}-\x{10ffff}]/"
 
 
-def _span(first: str, last: str) -> str:
-    """For a regular expression's class: those of these characters that a text can hold."""
-    low, high = _code(first), _code(last)
+def _regex_range(first: str, last: str) -> str:
+    """Returns `first` to `last` as ranges for a regular expression's class, without the surrogates."""
+    low, high = _code_point(first), _code_point(last)
     if low > high:
         raise _invalid(f"the range {f'{first}-{last}'!r} runs backwards")
     parts = ((max(low, start), min(high, end)) for start, end in _CODE_POINTS)
-    return "".join(f"\\x{{{start:x}}}" + f"-\\x{{{end:x}}}" * (start < end) for start, end in parts if start <= end)
+    return "".join(f"\\x{{{start:x}}}-\\x{{{end:x}}}" for start, end in parts if start <= end)
 
 
-def _code(character: str) -> int:
+def _code_point(character: str) -> int:
+    """Returns the code point of a plain character, or of an escape such as `\\n` or `\\u00e9`."""
     return int(character[2:], 16) if len(character) > 2 else ord(_ESCAPES.get(character[1:], character[-1]))
 
 
-def _check(count: int, limit: int, finding: str) -> None:
+def _check_limit(count: int, limit: int, finding: str) -> None:
     if count > limit:
         raise LimitExceeded(f"{finding.format(count)}, and the limit is {limit}. Make it simpler.", "grammar")
 

@@ -1,4 +1,4 @@
-"""Sampling by Gumbel noise that depends only on the seed, the place in the reply and the token.
+"""Sampling by Gumbel noise that depends only on the seed, the position in the reply and the token.
 
 A drafter that adds the same noise to its own logits tends to pick the token that the model will pick, at any
 temperature. The model's choice is an exact sample, and does not depend on what was drafted.
@@ -11,16 +11,17 @@ import numpy as np
 
 class SharedNoise:
     def __init__(self, seed: int | None) -> None:
-        self._seed = _mixed(np.array([secrets.randbits(64) if seed is None else seed % 2**64], np.uint64))
+        self._seed = _hash(np.array([secrets.randbits(64) if seed is None else seed % 2**64], np.uint64))
 
-    def choose(self, place: int, ids: np.ndarray, logits: np.ndarray) -> int:
-        bits = _mixed(self._seed + np.uint64(place << 32) + ids.astype(np.uint64))
+    def choose(self, position: int, ids: np.ndarray, logits: np.ndarray) -> int:
+        """Returns the id whose logit is highest with its noise added, which is a sample of their softmax."""
+        bits = _hash(self._seed + np.uint64(position << 32) + ids.astype(np.uint64))
         uniform = ((bits >> np.uint64(12)) + 0.5) / 2**52
         return int(ids[np.argmax(logits - np.log(-np.log(uniform)))])
 
 
-def _mixed(values: np.ndarray) -> np.ndarray:
-    """The SplitMix64 hash. No generator of numpy's can be asked for the numbers at a few scattered places."""
+def _hash(values: np.ndarray) -> np.ndarray:
+    """Hashes each value with SplitMix64. No generator of numpy's gives the numbers at scattered positions."""
     values = values * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
         values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)

@@ -1,54 +1,67 @@
-"""Where to save the state of a model that can't go back: at the places that later prompts are likely to leave from."""
+"""Where to checkpoint a sliding-window or recurrent model, which can't truncate its state to any length.
+
+Checkpoints go where later prompts are likely to diverge from this one.
+"""
 
 from collections.abc import Container
 from itertools import pairwise
 
 from llamaserve.scheduler.tokens import Tokens
 
-_SAME_PLACE = 4  # a turn's closer and the next one's opener lie this close
-_SHORT_RUN = 32
+# These count tokens, and were chosen by hand.
+_TURN_GAP = 4  # a turn's closer and the next one's opener lie this close
+_LONG_TAIL = 32
+_MIN_SPACING = 16
 _LONG_MESSAGE = 256
-_QUESTION = 64, 256  # the least and the most tokens that are left for a question at the end of a long message
+_MIN_QUESTION, _MAX_QUESTION = 64, 256  # what is left for a question at the end of a long message
 _COMMON_OPENING = 8  # two questions often begin with the same words, and a third with others
 
 
-def places(prompt: Tokens, markers: Container[int], preamble: int, shared: int, held: int) -> set[int]:
-    """`preamble` tokens come before the first user's text, an earlier prompt had `shared`, and the slot has `held`."""
-    turns = _turn_ends(prompt.ids, markers)
-    wanted = {*turns[-2:]}
-    if len(prompt) - max(turns, default=0) > _SHORT_RUN:  # a reply that goes on, or a template without markers
-        wanted = {*turns[-1:], len(prompt) - _SAME_PLACE}
+def checkpoint_lengths(prompt: Tokens, markers: Container[int], preamble: int, n_shared: int, n_past: int) -> set[int]:
+    """Returns the lengths at which to save a checkpoint while the prompt is prefilled.
 
-    def add(place: int) -> None:
-        if place >= _SHORT_RUN // 2 and not any(0 <= place - other < _SHORT_RUN // 2 for other in (*wanted, held)):
-            wanted.add(place)
+    `markers` end turns, `preamble` tokens come before the first user's text, an earlier prompt had the first
+    `n_shared` too, and `n_past` are already cached.
+    """
+    # Around the last message, for a follow-up, a retry or an edit.
+    turn_ends = _turn_ends(prompt.ids, markers)
+    lengths = set(turn_ends[-2:])
+    if len(prompt) - max(turn_ends, default=0) > _LONG_TAIL:  # a reply that goes on, or a template without markers
+        lengths = {*turn_ends[-1:], len(prompt) - _TURN_GAP}
 
-    add(preamble or min(turns, default=0))
-    end = max(wanted, default=0)
-    start = max((place for place in (0, preamble, *turns) if place < end), default=0)
+    def add_unless_close(length: int) -> None:
+        if not any(0 <= length - earlier < _MIN_SPACING for earlier in (0, n_past, *lengths)):
+            lengths.add(length)
+
+    # After the system prompt, for a new chat.
+    add_unless_close(preamble or min(turn_ends, default=0))
+    # Within the last message, for another question on the same picture or document.
+    end = max(lengths, default=0)
+    start = max((length for length in (0, preamble, *turn_ends) if length < end), default=0)
     if prompt.media and start < prompt.media[-1].end < len(prompt):
-        wanted.add(prompt.media[-1].end)
-    if shared - _COMMON_OPENING > held and shared < end:
-        add(shared - _COMMON_OPENING)
-    if end - start >= _LONG_MESSAGE and shared < (question := end - _question_length(end - start)):
-        add(question)
-    return set(map(prompt.boundary, wanted))
+        lengths.add(prompt.media[-1].end)
+    if n_past + _COMMON_OPENING < n_shared < end:
+        add_unless_close(n_shared - _COMMON_OPENING)
+    question_start = end - min(max((end - start) // 8, _MIN_QUESTION), _MAX_QUESTION)
+    if end - start >= _LONG_MESSAGE and n_shared < question_start:
+        add_unless_close(question_start)
+    return set(map(prompt.boundary, lengths))
 
 
-def least_useful(checkpoints: list[int]) -> int:
-    """Of some in order. The last two serve this conversation, and the first serves new ones."""
-    if len(checkpoints) <= 3:
-        return checkpoints[len(checkpoints) - 2]
-    return min(pairwise(checkpoints[:-2]), key=lambda pair: pair[1] - pair[0])[1]
+def least_useful(lengths: list[int]) -> int:
+    """Returns which checkpoint to drop, given their sorted lengths: the one that lies closest after another.
+
+    The last two serve this conversation and the first serves new ones, so they go only if nothing else is left.
+    """
+    if len(lengths) <= 3:
+        return lengths[len(lengths) - 2]
+    return min(pairwise(lengths[:-2]), key=lambda pair: pair[1] - pair[0])[1]
 
 
 def _turn_ends(ids: list[int], markers: Container[int]) -> list[int]:
+    """Returns the length after each marker that does not closely follow another."""
     ends: list[int] = []
     for length, token in enumerate(ids[:-1], start=1):
-        if token in markers and length > (ends[-1] if ends else 0) + _SAME_PLACE:
+        if token in markers and length > (ends[-1] if ends else 0) + _TURN_GAP:
             ends.append(length)
     return ends
-
-
-def _question_length(message: int) -> int:
-    return min(max(message // 8, _QUESTION[0]), _QUESTION[1])

@@ -1,18 +1,21 @@
-"""Hands out slots that already hold as much of a prompt as any slot or store has."""
+"""Hands out slots that already hold the longest cached prefix of a prompt, from the KV cache, RAM or disk."""
 
 from collections.abc import Sequence
 
 from llamaserve.scheduler.backend import Backend
 from llamaserve.scheduler.caching.slots import Slot
-from llamaserve.scheduler.caching.snapshots import RamStore, Snapshot, SnapshotStore, Stored
+from llamaserve.scheduler.caching.snapshots import RamStore, Snapshot, SnapshotStore, StoreEntry
 from llamaserve.scheduler.tokens import Tokens
 
-WORTH_KEEPING = 32  # fewer tokens are read again sooner than saved, restored or waited for
-_LONG_READ = 256
-_COPIES_A_READ = 32  # restoring this many tokens takes no longer than reading one
+# These count tokens, and were chosen by hand.
+MIN_WORTH_CACHING = 32  # fewer are prefilled again sooner than they are saved, restored or waited for
+_LONG_PREFILL = 256
+_RESTORED_PER_PREFILLED = 32  # restoring this many takes no longer than prefilling one
 
 
 class PrefixCache:
+    """Owns the slots. An idle one keeps its tokens until its cells are needed, and is then saved to the stores."""
+
     def __init__(self, backend: Backend, stores: Sequence[SnapshotStore], checkpoints: int) -> None:
         self._backend = backend
         self._stores = stores  # fastest first
@@ -23,124 +26,135 @@ class PrefixCache:
     def has_free_slot(self) -> bool:
         return bool(self._idle)
 
-    def reusable(self, tokens: Tokens) -> int:
+    def reusable_prefix(self, tokens: Tokens) -> int:
+        """Returns how many of the tokens the best slot or store could supply without a prefill."""
         return max(self._best_slot(tokens)[0], self._best_stored(tokens)[0])
 
-    def reach(self, slot: Slot, tokens: Tokens) -> int:
-        """How many of `tokens` the slot can be wound back to."""
+    def reusable_in_slot(self, slot: Slot, tokens: Tokens) -> int:
+        """Returns the longest prefix of the tokens that the slot can be rewound to."""
         common = tokens.common_prefix(slot.tokens)
-        return common if common and slot.can_truncate(common) else self._stored_reach(slot, tokens)
+        return common if common and slot.can_truncate(common) else self._reusable_in_entry(slot, tokens)
 
-    def longest_seen(self, tokens: Tokens) -> int:
-        """The longest prefix that they share with an earlier conversation, whether or not it can be reused."""
-        known: list[Stored] = [*self._slots, *(entry for store in self._stores for entry in store.near(tokens))]
+    def longest_common_prefix(self, tokens: Tokens) -> int:
+        """Returns the most tokens that these share with an earlier conversation, whether or not they can be reused."""
+        known: list[StoreEntry] = [*self._slots, *(entry for store in self._stores for entry in store.near(tokens))]
         return max(tokens.common_prefix(entry.tokens) for entry in known)
 
-    def slot_of(self, job: int) -> Slot | None:
-        """The idle slot that still ends with this job's reply."""
+    def idle_slot_of(self, job: int) -> Slot | None:
+        """Returns the idle slot that still ends with this job's reply."""
         return next((slot for slot in self._idle if slot.last_job == job), None)
 
-    def keep_if_there_is_room(self, slot: Slot) -> bool:
-        """Copies the slot to RAM, unless that would cost another conversation its place there."""
-        ram = self._stores[0]
-        if has_room := isinstance(ram, RamStore) and self._size(slot) <= ram.free:
-            ram.put(slot.snapshot())
-        return has_room
-
     def acquire(self, tokens: Tokens) -> Slot | None:
-        """A slot that holds a prefix of `tokens`, or None while busy slots leave no room to restore one."""
+        """Returns a slot that holds a prefix of the tokens, or None while busy slots leave no cells to restore one."""
         live_length, source = self._best_slot(tokens)
         stored_length, store, entry = self._best_stored(tokens)
         snapshot = None
-        if store and entry and stored_length - live_length >= max(WORTH_KEEPING, len(entry.tokens) // _COPIES_A_READ):
-            snapshot = store.load(entry)
-        slot = self._restored(snapshot, stored_length) if snapshot else self._derived(source, live_length)
-        if slot:
-            is_alone = len(self._idle) == len(self._slots)
-            self._idle.remove(slot)
-            slot.rewind(tokens.common_prefix(slot.tokens))
-            slot.tokens.adapters = tokens.adapters
-            slot.wanted_checkpoints.clear()
-            slot.last_job = None
-            if is_alone and self._idle and len(tokens) - len(slot.tokens) > _LONG_READ:
-                # This spares the next request the wait. It goes unnoticed beside a long read, but would pause a stream.
-                self._keep(self._spare_slot())
+        if store and entry:
+            restore_cost = max(MIN_WORTH_CACHING, len(entry.tokens) // _RESTORED_PER_PREFILLED)
+            if stored_length - live_length >= restore_cost:
+                snapshot = store.load(entry)
+        slot = self._restore(snapshot, stored_length) if snapshot else self._reuse_or_fork(source, live_length)
+        if slot is None:
+            return None
+        self._idle.remove(slot)
+        slot.rewind(tokens.common_prefix(slot.tokens))
+        slot.tokens.adapters = tokens.adapters
+        slot.requested_checkpoints.clear()
+        slot.last_job = None
+        # Saves the next slot to be evicted now, so that the next request need not wait for that. The time goes
+        # unnoticed before a long prefill, but it would stall any other sequence.
+        is_alone = len(self._idle) == len(self._slots) - 1
+        if is_alone and self._idle and len(tokens) - len(slot.tokens) > _LONG_PREFILL:
+            self._save(self._next_victim())
         return slot
 
     def release(self, slot: Slot) -> None:
         self._idle.append(slot)
 
     def evict_one(self) -> bool:
-        """Frees the cells of the least recently used idle slot, if any has some."""
+        """Frees the cells of the least recently used idle slot that has any, and returns whether there was one."""
         slot = next((slot for slot in self._idle if slot.tokens), None)
         if slot:
             self._evict(slot)
         return slot is not None
 
-    def keep_all(self) -> None:
-        for slot in self._slots:
-            self._keep(slot)
+    def save_to_ram_if_it_fits(self, slot: Slot) -> bool:
+        """Copies the slot to RAM and returns True, unless that would push another conversation out."""
+        ram = self._stores[0]
+        if not isinstance(ram, RamStore) or self._snapshot_size(slot) > ram.free:
+            return False
+        ram.put(slot.snapshot())
+        return True
 
-    def _derived(self, source: Slot, length: int) -> Slot:
-        if source in self._idle and length and length + WORTH_KEEPING >= source.prompt_length:
+    def save_all(self) -> None:
+        for slot in self._slots:
+            self._save(slot)
+
+    def _reuse_or_fork(self, source: Slot, length: int) -> Slot:
+        """Returns `source` itself, or else another slot that shares its first `length` tokens."""
+        if source in self._idle and length and length + MIN_WORTH_CACHING >= source.prompt_length:
             return source  # the same conversation goes on, and at most its last reply is lost
-        slot = self._spare_slot()
+        slot = self._next_victim()
         if slot is source:
-            self._keep(slot)
+            self._save(slot)
         else:
             self._evict(slot)
-            if length >= (1 if self._backend.keeps_all else WORTH_KEEPING):
+            if length >= (1 if self._backend.has_full_attention else MIN_WORTH_CACHING):
                 slot.share(source, length)
         return slot
 
-    def _restored(self, snapshot: Snapshot, wanted: int) -> Slot | None:
-        slot = self._spare_slot()
+    def _restore(self, snapshot: Snapshot, n_wanted: int) -> Slot | None:
+        """Returns a slot with the snapshot in it. If that can't fit, returns an empty slot, or None to say "wait"."""
+        slot = self._next_victim()
         self._evict(slot)
         while not slot.restore(snapshot):
             if not self.evict_one():
-                # Where most of it is wanted, reading it again would not fit either.
-                must_wait = len(self._idle) < len(self._slots) and wanted + WORTH_KEEPING > len(snapshot.tokens)
-                return None if must_wait else slot
+                # Where most of the snapshot is wanted, a prefill would not fit either.
+                is_any_busy = len(self._idle) < len(self._slots)
+                return None if is_any_busy and n_wanted + MIN_WORTH_CACHING > len(snapshot.tokens) else slot
         return slot
 
-    def _spare_slot(self) -> Slot:
+    def _next_victim(self) -> Slot:
+        """Returns an empty idle slot, or else the least recently used one."""
         return next((slot for slot in self._idle if not slot.tokens), self._idle[0])
 
     def _evict(self, slot: Slot) -> None:
-        self._keep(slot)
+        self._save(slot)
         slot.rewind(0)
         slot.last_job = None
 
-    def _keep(self, slot: Slot) -> None:
-        if len(slot.tokens) < WORTH_KEEPING:
+    def _save(self, slot: Slot) -> None:
+        """Copies the slot to each store that is large enough and does not have nearly all of it already."""
+        if len(slot.tokens) < MIN_WORTH_CACHING:
             return
-        size = self._size(slot)
+        size = self._snapshot_size(slot)
         lacking = [store for store in self._stores if size <= store.capacity and not self._covers(store, slot.tokens)]
         if lacking:
             snapshot = slot.snapshot()
             for store in lacking:
                 store.put(snapshot)
 
-    def _size(self, slot: Slot) -> int:
+    def _snapshot_size(self, slot: Slot) -> int:
         return self._backend.state_size(slot.index) + sum(map(len, slot.checkpoints.values()))
 
     def _covers(self, store: SnapshotStore, tokens: Tokens) -> bool:
-        return any(self._stored_reach(entry, tokens) > len(tokens) - WORTH_KEEPING for entry in store.near(tokens))
+        nearly_all = len(tokens) - MIN_WORTH_CACHING
+        return any(self._reusable_in_entry(entry, tokens) > nearly_all for entry in store.near(tokens))
 
     def _best_slot(self, tokens: Tokens) -> tuple[int, Slot]:
-        # Idle slots come first, because on a tie one of them can be taken as it is.
-        return max(
-            ((self.reach(slot, tokens), slot) for slot in (*self._idle, *self._slots)), key=lambda found: found[0]
-        )
+        """Returns the longest reusable prefix in any slot, and that slot. An idle one needs no fork, so wins a tie."""
+        found = ((self.reusable_in_slot(slot, tokens), slot) for slot in (*self._idle, *self._slots))
+        return max(found, key=lambda pair: pair[0])
 
-    def _best_stored(self, tokens: Tokens) -> tuple[int, SnapshotStore | None, Stored | None]:
-        found = (
-            (self._stored_reach(entry, tokens), store, entry) for store in self._stores for entry in store.near(tokens)
-        )
-        return max(found, key=lambda found: found[0], default=(0, None, None))
+    def _best_stored(self, tokens: Tokens) -> tuple[int, SnapshotStore | None, StoreEntry | None]:
+        """Returns the longest reusable prefix in any store, and where it is."""
+        entries = ((store, entry) for store in self._stores for entry in store.near(tokens))
+        found = ((self._reusable_in_entry(entry, tokens), store, entry) for store, entry in entries)
+        return max(found, key=lambda triple: triple[0], default=(0, None, None))
 
-    def _stored_reach(self, entry: Stored, tokens: Tokens) -> int:
+    def _reusable_in_entry(self, entry: StoreEntry, tokens: Tokens) -> int:
+        """Returns the common prefix, or the last checkpoint within it if the model can't truncate to it."""
         common = tokens.common_prefix(entry.tokens)
-        if self._backend.keeps_all or common == len(entry.tokens):
+        if self._backend.has_full_attention or common == len(entry.tokens):
             return common
-        return max((point for point in entry.checkpoints if point <= common), default=0)
+        return max((length for length in entry.checkpoints if length <= common), default=0)

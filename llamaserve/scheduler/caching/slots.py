@@ -1,4 +1,4 @@
-"""One conversation in the model's memory."""
+"""One conversation in the KV cache."""
 
 from llamaserve.scheduler.backend import Backend, State
 from llamaserve.scheduler.caching.checkpoints import least_useful
@@ -7,30 +7,28 @@ from llamaserve.scheduler.tokens import Media, Tokens
 
 
 class Slot:
-    """`tokens` always names exactly what the backend holds for this slot."""
+    """One of the backend's sequence ids. `tokens` always names exactly what the backend holds for it."""
 
-    def __init__(self, backend: Backend, index: int, most_checkpoints: int) -> None:
+    def __init__(self, backend: Backend, index: int, max_checkpoints: int) -> None:
         self._backend = backend
-        self._most_checkpoints = most_checkpoints
+        self._max_checkpoints = max_checkpoints
         self.index = index
         self.tokens = Tokens()
-        self.checkpoints: dict[int, State] = {}
-        self.wanted_checkpoints: set[int] = set()
-        self.prompt_length = 0
+        self.checkpoints: dict[int, State] = {}  # partial states, by the length that they lead back to
+        self.requested_checkpoints: set[int] = set()
+        self.prompt_length = 0  # of the latest sequence that ran here
         self.last_job: int | None = None  # whose reply it ends with
 
-    def want_checkpoint(self, length: int) -> None:
-        if not self._backend.keeps_all and length >= len(self.tokens):
-            self.wanted_checkpoints.add(length)
-            self.extend([])
+    def request_checkpoint(self, length: int) -> None:
+        """Has a checkpoint saved when the slot is `length` long, if the model needs one to go back there."""
+        if not self._backend.has_full_attention and length >= len(self.tokens):
+            self.requested_checkpoints.add(length)
+            self._save_checkpoint_if_due()
 
     def extend(self, tokens: list[int], media: Media | None = None) -> None:
-        """Notes tokens that the backend has just read."""
+        """Notes tokens that the backend has just decoded."""
         self.tokens.extend(tokens, media)
-        if (length := len(self.tokens)) in self.wanted_checkpoints:
-            self.wanted_checkpoints.remove(length)
-            if length not in self.checkpoints:
-                self._checkpoint()
+        self._save_checkpoint_if_due()
 
     def can_truncate(self, length: int) -> bool:
         return self._backend.can_truncate(self.index, self.tokens.position(length))
@@ -48,34 +46,42 @@ class Slot:
         self.checkpoints = {point: state for point, state in self.checkpoints.items() if point <= length}
 
     def undo_step(self, count: int) -> None:
-        """Takes back the last step, of `count` tokens, on a model that can't go back by itself."""
+        """Takes back the last step, of `count` tokens, on a recurrent model."""
         self.tokens = self.tokens.prefix(len(self.tokens) - count)
         self._backend.undo_step(self.index, self.tokens.position(len(self.tokens)))
 
     def share(self, source: "Slot", length: int) -> None:
-        """Takes the first `length` tokens of `source`, without a copy of their cells. This slot is empty."""
+        """Gives this empty slot the first `length` tokens of `source`, or as many as it can, without copying cells."""
         backend, state = self._backend, source.checkpoints.get(length)
-        held = length if state is not None or backend.keeps_all else len(source.tokens)
-        if source.tokens.boundary(held) < held:
-            return  # it is in the middle of a picture
-        backend.share(source.index, self.index, source.tokens.position(held))
-        if not backend.keeps_all:
+        # With neither full attention nor a checkpoint there, it must share all of the source and then rewind.
+        n_shared = length if state is not None or backend.has_full_attention else len(source.tokens)
+        if source.tokens.boundary(n_shared) < n_shared:
+            return  # the source is in the middle of a picture
+        backend.share(source.index, self.index, source.tokens.position(n_shared))
+        if not backend.has_full_attention:
             state = backend.save(source.index, partial=True) if state is None else state
             if not backend.restore(self.index, state, partial=True):
                 return
-        self.tokens = source.tokens.prefix(held)
-        self.checkpoints = {point: state for point, state in source.checkpoints.items() if point <= held}
+        self.tokens = source.tokens.prefix(n_shared)
+        self.checkpoints = {point: state for point, state in source.checkpoints.items() if point <= n_shared}
         self.rewind(length)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.tokens.copy(), self._backend.save(self.index), dict(self.checkpoints))
 
     def restore(self, snapshot: Snapshot) -> bool:
-        if restored := self._backend.restore(self.index, snapshot.state):
+        """Loads a snapshot into this empty slot, and returns whether the KV cache had the cells for it."""
+        restored = self._backend.restore(self.index, snapshot.state)
+        if restored:
             self.tokens, self.checkpoints = snapshot.tokens.copy(), dict(snapshot.checkpoints)
         return restored
 
-    def _checkpoint(self) -> None:
-        self.checkpoints[len(self.tokens)] = self._backend.save(self.index, partial=True)
-        while len(self.checkpoints) > self._most_checkpoints:
+    def _save_checkpoint_if_due(self) -> None:
+        length = len(self.tokens)
+        if length not in self.requested_checkpoints:
+            return
+        self.requested_checkpoints.remove(length)
+        if length not in self.checkpoints:
+            self.checkpoints[length] = self._backend.save(self.index, partial=True)
+        while len(self.checkpoints) > self._max_checkpoints:
             del self.checkpoints[least_useful(sorted(self.checkpoints))]

@@ -1,4 +1,4 @@
-"""Conversations that have left the model's memory."""
+"""Conversations that were copied out of the KV cache, and the stores that keep them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ class Snapshot:
         return len(self.state) + sum(map(len, self.checkpoints.values()))
 
 
-class Stored(Protocol):
-    """Enough of a snapshot to tell whether it is worth loading."""
+class StoreEntry(Protocol):
+    """As much of a snapshot as is needed to tell whether it is worth loading."""
 
     @property
     def tokens(self) -> Tokens: ...
@@ -32,17 +32,17 @@ class Stored(Protocol):
 class SnapshotStore(Protocol):
     capacity: int
 
-    def near(self, tokens: Tokens) -> Iterable[Stored]:
-        """At least the entries that have the most in common with `tokens`."""
+    def near(self, tokens: Tokens) -> Iterable[StoreEntry]:
+        """Returns at least the entries that have the most in common with `tokens`."""
 
-    def load(self, entry: Stored) -> Snapshot | None:
-        """None when the entry turns out to be unreadable."""
+    def load(self, entry: StoreEntry) -> Snapshot | None:
+        """Returns the snapshot, or None if the entry turns out to be unreadable."""
 
     def put(self, snapshot: Snapshot) -> None: ...
 
 
 class RamStore:
-    """Drops the least recently used snapshots beyond `capacity` bytes."""
+    """Keeps snapshots in RAM, and drops the least recently used beyond `capacity` bytes."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -52,19 +52,18 @@ class RamStore:
     def free(self) -> int:
         return self.capacity - sum(kept.size for kept in self._snapshots)
 
-    def near(self, tokens: Tokens) -> Iterable[Stored]:
+    def near(self, tokens: Tokens) -> Iterable[StoreEntry]:
         return self._snapshots
 
-    def load(self, entry: Stored) -> Snapshot:
+    def load(self, entry: StoreEntry) -> Snapshot:
         assert isinstance(entry, Snapshot)
-        self._snapshots = [*(kept for kept in self._snapshots if kept is not entry), entry]
+        self._snapshots = [kept for kept in self._snapshots if kept is not entry] + [entry]
         return entry
 
     def put(self, snapshot: Snapshot) -> None:
-        self._snapshots = [
-            *(kept for kept in self._snapshots if not snapshot.tokens.starts_with(kept.tokens)),
-            snapshot,
-        ]
+        """Adds a snapshot, which replaces those that are a prefix of it."""
+        self._snapshots = [kept for kept in self._snapshots if not snapshot.tokens.starts_with(kept.tokens)]
+        self._snapshots.append(snapshot)
         excess = -self.free
         while excess > 0:
             excess -= self._snapshots.pop(0).size

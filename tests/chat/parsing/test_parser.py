@@ -13,7 +13,7 @@ from llamaserve.core.events import ArgumentsDelta, TextDelta
 from llamaserve.core.jobs import Grammar, ThinkingBlock
 from llamaserve.core.requests import ToolCall
 from tests.support.properties import damaged, seeded
-from tests.support.replies import FORMAT, Parsed, parse, parse_pieces
+from tests.support.replies import FORMAT, Parsed, deltas_of, parse, parse_pieces
 
 NOTE = {"properties": {"text": {"type": "string"}, "count": {"type": "integer"}, "extra": {"type": "object"}}}
 TOOLS = {"note": NOTE, "note_all": {}}
@@ -151,8 +151,7 @@ def test_a_damaged_call_gives_valid_arguments_or_a_warning_and_loses_no_text(for
         kept = parsed.reasoning + parsed.text
         assert without_markers(kept, format) == without_markers(text, format)
     parser = ReplyParser(reply)
-    parser.feed(text)
-    parser.close()
+    list(deltas_of(parser, reply.thinking, [text], cut_short=False))
     assert all(notice.code == "schema_mismatch" for notice in parser.mismatches())
 
 

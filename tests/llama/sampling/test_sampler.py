@@ -125,9 +125,8 @@ def test_a_dynamic_temperature_near_zero_takes_the_likeliest_token(engine):
 def test_a_spent_budget_closes_the_thinking_and_the_schema_follows(engine, budget):
     thinking = ThinkingBlock("<think>", "</think>", starts_inside=True, budget=budget)
     reply = engine.reply(job(thinking=thinking, grammar=schema(RECORD, lead="=")))
-    thought, answer = reply.text.split("</think>")
-    assert budget <= len(thought) <= 2 * budget
-    assert json.loads(answer.strip().removeprefix("="))["colour"] in ("red", "blue")
+    assert budget <= len(reply.reasoning) <= 2 * budget
+    assert json.loads(reply.text.strip().removeprefix("="))["colour"] in ("red", "blue")
 
 
 @pytest.mark.parametrize(

@@ -32,5 +32,5 @@ def test_trust_follows_how_the_guesses_fared():
     for token in range(1, 60):
         copying.add(token)
         composing.add(rng.randrange(30))
-    assert copying.propose(8).chances[-1] > 0.8
-    assert sum(composing.propose(8).chances) < 0.3
+    assert copying.propose(8).probs[-1] > 0.8
+    assert sum(composing.propose(8).probs) < 0.3

@@ -21,7 +21,7 @@ def on_cpu(size):
 class Source:
     def __init__(self, backend, reply, odds, step_seconds):
         self._backend, self._reply, self._odds, self._rng = backend, reply, odds, random.Random(0)
-        self.step_seconds, self.read_seconds, self.behind = step_seconds, step_seconds / 10, 0
+        self.step_seconds, self.prefill_seconds, self.behind = step_seconds, step_seconds / 10, 0
 
     def set_in_use(self, in_use):
         self.in_use = in_use
@@ -29,7 +29,10 @@ class Source:
     def backlog(self, sequence):
         return self.behind
 
-    def guess(self, sequences, count):
+    def observe_step(self, spans):
+        pass
+
+    def draft(self, sequences, count):
         self._backend.seconds += count * self.step_seconds
         right = [self._reply[len(each.tokens) :][:count] for each in sequences]
         return [[id if self._rng.random() < self._odds else 1 for id in ids] for ids in right], self.step_seconds
@@ -38,7 +41,7 @@ class Source:
 @pytest.fixture
 def speedup(monkeypatch):
     reply = random.Random(1).choices(range(2, 256), k=TOKENS + 20)  # text that no lookup can guess
-    monkeypatch.setattr(FakeSampler, "choose", lambda self, row, _: (reply[len(self._backend.rows[row])], None))
+    monkeypatch.setattr(FakeSampler, "sample", lambda self, row, _: (reply[len(self._backend.rows[row])], None))
 
     def speedup(cost, odds, step_seconds, memory="plain", always=False, behind=0):
         source = Source(backend := FakeBackend(memory, cost=cost), reply, odds, step_seconds)
