@@ -11,7 +11,7 @@ test: lint
 	$(BIN)/pytest -n auto $(ARGS)
 
 quick: lint
-	$(BIN)/pytest -n auto -m "not real_model and not browser and not installs" $(ARGS)
+	$(BIN)/pytest -n auto -m "not real_model and not browser and not installs and not slow" $(ARGS)
 
 test-windows: setup-dev
 	$(BIN)/python -m scripts.under_wine -n auto $(ARGS)
