@@ -17,15 +17,25 @@ NODES = [(path, node) for path in sorted(PACKAGE.rglob("*.py")) for node in ast.
 
 def calls_of(name):
     calls = [node for _, node in NODES if isinstance(node, ast.Call) and getattr(node.func, "id", None) == name]
-    assert calls
-    return pytest.mark.parametrize("call", calls, ids=lambda call: ast.unparse(call.args[0]))
+    literal = [call for call in calls if isinstance(call.args[0], ast.Constant)]
+    assert literal
+    return pytest.mark.parametrize("call", literal, ids=lambda call: call.args[0].value)
+
+
+def assert_can_be_called(call, package=""):
+    target, *arguments = call.args
+    progress = {keyword.arg: None for keyword in call.keywords if keyword.arg == "on_progress"}
+    assert inspect.signature(pkgutil.resolve_name(package + target.value)).bind(*arguments, **progress)
 
 
 @calls_of("run_in_child")
 def test_a_child_s_function_exists_and_takes_its_arguments(call):
-    target, *arguments = call.args
-    progress = {keyword.arg: None for keyword in call.keywords if keyword.arg == "on_progress"}
-    assert inspect.signature(pkgutil.resolve_name(ast.literal_eval(target))).bind(*arguments, **progress)
+    assert_can_be_called(call)
+
+
+@calls_of("_dry_load")
+def test_a_dry_load_s_function_exists_and_takes_its_arguments(call):
+    assert_can_be_called(call, "llamaserve.llama.loading.")
 
 
 @calls_of("child_command")

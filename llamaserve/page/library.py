@@ -18,7 +18,7 @@ from llamaserve.core.machine.engine import gpu_backends
 from llamaserve.core.machine.gpus import find_gpus
 from llamaserve.page.plans import fit_by_plan, fit_by_size, memory_bars, verdict
 from llamaserve.registry.child import run_in_child
-from llamaserve.registry.planning.hardware import as_left_by, measure_ram, ram_for_a_model, room_on
+from llamaserve.registry.planning.hardware import adjust_free_memory, limits_for_devices, measure_ram, ram_for_a_model
 from llamaserve.registry.probe import describe_build, find_devices, unused_gpu
 from llamaserve.registry.repo import RepoRef
 from llamaserve.service.models.card import ModelCard
@@ -97,8 +97,8 @@ async def _usable_ram(models: Models) -> int:
 async def _usable_vram(models: Models) -> int:
     """Returns the same for the GPUs that have memory of their own."""
     devices = await models.children.run("describe", find_devices)
-    gpus = [as_left_by(device, (), models.pool.plans) for device in devices if not device.shares_ram]
-    return sum(room_on(gpus, None, None).devices.values())
+    gpus = [adjust_free_memory(device, (), models.pool.plans) for device in devices if not device.shares_ram]
+    return sum(limits_for_devices(gpus, None, None).devices.values())
 
 
 @cached(TTLCache(1024, _SIZE_KEPT_SECONDS), lock=Lock())

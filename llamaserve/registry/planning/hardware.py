@@ -76,7 +76,7 @@ def ram_for_a_model(
     return max(free - WORKER_BYTES - sum(plan.ram_bytes + WORKER_BYTES for plan in starting), 0)
 
 
-def as_left_by(
+def adjust_free_memory(
     device: Device, loaded: Sequence[Plan], unloading: Sequence[Plan], starting: Sequence[Plan] = ()
 ) -> Device:
     """Returns the device with the free memory that one more model will find, given our other models."""
@@ -89,7 +89,9 @@ def as_left_by(
     return replace(device, free=max(free - held(starting), 0))
 
 
-def room_on(devices: Sequence[Device], most: int | None, ram: int | None, *, margins: bool = True) -> MemoryLimits:
+def limits_for_devices(
+    devices: Sequence[Device], most: int | None, ram: int | None, *, margins: bool = True
+) -> MemoryLimits:
     """Returns the limits for these devices and this RAM. `most` caps the bytes on each device."""
     budgets = {}
     for device in devices:

@@ -59,7 +59,9 @@ class Planner:
         devices = []
         if spec.gpu_layers != 0:
             _check_nodes_are_free(spec.rpc, (*loaded, *unloading, *starting))
-            devices = [hardware.as_left_by(device, loaded, unloading, starting) for device in find_devices(spec.rpc)]
+            devices = [
+                hardware.adjust_free_memory(device, loaded, unloading, starting) for device in find_devices(spec.rpc)
+            ]
         ram = hardware.ram_for_a_model(hardware.measure_ram(), loaded, unloading, starting)
         plan = self._plan_on_devices(Fitter(spec, files, profile, MemoryLimits(ram), self._measure_plan), devices)
         return extras.add_prompt_cache(plan, ram, self._ram_cache).add_notices(*_unused_gpu_notices(spec, devices))
@@ -98,11 +100,13 @@ class Planner:
         """Plans within the fitter's RAM and these devices. A written `gpu_layers` may use their margins if it must."""
         most, ram = fitter.spec.gpu_memory, fitter.limits.ram
         try:
-            return self._plan_with_extras(replace(fitter, limits=hardware.room_on(devices, most, ram)))
+            return self._plan_with_extras(replace(fitter, limits=hardware.limits_for_devices(devices, most, ram)))
         except DoesNotFit:
             if fitter.spec.gpu_layers == "auto" or not devices:
                 raise
-        return self._plan_with_extras(replace(fitter, limits=hardware.room_on(devices, most, ram, margins=False)))
+        return self._plan_with_extras(
+            replace(fitter, limits=hardware.limits_for_devices(devices, most, ram, margins=False))
+        )
 
     def _plan_with_extras(self, fitter: Fitter) -> Plan:
         """Plans the model first, and then its drafter and its projector."""

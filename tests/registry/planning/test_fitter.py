@@ -16,7 +16,7 @@ from llamaserve.core.units import format_size
 from llamaserve.llama.loading.dry_load import profile
 from llamaserve.registry.planning.extras import add_drafter, add_projector
 from llamaserve.registry.planning.fitter import Fitter
-from llamaserve.registry.planning.hardware import MemoryLimits, room_on
+from llamaserve.registry.planning.hardware import MemoryLimits, limits_for_devices
 from tests.support.projectors import write_projector
 from tests.support.shapes import PUBLISHED
 
@@ -42,7 +42,7 @@ def plan(fitter):
 
 
 def card(size, ram=None):
-    return room_on([Device("GPU", "", size, size)], None, ram)
+    return limits_for_devices([Device("GPU", "", size, size)], None, ram)
 
 
 def merit(plan):

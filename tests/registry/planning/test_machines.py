@@ -11,7 +11,7 @@ from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.llama.loading.dry_load import profile
 from llamaserve.registry.planning.fitter import Fitter
-from llamaserve.registry.planning.hardware import Ram, as_left_by, ram_for_a_model, room_on
+from llamaserve.registry.planning.hardware import Ram, adjust_free_memory, limits_for_devices, ram_for_a_model
 from tests.support.shapes import PUBLISHED, Shape
 
 GIB = 2**30
@@ -50,8 +50,8 @@ def plan(tmp_path_factory):
     profiles = {name: profile(ModelFiles.of(shape.write(folder / f"{name}.gguf")), 4) for name, shape in SHAPES.items()}
 
     def on(machine, name, loaded=(), unloading=(), **keys):
-        devices = [as_left_by(device, loaded, unloading) for device in machine.devices]
-        limits = room_on(devices, None, ram_for_a_model(machine.ram, loaded, unloading))
+        devices = [adjust_free_memory(device, loaded, unloading) for device in machine.devices]
+        limits = limits_for_devices(devices, None, ram_for_a_model(machine.ram, loaded, unloading))
         return Fitter(ModelSpec(name=name, **keys), ModelFiles.of(Path(name)), profiles[name], limits).plan()
 
     return on
@@ -101,9 +101,9 @@ def test_unloading_a_model_returns_its_unified_memory(plan, machine):
 
 def test_our_other_workers_count_against_a_device_once_whether_or_not_it_reports_them(plan):
     first, (card,) = plan(LAPTOP, SMALL), LAPTOP.devices
-    assert as_left_by(card, [first], []).free == card.total - first.device_bytes
+    assert adjust_free_memory(card, [first], []).free == card.total - first.device_bytes
     honest = replace(card, free=card.free - first.device_bytes)
-    assert as_left_by(honest, [first], []) == honest
+    assert adjust_free_memory(honest, [first], []) == honest
 
 
 def test_experts_on_the_cpu_get_a_large_batch_where_they_cross_a_bus(plan):
