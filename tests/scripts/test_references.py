@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from llamaserve.registry.catalog.file import parse_catalog
-from llamaserve.registry.catalog.places import shipped_catalog
+from llamaserve.registry.catalog.shipped import SHIPPED_PATH
 from scripts.catalog_schema import catalog_schema
 from scripts.references import FOLDER, references
 
@@ -18,9 +18,9 @@ def test_the_references_are_current():
 def test_the_schema_and_the_reader_take_the_shipped_catalog_and_the_manuals():
     manual = re.findall(r"```yaml\n(.*?)```", (FOLDER.parent / "models.md").read_text(encoding="utf-8"), re.DOTALL)
     assert manual
-    for text in (shipped_catalog().read_text(encoding="utf-8"), *manual):
+    for text in (SHIPPED_PATH.read_text(encoding="utf-8"), *manual):
         jsonschema.validate(yaml.safe_load(text), catalog_schema())
-        parse_catalog(text.encode(), shipped_catalog())
+        parse_catalog(text.encode(), SHIPPED_PATH)
 
 
 @pytest.mark.parametrize(

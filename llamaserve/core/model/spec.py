@@ -140,10 +140,10 @@ def _unpack(annotation: object) -> list[object]:
 
 # The keys that hold keys of their own, such as `rope`.
 GROUPS = {name: type(each.default) for name, each in Entry.model_fields.items() if isinstance(each.default, BaseModel)}
-_FIELDS = {name: field for name, field in Entry.model_fields.items() if name not in GROUPS}
-_FIELDS |= {f"{group}.{name}": field for group, model in GROUPS.items() for name, field in model.model_fields.items()}
+FIELDS = {name: field for name, field in Entry.model_fields.items() if name not in GROUPS}
+FIELDS |= {f"{group}.{name}": field for group, model in GROUPS.items() for name, field in model.model_fields.items()}
 # What the catalog's reader goes by: the types, words and marks of each key, such as "context" or "rope.base".
-FIELD_TYPES = {key: _unpack(field.annotation) + field.metadata for key, field in _FIELDS.items()}
+FIELD_TYPES = {key: _unpack(field.annotation) + field.metadata for key, field in FIELDS.items()}
 # An edit to any other key takes effect with the next request, with no reload, unless it names another file.
 LOAD_KEYS = tuple(name for name, field in Entry.model_fields.items() if AFFECTS_LOAD in field.metadata)
 

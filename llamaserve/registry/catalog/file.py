@@ -1,13 +1,14 @@
 """Reads the catalog file."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from llamaserve.core.errors import CatalogError
 from llamaserve.core.events import Notice
 from llamaserve.core.model.spec import Entry, ModelSpec
-from llamaserve.registry.catalog.entry import Setting, SettingsByKey, make_spec, read_entry
+from llamaserve.registry.catalog.entry import Setting, SettingsByKey, read_entry, with_settings
 from llamaserve.registry.catalog.lint import lint_entry
 from llamaserve.registry.catalog.names import suggest_key
 from llamaserve.registry.catalog.values import read_name, read_path
@@ -27,22 +28,21 @@ _MAX_BYTES = 8 * 2**20
 
 @dataclass(frozen=True)
 class CatalogFile:
-    default: Setting | None
-    defaults: SettingsByKey
-    defaults_warnings: tuple[Notice, ...]
+    default: Setting  # its value is None if the file names none
+    defaults: ModelSpec  # what every model starts from
     folders: list[Setting]
     is_blank: bool
     models: dict[str, ModelSpec] = field(default_factory=dict)
 
     @property
     def lint_warnings(self) -> list[Notice]:
-        own = (warning for spec in self.models.values() for warning in spec.lint_warnings)
-        return list(dict.fromkeys((*self.defaults_warnings, *own)))
+        specs = self.defaults, *self.models.values()
+        return list(dict.fromkeys(warning for spec in specs for warning in spec.lint_warnings))
 
-    def with_defaults(self, name: str, own: SettingsByKey, warnings: tuple[Notice, ...] = ()) -> ModelSpec:
+    def with_defaults(self, name: str, own: SettingsByKey, warnings: Iterable[Notice] = ()) -> ModelSpec:
         """Returns a model that has its own settings and warnings on top of those of `defaults`."""
-        spec = make_spec(name, self.defaults | own)
-        return spec.model_copy(update={"lint_warnings": self.defaults_warnings + warnings})
+        update = {"name": name, "lint_warnings": (*self.defaults.lint_warnings, *warnings)}
+        return with_settings(self.defaults, own).model_copy(update=update)
 
 
 def read_catalog(path: Path) -> CatalogFile:
@@ -75,9 +75,8 @@ def parse_catalog(data: bytes, path: Path) -> CatalogFile:
     if not isinstance(default.value, str | None):
         raise default.error("`default` takes one model's name. Keys for every model go under `defaults`.")
     file = CatalogFile(
-        default=Setting(default.value, default.origin) if default.value else None,
-        defaults=defaults,
-        defaults_warnings=tuple(lint_entry(top["defaults"], "defaults")),
+        default=Setting(default.value or None, default.origin),
+        defaults=with_settings(ModelSpec(name="", lint_warnings=lint_entry(top["defaults"], "defaults")), defaults),
         folders=[_read_folder(item, path.parent) for item in top["folders"].as_list() if item.value],
         is_blank=root.value is None,
     )
@@ -118,10 +117,10 @@ def _read_model(key: str, entry: Node, file: CatalogFile, folder: Path) -> Model
         raise entry.error(f"{name!r} has both `path` and `hf`. Keep one.")
     if "path" not in own and "hf" not in own:
         raise entry.error(f"{name!r} needs a `path` or an `hf`, indented under its name.")
-    if "template_vars" in own and "template_vars" in file.defaults:
+    if "template_vars" in own:
         variables, origin = own["template_vars"]
-        own["template_vars"] = Setting(file.defaults["template_vars"].value | variables, origin)
-    return file.with_defaults(name, own, tuple(lint_entry(entry, name, file.defaults)))
+        own["template_vars"] = Setting(file.defaults.template_vars | variables, origin)
+    return file.with_defaults(name, own, lint_entry(entry, name, file.defaults.origins))
 
 
 def _read_folder(item: Node, folder: Path) -> Setting:

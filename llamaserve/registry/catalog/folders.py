@@ -1,30 +1,24 @@
 """Finds the GGUFs in the catalog's `folders`, and gives each a name that lasts."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
-from llamaserve.core.files import FileVersion, atomic_write, file_version
+from llamaserve.core.files import atomic_write
 from llamaserve.core.text import one_line
 from llamaserve.registry.gguf_file import first_part, kind_of, model_stem
 
 _MAX_DEPTH = 5  # LM Studio needs 2, and the Hub's cache 4
 
 
-@dataclass
-class Scan:
-    models: list[Path] = field(default_factory=list)
-    folders: dict[Path, FileVersion | None] = field(default_factory=dict)  # each changes when a file comes or goes
-
-
-def scan_folder(root: Path) -> Scan:
-    """Returns the models under `root`, and the folders to watch. It follows links, and enters each folder once."""
-    scan = Scan(folders={root: file_version(root)})
+def scan_folder(root: Path, watch: Callable[[Path], None] = lambda _: None) -> list[Path]:
+    """Returns the models under `root`. It follows links, enters each folder once, and calls `watch` before it does."""
+    watch(root)
+    models = []
     visited = {os.path.realpath(root)}
     for parent, subfolders, files in os.walk(root, followlinks=True):
         here = Path(parent)
@@ -36,9 +30,9 @@ def scan_folder(root: Path) -> Scan:
             if real not in visited:
                 visited.add(real)
                 subfolders.append(name)
-                scan.folders[here / name] = file_version(here / name)
-        scan.models += [here / name for name in sorted(files) if _is_model(here / name)]
-    return scan
+                watch(here / name)
+        models += [here / name for name in sorted(files) if _is_model(here / name)]
+    return models
 
 
 def _is_model(path: Path) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from llamaserve.core.events import Notice
 from llamaserve.core.model.spec import FIELD_TYPES, IN_TOKENS
-from llamaserve.registry.catalog.entry import SYNONYMS, flatten
+from llamaserve.registry.catalog.entry import flatten
 from llamaserve.registry.catalog.values import DOTTED_THOUSANDS, STOP_KEYS, bracketed_word, is_free_text, split_items
 from llamaserve.registry.catalog.yaml_tree import Node
 
@@ -15,8 +15,7 @@ _SHORT_CONTEXT = 128  # up to here, the number is more likely one of the usual s
 
 def lint_entry(entry: Node, name: str, inherited: Collection[str] = ()) -> Iterator[Notice]:
     """Yields the warnings for an entry that was read without an error. `inherited` has the keys of `defaults`."""
-    for spelling, node in flatten(entry, name):
-        key = SYNONYMS.get(spelling, spelling)
+    for spelling, key, node in flatten(entry, name):
         if node.style == "null" and key in inherited:
             messages = ["is null, so `defaults` still applies. To undo that, write a value, such as `none` or `[]`."]
         elif key in (*STOP_KEYS, "aliases") or is_free_text(key):

@@ -3,19 +3,19 @@
 import logging
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from llamaserve.core.events import Notice
-from llamaserve.core.files import FileVersion, file_version
-from llamaserve.core.model.spec import Adapter
+from llamaserve.core.model.spec import Adapter, ModelSpec
 from llamaserve.core.requests import Message
 from llamaserve.core.sampling import Sampling
 from llamaserve.core.text import one_line
-from llamaserve.registry.catalog.entry import Setting, SettingsByKey, make_spec
+from llamaserve.registry.catalog.entry import Setting, SettingsByKey
 
 log = logging.getLogger(__name__)
 
@@ -50,39 +50,33 @@ class _Manifest(BaseModel):
     layers: list[_Layer] | None = None
 
 
-@dataclass
-class OllamaScan:
-    models: dict[str, SettingsByKey] = field(default_factory=dict)
-    watched: dict[Path, FileVersion | None] = field(default_factory=dict)
-
-
 def find_store(folder: Path) -> Path | None:
     """Returns Ollama's store if it is this folder or its `models`, since people name `~/.ollama` just as often."""
     places = folder, folder / "models"
     return next((each for each in places if all(os.path.isdir(each / part) for part in ("manifests", "blobs"))), None)
 
 
-def scan_store(store: Path) -> OllamaScan:
-    """Returns the store's models by Ollama's names, and the files to watch. A damaged model is logged and left out."""
-    scan = OllamaScan()
+def scan_store(store: Path, watch: Callable[[Path], None] = lambda _: None) -> dict[str, SettingsByKey]:
+    """Returns the store's models by Ollama's names, and calls `watch` on what it reads. A damaged model is left out."""
+    models = {}
     root = store / "manifests"
     for parent, folders, files in os.walk(root):
         folders.sort()
         here = Path(parent)
-        scan.watched[here] = file_version(here)
+        watch(here)
         for path in (here / name for name in sorted(files) if not name.startswith(".")):
             parts = path.relative_to(root).parts  # host, namespace, model and tag
             if len(parts) != 4:
                 continue
             name = one_line(re.sub(r"^registry\.ollama\.ai/(library/)?", "", "{}/{}/{}:{}".format(*parts)))
-            scan.watched[path] = file_version(path)
+            watch(path)
             try:
                 if settings := _read_model(path, store / "blobs"):
-                    scan.models[name] = settings
+                    models[name] = settings
             except (OSError, ValueError) as error:
                 reason = error.strerror if isinstance(error, OSError) else "it is damaged, or of a newer kind"
                 log.warning("Ollama's model %s is left out: %s. Its manifest is %s.", name, reason, path)
-    return scan
+    return models
 
 
 def _read_model(manifest: Path, blobs: Path) -> SettingsByKey:
@@ -126,20 +120,13 @@ def _translate_parameters(parameters: dict[str, Any]) -> dict[str, object]:
     for name, value in parameters.items():
         if name in _HARMLESS or value in _UNSET_VALUES.get(name, ()):
             continue
-        if name in _KEYS and _is_valid(_KEYS[name], value):
-            values[_KEYS[name]] = value
-        else:
+        try:
+            fields: Any = {"sampling": {name: value}} if name in Sampling.model_fields else {_KEYS[name]: value}
+            values[_KEYS[name]] = attrgetter(_KEYS[name])(ModelSpec(name="", **fields))
+        except (KeyError, ValidationError):
             why = "its value is out of range here" if name in _KEYS else "this server has no such setting"
             notices.append(Notice("ignored_field", f"The Modelfile's `PARAMETER {name[:60]}` is not applied: {why}."))
     return values | {"notices": tuple(notices)}
-
-
-def _is_valid(key: str, value: object) -> bool:
-    try:
-        make_spec("", {key: Setting(value, "")})
-    except ValidationError:
-        return False
-    return True
 
 
 def _read_start(path: Path) -> bytes:

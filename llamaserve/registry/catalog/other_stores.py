@@ -17,7 +17,7 @@ def store_hints(listed: Iterable[Path]) -> Iterator[str]:
             continue
         covered.add(real)
         store = find_store(folder)
-        count = len(scan_store(store).models if store else scan_folder(folder).models)
+        count = len(scan_store(store) if store else scan_folder(folder))
         if count:
             quoted = str(folder).replace("'", "''")
             yield (

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 from llamaserve.core.errors import CatalogError
 from llamaserve.core.model.overrides import Override
 from llamaserve.core.model.spec import Entry, ModelSpec
 from llamaserve.core.sampling import Sampling
-from llamaserve.registry.catalog.entry import KEYS, SYNONYMS, Setting, SettingsByKey, read_entry
+from llamaserve.registry.catalog.entry import KEYS, SYNONYMS, Setting, SettingsByKey, read_entry, with_settings
 from llamaserve.registry.catalog.file import OWN_KEYS
 from llamaserve.registry.catalog.values import STOP_KEYS, is_free_text
 from llamaserve.registry.catalog.yaml_tree import Node, YamlLoader
@@ -39,16 +38,11 @@ def check_targets(overrides: SettingsByKey, names: Sequence[str]) -> None:
 
 
 def apply_overrides(spec: ModelSpec, overrides: SettingsByKey) -> ModelSpec:
-    changes: dict[str, Any] = {"path": None, "hf": None} if overrides.keys() & {"path", "hf"} else {}
-    origins = {key: origin for key, origin in spec.origins.items() if key not in changes}
-    for key, setting in overrides.items():
-        group, _, field = key.rpartition(".")
-        if group:
-            changes[group] = changes.get(group, getattr(spec, group)).model_copy(update={field: setting.value})
-        else:
-            changes[key] = setting.value
-        origins[key] = setting.origin
-    return spec.model_copy(update=changes | {"origins": origins})
+    """Returns the model with the overrides. A `path` or an `hf` among them replaces both of its own."""
+    if "path" in overrides or "hf" in overrides:
+        origins = {key: origin for key, origin in spec.origins.items() if key not in ("path", "hf")}
+        spec = spec.model_copy(update={"path": None, "hf": None, "origins": origins})
+    return with_settings(spec, overrides)
 
 
 def _read_override(override: Override, folder: Path) -> SettingsByKey:

@@ -1,6 +1,5 @@
 """Finds the catalog file: the current folder's, the user's own, or the one that we ship."""
 
-import hashlib
 import os
 import re
 from collections.abc import Sequence
@@ -12,19 +11,11 @@ import platformdirs
 from llamaserve.core.errors import CatalogError
 from llamaserve.core.files import atomic_write
 from llamaserve.registry.catalog.file import read_catalog
+from llamaserve.registry.catalog.shipped import SHIPPED_PATH
 
-# The digests of the shipped catalog, and of the earlier ones that `catalog --edit` may have copied.
-# In a clone the shipped file is the current folder's too, so only a digest can tell that it was edited.
-_SHIPPED_DIGESTS = ("8a0de8da39fcab56", "cd6426532f2072b9")
-_MAX_SHIPPED_BYTES = 2**16
+_START_BYTES = 2**16
 # A line that only our catalogs have. Other tools' files often have `models:` and `path:` too.
 _OUR_KEYS = re.compile(rb"(?im)^folders\s*:|^[^#\n]*\b(hf\s*:\s*\S+/|path\s*:.*\.gguf)")
-
-
-def shipped_catalog() -> Path:
-    package = Path(__file__).resolve().parents[2]
-    in_wheel = package / "models.yaml"
-    return in_wheel if in_wheel.exists() else package.parent / "models.yaml"
 
 
 def users_catalog() -> Path:
@@ -35,15 +26,12 @@ def catalog_places(given: Path | None) -> tuple[Path, ...]:
     """Returns the paths at which to look for the catalog, best first. `given` is that of `--catalog`."""
     if given:
         return (given.expanduser().absolute(),)
-    return Path.cwd() / "models.yaml", users_catalog(), shipped_catalog()
+    return Path.cwd() / "models.yaml", users_catalog(), SHIPPED_PATH
 
 
 def choose_catalog(places: Sequence[Path]) -> Path:
-    """Returns the first catalog that somebody has written in, or else the first that exists."""
-    present = [place for place in places if is_catalog(place)] or places[-1:]
-    # The user's own starts as a copy of the shipped one, and is still where they will write.
-    fallback = users_catalog() if users_catalog() in present else present[0]
-    return next((place for place in present[:-1] if not is_untouched(place)), fallback)
+    """Returns the first place that has a catalog, or else the last."""
+    return next(filter(is_catalog, places), places[-1])
 
 
 def is_catalog(path: Path) -> bool:
@@ -53,7 +41,7 @@ def is_catalog(path: Path) -> bool:
 
 def is_from_folder(path: Path) -> bool:
     """Returns whether this is a `models.yaml` in the current folder that can come from anyone."""
-    trusted = map(os.path.realpath, (users_catalog(), shipped_catalog()))
+    trusted = map(os.path.realpath, (users_catalog(), SHIPPED_PATH))
     return path == Path.cwd() / "models.yaml" and os.path.realpath(path) not in trusted
 
 
@@ -73,29 +61,23 @@ def why_passed_over(path: Path) -> str | None:
         return None if _OUR_KEYS.search(text) else error.message
 
 
-def is_untouched(path: Path) -> bool:
-    """Returns whether the file is an unedited shipped catalog. Whitespace is ignored, since Git changes line ends."""
-    text = b"".join((_read_start(path) or b"").split())
-    return hashlib.sha256(text).hexdigest()[:16] in _SHIPPED_DIGESTS
-
-
 def _read_start(path: Path) -> bytes | None:
     """Returns the first bytes of the file, or None if it can't be read."""
     with suppress(OSError), path.open("rb") as file:
-        return file.read(_MAX_SHIPPED_BYTES)
+        return file.read(_START_BYTES)
     return None
 
 
 def editable_catalog(given: Path | None) -> Path:
     """Returns the catalog in use if the user wrote it, or else their own, created as a copy of the shipped one."""
     path = choose_catalog(catalog_places(given))
-    if not given and is_untouched(path):
+    if not given and path == SHIPPED_PATH:
         path = users_catalog()
     try:
         if not path.exists() or _read_start(path) == b"":
             path.parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(path.resolve()) as file:
-                file.write(shipped_catalog().read_bytes())
+                file.write(SHIPPED_PATH.read_bytes())
     except OSError as error:
         fix = "Check its folder's room and permissions, or name another file with --catalog"
         raise CatalogError(f"{path} can't be created: {error.strerror}. {fix}.") from None

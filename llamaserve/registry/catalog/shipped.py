@@ -1,28 +1,32 @@
-"""The models of the shipped catalog, whose names and settings also apply beside a user's own catalog."""
+"""The shipped catalog, whose names and settings also apply beside a user's own."""
 
 import functools
+from operator import attrgetter
+from pathlib import Path
 
-from llamaserve.core.errors import CatalogError
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.registry.catalog.file import read_catalog
-from llamaserve.registry.catalog.places import shipped_catalog
+from llamaserve.registry.catalog.entry import Setting, with_settings
+from llamaserve.registry.catalog.file import CatalogFile, read_catalog
 from llamaserve.registry.repo import RepoRef
 
+SHIPPED_PATH = Path(__file__).resolve().parents[2] / "models.yaml"
 _THINKING_VARIABLES = {"enable_thinking", "thinking", "reasoning_effort"}
 
 
 @functools.cache
-def shipped_models() -> dict[str, ModelSpec]:
-    """Returns the shipped catalog's entries that name a repo."""
-    try:
-        models = read_catalog(shipped_catalog()).models
-    except CatalogError:  # it was edited, and is not the one in use
-        return {}
-    return {name: spec for name, spec in models.items() if spec.hf}
+def shipped_catalog() -> CatalogFile:
+    return read_catalog(SHIPPED_PATH)
 
 
 def find_shipped(name: str) -> ModelSpec | None:
-    return shipped_models().get(name.casefold().removesuffix(":latest"))
+    spec = shipped_catalog().models.get(name.casefold().removesuffix(":latest"))
+    return spec if spec and spec.hf else None
+
+
+def is_copy_of_shipped(file: CatalogFile) -> bool:
+    """Returns whether the file has the shipped `default` and only shipped models, as a copy from any version has."""
+    shipped = shipped_catalog()
+    return file.default.value == shipped.default.value and file.models.keys() <= shipped.models.keys()
 
 
 def apply_shipped_settings(spec: ModelSpec) -> ModelSpec:
@@ -30,21 +34,16 @@ def apply_shipped_settings(spec: ModelSpec) -> ModelSpec:
 
     They belong to the model, whatever its name or quant, and a user's catalog may be a copy from before we listed them.
     """
-    shipped = _shipped_by_repo().get(_folded_repo(spec)) if spec.hf else None
+    listed = shipped_catalog().models.values()
+    shipped = next((each for each in listed if spec.hf and each.hf and _repo(each.hf) == _repo(spec.hf)), None)
     if not shipped:
         return spec
-    origins = {key: origin for key, origin in shipped.origins.items() if key.startswith("sampling.")}
-    update: dict[str, object] = {"sampling": spec.sampling.over(shipped.sampling)}
+    keys = [key for key in shipped.origins if key.startswith("sampling.") and key not in spec.origins]
     if shipped.thinking and spec.thinking is None and _THINKING_VARIABLES.isdisjoint(spec.template_vars):
-        update["thinking"] = shipped.thinking
-        origins["thinking"] = shipped.origins["thinking"]
-    return spec.model_copy(update=update | {"origins": origins | spec.origins})
+        keys.append("thinking")
+    return with_settings(spec, {key: Setting(attrgetter(key)(shipped), shipped.origins[key]) for key in keys})
 
 
-@functools.cache
-def _shipped_by_repo() -> dict[str, ModelSpec]:
-    return {_folded_repo(spec): spec for spec in reversed(shipped_models().values())}
-
-
-def _folded_repo(spec: ModelSpec) -> str:
-    return RepoRef.parse(spec.hf or "").repo.casefold()
+@functools.lru_cache(4096)
+def _repo(hf: str) -> str:
+    return RepoRef.parse(hf).repo.casefold()

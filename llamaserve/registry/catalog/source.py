@@ -4,7 +4,6 @@ import logging
 import os
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from llamaserve.core.errors import CatalogError, InvalidRequest, UnknownModel
@@ -19,18 +18,16 @@ from llamaserve.registry.catalog.folders import FolderNames, scan_folder
 from llamaserve.registry.catalog.names import Catalog, did_you_mean
 from llamaserve.registry.catalog.ollama_store import find_store, scan_store
 from llamaserve.registry.catalog.overrides import apply_overrides, check_targets, read_overrides
-from llamaserve.registry.catalog.places import (
-    catalog_places,
-    choose_catalog,
-    is_catalog,
-    is_from_folder,
-    is_untouched,
+from llamaserve.registry.catalog.places import catalog_places, choose_catalog, is_catalog, is_from_folder
+from llamaserve.registry.catalog.shipped import (
+    apply_shipped_settings,
+    find_shipped,
+    is_copy_of_shipped,
     shipped_catalog,
 )
-from llamaserve.registry.catalog.shipped import apply_shipped_settings, find_shipped, shipped_models
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.gguf_file import model_stem
-from llamaserve.registry.repo import RepoRef, names_the_hub
+from llamaserve.registry.repo import RepoRef, canonical_repo, names_the_hub
 
 log = logging.getLogger(__name__)
 
@@ -106,6 +103,9 @@ class CatalogSource:
     def _file_versions(self) -> dict[Path, FileVersion | None]:
         return {path: file_version(path) for path in (*self._places, self._store.pulled_list.path)}
 
+    def _watch(self, path: Path) -> None:
+        self._watched[path] = file_version(path)
+
     def _read(self) -> CatalogFile:
         file = read_catalog(self.path)
         if not self._is_named and is_from_folder(self.path):
@@ -143,11 +143,12 @@ class CatalogSource:
         """Collects the models and chooses the default one."""
         models = self._collect_models(file)
         # Someone who runs `serve MODEL` means that one, unless a catalog of their own says otherwise.
-        command_wins = self.extra_names and (self.path == shipped_catalog() or is_untouched(self.path))
-        if file.default and not command_wins:
-            default = Catalog(models).get(file.default.value)
-            return Catalog(models, default.name if default else file.default.value, self.path)
-        return Catalog(models, next((name for name in (*self.extra_names, *models) if name in models), None), self.path)
+        default = file.default.value
+        if not default or (self.extra_names and is_copy_of_shipped(file)):
+            default = next((name for name in (*self.extra_names, *models) if name in models), None)
+        elif spec := Catalog(models).get(default):
+            default = spec.name
+        return Catalog(models, default, self.path)
 
     def _collect_models(self, file: CatalogFile) -> dict[str, ModelSpec]:
         """Returns the models of the file, the command line, the folders and `pull`, with all their settings."""
@@ -157,8 +158,8 @@ class CatalogSource:
             models[name] = file.with_defaults(name, own)
         taken |= {*models, *(spec.hf for spec in models.values() if spec.hf)}
         for repo in (repo for repo in self._store.pulled() if repo not in taken):
-            shipped_names = (name for name, spec in shipped_models().items() if spec.hf == repo and name not in taken)
-            name = next(shipped_names, repo)
+            shipped = shipped_catalog().models.values()
+            name = next((spec.name for spec in shipped if spec.hf == repo and spec.name not in taken), repo)
             models[name] = file.with_defaults(name, {"hf": Setting(repo, _PULLED)})
         models = {name: apply_shipped_settings(spec) for name, spec in models.items()}
         models |= {name: apply_overrides(models[name], self._overrides) for name in self.extra_names if name in models}
@@ -173,12 +174,9 @@ class CatalogSource:
         origins: dict[Path, str] = {}  # each GGUF, with the line that lists its folder
         for folder, origin in file.folders:
             if store := find_store(folder):
-                manifests = scan_store(store)
-                self._watched |= manifests.watched
-                stored |= {name: own for name, own in manifests.models.items() if name not in (*taken, *stored)}
-            scan = scan_folder(folder)
-            self._watched |= scan.folders
-            origins |= dict.fromkeys(scan.models, origin)
+                found = scan_store(store, self._watch)
+                stored |= {name: own for name, own in found.items() if name not in taken and name not in stored}
+            origins |= dict.fromkeys(scan_folder(folder, self._watch), origin)
         # A file that the catalog lists under its own stem is not served twice.
         own_entries = {spec.path for name, spec in listed.items() if spec.path and model_stem(spec.path.name) == name}
         names = self._folder_names.assign([path for path in origins if path not in own_entries], {*taken, *stored})
@@ -189,38 +187,26 @@ class CatalogSource:
         if spec := listed.get(model):
             return spec.name
         path = Path(os.path.expanduser(model)).absolute()
-        shipped = find_shipped(model)
+        shipped, repo = find_shipped(model), canonical_repo(model)
         if shipped and not os.path.isfile(path):
-            self._extra_models[shipped.name] = _repo_setting(shipped)
-            return shipped.name
-        if not file_version(path):
-            with suppress(ValueError):
-                return self._add_repo(str(RepoRef.parse(model)), listed)
-            if path.suffix.lower() != ".gguf":
-                return listed.find(model).name
-        return self._add_file(path, listed)
-
-    def _add_repo(self, repo: str, listed: Catalog) -> str:
-        if spec := listed.get(repo):
-            return spec.name
-        self._extra_models[repo] = {"hf": Setting(repo, _COMMAND_LINE)}
-        return repo
-
-    def _add_file(self, path: Path, listed: Catalog) -> str:
-        name = one_line(model_stem(path.name))
-        own = {"path": Setting(path, _COMMAND_LINE)}
-        spec = listed.models.get(name)
-        is_listed = spec and spec.path and os.path.realpath(spec.path) == os.path.realpath(path)
-        if not is_listed and self._extra_models.setdefault(name, own) != own:
+            name, own = shipped.name, _repo_setting(shipped)
+        elif repo and not file_version(path):
+            name, own = repo, {"hf": Setting(repo, _COMMAND_LINE)}
+        elif file_version(path) or path.suffix.lower() == ".gguf":
+            name, own = one_line(model_stem(path.name)), {"path": Setting(path, _COMMAND_LINE)}
+            spec = listed.models.get(name)
+            if spec and spec.path and os.path.realpath(spec.path) == os.path.realpath(path):
+                return name
+        else:
+            return listed.find(model).name  # raises, with the names that there are
+        if self._extra_models.setdefault(name, own) != own:
             raise UnknownModel(f"Two files would both be served as {name!r}. Give them names in a catalog.")
         return name
 
 
 def _check_no_nodes(file: CatalogFile, path: Path) -> None:
     """Refuses `rpc` in a catalog that was found in the current folder, since it would send prompts to another host."""
-    origins = [spec.origins["rpc"] for spec in file.models.values() if spec.rpc]
-    if "rpc" in file.defaults and file.defaults["rpc"].value:
-        origins.append(file.defaults["rpc"].origin)
+    origins = [spec.origins["rpc"] for spec in (*file.models.values(), file.defaults) if spec.rpc]
     if origins:
         raise CatalogError(
             f"{origins[0]}: `rpc` sends your prompts to another machine, so a catalog that is only found in the "
@@ -241,8 +227,8 @@ def _resolve_draft(spec: ModelSpec, listed: Catalog) -> ModelSpec:
 
 
 def _check_default(catalog: Catalog, file: CatalogFile) -> None:
-    if file.default and not catalog.get(file.default.value):
-        name, origin = file.default
+    name, origin = file.default
+    if name and not catalog.get(name):
         raise CatalogError(f"{origin}: `default` names no model: {name[:100]!r}.{did_you_mean(name, catalog.models)}")
 
 

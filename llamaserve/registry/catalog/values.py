@@ -1,4 +1,4 @@
-"""Turns what people type for a key into the value that they mean. Pydantic then checks it against `Entry`.
+"""Turns what people type for a key into the value that they mean, which pydantic then checks.
 
 A value is read by the type of its field, so only a key with rules of its own is named here.
 """
@@ -14,7 +14,7 @@ from llamaserve.core.model.spec import FIELD_TYPES, IN_BYTES, IN_SECONDS, IN_TOK
 from llamaserve.core.units import parse_count, parse_duration, parse_size
 from llamaserve.registry.catalog.names import MAX_NAME_LENGTH, did_you_mean, suggest_key
 from llamaserve.registry.catalog.yaml_tree import WINDOWS_PATH, Node
-from llamaserve.registry.repo import RepoRef
+from llamaserve.registry.repo import RepoRef, canonical_repo
 
 STOP_KEYS = "stop", "sampling.dry_sequence_breakers"
 DOTTED_THOUSANDS = r"[1-9][0-9]{0,2}(?:\.[0-9]{3})+"
@@ -46,7 +46,24 @@ def is_free_text(key: str) -> bool:
     return str in types and key != "hf" and not any(other in types for other in (Path, tuple, dict))
 
 
-def read_text(key: str, text: str, folder: Path) -> object:
+def has_value(key: str, node: Node) -> bool:
+    """Returns whether the node sets the key. An empty text does so only where it can mean something."""
+    return node.value is not None and (node.value != "" or is_free_text(key) or key in STOP_KEYS)
+
+
+def read_value(key: str, node: Node, folder: Path) -> object:
+    """Returns what the node means for the key, with paths relative to `folder`. Raises ValueError or CatalogError."""
+    if key == "adapters":
+        is_off = isinstance(node.value, str) and node.value.lower() in _NO
+        return [] if is_off else [_read_adapter(item, folder) for item in node.as_list()]
+    if dict in FIELD_TYPES[key]:
+        return _read_variable(Node(node.as_mapping(f"`{key}`", "language: French"), node.origin))
+    if tuple in FIELD_TYPES[key]:
+        return [_read_text(key, str(item.value), folder) for item in split_items(key, node)]
+    return _read_text(key, node.as_text(f"`{key}`"), folder)
+
+
+def _read_text(key: str, text: str, folder: Path) -> object:
     """Returns what one value, or one item of a list, means for the key. Raises ValueError."""
     types = FIELD_TYPES[key]
     word = text.strip().lower()
@@ -173,38 +190,27 @@ def _read_stop_texts(text: str, style: str) -> list[str]:
     return [text]
 
 
-def read_adapters(node: Node, folder: Path) -> list[dict[str, Path | str]]:
-    """Returns the fields of each `Adapter`. An item is a path, a repo, or a mapping with a `scale`."""
-    if isinstance(node.value, str) and node.value.lower() in _NO:
-        return []
-    adapters = []
-    for item in node.as_list():
-        nodes = {"path": item} if isinstance(item.value, str) else item.as_mapping("An adapter", "path: ./a.gguf")
-        for key, each in nodes.items():
-            if key not in _ADAPTER_KEYS:
-                raise each.error(f"Unknown key {key[:100]!r} in an adapter.{suggest_key(key, _ADAPTER_KEYS)}")
-        texts = {key: each.as_text(f"An adapter's `{key}`") for key, each in nodes.items() if each.value}
-        if ("path" in texts) == ("hf" in texts):
-            raise item.error("An adapter needs one `path` or one `hf`, as in `{path: ./adapter.gguf, scale: 0.8}`.")
-        source = str(RepoRef.parse(texts["hf"])) if "hf" in texts else _read_path_or_repo(texts["path"], folder)
-        adapters.append({"source": source, "scale": texts.get("scale", "1").replace(",", ".")})
-    return adapters
+def _read_adapter(item: Node, folder: Path) -> dict[str, Path | str]:
+    """Returns the fields of an `Adapter`, from a path, a repo, or a mapping with a `scale`."""
+    nodes = {"path": item} if isinstance(item.value, str) else item.as_mapping("An adapter", "path: ./a.gguf")
+    for key, node in nodes.items():
+        if key not in _ADAPTER_KEYS:
+            raise node.error(f"Unknown key {key[:100]!r} in an adapter.{suggest_key(key, _ADAPTER_KEYS)}")
+    path, hf, scale = (nodes[key].as_text(f"An adapter's `{key}`") if key in nodes else "" for key in _ADAPTER_KEYS)
+    if bool(path) == bool(hf):
+        raise item.error("An adapter needs one `path` or one `hf`, as in `{path: ./adapter.gguf, scale: 0.8}`.")
+    repo = str(RepoRef.parse(hf)) if hf else canonical_repo(path)
+    if path and os.path.exists(folder / path.partition("/")[0]):  # `owner/repo` is a path if that folder exists
+        repo = None
+    return {"source": repo or read_path(path, folder), "scale": scale.replace(",", ".") or "1"}
 
 
-def _read_path_or_repo(text: str, folder: Path) -> Path | str:
-    """Reads `owner/repo` as a repo, unless a folder named `owner` exists."""
-    if not os.path.exists(folder / text.partition("/")[0]) and not text.startswith("/"):
-        with suppress(ValueError):
-            return str(RepoRef.parse(text))
-    return read_path(text, folder)
-
-
-def read_variable(node: Node) -> object:
+def _read_variable(node: Node) -> object:
     """Gives unquoted words and numbers in a template variable their types, since a template takes any text for true."""
     if isinstance(node.value, list):
-        return [read_variable(item) for item in node.as_list()]
+        return [_read_variable(item) for item in node.as_list()]
     if isinstance(node.value, dict):
-        return {name: read_variable(item) for name, item in node.value.items()}
+        return {name: _read_variable(item) for name, item in node.value.items()}
     if node.value is None or node.style:
         return node.value
     number = re.fullmatch(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]+)?", node.value)

@@ -73,7 +73,7 @@ class YamlLoader(Composer, yaml.CBaseLoader):
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         """Lets an anchor's name be used again, which YAML allows and PyYAML does not."""
         event = self.peek_event()
-        if isinstance(event, yaml.ScalarEvent | yaml.CollectionStartEvent):
+        if isinstance(event, yaml.ScalarEvent | yaml.CollectionStartEvent) and event.anchor:
             self.anchors.pop(event.anchor, None)
         return super().compose_node(parent, index)
 

@@ -18,6 +18,7 @@ HI = [{"role": "user", "content": "Hi"}]
 
 
 @pytest.mark.parametrize("write", [by_hand, by_ollama])
+@pytest.mark.slow
 def test_a_created_model_answers_under_its_name_with_its_modelfile_in_force(tmp_path, write):
     base, adapter, store = write_random_model(tmp_path / "base.gguf", "llama"), tmp_path / "a.gguf", tmp_path / "store"
     convert_adapter(write_peft_adapter(tmp_path / "peft", base), base, adapter)
@@ -73,6 +74,7 @@ def test_stores_that_are_not_listed_are_pointed_out(tmp_path, monkeypatch):
     assert hint.endswith(f"folders: ['{studio}']")
 
 
+@pytest.mark.slow
 def test_ollamas_template_names_the_format_of_a_file_that_has_none(tmp_path):
     Puppet(["Yes"], None, ["<|im_start|>"], eos="<|im_end|>").write(bare := tmp_path / "bare.gguf")
     chatml("Yes").write(own := tmp_path / "own.gguf")

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from llamaserve.core.errors import CatalogError, UnknownModel
-from llamaserve.registry.catalog.places import catalog_places, choose_catalog, editable_catalog, shipped_catalog
+from llamaserve.registry.catalog.places import catalog_places, choose_catalog, editable_catalog
+from llamaserve.registry.catalog.shipped import SHIPPED_PATH
 from llamaserve.registry.catalog.source import CatalogSource, resolve
 from llamaserve.registry.downloads.pulled_list import Record
 from llamaserve.registry.downloads.store import ModelStore
@@ -33,20 +34,19 @@ def in_use(given=None):
 
 
 def test_the_catalog_is_the_flags_then_this_folders_then_the_users_then_ours(users, tmp_path):
-    assert in_use() == shipped_catalog()
+    assert in_use() == SHIPPED_PATH
     for place in (users, tmp_path / "models.yaml"):
         place.write_text(OWN)
         assert in_use() == place
     assert in_use(Path("other.yaml")) == tmp_path / "other.yaml"
 
 
-def test_an_untouched_copy_of_the_shipped_catalog_does_not_hide_the_users(users, tmp_path):
-    (copy := tmp_path / "models.yaml").write_bytes(shipped_catalog().read_bytes().replace(b"\n", b"\r\n"))
-    assert in_use() == copy
-    users.write_text(OWN)
-    assert in_use() == users, "after an edit of models.yaml, add its digest in places.py"
-    copy.write_bytes(copy.read_bytes() + b"  more: {path: more.gguf}")
-    assert in_use() == copy
+def test_the_default_in_a_copy_of_an_older_shipped_catalog_gives_way_to_the_command_line(users, store):
+    older = "default: smollm2-360m\nmodels:\n  smollm2-360m: {hf: HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0}\n"
+    for text, default in (older, "x"), (older + "  mine: {path: mine.gguf}", "smollm2-360m"):
+        users.write_text(text)
+        assert CatalogSource(None, store, ["x.gguf"]).current().default == default
+        assert editable_catalog(None).read_text() == text
 
 
 def test_a_catalog_that_is_created_later_is_noticed_and_named_in_errors(users, store):
@@ -79,12 +79,13 @@ def test_a_file_in_a_folder_keeps_its_name_when_another_with_its_stem_appears(us
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the config folder with XDG_CONFIG_HOME")
+@pytest.mark.slow
 def test_edit_creates_the_users_catalog_and_names_a_mistake(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "my config"))
     monkeypatch.setenv("VISUAL", "sed -i s/smolvlm-256m:/mine:/")
     own = tmp_path / "my config/llamaserve/models.yaml"
-    assert llamaserve("catalog").stdout.strip() == str(shipped_catalog())
+    assert llamaserve("catalog").stdout.strip() == str(SHIPPED_PATH)
     assert llamaserve("catalog", "--edit").stdout.strip() == str(own)
     listed = llamaserve("list")
     assert "mine" in listed.stdout and f"The catalog is {own}" in listed.stderr
@@ -129,6 +130,7 @@ def test_only_a_catalog_that_the_user_chose_can_name_nodes(users, store, tmp_pat
     assert resolve("m.gguf" if "defaults" in text else "m", Path("models.yaml"), store).rpc == ("a:1",)
 
 
+@pytest.mark.slow
 def test_commands_say_what_they_did_with_the_folders_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (found := tmp_path / "models.yaml").write_text(OWN)
@@ -151,5 +153,5 @@ def test_a_full_disk_leaves_no_catalog_and_an_empty_one_hides_nothing(users, mon
             editable_catalog(None)
     assert not any(users.parent.iterdir())
     users.touch()
-    assert in_use() == shipped_catalog()
-    assert editable_catalog(None).read_bytes() == users.read_bytes() == shipped_catalog().read_bytes()
+    assert in_use() == SHIPPED_PATH
+    assert editable_catalog(None).read_bytes() == users.read_bytes() == SHIPPED_PATH.read_bytes()

@@ -98,6 +98,7 @@ def test_two_meanings_get_a_warning_whose_spellings_settle_it(key, typed, kept, 
         assert spelling in warning and read(key, spelling, "max_tokens: 300") == (meant, [])
 
 
+@pytest.mark.slow
 def test_a_warning_is_in_the_log_and_in_show_and_doctor_once(tmp_path):
     with serve(tmp_path, {"m": {"path": chatml("Hi."), "stop": "A, B"}}) as server:
         server.wait_for_log("models.yaml:5: `stop` is read as one text")

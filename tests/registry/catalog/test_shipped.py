@@ -1,6 +1,6 @@
 import pytest
 
-from llamaserve.registry.catalog.places import shipped_catalog
+from llamaserve.registry.catalog.shipped import SHIPPED_PATH
 from llamaserve.registry.catalog.source import resolve
 from llamaserve.registry.downloads.store import ModelStore
 
@@ -28,7 +28,7 @@ def find(tmp_path):
     ],
 )
 def test_a_shipped_model_has_its_makers_settings_in_any_catalog(find, name, thinking, sampling):
-    for spec in (find(name), find(name, shipped_catalog().read_text(encoding="utf-8"))):
+    for spec in (find(name), find(name, SHIPPED_PATH.read_text(encoding="utf-8"))):
         own = spec.sampling
         assert spec.thinking == thinking
         assert (own.temperature, own.top_p, own.top_k, own.min_p, own.presence_penalty) == sampling
@@ -39,5 +39,5 @@ def test_they_follow_the_repo_and_give_way_to_what_the_user_wrote(find):
     spec = find("q", f"defaults: {{sampling: {{top_k: 5}}}}\nmodels: {{q: {{hf: {QWEN}, thinking: off}}}}")
     assert (spec.thinking, spec.sampling.top_k, spec.sampling.presence_penalty) == ("off", 5, 1.5)
     assert spec.origins["sampling.top_k"].endswith("own.yaml:1")
-    assert spec.origins["sampling.presence_penalty"].startswith(str(shipped_catalog()))
+    assert spec.origins["sampling.presence_penalty"].startswith(str(SHIPPED_PATH))
     assert find("q", f"models: {{q: {{hf: {QWEN}, template_vars: {{enable_thinking: false}}}}}}").thinking is None

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from llamaserve.core.errors import CatalogError, UnknownModel
-from llamaserve.registry.catalog.places import shipped_catalog
+from llamaserve.registry.catalog.shipped import SHIPPED_PATH
 from llamaserve.registry.catalog.source import CatalogSource, resolve
 from llamaserve.registry.downloads.pulled_list import Record
 from llamaserve.registry.downloads.store import ModelStore
@@ -128,5 +128,5 @@ def test_a_commands_model_is_a_name_a_path_or_a_repo(catalog, store, tmp_path, m
 
 
 def test_the_shipped_default_gives_way_to_the_command_line(store):
-    assert CatalogSource(shipped_catalog(), store).current().default == "smollm2-360m"
-    assert CatalogSource(shipped_catalog(), store, ["x.gguf"]).current().default == "x"
+    assert CatalogSource(SHIPPED_PATH, store).current().default == "smollm2-360m"
+    assert CatalogSource(SHIPPED_PATH, store, ["x.gguf"]).current().default == "x"

@@ -114,6 +114,7 @@ def test_a_head_of_another_architecture_or_family_is_passed_over(tmp_path, write
     assert beside("head", tmp_path / "wren.gguf") is None
 
 
+@pytest.mark.slow
 def test_a_head_in_its_own_subfolder_is_in_the_plan(tmp_path):
     (tmp_path / "MTP").mkdir()
     write_gemma4(tmp_path / "wren-4b-it-Q4_K_M.gguf")
@@ -133,7 +134,7 @@ def test_a_folder_lists_only_what_can_answer(tmp_path):
     for kind in ("imatrix", "adapter"):
         with with_metadata({"general.type": kind}):
             write_header(tmp_path / f"wren-{kind[0]}.gguf")
-    assert scan_folder(tmp_path).models == models
+    assert scan_folder(tmp_path) == models
 
 
 def test_a_folder_is_read_once_for_all_its_models(tmp_path, monkeypatch):
@@ -155,6 +156,7 @@ def test_a_folder_is_read_once_for_all_its_models(tmp_path, monkeypatch):
     assert reads["stat"] < 30 * len(models)  # a look at each pair of models takes over 100 for each
 
 
+@pytest.mark.slow
 def test_a_picture_is_read_by_a_projector_of_another_name_and_refused_for_another_family_s(tmp_path):
     heron, osprey = (write_seeing_model(tmp_path / name, "gemma3") for name in ("heron", "osprey"))
     heron.with_name("mmproj-F32.gguf").rename(heron.with_name("mmproj-model-f16-2B.gguf"))
@@ -224,6 +226,7 @@ def pull_as_the_first_release(store):
     store.pulled_list.path.write_text(json.dumps(contents))
 
 
+@pytest.mark.slow
 def test_it_is_pulled_listed_planned_and_removed_with_its_model(hub, store, tmp_path):
     files = store.fetch(EYE, quietly)
     assert [name for name, _ in hub.downloads] == ["eye-Q4_K_M.gguf", "mmproj-F16.gguf"]
@@ -236,6 +239,7 @@ def test_it_is_pulled_listed_planned_and_removed_with_its_model(hub, store, tmp_
     assert not list(tmp_path.glob("hf/hub/models--*"))
 
 
+@pytest.mark.slow
 def test_a_model_on_disk_works_offline_without_it_and_pull_brings_it(hub, store, monkeypatch):
     pull_as_the_first_release(store)
     with monkeypatch.context() as offline:
@@ -248,6 +252,7 @@ def test_a_model_on_disk_works_offline_without_it_and_pull_brings_it(hub, store,
 
 
 @pytest.mark.parametrize("pulled_before", [False, True])
+@pytest.mark.slow
 def test_the_first_picture_brings_it(hub, store, tmp_path, pulled_before):
     def ask(*content):
         messages = [{"role": "user", "content": [{"type": "text", "text": "Hm"}, *content]}]
