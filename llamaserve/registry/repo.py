@@ -1,9 +1,11 @@
-"""Parses the names and addresses of models on the Hugging Face Hub."""
+"""The names and addresses of models on the Hugging Face Hub, and the error for a Hub that is out of reach."""
 
 import re
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import parse_qs, quote, unquote
+
+from llamaserve.core.errors import ModelUnavailable
 
 _PART = r"\w(?:[\w.-]{0,94}\w)?"
 _HOST = re.compile(r"^(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/", re.IGNORECASE)
@@ -15,6 +17,10 @@ _PAGE = re.compile(
     rf"(?P<repo>{_PART}/{_PART})/(?:tree|blob|resolve)/(?P<revision>{_PART})(?:/(?P<file>\S.*\.(?i:gguf))|/(?P<rest>.*))?",
     re.ASCII,
 )
+
+
+class HubUnavailable(ModelUnavailable):
+    """The Hub did not list the repo's files, and its cache does not settle the question."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,7 @@ ForceOption = Annotated[bool, typer.Option("--force", help="Delete the files eve
 
 def pull(model: ModelArgument, catalog: CatalogOption = None) -> None:
     """Download a model, convert it if need be, and print its GGUF's path."""
-    from llamaserve.registry.downloads.hub_results import HubUnavailable
+    from llamaserve.registry.repo import HubUnavailable
 
     source, store = _open_catalog(catalog, model)
     spec = source.current().find(source.extra_names[0])

@@ -2,7 +2,6 @@
 
 import math
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -11,9 +10,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
-from llamaserve.registry.convert import FORMAT_VERSION, publish
+from llamaserve.registry.convert import FORMAT_VERSION
 from llamaserve.registry.convert.lora_base import ARCHITECTURES, EMBEDDINGS, OUTPUT, BaseGguf, tensor_name
-from llamaserve.registry.convert.refusals import unsupported_adapter, writing
+from llamaserve.registry.convert.refusals import unsupported_adapter
 from llamaserve.registry.convert.safetensors_folder import SafetensorsFolder, Tensor
 from llamaserve.registry.convert.writer import save
 
@@ -51,7 +50,7 @@ class PeftConfig(BaseModel):
 
 
 def convert_adapter(folder: Path, base: Path, target: Path) -> None:
-    """Writes `target`, whole or not at all, for the model whose GGUF is `base`."""
+    """Writes the adapter `target` for the model whose GGUF is `base`."""
     config = _read_peft_config(folder)
     weights = _open_weights(folder)
     model = BaseGguf(base)
@@ -67,10 +66,13 @@ def convert_adapter(folder: Path, base: Path, target: Path) -> None:
     ]
     if not tensors:
         raise BadModelFile(f"The adapter in {folder} has no LoRA weights for a text model. Download or save it again.")
-    with writing(target), tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as workspace:
-        partial = Path(workspace, "adapter.part")
-        _write(tensors, model.architecture, partial)
-        publish(partial, target)
+    out = gguf.GGUFWriter(target, model.architecture)
+    out.add_type(gguf.GGUFType.ADAPTER)
+    out.add_string(gguf.Keys.Adapter.TYPE, "lora")
+    # A GGUF has one alpha, and PEFT one a module. So each B holds its scale, and 0 tells the engine to add none.
+    out.add_float32(gguf.Keys.Adapter.LORA_ALPHA, 0)
+    out.add_uint32("llamaserve.converter_version", FORMAT_VERSION)
+    save(out, tensors, target, lambda _: None)
 
 
 def _read_peft_config(folder: Path) -> PeftConfig:
@@ -89,17 +91,15 @@ def _read_peft_config(folder: Path) -> PeftConfig:
         raise BadModelFile(f"{path} is damaged ({cause:.200}). Download or save it again.") from None
     except re.error as error:
         raise BadModelFile(f"{path} has a bad pattern in alpha_pattern ({error}). Correct it.") from None
-    if reason := _why_not_plain_lora(config):
-        raise unsupported_adapter(folder, reason)
-    return config
-
-
-def _why_not_plain_lora(config: PeftConfig) -> str | None:
     if config.peft_type.upper() != "LORA":
-        return f"its kind is {config.peft_type!r:.40}, and the engine applies only LoRA"
+        raise unsupported_adapter(folder, f"its kind is {config.peft_type!r:.40}, and the engine applies only LoRA")
     if str(config.init_lora_weights).lower().startswith(_CHANGES_THE_BASE):
-        return f"it was trained on changed weights (init_lora_weights is {config.init_lora_weights!r:.40})"
-    return next((reason for key, reason in _VARIANTS.items() if getattr(config, key, None)), None)
+        start = f"init_lora_weights is {config.init_lora_weights!r:.40}"
+        raise unsupported_adapter(folder, f"it was trained on changed weights ({start})")
+    for key, reason in _VARIANTS.items():
+        if getattr(config, key, None):
+            raise unsupported_adapter(folder, reason)
+    return config
 
 
 def _module_pattern(key: str) -> str:
@@ -164,13 +164,3 @@ def _convert_pair(
     else:
         yield Tensor(f"{name}.lora_a", a.shape, np.float32, lambda: np.ascontiguousarray(a.read()[:, columns]))
     yield Tensor(f"{name}.lora_b", b.shape, np.float32, lambda: b.read()[rows] * scale)
-
-
-def _write(tensors: list[Tensor], architecture: str, path: Path) -> None:
-    out = gguf.GGUFWriter(path, architecture)
-    out.add_type(gguf.GGUFType.ADAPTER)
-    out.add_string(gguf.Keys.Adapter.TYPE, "lora")
-    # A GGUF has one alpha, and PEFT one a module. So each B holds its scale, and 0 tells the engine to add none.
-    out.add_float32(gguf.Keys.Adapter.LORA_ALPHA, 0)
-    out.add_uint32("llamaserve.converter_version", FORMAT_VERSION)
-    save(out, tensors, path, lambda _: None)

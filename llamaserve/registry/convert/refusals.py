@@ -1,4 +1,4 @@
-"""The errors of a conversion: the repo is of another kind, a file is damaged, or the result can't be written."""
+"""The errors of a conversion: the repo is of another kind, or one of its files is damaged."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,19 +16,6 @@ def unsupported_adapter(folder: Path, what: str) -> ModelUnavailable:
         f"The adapter in {folder} can't be converted: {what}. "
         "Merge it into its model with PEFT's merge_and_unload(), and serve the result."
     )
-
-
-@contextmanager
-def writing(target: Path) -> Iterator[None]:
-    """Makes the folder for a converted file, and explains any OSError of the enclosed code."""
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield
-    except OSError as error:
-        raise ModelUnavailable(
-            f"Can't write {target}: {error.strerror or error}. "
-            "Make room there, or set LLAMASERVE_CACHE_DIR to another folder."
-        ) from error
 
 
 @contextmanager

@@ -5,12 +5,10 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
-
 from llamaserve.core.files import file_version
 from llamaserve.registry.child import run_in_child
-from llamaserve.registry.convert.refusals import writing
-from llamaserve.registry.downloads.pulled_list import PulledList
+from llamaserve.registry.convert import build_once, workspace_paths
+from llamaserve.registry.downloads.pulled_list import PulledList, if_present
 from llamaserve.registry.gguf_file import check_gguf
 
 PEFT_FILES = "adapter_config.json", "adapter_model.safetensors"
@@ -34,11 +32,8 @@ class AdapterStore:
     def fetch(self, source: Path | str, base: Path, on_progress: Callable[[float], None]) -> None:
         """Downloads the adapter and converts it for the model `base`, as far as either is needed."""
         if isinstance(source, str) and not self._local_source(source):
-            found = run_in_child(
-                "llamaserve.registry.downloads.hub:download_adapter", source, self._cache_dir, on_progress=on_progress
-            )
-            with self._pulled_list.edit() as contents:
-                contents.models[source].companions["adapter"] = found
+            target = "llamaserve.registry.downloads.hub:download_adapter"
+            run_in_child(target, source, self._cache_dir, on_progress=on_progress)
         original, path = self._local_source(source), self.path(source, base)
         assert original and path
         if path != original and not file_version(path):
@@ -49,21 +44,19 @@ class AdapterStore:
         """Returns the GGUF or the PEFT folder on disk, or None for a repo that has not been downloaded."""
         if isinstance(source, Path):
             return source
-        record = self._pulled_list.read().models.get(source)
-        path = record.companions.get("adapter") if record else None
-        return path if path and file_version(path) else None
+        return if_present(self._pulled_list.record(source).companions.get("adapter"))
 
     def _convert(self, source: Path | str, folder: Path, base: Path, target: Path) -> None:
         """Converts a PEFT folder, and deletes earlier conversions of it for the same model."""
-        with writing(target), FileLock(target.with_name(".adapters.lock")):
-            if not target.exists():
-                for outdated in target.parent.glob(f"{target.name.rsplit('-', 2)[0]}-*"):
-                    outdated.unlink()
-                run_in_child("llamaserve.registry.convert.lora:convert_adapter", folder, base, target)
-            if isinstance(source, str):
-                with self._pulled_list.edit() as contents:
-                    contents.add_files(source, target)
-                    contents.ours[target] = None
+        if isinstance(source, str):
+            self._pulled_list.claim(source, target, *workspace_paths(target))
+
+        def write(output: Path) -> None:
+            for outdated in target.parent.glob(f"{target.name.rsplit('-', 2)[0]}-*"):
+                outdated.unlink(missing_ok=True)
+            run_in_child("llamaserve.registry.convert.lora:convert_adapter", folder, base, output)
+
+        build_once(target, write)
 
 
 def _digest(*facts: object) -> str:

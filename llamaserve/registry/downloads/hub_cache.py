@@ -9,22 +9,24 @@ import io
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub as hf
 from filelock import FileLock
-from huggingface_hub import constants, errors, get_cached_repo_tree, get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub import constants, errors
 from huggingface_hub.file_download import are_symlinks_supported, http_get, repo_folder_name
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.units import format_size
 from llamaserve.core.wire import ByteFraction
+from llamaserve.registry.downloads.hub_errors import explain
 from llamaserve.registry.downloads.pulled_list import PulledList, size_and_time
-from llamaserve.registry.repo import RepoRef
+from llamaserve.registry.repo import HubUnavailable, RepoRef
 
 TIMEOUT_SECONDS = 30
 
@@ -49,39 +51,47 @@ class _RemoteFile:
 
 
 class RepoSnapshot:
-    """One commit of a repo in the Hub's cache. A pinned one is fetched by its commit, wherever its branch is now."""
+    """One commit of a repo in the Hub's cache, with the list of its files. Without a `commit`, it is the newest."""
 
-    def __init__(self, ref: RepoRef, commit: str, pulled_list: PulledList, *, is_pinned: bool = False) -> None:
+    def __init__(self, ref: RepoRef, commit: str | None, pulled_list: PulledList) -> None:
         self.ref = ref
-        self._revision = commit if is_pinned else ref.revision
+        self.pulled_list = pulled_list
+        self.outage: str | None = None  # why the Hub gave no list
+        self._revision = commit or ref.revision
+        try:
+            info = hf.model_info(ref.repo, revision=self._revision, timeout=TIMEOUT_SECONDS)
+            commit = commit or info.sha or ""
+        except Exception as error:  # the client's transport, and so its errors, change between versions
+            self.outage = explain(ref, error)
+            branch = _repo_folder(ref) / "refs" / ref.revision
+            commit = commit or (branch.read_text().strip() if branch.exists() else ref.revision)
         self.folder = _safe_join(_repo_folder(ref) / "snapshots", commit)
-        self._pulled_list = pulled_list
-
-    def cached_files(self) -> list[str]:
-        return _files_under(self.folder)
+        listing = pulled_list.read().listings.get(self.folder)
+        if not self.outage:
+            with pulled_list.edit() as contents:
+                listing = contents.listings[self.folder] = [sibling.rfilename for sibling in info.siblings or ()]
+        elif listing is None:
+            with suppress(errors.CachedRepoTreeNotFoundError):  # the Hub's client may have kept the list
+                listing = [file.path for file in hf.get_cached_repo_tree(ref.repo, revision=commit)]
+        self.is_complete = listing is not None  # or else `files` has only those that the cache holds
+        self.files = _files_under(self.folder) if listing is None else listing
 
     def absent_files(self) -> list[str]:
         """Returns the files that the Hub's client once asked for, and was told that the commit lacks."""
         return _files_under(_repo_folder(self.ref) / ".no_exist" / self.folder.name)
 
-    def known_listing(self) -> list[str] | None:
-        """Returns all the commit's files, if we or the Hub's client have kept the list."""
-        if listing := self._pulled_list.read().listings.get(self.folder):
-            return listing
-        try:
-            return [file.path for file in get_cached_repo_tree(self.ref.repo, revision=self.folder.name)]
-        except errors.CachedRepoTreeNotFoundError:
-            return None
-
-    def save_listing(self, files: list[str]) -> None:
-        with self._pulled_list.edit() as contents:
-            contents.listings[self.folder] = files
+    def check_cached(self, names: Iterable[str]) -> None:
+        """While the Hub is out of reach, raises unless the cache holds these files."""
+        missing = [name for name in names if not (self.folder / name).exists()]
+        if self.outage and missing:
+            raise HubUnavailable(f"{self.outage} The Hub's cache holds the repo without {', '.join(missing[:5])}.")
 
     def fetch(self, names: list[str], on_progress: Callable[[float], None]) -> list[Path]:
         """Downloads those of the files that the cache lacks, and returns the paths of all."""
+        self.check_cached(names)
         links = [_safe_join(self.folder, name) for name in names]
         wanted = [self._look_up(name) for name, link in zip(names, links, strict=True) if not link.exists()]
-        with self._pulled_list.edit() as contents:
+        with self.pulled_list.edit() as contents:
             contents.add_files(str(self.ref), *links, *(link.resolve() for link in links))
             for file in wanted:
                 contents.add_files(str(self.ref), file.blob, file.partial)
@@ -95,8 +105,8 @@ class RepoSnapshot:
         return links
 
     def _look_up(self, name: str) -> _RemoteFile:
-        url = hf_hub_url(self.ref.repo, name, revision=self.folder.name)
-        metadata = get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
+        url = hf.hf_hub_url(self.ref.repo, name, revision=self.folder.name)
+        metadata = hf.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
         blob = _safe_join(_repo_folder(self.ref) / "blobs", metadata.etag or "")
         return _RemoteFile(name, url, metadata.size, blob, self.folder / name)
 
@@ -126,24 +136,18 @@ class RepoSnapshot:
                 self._mark_as_ours(destination, file.partial)
                 file.partial.replace(destination)
             had_blob = file.blob.exists()
-        if Path(hf_hub_download(self.ref.repo, file.name, revision=self._revision)) != link:
+        if Path(hf.hf_hub_download(self.ref.repo, file.name, revision=self._revision)) != link:
             raise ModelUnavailable(f"{self.ref.repo} changed during the download. Try again.")
         if is_new:
             self._mark_as_ours(link, link)
         if is_new and not had_blob and file.blob.exists():
             self._mark_as_ours(file.blob, file.blob)
-        if not link.is_symlink() and self._pulled_list.read().is_ours(file.blob):
+        if not link.is_symlink() and self.pulled_list.read().is_ours(file.blob):
             file.blob.unlink()  # where links can't be made, the client has copied it
 
     def _mark_as_ours(self, path: Path, current_path: Path) -> None:
-        with self._pulled_list.edit() as contents:
+        with self.pulled_list.edit() as contents:
             contents.ours[path] = size_and_time(current_path)
-
-
-def cached_commit(ref: RepoRef) -> str:
-    """Returns the commit that the Hub's cache last saw the revision at."""
-    branch = _repo_folder(ref) / "refs" / ref.revision
-    return branch.read_text().strip() if branch.exists() else ref.revision
 
 
 def _files_under(folder: Path) -> list[str]:

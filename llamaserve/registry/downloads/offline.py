@@ -4,31 +4,42 @@ A file that is not in the Hub's cache is unknown, not absent, unless the Hub's c
 """
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from llamaserve.registry.convert.config import BertConfig, parse_config
+from llamaserve.registry.downloads.hub_cache import RepoSnapshot
+from llamaserve.registry.downloads.pairing import name_of_file
 from llamaserve.registry.downloads.quants import quant_of
-from llamaserve.registry.repo import RepoRef
+from llamaserve.registry.repo import HubUnavailable, RepoRef
 
 _DEFAULT_QUANT = "Q4_K_M"
 
 
-def why_gguf_is_uncertain(ref: RepoRef, chosen: str) -> str | None:
-    """Returns why the repo may have a better match than the cached `chosen`, or None if it can't have one."""
+def check_weights_are_certain(snapshot: RepoSnapshot, chosen: str) -> None:
+    """Raises if the repo may have a better GGUF than the cached `chosen`, or a file that would change a conversion."""
+    ref = snapshot.ref
+    if not chosen.lower().endswith(".gguf"):
+        absent = snapshot.absent_files()
+        snapshot.check_cached(name for name in _files_that_affect_conversion(snapshot.folder) if name not in absent)
+        return
     is_certain = ref.file == chosen if ref.file else ref.quant or quant_of(chosen) == _DEFAULT_QUANT
-    if is_certain:
-        return None
-    exact = RepoRef(ref.repo, ref.revision, file=chosen)
-    return f"The Hub's cache has {chosen}, but the repo may have a better match. To use that file, name it: {exact}"
+    if not is_certain:
+        raise HubUnavailable(
+            f"{snapshot.outage} The Hub's cache has {chosen}, but the repo may have a better match. "
+            f"To use that file, name it: {RepoRef(ref.repo, ref.revision, file=chosen)}"
+        )
 
 
-def unknown_sources(folder: Path, absent: Collection[str]) -> list[str]:
-    """Returns the files that could change the conversion of `folder`, and are neither in it nor known to be absent."""
-    return [
-        name for name in _files_that_affect_conversion(folder) if name not in absent and not (folder / name).exists()
-    ]
+def is_companion_certain(snapshot: RepoSnapshot, model: str, companion: str | None) -> bool:
+    """Returns whether the choice of a companion, or of none, is certain without the Hub."""
+    if not companion:
+        return snapshot.is_complete
+    if snapshot.is_complete:
+        return (snapshot.folder / companion).exists()
+    name, own = name_of_file(companion), name_of_file(model)
+    return not name.words or name.is_related(own)  # another name may be that of a model that the cache lacks
 
 
 def _files_that_affect_conversion(folder: Path) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The list of what llamaserve downloaded or made, which is all that it ever deletes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -11,6 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.files import FileVersion, atomic_write, file_version, parts_of
+from llamaserve.registry.convert import is_current
+from llamaserve.registry.downloads.companions import Role
 
 
 class Record(BaseModel):
@@ -22,6 +24,21 @@ class Record(BaseModel):
     # By role, such as "projector": the file, or None if the repo has none. A role that is absent was not looked for.
     companions: dict[str, Path | None] = {}
     is_checked: bool = False  # whether its files were chosen from the list of all the repo's, and not from a cache
+
+    @property
+    def weights(self) -> Path | None:
+        """Returns the GGUF, if all its parts are still on disk."""
+        return if_present(self.gguf)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Returns whether today's converter would make a better GGUF than the one on disk."""
+        return bool(self.converter and self.gguf and self.weights and not is_current(self.gguf, self.converter))
+
+    def missing_roles(self, roles: Iterable[Role]) -> list[Role]:
+        """Returns those of the roles whose file has gone, or was never looked for."""
+        gone = {role for role, path in self.companions.items() if path and not path.exists()}
+        return [role for role in roles if role in gone or not (role in self.companions or self.converter)]
 
     @property
     def commit(self) -> str | None:
@@ -45,16 +62,25 @@ class Contents(BaseModel):
     def add_files(self, model: str, *paths: Path) -> None:
         self.models.setdefault(model, Record()).files.update(paths)
 
-    def release(self, model: str, gguf: Path) -> None:
-        """Drops a replaced GGUF from the model's files if other models use it. Otherwise it stays, for `rm` to find."""
-        files = {path for part in parts_of(gguf) for path in (part, part.resolve())}
-        for other, record in self.models.items():
-            if other != model:
-                self.models[model].files -= files & record.files
+    def set_weights(self, model: str, gguf: Path, *, is_checked: bool, converter: int | None = None) -> None:
+        """Records the model's GGUF. The one that it replaces stays listed for `rm`, unless another model uses it."""
+        record = self.models[model]
+        if record.gguf and record.gguf != gguf:
+            replaced = {path for part in parts_of(record.gguf) for path in (part, part.resolve())}
+            record.files -= replaced & self.files_of_others(model)
+        self.models[model] = Record(gguf=gguf, converter=converter, files=record.files, is_checked=is_checked)
+
+    def files_of_others(self, model: str) -> set[Path]:
+        return {path for name, record in self.models.items() if name != model for path in record.files}
 
     def is_ours(self, path: Path) -> bool:
         """Returns whether llamaserve created the file, and nothing has replaced it since."""
         return path in self.ours and os.path.lexists(path) and self.ours[path] in (None, size_and_time(path))
+
+
+def if_present(path: Path | None) -> Path | None:
+    """Returns the path, or None unless all parts of its file are on disk."""
+    return path if path and all(map(file_version, parts_of(path))) else None
 
 
 def size_and_time(path: Path) -> tuple[int, int] | None:
@@ -79,6 +105,15 @@ class PulledList:
             except OSError:  # on Windows, another process may be replacing it, so the next call tries again
                 pass
         return self._last[1]
+
+    def record(self, model: str) -> Record:
+        return self.read().models.get(model, Record())
+
+    def claim(self, model: str, *paths: Path) -> None:
+        """Adds files to the model's, under names that only llamaserve uses. They need not exist yet."""
+        with self.edit() as contents:
+            contents.add_files(model, *paths)
+            contents.ours |= dict.fromkeys(paths)
 
     @contextmanager
     def edit(self) -> Iterator[Contents]:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,7 +35,7 @@ class Removal:
 
 
 def files_to_delete(contents: Contents, repo: str) -> set[Path]:
-    to_delete = {path for path in _unshared_files(contents, repo) if contents.is_ours(path)}
+    to_delete = set(filter(contents.is_ours, contents.models[repo].files - contents.files_of_others(repo)))
     # Another program may have linked a later commit of the repo to a file that we downloaded.
     folders = _hub_cache_folders(contents.models[repo].files)
     links = (link for folder in folders for link in folder.glob("snapshots/**/*") if link.is_symlink())
@@ -44,22 +44,17 @@ def files_to_delete(contents: Contents, repo: str) -> set[Path]:
 
 def remove_model(contents: Contents, repo: str) -> Removal:
     """Deletes the model's files, and takes it off the list."""
-    to_delete, unshared = files_to_delete(contents, repo), _unshared_files(contents, repo)
+    to_delete = files_to_delete(contents, repo)
     removed = contents.models.pop(repo)
     # The weights go first. Windows refuses to delete them while they are loaded, and the model must then stay whole.
     weights = {part.resolve() for part in parts_of(removed.gguf)} if removed.gguf else set()
     freed = sum(map(_delete, sorted(to_delete, key=lambda path: path not in weights)))
-    for path in unshared:
+    for path in removed.files - contents.files_of_others(repo):
         contents.ours.pop(path, None)
     for folder in _hub_cache_folders(removed.files):
         _remove_empty_folders(folder)
     contents.listings = {folder: files for folder, files in contents.listings.items() if folder.exists()}
     return Removal(freed, kept=any(path.exists() for path in removed.files))
-
-
-def _unshared_files(contents: Contents, repo: str) -> set[Path]:
-    shared = {path for name, record in contents.models.items() if name != repo for path in record.files}
-    return contents.models[repo].files - shared
 
 
 def _hub_cache_folders(files: set[Path]) -> set[Path]:
@@ -91,11 +86,17 @@ def key_that_uses(spec: ModelSpec, found: ModelFiles | None, repo: str | None, f
 
     `found` is the entry's files on disk, with the projector and the head that it does not name.
     """
-    for key, source in _sources_by_key(spec, found):
+    sources = [(key, getattr(spec, key)) for key in ("hf", "path", "draft", "projector", "template")]
+    sources += [("adapters", adapter.source) for adapter in spec.adapters]
+    if found:
+        on_disk = {"hf": found, "draft": found.draft, "projector": found.projector}
+        sources += [(key, each.path) for key, each in on_disk.items() if each]
+        sources += [("adapters", adapter.path) for adapter in found.adapters]
+    for key, source in sources:
         if isinstance(source, Path):
             if any(os.path.realpath(path) in files for path in _files_at(source)):
                 return key
-        elif repo and canonical_repo(source) == repo:
+        elif repo and source and canonical_repo(source) == repo:
             return key
     return None
 
@@ -105,19 +106,6 @@ def list_users(users: dict[str, str]) -> str:
     named = [f"{name} (`{key}`)" for name, key in users.items()]
     more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
     return ", ".join(named[:_MOST_NAMED]) + more
-
-
-def _sources_by_key(spec: ModelSpec, found: ModelFiles | None) -> Iterator[tuple[str, Path | str]]:
-    """Yields each file or repo that the entry uses, with the catalog key that leads to it."""
-    named = {"hf": spec.hf, "path": spec.path, "draft": spec.draft, "projector": spec.projector}
-    yield from ((key, source) for key, source in named.items() if source)
-    yield from (("adapters", adapter.source) for adapter in spec.adapters)
-    if isinstance(spec.template, Path):
-        yield "template", spec.template
-    if found:
-        on_disk = {"hf": found, "draft": found.draft, "projector": found.projector}
-        yield from ((key, files.path) for key, files in on_disk.items() if files)
-        yield from (("adapters", adapter.path) for adapter in found.adapters)
 
 
 def _files_at(path: Path) -> list[Path]:

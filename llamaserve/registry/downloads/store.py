@@ -13,18 +13,23 @@ from typing import Literal
 from filelock import BaseFileLock, FileLock, Timeout
 
 from llamaserve.core.errors import ModelUnavailable
-from llamaserve.core.files import ModelFiles, file_version
+from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.core.wire import ByteFraction
 from llamaserve.registry.child import run_in_child
-from llamaserve.registry.convert import FORMAT_VERSION, PROJECTOR, convert, is_current, workspace_paths
+from llamaserve.registry.convert import (
+    FORMAT_VERSION,
+    PROJECTOR,
+    Safetensors,
+    convert,
+    predates_sources,
+    workspace_paths,
+)
 from llamaserve.registry.downloads.adapters import AdapterStore
 from llamaserve.registry.downloads.companions import Role, beside, check_projector
-from llamaserve.registry.downloads.hub_results import Companions, HubUnavailable, Weights
-from llamaserve.registry.downloads.pulled_list import PulledList, Record
+from llamaserve.registry.downloads.pulled_list import PulledList, if_present
 from llamaserve.registry.downloads.removal import ModelInUse, Removal, files_to_delete, key_that_uses, remove_model
 from llamaserve.registry.gguf_file import check_gguf
-from llamaserve.registry.repo import RepoRef, canonical_repo
+from llamaserve.registry.repo import HubUnavailable, RepoRef, canonical_repo
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +48,8 @@ class ModelStore:
 
     def local_files(self, spec: ModelSpec) -> ModelFiles | None:
         """Returns the model's files if its weights are on disk. It is quick, and never uses the network."""
-        path = spec.path or self._weights_path(_repo_key(spec))
-        return self._collect_files(spec, path) if path and _is_present(path) else None
+        path = if_present(self._weights_path(spec))
+        return self._collect_files(spec, path) if path else None
 
     def whole_files(self, spec: ModelSpec) -> ModelFiles | None:
         """Returns the model's files if all are on disk, draft model and adapters too, and no conversion is due."""
@@ -57,13 +62,13 @@ class ModelStore:
 
     def pulled(self) -> list[str]:
         """Returns the repos that were fetched whole and are still there."""
-        return [repo for repo, record in self.pulled_list.read().models.items() if _is_present(record.gguf)]
+        return [repo for repo, record in self.pulled_list.read().models.items() if record.weights]
 
     def fetch(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
         """Returns the model's files, downloaded and converted first if need be. A model on disk needs no network."""
         if spec.hf and not self.local_files(spec):
             try:
-                self._pull_missing(spec, _auto_roles(spec), on_progress)
+                self._download(_repo_key(spec), _auto_roles(spec), on_progress)
             except ModelUnavailable as error:
                 if not self.local_files(spec):
                     raise
@@ -74,14 +79,14 @@ class ModelStore:
 
     def fetch_projector(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
         """Fetches the projector of a model that was downloaded without it."""
-        self._pull_missing(spec, [role for role in _auto_roles(spec) if role == "projector"], on_progress)
+        self._download(_repo_key(spec), [role for role in _auto_roles(spec) if role == "projector"], on_progress)
         return self._check_and_fetch_extras(spec, on_progress)
 
     def pull(self, spec: ModelSpec, on_progress: OnProgress, warn: Callable[[str], None] = log.warning) -> ModelFiles:
         """Fetches all that the model lacks, and repairs one that was made from part of its repo."""
         if spec.hf:
             self._repair(_repo_key(spec), on_progress, warn)
-            self._pull_missing(spec, _auto_roles(spec), on_progress)
+            self._download(_repo_key(spec), _auto_roles(spec), on_progress)
         draft = _draft_model(spec)
         if draft and draft.hf:
             self._repair(draft.hf, on_progress, warn)
@@ -152,19 +157,11 @@ class ModelStore:
                 "Check its room and permissions, or set LLAMASERVE_CACHE_DIR to another folder."
             ) from error
 
-    def _record(self, repo: str) -> Record:
-        return self.pulled_list.read().models.get(repo, Record())
-
-    def _weights_path(self, repo: str) -> Path | None:
-        record = self._record(repo)
-        return record.gguf if _is_present(record.gguf) else None
+    def _weights_path(self, spec: ModelSpec) -> Path | None:
+        return self.pulled_list.record(_repo_key(spec)).weights if spec.hf else spec.path
 
     def _is_due_for_conversion(self, repo: str) -> bool:
-        return (
-            repo not in self._unchecked
-            and bool(self._weights_path(repo))
-            and _has_outdated_conversion(self._record(repo))
-        )
+        return repo not in self._unchecked and self.pulled_list.record(repo).is_outdated
 
     def _collect_files(self, spec: ModelSpec, weights: Path) -> ModelFiles:
         """Returns the weights with the projector, the draft model or MTP head, and the adapters that are on disk."""
@@ -174,18 +171,17 @@ class ModelStore:
                 return None
             if spec.path:
                 return beside(role, weights)
-            path = self._record(_repo_key(spec)).companions.get(role)
-            return path if _is_present(path) else None
+            return if_present(self.pulled_list.record(_repo_key(spec)).companions.get(role))
 
         projector = spec.projector if isinstance(spec.projector, Path) else companion("projector")
         model = _draft_model(spec)
-        draft = (model.path or self._weights_path(model.hf or "")) if model else companion("head")
+        draft = self._weights_path(model) if model else companion("head")
         adapters = filter(None, (self._adapters.path(adapter.source, weights) for adapter in spec.adapters))
         return replace(ModelFiles.of(weights, projector, draft), adapters=tuple(map(ModelFiles.of, adapters)))
 
     def _check_and_fetch_extras(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
         """Checks the weights, fetches any draft model and adapters, and returns all the model's files."""
-        path = spec.path or self._record(_repo_key(spec)).gguf
+        path = spec.path or self.pulled_list.record(_repo_key(spec)).gguf
         assert path
         self.check(spec, ModelFiles.of(path))
         if draft := _draft_model(spec):
@@ -199,125 +195,54 @@ class ModelStore:
             self._adapters.fetch(adapter.source, path, partial(on_progress, "downloading"))
         return self._collect_files(spec, path)
 
-    def _pull_missing(self, spec: ModelSpec, roles: list[Role], on_progress: OnProgress) -> None:
-        """Downloads the weights, and the companions of these roles, unless they are on disk."""
-        repo = _repo_key(spec)
-        if self._weights_path(repo) and not _missing_roles(self._record(repo), roles):
-            return
-        with self._lock_repo(repo, partial(on_progress, "downloading", 0)):
-            record = self._record(repo)
-            # A converted model's projector is made with its weights.
-            if not self._weights_path(repo) or (record.converter and _missing_roles(record, roles)):
-                self._pull_weights(repo, None, on_progress)
-            self._pull_companions(repo, _missing_roles(self._record(repo), roles), on_progress)
-
     def _repair(self, repo: str, on_progress: OnProgress, warn: Callable[[str], None]) -> None:
         """Brings a model on disk in line with all the files of its own commit, and with today's converter.
 
         While the Hub is out of reach, the model stays as it is.
         """
-        record = self._record(repo)
-        if not self._weights_path(repo) or (record.is_checked and not _has_outdated_conversion(record)):
+        record = self.pulled_list.record(repo)
+        if not record.weights or (record.is_checked and not record.is_outdated):
             return
-        with self._lock_repo(repo, partial(on_progress, "downloading", 0)):
-            record = self._record(repo)
-            roles = [role for role in _ROLES if role in record.companions]
-            try:
-                wanted = run_in_child(
-                    "llamaserve.registry.downloads.hub:wanted_files", repo, self.cache_dir, record.commit
-                )
-                if _has_outdated_conversion(record) or not _is_made_from(record, wanted):
-                    self._pull_weights(repo, record.commit, on_progress)
-                if not self._record(repo).converter:
-                    self._pull_companions(repo, roles, on_progress)
-            except HubUnavailable as error:
-                self._unchecked.add(repo)
-                warn(
-                    f"{repo} is used as it is on disk, since it could not be checked against its repo. {error.message}"
-                )
-                return
-            with self.pulled_list.edit() as contents:
-                contents.models[repo].is_checked = True
+        try:
+            self._download(repo, [role for role in _ROLES if role in record.companions], on_progress, repair=True)
+        except HubUnavailable as error:
+            self._unchecked.add(repo)
+            warn(f"{repo} is used as it is on disk, since it could not be checked against its repo. {error.message}")
 
-    def _pull_weights(self, repo: str, commit: str | None, on_progress: OnProgress) -> None:
-        """Downloads the weights from `commit` or the newest, converts safetensors, and records the GGUF."""
-        on_progress("downloading", 0)
+    def _download(self, repo: str, roles: list[Role], on_progress: OnProgress, *, repair: bool = False) -> None:
+        """Downloads the weights and the companions of these roles unless they are on disk, and converts safetensors."""
+
+        def is_needed() -> bool:
+            record = self.pulled_list.record(repo)
+            return repair or not record.weights or bool(record.missing_roles(roles))
+
+        if not is_needed():
+            return
         report = partial(on_progress, "downloading")
-        weights: Weights = run_in_child(
-            "llamaserve.registry.downloads.hub:download", repo, self.cache_dir, commit, on_progress=report
-        )
-        path = weights.path
-        companions: dict[str, Path | None] = {}
-        if weights.convert_to:
-            path = self._convert(repo, weights, weights.convert_to, on_progress)
-            projector = self._convert(repo, weights, PROJECTOR, on_progress) if weights.has_vision else None
-            companions["projector"] = projector
-        check_gguf(path)
-        with self.pulled_list.edit() as contents:
-            record = contents.models[repo]
-            if record.gguf and record.gguf != path:
-                contents.release(repo, record.gguf)
-            record.gguf = path
-            record.companions = companions
-            record.is_checked = weights.is_checked
-            record.converter = FORMAT_VERSION if weights.convert_to else None
+        with self._lock_repo(repo, partial(report, 0)):
+            if not is_needed():  # the process that held the lock has fetched it
+                return
+            report(0)
+            source: Safetensors | None = run_in_child(
+                "llamaserve.registry.downloads.hub:download", repo, self.cache_dir, roles, repair, on_progress=report
+            )
+            if source:
+                path = self._convert(repo, source, source.quant, on_progress)
+                projector = self._convert(repo, source, PROJECTOR, on_progress) if source.has_vision else None
+                with self.pulled_list.edit() as contents:
+                    contents.set_weights(repo, path, is_checked=source.is_checked, converter=FORMAT_VERSION)
+                    contents.models[repo].companions["projector"] = projector
 
-    def _pull_companions(self, repo: str, roles: list[Role], on_progress: OnProgress) -> None:
-        if not roles:
-            return
-        companions: Companions = run_in_child(
-            "llamaserve.registry.downloads.hub:download_companions",
-            repo,
-            self.cache_dir,
-            self._record(repo).gguf,
-            roles,
-            # Most repos have none, so the weights' bar stays full until there are more bytes to fetch.
-            on_progress=lambda done: on_progress("downloading", done if isinstance(done, ByteFraction) else 1),
-        )
-        with self.pulled_list.edit() as contents:
-            for role, path in companions.found.items():
-                contents.models[repo].companions[role] = path
-        if companions.failure:
-            raise companions.failure
-
-    def _convert(self, repo: str, source: Weights, quant: str, on_progress: OnProgress) -> Path:
+    def _convert(self, repo: str, source: Safetensors, quant: str, on_progress: OnProgress) -> Path:
         owner, name = RepoRef.parse(repo).repo.split("/")
-        version = f"{source.path.name[:8]}-v{FORMAT_VERSION}"
+        version = f"{source.folder.name[:8]}-v{FORMAT_VERSION}"
         target = self.cache_dir / "converted" / f"{owner}--{name}-{quant}-{version}.gguf"
-        with self.pulled_list.edit() as contents:
-            for path in (target, *workspace_paths(target)):  # a conversion that is killed leaves its workspace
-                contents.add_files(repo, path)
-                contents.ours[path] = None
+        self.pulled_list.claim(repo, target, *workspace_paths(target))  # a conversion that is killed leaves these
         on_progress("converting", 0)
-        if _predates_sources(target, source.files):  # it was made while some of them were missing
+        if predates_sources(target, source.files):  # it was made while some of them were missing
             target.unlink()
-        convert(source.path, target, quant, partial(on_progress, "converting"))
+        convert(source.folder, target, quant, partial(on_progress, "converting"))
         return target
-
-
-def _missing_roles(record: Record, roles: list[Role]) -> list[Role]:
-    """Returns those of the roles whose file has gone, or was never looked for."""
-    gone = {role for role, path in record.companions.items() if path and not path.exists()}
-    return [role for role in roles if role in gone or not (role in record.companions or record.converter)]
-
-
-def _has_outdated_conversion(record: Record) -> bool:
-    return bool(record.gguf and record.converter and not is_current(record.gguf, record.converter))
-
-
-def _is_made_from(record: Record, wanted: list[Path]) -> bool:
-    """Returns whether the record's GGUF is the wanted one, or was converted from all the wanted files."""
-    if not record.converter:
-        return record.gguf == wanted[0]
-    # Two records can share one conversion, so having all the files does not prove that it had them.
-    return record.gguf is not None and record.files.issuperset(wanted) and not _predates_sources(record.gguf, wanted)
-
-
-def _predates_sources(converted: Path, sources: list[Path]) -> bool:
-    """Returns whether a source came into the Hub's cache after the conversion."""
-    made = file_version(converted)
-    arrivals = filter(None, (file_version(source, follow_symlinks=False) for source in sources))
-    return made is not None and any(arrival.modified_ns > made.modified_ns for arrival in arrivals)
 
 
 def _acquire(lock: BaseFileLock, while_waiting: Callable[[], None] | None) -> AbstractContextManager[object]:
@@ -346,7 +271,3 @@ def _draft_model(spec: ModelSpec) -> ModelSpec | None:
 
 def _repo_key(spec: ModelSpec) -> str:
     return str(RepoRef.parse(spec.hf or ""))
-
-
-def _is_present(path: Path | None) -> bool:
-    return path is not None and all(ModelFiles.of(path).versions)

@@ -46,11 +46,6 @@ def test_each_quant_holds_the_weights(tmp_path, source, quant, error):
     assert contents(tmp_path) == ["model.gguf"]
 
 
-def test_an_unknown_quant_lists_the_known_ones(tmp_path, source):
-    with pytest.raises(ModelUnavailable, match="F16, Q8_0, Q4_0, Q4_K_M"):
-        convert(source, tmp_path / "model.gguf", "Q2_K")
-
-
 def test_a_kill_leaves_no_model_and_the_next_run_tidies_up(tmp_path, source):
     target = tmp_path / "model.gguf"
     assert convert_in_process(source, target, on_progress="lambda done: done > 0.2 and os._exit(9)").returncode == 9

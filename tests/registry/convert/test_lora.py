@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
+from llamaserve.core.model.spec import Adapter, ModelSpec
 from llamaserve.registry.convert.lora import convert_adapter
+from llamaserve.registry.downloads.store import ModelStore
 from tests.support.adapters import write_factors, write_peft_adapter
 from tests.support.checkpoints import llama_repo, llama_states
 from tests.support.logits import TOKENS, last_logits
@@ -29,8 +31,8 @@ def factors_for(repo, ranks):
 
 
 def converted(folder, base):
-    convert_adapter(folder, base, target := folder.parent / "out" / "adapter.gguf")
-    assert list(target.parent.iterdir()) == [target]
+    target = folder.parent / "adapter.gguf"
+    convert_adapter(folder, base, target)
     return target
 
 
@@ -108,7 +110,7 @@ def test_what_is_more_than_plain_lora_is_refused_by_name(tmp_path, base, config,
     folder = write_factors(tmp_path / "peft", factors_for(llama_repo(), {Q: 4}), **config)
     with pytest.raises(ModelUnavailable, match=cause):
         converted(folder, base)
-    assert not (tmp_path / "out").exists()
+    assert not (tmp_path / "adapter.gguf").exists()
 
 
 @pytest.mark.parametrize(
@@ -152,5 +154,5 @@ def test_missing_pickled_and_damaged_files_are_named(tmp_path, base):
 def test_weights_with_nan_leave_no_file(tmp_path, base):
     folder = write_factors(tmp_path / "peft", {Q: (np.ones((4, 64)), np.full((64, 4), np.nan))})
     with pytest.raises(ModelUnavailable, match="NaN"):
-        converted(folder, base)
-    assert not list((tmp_path / "out").iterdir())
+        ModelStore(tmp_path / "cache").fetch(ModelSpec(name="m", path=base, adapters=[Adapter(source=folder)]), print)
+    assert [path for path in tmp_path.glob("cache/converted/*") if path.suffix != ".lock"] == []

@@ -11,8 +11,9 @@ import psutil
 import pytest
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
-from llamaserve.core.model.spec import ModelSpec
+from llamaserve.core.model.spec import Adapter, ModelSpec
 from llamaserve.registry.downloads.store import ModelStore
+from tests.support.adapters import write_peft_adapter
 from tests.support.checkpoints import llama_repo, smolvlm_repo
 from tests.support.hub import COMMIT, stand_in_hub
 from tests.support.server import wait_until
@@ -94,7 +95,7 @@ def test_every_part_of_a_split_model_is_fetched(hub, store):
     assert store.local_files(spec("o/split:Q6_K")) is None
 
 
-def test_safetensors_are_converted_once_and_again_by_a_newer_converter(hub, store, tmp_path, monkeypatch):
+def test_safetensors_are_converted_once_and_again_by_another_converter(hub, store, tmp_path, monkeypatch):
     source = llama_repo().write(tmp_path / "source")
     hub.repos["o/tiny"] = {file.name: file.read_bytes() for file in source.iterdir()} | {"pytorch_model.bin": b"0"}
     stages = {}
@@ -104,10 +105,12 @@ def test_safetensors_are_converted_once_and_again_by_a_newer_converter(hub, stor
     assert store.local_files(spec("o/tiny")).path == path
     assert ("pytorch_model.bin", 0) not in hub.downloads
 
-    for module in ("downloads.store", "convert"):
-        monkeypatch.setattr(f"llamaserve.registry.{module}.FORMAT_VERSION", 1000)
+    old = path.rename(path.with_name(f"{path.name.rpartition('-')[0]}-v1000.gguf"))
+    with store.pulled_list.edit() as contents:
+        contents.set_weights("o/tiny", old, is_checked=True, converter=1000)
+    store.pulled_list.claim("o/tiny", old)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    assert fetch(store, "o/tiny") != path
+    assert fetch(store, "o/tiny") == path
 
     (mine := path.with_name("mine.gguf")).write_bytes(Q4)
     store.remove(spec("o/tiny"))
@@ -116,10 +119,21 @@ def test_safetensors_are_converted_once_and_again_by_a_newer_converter(hub, stor
 
 
 @pytest.mark.parametrize(("repo", "has_projector"), [(smolvlm_repo, True), (llama_repo, False)])
+@pytest.mark.slow
 def test_a_projector_is_converted_only_from_a_vision_model(hub, store, tmp_path, repo, has_projector):
     hub.repos["o/tiny"] = {file.name: file.read_bytes() for file in repo().write(tmp_path / "source").iterdir()}
     fetch(store, "o/tiny:F16")
     assert bool(store.local_files(spec("o/tiny:F16")).projector) == has_projector
+
+
+def test_an_adapter_s_repo_is_converted_and_rm_takes_back_all_of_it(hub, store, tmp_path):
+    base = llama_repo().convert(tmp_path)
+    hub.repos["o/lora"] = {file.name: file.read_bytes() for file in write_peft_adapter(tmp_path / "p", base).iterdir()}
+    tuned = ModelSpec(name="m", path=base, adapters=[Adapter(source="o/lora")])
+    (adapter,) = store.fetch(tuned, print).adapters
+    assert store.whole_files(tuned).adapters == (adapter,)
+    store.remove(spec("o/lora"))
+    assert list(adapter.path.parent.iterdir()) == hub_files(tmp_path) == []
 
 
 def test_a_killed_pull_leaves_no_model_and_resumes(hub, store, tmp_path):
@@ -130,6 +144,7 @@ def test_a_killed_pull_leaves_no_model_and_resumes(hub, store, tmp_path):
     assert not list(tmp_path.glob("hf/**/*.incomplete"))
 
 
+@pytest.mark.slow
 def test_a_damaged_partial_file_is_started_again(hub, store, tmp_path):
     kill_a_pull_half_way(hub, store, tmp_path).write_bytes(b"\0" * MIB)
     assert fetch(store, "o/large").read_bytes() == LARGE
@@ -150,6 +165,7 @@ def test_a_model_larger_than_the_free_space_is_refused_before_it_starts(hub, sto
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs a limit on file size")
+@pytest.mark.slow
 def test_a_disk_that_fills_up_is_named_and_rm_takes_back_the_part(hub, store, tmp_path):
     import resource
 
