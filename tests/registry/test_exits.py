@@ -46,6 +46,7 @@ def test_other_systems_deaths_are_told_apart(status, log, kind, words):
     assert words in death.message
 
 
+@pytest.mark.slow
 def test_doctor_runs_a_tiny_model_through_a_worker():
     assert "worker: a tiny model wrote 8 tokens" in llamaserve("doctor").stdout
 
@@ -59,6 +60,7 @@ def test_doctor_runs_a_tiny_model_through_a_worker():
     ],
     ids=["library", "instruction", "memory"],
 )
+@pytest.mark.slow
 def test_doctor_names_what_is_wrong_with_the_engine(engine, fault, cause, fix):
     engine(fault)
     result = llamaserve("doctor")
@@ -70,6 +72,7 @@ def test_doctor_names_what_is_wrong_with_the_engine(engine, fault, cause, fix):
     ("fault", "kind"),
     [(MISSING_LIBRARY, EngineBroken), ("import os; os._exit(3)", EngineBroken), ("while True: pass", TimedOut)],
 )
+@pytest.mark.slow
 def test_a_sound_file_is_not_blamed_for_the_engine(engine, tmp_path, monkeypatch, fault, kind):
     engine(fault)
     if kind is TimedOut:
@@ -88,6 +91,7 @@ def test_a_sound_file_is_not_blamed_for_the_engine(engine, tmp_path, monkeypatch
     ],
     ids=["instruction", "crash", "stuck"],
 )
+@pytest.mark.slow
 def test_a_load_that_fails_for_no_lack_of_memory_is_not_tried_again_smaller(engine, tmp_path, fault, words):
     engine(fault)
     with serve(tmp_path, {"m": chatml("Hi")}) as server:

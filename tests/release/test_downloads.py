@@ -42,6 +42,7 @@ def complete(server, model):
     return httpx.post(f"{server.url}/completion", json=body, timeout=120).json()
 
 
+@pytest.mark.slow
 def test_both_are_listed_and_need_no_download_or_conversion(released, tmp_path):
     assert [source for _, source in listed(tmp_path / "models.yaml").values()] == REPOS
     for repo in REPOS:
@@ -52,6 +53,7 @@ def test_both_are_listed_and_need_no_download_or_conversion(released, tmp_path):
 
 
 @pytest.mark.parametrize("released", [1, 3], indirect=True)
+@pytest.mark.slow
 def test_both_are_served(released, tmp_path):
     with serve(tmp_path, {}) as server:
         assert complete(server, "o/pulled")["content"] == "Pulled."
@@ -59,10 +61,12 @@ def test_both_are_served(released, tmp_path):
 
 
 @pytest.mark.parametrize("released", [2], indirect=True)
+@pytest.mark.slow
 def test_a_converted_adapter_still_changes_the_reply(released, tmp_path):
     (adapter,) = tmp_path.glob("cache/converted/adapter-*-v1.gguf")
-    with serve(tmp_path, {"tuned": {"hf": "o/converted", "adapters": [str(adapter)]}}) as server:
-        tuned, plain = complete(server, "tuned"), complete(server, "o/converted")
+    entries = {"tuned": {"hf": "o/converted", "adapters": [str(adapter)]}, "plain": {"hf": "o/converted"}}
+    with serve(tmp_path, entries) as server:
+        tuned, plain = complete(server, "tuned"), complete(server, "plain")
     assert tuned["completion_probabilities"] != plain["completion_probabilities"]
 
 

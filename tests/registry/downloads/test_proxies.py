@@ -64,6 +64,7 @@ def pull(tmp_path):
 @pytest.mark.parametrize(
     ("variable", "scheme"), [("ALL_PROXY", "socks"), ("all_proxy", "socks5"), ("HTTP_PROXY", "socks4")]
 )
+@pytest.mark.slow
 def test_a_pull_goes_through_a_socks_proxy(hub, proxy, tmp_path, monkeypatch, variable, scheme):
     monkeypatch.setenv(variable, f"{scheme}://127.0.0.1:{proxy.server_address[1]}/")
     assert pull(tmp_path) == WEIGHTS
