@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, partial
 
 from llamaserve.chat.parsing.cursor import Cursor, Mismatch, Reading
 from llamaserve.chat.parsing.deltas import DeltaBuilder
@@ -11,7 +10,6 @@ from llamaserve.chat.parsing.formats import JSON, CallFormat, Tags
 from llamaserve.chat.parsing.literals import LiteralReader, to_json
 from llamaserve.chat.parsing.patterns import GAP, attempt, first_step, is_tag, match
 from llamaserve.chat.parsing.tags import TagReader
-from llamaserve.chat.schemas.branches import argument_names, argument_types
 from llamaserve.core.requests import JsonSchema
 
 NAME_KEYS = ("name", "tool_name")
@@ -28,7 +26,6 @@ class CallReader:
         self._deltas = deltas
         self._format = format
         self._tools = tools
-        self._types = cache(lambda name, key: argument_types(tools[name], key))
         self._patterns = format.calls + format.also
 
     def at_call(self) -> Reading[bool]:
@@ -99,9 +96,7 @@ class CallReader:
         emit = self._deltas.arguments
         if isinstance(notation, Tags):
             self._deltas.name(name)
-            keys = argument_names(self._tools[name])
-            types = partial(self._types, name)
-            yield from TagReader(self._cursor, emit, notation, tail, keys, types).arguments()
+            yield from TagReader(self._cursor, emit, notation, tail, self._tools[name]).arguments()
         else:
             yield from match(self._cursor, GAP + notation.open)
             self._deltas.name(name)

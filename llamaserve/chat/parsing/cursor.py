@@ -4,8 +4,10 @@ A reader is a generator that yields when it needs more text. It never sees where
 so every split of a reply gives the same result.
 """
 
+import io
 import re
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 Result = TypeVar("Result")
@@ -25,7 +27,7 @@ class Cursor:
         self._text = text
         self._index = 0
         self._offset = 0  # of `_text` in the whole reply
-        self._earlier: list[str] = []  # what came before `_text`, in pieces, so that feeding never copies it
+        self._whole = io.StringIO(text, newline="")  # `_text` is only its end, so that feeding copies little
 
     @property
     def position(self) -> int:
@@ -37,24 +39,25 @@ class Cursor:
         return self.ended and self._index == len(self._text)
 
     def feed(self, text: str) -> None:
-        if self._index:
-            self._earlier.append(self._text[: self._index])
+        self._whole.seek(0, io.SEEK_END)
+        self._whole.write(text)
         self._offset = self.position
         self._text = self._text[self._index :] + text
         self._index = 0
 
     def rewind(self, position: int) -> None:
         """Goes back to an earlier position in the reply."""
-        pieces = [self._text]
-        while self._offset > position:
-            piece = self._earlier.pop()
-            wanted = self._offset - position
-            if len(piece) > wanted:
-                self._earlier.append(piece[:-wanted])
-            pieces.append(piece[-wanted:])
-            self._offset -= len(pieces[-1])
-        self._text = "".join(reversed(pieces))
+        if position < self._offset:
+            self._offset = self._whole.seek(position)
+            self._text = self._whole.read()
         self._index = position - self._offset
+
+    @contextmanager
+    def lookahead(self) -> Iterator[None]:
+        """Puts back all that the block takes."""
+        start = self.position
+        yield
+        self.rewind(start)
 
     def since(self, position: int) -> str:
         """Returns the text from an earlier position up to the current one."""

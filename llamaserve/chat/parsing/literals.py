@@ -47,7 +47,9 @@ class LiteralReader:
         if opener == "{":
             yield from self.members("}", depth + 1)
         elif opener in _LISTS:
-            yield from self._items(_LISTS[opener], depth + 1)
+            self._emit("[")
+            yield from self._elements(_LISTS[opener], depth + 1, with_keys=False)
+            self._emit("]")
         elif opener:
             yield from self._string(opener)
         else:
@@ -56,12 +58,7 @@ class LiteralReader:
     def members(self, closer: str, depth: int = 0) -> Reading[None]:
         """Reads an object, from after its opening bracket."""
         self._emit("{")
-        first = True
-        while (yield from self.more(closer, first)):
-            self._emit("" if first else ", ")
-            yield from self._key()
-            yield from self.value(depth)
-            first = False
+        yield from self._elements(closer, depth, with_keys=True)
         self._emit("}")
 
     def more(self, closer: str, first: bool) -> Reading[bool]:
@@ -72,14 +69,14 @@ class LiteralReader:
         yield from self._cursor.skip_space()
         return not (yield from self._cursor.take(closer))
 
-    def _items(self, closer: str, depth: int) -> Reading[None]:
-        self._emit("[")
+    def _elements(self, closer: str, depth: int, with_keys: bool) -> Reading[None]:
         first = True
         while (yield from self.more(closer, first)):
             self._emit("" if first else ", ")
+            if with_keys:
+                yield from self._key()
             yield from self.value(depth)
             first = False
-        self._emit("]")
 
     def _key(self) -> Reading[None]:
         quote = yield from self._cursor.take(*self._quotes)

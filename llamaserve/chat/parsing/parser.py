@@ -9,7 +9,7 @@ from llamaserve.chat.parsing.channels import Channels
 from llamaserve.chat.parsing.cursor import Cursor, Reading
 from llamaserve.chat.parsing.deltas import DeltaBuilder
 from llamaserve.chat.parsing.formats import GENERIC, CallFormat
-from llamaserve.chat.parsing.patterns import attempt, first_step, is_tag
+from llamaserve.chat.parsing.patterns import GAP, attempt, first_step, is_tag
 from llamaserve.chat.schemas.validation import mismatch
 from llamaserve.core.events import Delta, Notice, TextDelta
 from llamaserve.core.jobs import Grammar, ThinkingBlock
@@ -95,7 +95,8 @@ class ReplyParser:
             written = (shape.grammar.answer or shape.grammar).written if shape.grammar else ""
             values.append(("The reply", written + "".join(self._answer_text), shape.checked_schema))
         for subject, text, schema in values:
-            if fault := mismatch(text, schema):
+            fault = mismatch(text, schema)
+            if fault:
                 yield Notice("schema_mismatch", f"{subject} does not fit its schema: {fault}. Try again.")
 
     def _read_reply(self) -> Reading[None]:
@@ -111,7 +112,7 @@ class ReplyParser:
         elif shape.is_padded:
             yield from self._cursor.take(" ")
         if shape.channels and shape.channels.lead:
-            yield from _skip_marker(self._cursor, shape.channels.lead)
+            yield from attempt(self._cursor, GAP + shape.channels.lead)
         if shape.is_json:
             yield from self._cursor.skip_space()
         if shape.tools:
@@ -126,7 +127,7 @@ class ReplyParser:
 
     def _read_reasoning(self, cursor: Cursor, opener: str, closer: str | None = None) -> Reading[None]:
         """Emits reasoning up to the closer, the cursor's end, or calls that end the reply."""
-        yield from _skip_marker(cursor, opener)  # some models repeat the opener that the template wrote
+        yield from attempt(cursor, GAP + opener)  # some models repeat the opener that the template wrote
         yield from cursor.run(_LINE_BREAKS)
         call_openers = set(filter(is_tag, self._shape.format.openers)) if self._shape.tools else set()
         stops = call_openers | {closer} if closer else call_openers
@@ -194,14 +195,6 @@ class ReplyParser:
             if (yield from attempt(self._cursor, pattern)) is not None:
                 return True
         return False
-
-
-def _skip_marker(cursor: Cursor, marker: str) -> Reading[None]:
-    """Skips the marker and any whitespace before it, if it comes next."""
-    start = cursor.position
-    yield from cursor.skip_space()
-    if not (yield from cursor.take(marker)):
-        cursor.rewind(start)
 
 
 class _StrayClosers:

@@ -1,11 +1,11 @@
 """Reads arguments that are plain text between tags, and emits them as a JSON object."""
 
-from collections.abc import Callable
-
 from llamaserve.chat.parsing.cursor import Cursor, Emit, Mismatch, Reading
 from llamaserve.chat.parsing.formats import Tags
 from llamaserve.chat.parsing.literals import escape, to_json
 from llamaserve.chat.parsing.patterns import GAP, attempt, first_step, match, words
+from llamaserve.chat.schemas.branches import argument_names, argument_types
+from llamaserve.core.requests import JsonSchema
 
 # How a value of each type but string can begin.
 _INITIALS = {
@@ -28,16 +28,14 @@ def _to_typed_json(text: str, types: set[str]) -> str:
 
 
 class TagReader:
-    def __init__(
-        self, cursor: Cursor, emit: Emit, tags: Tags, tail: str, keys: set[str], types: Callable[[str], set[str]]
-    ) -> None:
+    def __init__(self, cursor: Cursor, emit: Emit, tags: Tags, tail: str, parameters: JsonSchema) -> None:
         self._cursor = cursor
         self._emit = emit
         self._patterns = [pattern.split("$value") for pattern in (*tags.also, tags.argument)]
         self._head = self._patterns[-1][0].removesuffix(GAP)
         self._tail = tail  # what follows the last argument
-        self._unseen_keys = keys
-        self._types = types
+        self._unseen_keys = argument_names(parameters)
+        self._parameters = parameters
         self._comma = ""
 
     def arguments(self) -> Reading[None]:
@@ -49,9 +47,8 @@ class TagReader:
             slots, closer = yield from self._read_opening_tag()
             key = slots["key"].strip()
             self._unseen_keys.discard(key)
-            yield from self._read_value(
-                key, {"string"} if slots.get("is_string") == "true" else self._types(key), closer
-            )
+            types = {"string"} if slots.get("is_string") == "true" else argument_types(self._parameters, key)
+            yield from self._read_value(key, types, closer)
 
     def _read_opening_tag(self) -> Reading[tuple[dict[str, str], str]]:
         """Reads the tag that opens an argument. Returns its slots, and the pattern that will close the value."""
@@ -101,29 +98,24 @@ class TagReader:
 
     def _is_real_closer(self) -> Reading[bool]:
         """Returns whether another argument or the call's end comes next. If not, the closing tag was only text."""
-        start = self._cursor.position
         for pattern in (self._head, first_step(self._tail)):
-            try:
-                yield from match(self._cursor, GAP + pattern)
-                found = True
-            except Mismatch:
-                found = self._cursor.exhausted
-            self._cursor.rewind(start)
-            if found:
-                return True
+            with self._cursor.lookahead():
+                try:
+                    yield from match(self._cursor, GAP + pattern)
+                    return True
+                except Mismatch:
+                    if self._cursor.exhausted:
+                        return True
         return False
 
     def _is_past_the_value(self) -> Reading[bool]:
         """Returns whether a new argument or the call's end starts here, although the value was not closed."""
-        start = self._cursor.position
-        slots = yield from attempt(self._cursor, GAP + self._head)
-        if slots:
-            is_past = slots["key"] in self._unseen_keys
-        elif (yield from attempt(self._cursor, GAP + self._tail)) is not None:
+        with self._cursor.lookahead():
+            slots = yield from attempt(self._cursor, GAP + self._head)
+            if slots:
+                return slots["key"] in self._unseen_keys
+            if (yield from attempt(self._cursor, GAP + self._tail)) is None:
+                return False
             # One closing tag may be part of the text, so it counts only at the very end of the reply.
             yield from self._cursor.skip_space()
-            is_past = len(words(self._tail)) > 1 or self._cursor.exhausted
-        else:
-            is_past = False
-        self._cursor.rewind(start)
-        return is_past
+            return len(words(self._tail)) > 1 or self._cursor.exhausted
