@@ -13,8 +13,6 @@ from llamaserve.chat.schemas.rewrites import add_constraint, rewrite
 from llamaserve.chat.schemas.validation import check_schema
 from llamaserve.core.requests import JsonSchema
 
-_PLAIN = {"type", "properties", "required", "additionalProperties", "items", "enum", "anyOf"}
-_TYPES = (*BY_TYPE, "boolean", "null")
 _UNSUPPORTED = {"uniqueItems", "contains", "minContains", "maxContains", "not", "if", "then", "else", "propertyNames"}
 _UNSUPPORTED |= {"dependentRequired", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties"}
 # When keywords compile alone but not together, these are given up, in this order.
@@ -37,9 +35,8 @@ def enforceable(schema: JsonSchema) -> Enforceable:
     Raises InvalidSchema, but not for a flaw that leaves the schema's meaning clear enough to compile.
     """
     normal, unenforced = normal_form(schema)
-    result = _edit_nodes(Enforceable(normal, unenforced), lambda node: rewrite(node, normal))
-    result = _edit_nodes(result, _drop_unsupported)
-    if _is_plain(result.schema) or compiles(result.schema):
+    result = _edit_nodes(Enforceable(normal, unenforced), lambda node: _rewrite_or_drop(node, normal))
+    if compiles(result.schema):
         return result
     check_schema(normal)
     result = _edit_nodes(result, _drop_uncompilable)
@@ -54,24 +51,6 @@ def enforceable(schema: JsonSchema) -> Enforceable:
         if compiles(_drop_everywhere(result, others).schema):
             given_up = others
     return _drop_everywhere(result, given_up)
-
-
-def _is_plain(node: object) -> bool:
-    """Returns whether a schema is surely valid and sure to compile. Most tools' are, and asking takes 1 ms each."""
-    if not isinstance(node, dict) or not node.keys() <= _PLAIN or node.get("type", "null") not in _TYPES:
-        return node is True
-    properties = node.get("properties", {})
-    required = node.get("required", [])
-    options = node.get("anyOf", [True])
-    names = node.get("enum", [""])
-    others = node.get("additionalProperties", True)
-    if not (isinstance(properties, dict) and all(isinstance(each, list) for each in (required, options, names))):
-        return False
-    if ("anyOf" in node and len(node) > 1) or ("enum" in node and node.get("type") != "string"):
-        return False
-    inside = *properties.values(), *options, node.get("items", True), True if others is False else others
-    are_texts = all(isinstance(each, str) for each in (*required, *names))
-    return bool(options and names and are_texts) and set(required) <= properties.keys() and all(map(_is_plain, inside))
 
 
 def _edit_nodes(whole: Enforceable, change: Callable[[Node], Collection[str]]) -> Enforceable:
@@ -103,11 +82,12 @@ def _drop(node: Node, keywords: Collection[str]) -> set[str]:
 
 
 def _drop_everywhere(whole: Enforceable, keywords: Collection[str]) -> Enforceable:
-    return _edit_nodes(whole, lambda node: _drop(node, keywords)) if keywords else whole
+    return _edit_nodes(whole, lambda node: _drop(node, keywords))
 
 
-def _drop_unsupported(node: Node) -> set[str]:
-    """Removes what llguidance does not implement from a node, and returns the keywords concerned."""
+def _rewrite_or_drop(node: Node, root: Node) -> set[str]:
+    """Rewrites what llguidance does not implement, or else removes it. Returns the keywords that were removed."""
+    rewrite(node, root)
     unenforced = _drop(node, _UNSUPPORTED)
     if any(map(is_too_long, field(node, "patternProperties", dict))):
         unenforced |= _drop(node, ["patternProperties"])

@@ -20,8 +20,8 @@ def add_constraint(node: Node, schema: object) -> None:
     node["allOf"] = [*field(node, "allOf", list), schema]
 
 
-def rewrite(node: Node, root: Node) -> tuple[()]:
-    """Rewrites one node in place. Returns the keywords that it dropped, which are none."""
+def rewrite(node: Node, root: Node) -> None:
+    """Rewrites one node in place."""
     if node.get("uniqueItems") is False or node.get("maxItems") in (0, 1):
         node.pop("uniqueItems", None)
     if node.get("not") in ({}, True):
@@ -35,7 +35,6 @@ def rewrite(node: Node, root: Node) -> tuple[()]:
     _rewrite_dependencies(node)
     _rewrite_property_names(node, root)
     _inline_exhausted_patterns(node)
-    return ()
 
 
 def _are_disjoint(options: list[object], root: Node) -> bool:
@@ -52,12 +51,9 @@ def _are_disjoint(options: list[object], root: Node) -> bool:
         if one["type"] != other["type"]:
             return {one["type"], other["type"]} != {"integer", "number"}
         shared = [key for key in field(one, "required", list) if key in field(other, "required", list)]
-        pairs: list[tuple[object, object]] = [(one, other)]
-        for key in shared:
-            pairs.append(
-                (field(one, "properties", dict).get(key, True), field(other, "properties", dict).get(key, True))
-            )
-        values = ((constants(first), constants(second)) for first, second in pairs)
+        first, second = field(one, "properties", dict), field(other, "properties", dict)
+        pairs = [(one, other), *((first.get(key, True), second.get(key, True)) for key in shared)]
+        values = (map(constants, pair) for pair in pairs)
         return any(a is not None and b is not None and a.isdisjoint(b) for a, b in values)
 
     try:
