@@ -1,5 +1,6 @@
 """How to prompt one model, and how its replies end."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,14 +9,13 @@ from llamaserve.chat.grammars.replies import answer_constraint
 from llamaserve.chat.infill import infill_prompt
 from llamaserve.chat.markers.end_markers import build_ending, find_end_markers, is_part_of_reply
 from llamaserve.chat.markers.guard import MarkerGuard, Part
-from llamaserve.chat.markers.turn_markers import find_turn_markers
+from llamaserve.chat.markers.turn_markers import MarkerProbe
 from llamaserve.chat.parsing.parser import ReplyShape
 from llamaserve.chat.presets import apply_presets
 from llamaserve.chat.rendering.probing import SYSTEM, USER
 from llamaserve.chat.rendering.renderer import Renderer
-from llamaserve.chat.rendering.sandbox import TemplateFailed
+from llamaserve.chat.rendering.sandbox import Template, TemplateFailed
 from llamaserve.chat.rendering.sources import BUILT_INS, builtin_template, choose_template
-from llamaserve.chat.rendering.template import Template
 from llamaserve.chat.syntax import ReplySyntax
 from llamaserve.core.errors import CatalogError, InvalidRequest
 from llamaserve.core.events import Notice
@@ -93,9 +93,7 @@ class ChatFormat:
             prompts = (infill_prompt(request, self._vocabulary, self._chat.guard),)
         ending = replace(self._ending, line_starts=())  # words such as "User:" end only a chat turn
         constraint = answer_constraint(request)
-        shape = ReplyShape(
-            grammar=constraint.grammar, checked_schema=request.schema if constraint.checks_answer else None
-        )
+        shape = ReplyShape(grammar=constraint.grammar, checked_schema=constraint.checked_schema)
         notices = (*request.notices, *constraint.notices)
         return RenderedRequest(prompts, ending, shape, notices=notices, stop=self._stop_strings)
 
@@ -153,14 +151,16 @@ class PromptBuilder:
         """Raises InvalidRequest for a template that no request could use."""
         self._bos = vocabulary.bos.text if vocabulary.bos else ""
         eos = vocabulary.eos.text if vocabulary.eos else ""
-        self.template = Template(source, self._bos, eos)
+        template = Template(source, self._bos, eos)
         self._source_words = set(re.findall(r"\w+", source))
-        self._renderer = Renderer(self.template)
-        with self.template.total_time_limit(PROBING_SECONDS):
-            self._check_that_it_shows_messages()
-            self.turns = find_turn_markers(self._renderer, vocabulary)
-            self.syntax = ReplySyntax(self._renderer, vocabulary)
-            self._user_prefix = self._find_user_prefix()
+        self._renderer = Renderer(template)
+        template.seconds_left = PROBING_SECONDS
+        self._check_that_it_shows_messages()
+        self.turns = MarkerProbe(self._renderer, vocabulary).run()
+        self.syntax = ReplySyntax(self._renderer, vocabulary)
+        before_user, _, _ = self._renderer.try_render([SYSTEM, USER]).partition(USER.content)
+        self._user_prefix = before_user.rpartition(SYSTEM.content)[2][-_SEARCH_LENGTH:]
+        template.seconds_left = math.inf
         channels = self.syntax.channels
         tags = (channels.opener, channels.closer) if channels and not channels.lead else ()
         self.reply_markers = self.turns.inside | self.syntax.markers
@@ -173,7 +173,7 @@ class PromptBuilder:
         """Renders a conversation, keeping the markers in its messages as text, and works out its reply's shape."""
         tagged, nonce = self.guard.insert_nonce(request)
         adapted = self.syntax.adapt(tagged)
-        tagged_text = self._normalize_bos(self._render(adapted))
+        tagged_text = self._normalize_bos(self.syntax.reopen_reasoning(adapted, self._renderer.render(adapted)))
         text = tagged_text.replace(nonce, "")
         shape, grammar_notices = self.syntax.reply_shape(request, text)
         if self.turns.pads_answer and not request.continue_last and not (request.gbnf or request.regex):
@@ -182,21 +182,6 @@ class PromptBuilder:
         prompt = Prompt(tuple(parts), preamble=self._preamble_bytes(text, request))
         notices = (*adapted.notices, *grammar_notices, *picture_notices, *self._unused_variable_notices(request))
         return RenderedRequest((prompt,), ending, shape, self.visible_tokens - ending.tokens, notices)
-
-    def _render(self, request: ChatRequest) -> str:
-        messages, tools, variables = request.messages, request.tools, request.template_variables
-        if not request.continue_last:
-            return self._renderer.render_checked(messages, tools, open_reply=request.opens_reply, variables=variables)
-        text = self._renderer.render_unfinished(messages, tools, variables=variables)
-        last = messages[-1]
-        if not last.content and not text.rstrip().endswith(last.reasoning.strip()):
-            return self.syntax.reopen_reasoning(text, last.reasoning)
-        return text
-
-    def _find_user_prefix(self) -> str:
-        """Returns the last few characters that the template writes before the first user message."""
-        before, _, _ = self._renderer.try_render([SYSTEM, USER]).partition(USER.content)
-        return before.rpartition(SYSTEM.content)[2][-_SEARCH_LENGTH:]
 
     def _preamble_bytes(self, text: str, request: ChatRequest) -> int:
         """Returns the size of the prompt before the first user message, or 0 if that message is not found.
@@ -225,7 +210,7 @@ class PromptBuilder:
 
     def _check_that_it_shows_messages(self) -> None:
         try:
-            shown = self._renderer.render([USER])
+            shown = self._renderer.render_unchecked([USER])
         except TemplateFailed:
             return  # it may need variables that only a request has
         if USER.content.lower() not in shown.lower():

@@ -8,6 +8,7 @@ from llamaserve.core.requests import InfillRequest
 
 
 def infill_prompt(request: InfillRequest, vocabulary: VocabularyInfo, guard: MarkerGuard) -> Prompt:
+    """Returns the other files, the prefix and the suffix between the model's infill tokens."""
     tokens = {role: token.id for role, token in vocabulary.infill.items()}
     missing = [role for role in ("prefix", "suffix", "middle") if role not in tokens]
     if missing:

@@ -41,7 +41,6 @@ def _apply_default_thinking(request: ChatRequest, spec: ModelSpec) -> ChatReques
     if isinstance(spec.thinking, int):
         return replace(request, reasoning_budget=spec.thinking)
     if spec.thinking in ("on", "off"):
-        return replace(
-            request, template_variables={**request.template_variables, THINKING_SWITCHES[0]: spec.thinking == "on"}
-        )
+        switch = {"enable_thinking": spec.thinking == "on"}
+        return replace(request, template_variables={**request.template_variables, **switch})
     return replace(request, reasoning_effort=spec.thinking)

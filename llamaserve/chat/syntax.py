@@ -95,11 +95,13 @@ class ReplySyntax:
         tools = tools if self.tools.lists_tools else ()
         return replace(request, messages=messages, tools=tools, notices=notices, template_variables=variables)
 
-    def reopen_reasoning(self, prompt: str, reasoning: str) -> str:
-        """Returns the prompt with an open reasoning block at its end, for the model to continue.
-
-        Many templates leave the reasoning out of a message.
-        """
+    def reopen_reasoning(self, request: ChatRequest, prompt: str) -> str:
+        """Returns the prompt, ending in the reasoning to continue if there is any. Many templates leave that out."""
+        if not request.continue_last or request.messages[-1].content:
+            return prompt
+        reasoning = request.messages[-1].reasoning
+        if prompt.rstrip().endswith(reasoning.strip()):
+            return prompt
         if not self.channels:
             return prompt + reasoning
         opener, closer = self.channels.opener, self.channels.closer
@@ -128,7 +130,7 @@ class ReplySyntax:
             most_calls=request.most_calls,
             grammar=constraint.grammar,
             is_json=request.schema is not None and not written,
-            checked_schema=request.schema if constraint.checks_answer else None,
+            checked_schema=constraint.checked_schema,
         )
         return shape, constraint.notices
 

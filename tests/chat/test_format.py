@@ -157,10 +157,11 @@ def test_a_broken_template_in_the_file_stops_chat_but_not_completions(template):
     assert [notice.code for notice in format.notices] == ["broken_template"]
 
 
-def test_a_template_that_just_keeps_its_bound_cannot_drag_out_the_probes(monkeypatch):
+@pytest.mark.parametrize("ending", [CHATML, "{{ raise_exception('no') }}"], ids=["renders", "refuses"])
+def test_a_template_that_just_keeps_its_bound_cannot_drag_out_the_probes(monkeypatch, ending):
     monkeypatch.setattr("llamaserve.chat.format.PROBING_SECONDS", 0.1)
     monkeypatch.setattr("llamaserve.chat.rendering.sandbox.BASE_SECONDS", 20)  # a slow machine keeps it too
-    (notice,) = chat_format(model_info("{% for _ in range(99999) %}{{ '' * _ * _ }}{% endfor %}" + CHATML)).notices
+    (notice,) = chat_format(model_info("{% for _ in range(99999) %}{{ '' * _ * _ }}{% endfor %}" + ending)).notices
     assert "too slow on short conversations" in notice.message
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from llamaserve.chat.rendering.renderer import Renderer
-from llamaserve.chat.rendering.template import Template
+from llamaserve.chat.rendering.sandbox import Template
 from llamaserve.chat.syntax import ReplySyntax
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.jobs import ThinkingBlock
@@ -45,7 +45,7 @@ class Model:
     def ask(self, messages=(ASK,), **options):
         request = ChatRequest(messages=messages, **options)
         adapted = self.syntax.adapt(request)
-        self.prompt = self.renderer.render(adapted.messages, adapted.tools, variables=adapted.template_variables)
+        self.prompt = self.renderer.render(adapted)
         self.warnings = [notice.code for notice in adapted.notices]
         return self.syntax.reply_shape(request, self.prompt)[0]
 

@@ -1,13 +1,12 @@
 """The grammar of one tool's arguments, in the notation of its format."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Lock
 
 from cachetools import LRUCache, cached
 
 from llamaserve.chat.grammars.lark import Lark, either
-from llamaserve.chat.grammars.members import build_member_rules
 from llamaserve.chat.grammars.tags import TaggedArguments
 from llamaserve.chat.grammars.values import NoValue, Values
 from llamaserve.chat.parsing.formats import JSON, CallFormat, Tags
@@ -44,16 +43,13 @@ def build_arguments_grammar(tool: Tool, format: CallFormat, is_optional: bool) -
         if tool.strict or not is_optional:
             message = f"The schema of the tool {tool.name!r:.100} is not valid: {error.message}. Correct it."
             raise InvalidRequest(message, "tools") from None
-        return _unconstrained(format, is_optional, "all of it, since it is not a valid schema")
+        reason = "it is not a valid schema"
     except (LimitExceeded, RecursionError):
-        return _unconstrained(format, is_optional, "all of it, since it is too intricate for a grammar")
+        reason = "it is too intricate for a grammar"
     except NoValue:
-        return _unconstrained(format, is_optional, "all of it, since no arguments fit it")
-
-
-def _unconstrained(format: CallFormat, is_optional: bool, unenforced: str) -> Arguments:
+        reason = "no arguments fit it"
     anything = _build('{"type": "object"}', format, is_optional, True)
-    return Arguments(anything.lark, anything.rule, True, unenforced)
+    return replace(anything, unenforced=f"all of it, since {reason}")
 
 
 def _cached_size(arguments: Arguments) -> int:
@@ -72,16 +68,13 @@ def _build(text: str, format: CallFormat, is_optional: bool, allows_extra_keys: 
     notation = format.arguments or JSON
     if isinstance(notation, Tags):
         tags = TaggedArguments(lark, Values(lark, root, JSON, allows_extra_keys), notation, format.tail)
-        options = [
-            tags.rule(shape, build_member_rules(shape, root, lark, allows_extra_keys), is_optional) for shape in shapes
-        ]
+        options = [tags.rule(shape, is_optional) for shape in shapes]
     else:
         values = Values(lark, root, notation if notation.quote else JSON, allows_extra_keys)
         options = [values.after_opener(shape, notation) for shape in shapes]
     may_be_empty = any(not field(shape, "required", list) for shape in shapes)
-    return Arguments(
-        lark, lark.rule(either(options)), may_be_empty, quote_keywords(relaxed.unenforced | lark.unenforced)
-    )
+    unenforced = quote_keywords(relaxed.unenforced | lark.unenforced)
+    return Arguments(lark, lark.rule(either(options)), may_be_empty, unenforced)
 
 
 def quote_keywords(keywords: frozenset[str]) -> str:

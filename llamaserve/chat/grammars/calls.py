@@ -43,7 +43,8 @@ def required_calls(format: CallFormat, tools: Mapping[str, Arguments], most: int
 def _merge_rules(tools: Mapping[str, Arguments]) -> Lark:
     lark = Lark()
     for arguments in tools.values():
-        lark.include(arguments.lark)
+        lark.rules |= arguments.lark.rules
+        lark.schemas |= arguments.lark.schemas
     return lark
 
 

@@ -68,10 +68,6 @@ class Lark:
         """Returns the grammar's text, with `start` as the body of its start rule."""
         return "\n".join([f"start: {start}", *self.rules.values()])
 
-    def include(self, other: "Lark") -> None:
-        self.rules |= other.rules
-        self.schemas |= other.schemas
-
     def rule(self, body: str, suffix: str = "") -> str:
         """Adds a rule, and returns its name. `suffix` follows the name: `[lazy]`, or `::_` for a parameter."""
         return self.recursive([body, suffix], lambda _: body, suffix)

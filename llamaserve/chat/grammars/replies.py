@@ -14,7 +14,7 @@ from llamaserve.chat.schemas.regexes import as_terminal, is_too_long
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.jobs import Grammar
-from llamaserve.core.requests import ChatRequest, Generation, Message
+from llamaserve.core.requests import ChatRequest, Generation, JsonSchema, Message
 
 _MAX_NAMED_TOOLS = 10  # in one warning
 _LOOP_ROUNDS = 3  # equal calls with equal results that count as a loop; chosen by hand
@@ -24,7 +24,7 @@ _LOOP_ROUNDS = 3  # equal calls with equal results that count as a loop; chosen 
 class Constraint:
     grammar: Grammar | None = None
     notices: tuple[Notice, ...] = ()
-    checks_answer: bool = False  # the grammar alone does not make the answer fit its schema
+    checked_schema: JsonSchema | None = None  # the answer's, if the grammar alone does not make it fit
 
 
 def answer_constraint(request: Generation, lead: str = "", written: str = "") -> Constraint:
@@ -50,7 +50,8 @@ def answer_constraint(request: Generation, lead: str = "", written: str = "") ->
     written = re.sub(r"(?s)\A\s+|\A.*?```(?:json)?\s*", "", written)  # the value may stand in a code fence
     grammar = Grammar("start: @answer", {"answer": styled(relaxed.schema, bool(written))}, lead=lead, written=written)
     notices = _unenforced_notices({"the reply": quote_keywords(relaxed.unenforced)})
-    return Constraint(grammar, notices, checks_answer=bool(notices) or written.startswith(("{", "[")))
+    needs_check = notices or written.startswith(("{", "["))
+    return Constraint(grammar, notices, request.schema if needs_check else None)
 
 
 def chat_constraint(request: ChatRequest, format: CallFormat, lead: str = "", written: str = "") -> Constraint:
@@ -80,7 +81,7 @@ def chat_constraint(request: ChatRequest, format: CallFormat, lead: str = "", wr
     # A model that has its result and starts on prose means to answer. Its second choice would be another call.
     has_result = bool(request.messages) and request.messages[-1].role == "tool"
     calls = replace(calls, answer=answer.grammar, prefers_answer=has_result)
-    return Constraint(calls, notices + answer.notices, answer.checks_answer)
+    return Constraint(calls, notices + answer.notices, answer.checked_schema)
 
 
 def _unenforced_notices(gaps: dict[str, str]) -> tuple[Notice, ...]:

@@ -4,8 +4,7 @@ Every rule here starts after the `<` of a tag, since that is what shows the clos
 """
 
 from llamaserve.chat.grammars.lark import ANY_TEXT, BLANK, SPACE, Lark, either, escape_regex, expression, one_of
-from llamaserve.chat.grammars.members import MemberRule, Members
-from llamaserve.chat.grammars.values import BARE_KEY, Values, has_string_limits, raw_string_terminal
+from llamaserve.chat.grammars.values import BARE_KEY, MemberRule, Members, Values, has_limits, raw_string_terminal
 from llamaserve.chat.parsing.formats import Tags
 from llamaserve.chat.parsing.patterns import GAP, first_step, words
 from llamaserve.core.requests import JsonSchema
@@ -22,11 +21,12 @@ class TaggedArguments:
         self._closer = escape_regex(closer.lstrip(GAP))
         self._to_next_tag = f"{self._closer}{BLANK}<"
 
-    def rule(self, shape: JsonSchema, members: Members, may_break_off: bool) -> str:
+    def rule(self, shape: JsonSchema, may_break_off: bool) -> str:
         """Adds the rule for all arguments of one object schema, and returns a reference to it.
 
         With `may_break_off`, the call's own closing tags may stand in for the last value's.
         """
+        members = self._values.members(shape)
 
         def from_a_tag(name: str) -> str:
             text = self._lark.recursive(
@@ -64,7 +64,7 @@ class TaggedArguments:
             padding = f"{padding}?" if padding else ""
             choices = one_of(map(escape_regex, branch["enum"]))
             return f"/{padding}{choices}{padding}{self._to_next_tag}/ {next_tag}{onward}"
-        if not has_string_limits(branch):
+        if not has_limits(branch):
             return f"{text}{onward}"
         limited = raw_string_terminal(self._lark, branch, self._closer)
         if padding:

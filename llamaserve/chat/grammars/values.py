@@ -2,10 +2,10 @@
 
 import json
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from llamaserve.chat.grammars.lark import ANY_TEXT, BLANK, SPACE, Lark, either, escape_regex, one_of
-from llamaserve.chat.grammars.members import build_member_rules
 from llamaserve.chat.parsing.formats import JSON, Keywords
 from llamaserve.chat.rendering.tool_prompt import write_value
 from llamaserve.chat.schemas.branches import branches, field
@@ -26,10 +26,33 @@ _SCALARS = {
     "null": "null|None",
 }
 _ONLY_IN_JSON = {"patternProperties", "minProperties", "maxProperties"}  # llguidance has them, in a fixed order
+_BITS = 64  # of a rule's parameter
+_ALWAYS = "ge(_, 0x0)"  # llguidance refuses a rule whose conditions all ignore its parameter
 
 
 class NoValue(Exception):
     """Nothing fits a part of the schema."""
+
+
+@dataclass(frozen=True)
+class MemberRule:
+    key: str | None  # None stands for any key that is not declared
+    branches: list[JsonSchema]
+    is_required: bool
+    condition: str  # under which it may come next
+    update: str  # the parameter after it
+
+
+@dataclass(frozen=True)
+class Members:
+    """Lets an object's keys come in any order. A rule's parameter has a bit for each key written so far."""
+
+    each: list[MemberRule]
+    may_end: str  # the condition under which the object may close
+
+    @property
+    def declared(self) -> list[str]:
+        return [member.key for member in self.each if member.key is not None]
 
 
 def constant_regex(value: Any, notation: Keywords = JSON) -> str:
@@ -51,7 +74,7 @@ class Values:
         self._lark = lark
         self._root = root
         self._notation = notation  # of nested objects
-        self._allows_extra_keys = allows_extra_keys
+        self._allows_extra_keys = allows_extra_keys  # where the schema is silent; small models invent such keys
 
     def any_of(self, options: list[JsonSchema]) -> str:
         """Adds the rule for a value that fits one of these branches, and returns its name."""
@@ -65,10 +88,31 @@ class Values:
         definitions = self._root.get("$defs") if '"$ref"' in text else None
         return text, definitions, self._notation.quote, self._allows_extra_keys
 
+    def members(self, shape: JsonSchema) -> Members:
+        """Returns when each key of an object may come, and when the object may end."""
+        declared = field(shape, "properties", dict)
+        others = shape.get("additionalProperties", self._allows_extra_keys or "properties" not in shape)
+        required = dict.fromkeys(field(shape, "required", list))
+        may_end = f"is_ones([0:{min(len(required), _BITS)}])" if required else _ALWAYS
+        each = []
+        for bit, key in enumerate(required | declared):
+            found = self._branches(declared.get(key, shape.get("additionalProperties", True)))
+            condition, update = (f"bit_clear({bit})", f"set_bit({bit})") if bit < _BITS else (_ALWAYS, "_")
+            if found:
+                each.append(MemberRule(key, found, key in required, condition, update))
+        found = self._branches(True if "patternProperties" in shape else others)
+        if found:
+            # In front of the declared keys, an undeclared one is nearly always a wrong name or a wrapper around them.
+            after_declared = may_end if required or not each or "additionalProperties" in shape else "ne(_, 0x0)"
+            each.append(MemberRule(None, found, False, after_declared, "_"))
+        if len(required) > _BITS:
+            self._lark.unenforced.add("required")
+        return Members(each, may_end)
+
     def after_opener(self, shape: JsonSchema, notation: Keywords) -> str:
         """Returns the grammar of an object, from after its opening bracket."""
         lark = self._lark
-        members = build_member_rules(shape, self._root, self._lark, self._allows_extra_keys)
+        members = self.members(shape)
         lark.unenforced |= _ONLY_IN_JSON & shape.keys()
         close = f"/{escape_regex(notation.close)}/ %if {members.may_end}"
 
@@ -81,17 +125,15 @@ class Values:
             ]
             return either([*options, close])
 
-        return (
-            f"{SPACE} {lark.recursive([self.identity(shape), notation.open, notation.quote], from_a_key, '::_')}::0x0"
-        )
+        identity = [self.identity(shape), notation.open, notation.quote]
+        return f"{SPACE} {lark.recursive(identity, from_a_key, '::_')}::0x0"
 
     def _key_rule(self, key: str | None, declared: list[str], notation: Keywords) -> str:
         """Returns the grammar of a key and the sign after it. None stands for any key that is not declared."""
 
         def key_regex(key: str) -> str:
-            return constant_regex(key) + (
-                f"|{escape_regex(key)}" if notation != JSON and re.fullmatch(BARE_KEY, key) else ""
-            )
+            may_be_bare = notation != JSON and re.fullmatch(BARE_KEY, key)
+            return f"{constant_regex(key)}|{escape_regex(key)}" if may_be_bare else constant_regex(key)
 
         assign = f"/{BLANK}{escape_regex(notation.assign)}{BLANK}/"
         if key is not None:
@@ -100,8 +142,8 @@ class Values:
         taken = f" & ~/{one_of(map(key_regex, declared))}/" if declared else ""
         return f"{self._lark.terminal(any_key + taken)} {self._lark.terminal(assign)}"
 
-    def _schema_rule(self, schema: object) -> str:
-        return self.any_of(list(branches(schema, self._root, self._lark.budget)))
+    def _branches(self, schema: object) -> list[JsonSchema]:
+        return list(branches(schema, self._root, self._lark.budget))
 
     def _branch_rule(self, schema: JsonSchema) -> str:
         """Returns the grammar of a value that fits a plain schema of one type."""
@@ -115,12 +157,10 @@ class Values:
         if kind == "array":
             items = self._items_rule(schema)
             return f'"[" {SPACE} {items} "]" | "(" {SPACE} {items} ")"'
-        quoted = (
-            self._delegate_to_llguidance(schema) if BY_TYPE.get(kind, set()) & schema.keys() else f"/{_SCALARS[kind]}/"
-        )
+        quoted = self._delegate_to_llguidance(schema) if has_limits(schema) else f"/{_SCALARS[kind]}/"
         if kind != "string" or not quote:
             return quoted
-        text = raw_string_terminal(self._lark, schema, quote) if has_string_limits(schema) else f"/{ANY_TEXT}/"
+        text = raw_string_terminal(self._lark, schema, quote) if has_limits(schema) else f"/{ANY_TEXT}/"
         return f"/{quote}/ {self._lark.rule(f'{text} /{quote}/', '[lazy]')} | {quoted}"
 
     def _delegate_to_llguidance(self, schema: JsonSchema) -> str:
@@ -137,7 +177,7 @@ class Values:
         """Returns the grammar of an array's items, between its brackets. A comma may follow the last."""
         fixed = field(schema, "prefixItems", list)
         least = field(schema, "minItems", int)
-        others = list(branches(schema.get("items", True), self._root, self._lark.budget))
+        others = self._branches(schema.get("items", True))
         most = schema.get("maxItems") if others else min(len(fixed), schema.get("maxItems", len(fixed)))
         comma = f'{SPACE} "," {SPACE}'
         end = f'{SPACE} ("," {SPACE})?'
@@ -151,13 +191,14 @@ class Values:
         for index in reversed(range(len(fixed[:most]))):
             optional = "" if index + 1 < least else "?"
             more = f"({comma} {rest}){optional}" if rest else ""
-            rest = self._lark.rule(f"{self._schema_rule(fixed[index])} {more}")
+            rest = self._lark.rule(f"{self.any_of(self._branches(fixed[index]))} {more}")
         optional = "" if least else "?"
         return f"({rest} {end}){optional}" if rest else ""
 
 
-def has_string_limits(schema: JsonSchema) -> bool:
-    return bool(BY_TYPE["string"] & schema.keys())
+def has_limits(branch: JsonSchema) -> bool:
+    """Returns whether a plain schema asks for more than its type."""
+    return bool(BY_TYPE.get(branch["type"], set()) & branch.keys())
 
 
 def raw_string_terminal(lark: Lark, schema: JsonSchema, closer: str) -> str:

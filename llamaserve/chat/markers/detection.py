@@ -33,11 +33,11 @@ class ToolSupport:
 
 def detect_tools(renderer: Renderer, vocabulary: VocabularyInfo) -> ToolSupport:
     """Finds the model's call format, and whether its template shows tools and earlier calls."""
-    prompt = renderer.try_render([USER], [TOOL])
+    prompt = renderer.try_render([USER], tools=(TOOL,))
     lists_tools = TOOL.description in prompt
     writes_calls = calls_as_text not in renderer.quirks(with_tools=True).steps
     if writes_calls:
-        format = _format_that_parses(prompt, renderer.try_render([USER, CALLING], [TOOL], open_reply=False))
+        format = _format_that_parses(prompt, renderer.try_render([USER, CALLING], tools=(TOOL,), opens_reply=False))
     else:
         format = _format_by_opener(prompt, vocabulary) if lists_tools else None
     return ToolSupport(format, lists_tools, writes_calls) if format else ToolSupport()
@@ -45,7 +45,7 @@ def detect_tools(renderer: Renderer, vocabulary: VocabularyInfo) -> ToolSupport:
 
 def detect_channels(renderer: Renderer, vocabulary: VocabularyInfo) -> Channels | None:
     """Finds the markers around the model's reasoning. Returns None for a model that does not reason."""
-    answered = renderer.try_render([USER, replace(ANSWER, reasoning=REASONING)], open_reply=False)
+    answered = renderer.try_render([USER, replace(ANSWER, reasoning=REASONING)], opens_reply=False)
     evidence = renderer.template.source + answered
     for channels in CHANNELS:
         if all(marker in evidence for marker in (channels.opener, channels.lead, channels.sign)):
@@ -63,13 +63,13 @@ def detect_closing(renderer: Renderer, channels: Channels) -> tuple[str, str]:
     closer, lead = re.escape(channels.closer), re.escape(channels.lead)
     gap = rf"((?:\n{{1,4}}| )?{lead})"  # as much as a grammar takes there
     answered = renderer.try_render(
-        [USER, replace(ANSWER, reasoning=REASONING)], open_reply=False, variables=THINKING_ON
+        [USER, replace(ANSWER, reasoning=REASONING)], opens_reply=False, template_variables=THINKING_ON
     )
     found = re.search(rf"{REASONING}(\n?)\s*{closer}{gap}", answered)
     if found:
         return found[1], found[2]
     # A template that drops old reasoning may still write an empty block when thinking is off.
-    opened = renderer.try_render([USER], variables=THINKING_OFF).rpartition(USER.content)[2]
+    opened = renderer.try_render([USER], template_variables=THINKING_OFF).rpartition(USER.content)[2]
     found = re.search(rf"(\n?){closer}{gap}\Z", opened)
     if found and (found[2] or not found[1]):  # after a line break, the gap may only have been trimmed away
         return found[1], found[2]
@@ -83,14 +83,14 @@ def detect_effort_levels(renderer: Renderer) -> tuple[str, ...]:
     return tuple(
         level
         for level in EFFORT_LEVELS
-        if renderer.try_render([USER], variables={"reasoning_effort": level, "enable_thinking": True})
+        if renderer.try_render([USER], template_variables={"reasoning_effort": level, "enable_thinking": True})
     )
 
 
 def shows_documents(renderer: Renderer) -> bool:
     """Returns whether the template writes its `documents` variable into the prompt."""
     document = {"title": "TitleOne", "text": "DocumentOne"}
-    return document["text"] in renderer.try_render([USER], variables={"documents": [document]})
+    return document["text"] in renderer.try_render([USER], template_variables={"documents": [document]})
 
 
 def _format_that_parses(prompt: str, called: str) -> CallFormat | None:

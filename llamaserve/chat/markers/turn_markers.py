@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from llamaserve.chat.markers.search import SHAPE, any_of, common_prefix, marker_token_texts
 from llamaserve.chat.rendering import history
@@ -22,9 +23,8 @@ from llamaserve.chat.rendering.probing import (
 )
 from llamaserve.chat.rendering.quirks import Quirks
 from llamaserve.chat.rendering.renderer import Renderer
-from llamaserve.chat.rendering.sandbox import TemplateFailed
 from llamaserve.core.model.info import VocabularyInfo
-from llamaserve.core.requests import Message
+from llamaserve.core.requests import ChatRequest, Message
 
 _BARE_TAG = re.compile(r"<[a-z]+>")
 _SHORTEST_CLOSER = 4  # anything shorter could be punctuation
@@ -43,18 +43,14 @@ class TurnMarkers:
     written: frozenset[str] = frozenset()  # all that the template is known to write
 
 
-def find_turn_markers(renderer: Renderer, vocabulary: VocabularyInfo) -> TurnMarkers:
-    return _MarkerProbe(renderer, vocabulary).run()
-
-
-class _MarkerProbe:
+class MarkerProbe:
     """Renders short conversations, and looks for markers in the gaps between their messages' texts."""
 
     def __init__(self, renderer: Renderer, vocabulary: VocabularyInfo) -> None:
         self._renderer = renderer
         self._vocabulary = vocabulary
         self._pattern = re.compile(f"{any_of(marker_token_texts(vocabulary))}|{SHAPE}")
-        self._written = set(self._find_markers(renderer.template.source))
+        self._written = set(self._pattern.findall(renderer.template.source))
 
     def run(self) -> TurnMarkers:
         before_user = _between(self._render([USER, ANSWER, USER_2]), ANSWER.content, USER_2.content)
@@ -76,17 +72,17 @@ class _MarkerProbe:
             words=tuple(dict.fromkeys(words)),
             pads_answer=f"{USER.content}{opened} {ANSWER.content}" in plain,
             inside=frozenset(inside),
-            frame=frozenset(self._find_markers(plain)),
+            frame=frozenset(self._pattern.findall(plain)),
             written=frozenset(self._written),
         )
 
     def _role_words(self, gaps: Sequence[str]) -> list[str]:
         """Returns the first line of each gap that has text but no marker, such as `User:`."""
-        return [gap.strip().splitlines()[0].strip() for gap in gaps if gap.strip() and not self._find_markers(gap)]
+        return [gap.strip().splitlines()[0].strip() for gap in gaps if gap.strip() and not self._pattern.findall(gap)]
 
     def _text_after_answer(self, before_user: str) -> str:
         """Returns what the template writes to close an assistant's turn."""
-        closed = self._render([USER, ANSWER], open_reply=False)
+        closed = self._render([USER, ANSWER], opens_reply=False)
         tail = _between(closed, ANSWER.content)
         always_opens_a_reply = closed == self._render([USER, ANSWER])
         return common_prefix(tail, before_user) if always_opens_a_reply else tail
@@ -108,13 +104,13 @@ class _MarkerProbe:
         inside -= eos - thinking
         if self._leading_markers(after_answer, inside):
             return inside
-        return inside - eos - (set(self._find_markers(after_answer)[:1]) - thinking)
+        return inside - eos - (set(self._pattern.findall(after_answer)[:1]) - thinking)
 
     def _markers_in_reply(self, reply: Message) -> set[str]:
         """Returns the markers from where the model starts writing up to the last text of this reply."""
-        with_tools = bool(reply.calls)
-        opened = _between(self._render([USER], with_tools, thinking=True), USER.content)
-        whole = _between(self._render([USER, reply], with_tools, open_reply=False, thinking=True), USER.content)
+        options = {"tools": (TOOL,) if reply.calls else (), "template_variables": THINKING_ON}
+        opened = _between(self._render([USER], **options), USER.content)
+        whole = _between(self._render([USER, reply], opens_reply=False, **options), USER.content)
         start = len(common_prefix(opened, whole))
         end = max(whole.rfind(text) for text in (ANSWER.content, "ValueOne", "ValueTwo"))
         return {found[0] for found in self._pattern.finditer(whole, 0, max(end, 0)) if found.end() > start}
@@ -123,24 +119,17 @@ class _MarkerProbe:
         """Returns the last control token of a call, and the first token of its result."""
         tokens = self._vocabulary.special
         if history.calls_as_text in self._renderer.quirks(with_tools=True).steps:
-            return [
-                marker for marker in self._leading_markers(self._text_before_bare_result(), set()) if marker in tokens
-            ]
-        called = _between(self._render([USER, CALLING], with_tools=True, open_reply=False), "ValueOne")
-        gap = _between(self._render([USER, CALLING, RESULT], with_tools=True), "ValueOne", RESULT.content)
+            # Even a template that can't write calls may have a turn for a result.
+            text = Quirks().try_render(self._renderer.template, ChatRequest(messages=(USER, ANSWER, RESULT)))
+            gap = _between(text[-_MAX_SEARCHED_LENGTH:], ANSWER.content, RESULT.content)
+            return [marker for marker in self._leading_markers(gap, set()) if marker in tokens]
+        called = _between(self._render([USER, CALLING], tools=(TOOL,), opens_reply=False), "ValueOne")
+        gap = _between(self._render([USER, CALLING, RESULT], tools=(TOOL,)), "ValueOne", RESULT.content)
         shared = len(common_prefix(called, gap))
         closer = [found[0] for found in self._pattern.finditer(gap) if found.end() <= shared][-1:]
         first = self._pattern.match(gap[shared:].lstrip())
         opener = [first[0]] if first else []
         return [m for m in closer if m in tokens and tokens[m].type == "control"] + [m for m in opener if m in tokens]
-
-    def _text_before_bare_result(self) -> str:
-        """Returns what opens a result's turn, which even a template that can't write calls may have."""
-        try:
-            text = self._renderer.template.render(Quirks().messages([USER, ANSWER, RESULT], {}))
-        except TemplateFailed:
-            return ""
-        return _between(text[-_MAX_SEARCHED_LENGTH:], ANSWER.content, RESULT.content)
 
     def _opener_with_role(self, gap: str) -> list[str]:
         """Returns the next turn's opener with its role, as in `<|start|>user`, for markers that replies have too."""
@@ -161,19 +150,11 @@ class _MarkerProbe:
             position = found.end()
         return markers
 
-    def _render(
-        self, messages: Sequence[Message], with_tools: bool = False, open_reply: bool = True, thinking: bool = False
-    ) -> str:
+    def _render(self, messages: Sequence[Message], **options: Any) -> str:
         """Returns the end of a probe's prompt, or nothing if it is refused, and records the markers in it."""
-        tools = [TOOL] if with_tools else []
-        variables = THINKING_ON if thinking else {}
-        text = self._renderer.try_render(messages, tools, open_reply=open_reply, variables=variables)
-        text = text[-_MAX_SEARCHED_LENGTH:]
-        self._written.update(self._find_markers(text))
+        text = self._renderer.try_render(messages, **options)[-_MAX_SEARCHED_LENGTH:]
+        self._written.update(self._pattern.findall(text))
         return text
-
-    def _find_markers(self, text: str) -> list[str]:
-        return self._pattern.findall(text)
 
 
 def _plain_text_closer(tail: str) -> list[str]:

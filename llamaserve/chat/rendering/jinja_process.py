@@ -88,7 +88,8 @@ def _render(source: str, pickled_variables: bytes | None, seconds: float, max_le
         if template is None:
             line = f"line {error.lineno}: " if isinstance(error, TemplateSyntaxError) else ""
             return "invalid", line + reason
-        return ("recursion", "") if isinstance(error, RecursionError) else ("refused", reason)
+        # Some templates recurse without end on a tool's schema, and then take a simpler one.
+        return "refused", "it calls itself without end" if isinstance(error, RecursionError) else reason
     return ("too_long", "") if len(text) > max_length else ("ok", text)
 
 

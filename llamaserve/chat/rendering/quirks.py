@@ -7,15 +7,16 @@ from datetime import date
 from typing import Any, Self
 
 from llamaserve.chat.rendering import history
+from llamaserve.chat.rendering.sandbox import Template, TemplateFailed
 from llamaserve.chat.rendering.tool_schemas import describe_omitted
-from llamaserve.core.requests import Message, Tool, ToolCall
+from llamaserve.core.requests import ChatRequest, Message, Tool, ToolCall
 
 _MAX_DEPTH = 64  # of a call's arguments; they are a string in the request, so its limit on nesting misses them
 
 
 @dataclass(frozen=True)
 class Quirks:
-    """What must be done to a conversation for one template. The defaults leave it as it is."""
+    """What must be done to a conversation for one template. By default, results are only paired with their calls."""
 
     content_as_parts: bool = False  # it takes `content` only as a list of parts
     every_variable: bool = False  # it fails on a variable that is not set
@@ -26,19 +27,30 @@ class Quirks:
     null_beside_calls: bool = False  # it wants `content: null` in a message with calls and no text
     end_of_turn: str = ""  # what `text_joined_to_calls` has to take out
     omitted: frozenset[str] = frozenset()  # what it leaves out of a tool's schema
-    steps: frozenset[history.Step] = frozenset()
+    steps: frozenset[history.Step] = frozenset({history.pair_results})
 
     def plus(self, *steps: history.Step) -> Self:
         return replace(self, steps=self.steps | {*steps})
 
-    def messages(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """Applies the steps, and returns the template's `messages` variable."""
+    def render(self, template: Template, request: ChatRequest) -> str:
+        """Returns the template's prompt for a conversation, after these changes to it."""
+        messages = request.messages
         for step in _ORDER:
-            if step in self.steps or step is history.pair_results:
-                messages = list(step(messages))
-        return [self._message_entry(message, variables) for message in messages]
+            if step in self.steps:
+                messages = tuple(step(messages))
+        entries = [self._message_entry(message, request.template_variables) for message in messages]
+        variables = {**request.template_variables, **self._tool_variables(request.tools)}
+        text = template.render(entries, **variables | {"add_generation_prompt": request.opens_reply})
+        return text.replace(history.JOIN_MARK + self.end_of_turn, "").replace(history.JOIN_MARK, "")
 
-    def variables(self, tools: Sequence[Tool]) -> dict[str, Any]:
+    def try_render(self, template: Template, request: ChatRequest) -> str:
+        """Works like `render`, but returns nothing if the template refuses the conversation."""
+        try:
+            return self.render(template, request)
+        except TemplateFailed:
+            return ""
+
+    def _tool_variables(self, tools: Sequence[Tool]) -> dict[str, Any]:
         """Returns the template's `tools` variable, and any others that it can't do without."""
         entries = [_tool_entry(describe_omitted(tool, self.omitted) if self.omitted else tool) for tool in tools]
         if not self.every_variable:

@@ -1,24 +1,19 @@
 """Renders a conversation, adapted to what its template turns out to take."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 from llamaserve.chat.rendering import history
-from llamaserve.chat.rendering.probing import TOOL, USER, find_quirks
+from llamaserve.chat.rendering.probing import TOOL, USER, QuirkProbe
 from llamaserve.chat.rendering.quirks import Quirks
-from llamaserve.chat.rendering.sandbox import TemplateFailed
-from llamaserve.chat.rendering.template import Template
+from llamaserve.chat.rendering.sandbox import Template, TemplateFailed
 from llamaserve.chat.rendering.tool_schemas import flatten_tool
-from llamaserve.chat.rendering.tracing import TracedMessages, plainly_shows_all
+from llamaserve.chat.rendering.tracing import lost_messages, plainly_shows_all
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.requests import Message, Tool
+from llamaserve.core.requests import ChatRequest, Message
 
-Variables = Mapping[str, Any]
-
-_NO_VARIABLES: Variables = MappingProxyType({})
 _CUT_MARK = "CutTheReplyHere "  # shows where a continued message ends, and its space whether the template trims
 
 # What is left to try, in order, when a template refuses or shortens a conversation of a shape that no probe had.
@@ -38,12 +33,6 @@ _LAST_RESORTS: tuple[tuple[history.Step, ...], ...] = (
 )
 
 
-class _Attempt(NamedTuple):
-    text: str
-    quirks: Quirks
-    tools: Sequence[Tool]
-
-
 class Renderer:
     def __init__(self, template: Template) -> None:
         self.template = template
@@ -52,127 +41,85 @@ class Renderer:
     def quirks(self, *, with_tools: bool) -> Quirks:
         """Returns the template's quirks, probing for them on first use."""
         if with_tools not in self._quirks:
-            self._quirks[with_tools] = find_quirks(self._render, self.template.source, with_tools=with_tools)
+            self._quirks[with_tools] = QuirkProbe(self.template, with_tools=with_tools).run()
         return self._quirks[with_tools]
 
-    def render(
-        self,
-        messages: Sequence[Message],
-        tools: Sequence[Tool] = (),
-        *,
-        open_reply: bool = True,
-        variables: Variables = _NO_VARIABLES,
-    ) -> str:
-        """Returns the first prompt that the template gives, whatever it leaves out. Raises InvalidRequest."""
-        return next(self._attempts(messages, tools, open_reply, variables)).text
+    def render_unchecked(self, messages: Sequence[Message], **options: Any) -> str:
+        """Returns the first prompt that the template gives, whatever it leaves out. `options` are a request's."""
+        text, _, _ = next(self._attempts(ChatRequest(messages=tuple(messages), **options)))
+        return text
 
-    def try_render(self, messages: Sequence[Message], tools: Sequence[Tool] = (), **options: Any) -> str:
-        """Works like `render`, but returns nothing if the template refuses the conversation."""
+    def try_render(self, messages: Sequence[Message], **options: Any) -> str:
+        """Works like `render_unchecked`, but returns nothing if the template refuses the conversation."""
         try:
-            return self.render(messages, tools, **options)
+            return self.render_unchecked(messages, **options)
         except TemplateFailed:
             return ""
 
-    def render_checked(
-        self,
-        messages: Sequence[Message],
-        tools: Sequence[Tool] = (),
-        *,
-        open_reply: bool = True,
-        variables: Variables = _NO_VARIABLES,
-        may_lose_last: bool = False,
-    ) -> str:
-        """Returns a prompt that has every message's text. Raises InvalidRequest if the template gives none."""
-        first_lost = None
-        for attempt in self._attempts(messages, tools, open_reply, variables):
-            has_parts = attempt.quirks.content_as_parts or attempt.quirks.reasoning_as_part
-            if not has_parts and plainly_shows_all(attempt.text, messages):
-                return attempt.text
-            traced = TracedMessages(messages)
-            try:
-                traced_text = self._render(attempt.quirks, traced.messages, attempt.tools, open_reply, variables)
-            except TemplateFailed:
-                return attempt.text  # it takes only certain texts, so it has read them
-            lost = [index for index in traced.lost_in(traced_text) if not may_lose_last or index < len(messages) - 1]
-            if traced.has_raw_parts(traced_text):
-                lost = [index for index, message in enumerate(messages) if message.content.strip()]
-            if not lost:
-                return attempt.text
-            first_lost = first_lost or messages[lost[0]]
-        assert first_lost
-        raise TemplateFailed(
-            f"The chat template leaves out text of a message with the role `{first_lost.role}`, however the "
-            "conversation is arranged. Remove that message, or set another `template:` in the model's catalog entry.",
-            "messages",
-        )
+    def render(self, request: ChatRequest) -> str:
+        """Returns a prompt that has every message's text. Raises InvalidRequest if the template gives none.
 
-    def render_unfinished(self, messages: Sequence[Message], tools: Sequence[Tool], *, variables: Variables) -> str:
-        """Returns a prompt that ends inside the last message, so that the model continues it."""
+        With `continue_last`, the prompt ends inside the last message.
+        """
+        messages = request.messages
+        if not request.continue_last:
+            return self._render_checked(request)
         if not messages or messages[-1].role != "assistant" or messages[-1].calls:
             raise InvalidRequest("Only an assistant message without tool calls can be continued.", "messages")
-        *earlier, last = messages
+        earlier, last = messages[:-1], messages[-1]
         if last.content:
             marked = replace(last, content=last.content + _CUT_MARK)
         else:
             marked = replace(last, reasoning=last.reasoning and last.reasoning + _CUT_MARK)
-        text = self.render_checked([*earlier, marked], tools, open_reply=False, variables=variables, may_lose_last=True)
+        text = self._render_checked(replace(request, messages=(*earlier, marked), opens_reply=False), len(earlier))
         before, found, after = text.rpartition(_CUT_MARK.strip())
         if found and _CUT_MARK in marked.content + marked.reasoning:
             return before if after.startswith(" ") else before.rstrip()  # the template trims its messages
-        return self.render_checked(earlier, tools, variables=variables) + last.content
+        return self._render_checked(replace(request, messages=earlier, opens_reply=True)) + last.content
 
-    def _attempts(
-        self, messages: Sequence[Message], tools: Sequence[Tool], open_reply: bool, variables: Variables
-    ) -> Iterator[_Attempt]:
-        """Yields a prompt for each arrangement of the conversation that the template accepts, the least changed first.
+    def _render_checked(self, request: ChatRequest, may_lose: int | None = None) -> str:
+        """Returns the first prompt that leaves out no message, except perhaps the one at the index `may_lose`."""
+        lost_roles = []
+        for text, quirks, rendered in self._attempts(request):
+            has_parts = quirks.content_as_parts or quirks.reasoning_as_part
+            if not has_parts and plainly_shows_all(text, request.messages):
+                return text
+            lost = [index for index in lost_messages(self.template, quirks, rendered) if index != may_lose]
+            if not lost:
+                return text
+            lost_roles.append(request.messages[lost[0]].role)
+        raise TemplateFailed(
+            f"The chat template leaves out text of a message with the role `{lost_roles[0]}`, however the "
+            "conversation is arranged. Remove that message, or set another `template:` in the model's catalog entry.",
+            "messages",
+        )
 
-        Raises the template's first refusal if there is none.
+    def _attempts(self, request: ChatRequest) -> Iterator[tuple[str, Quirks, ChatRequest]]:
+        """Yields each prompt that the template gives for the conversation, with what it was rendered from.
+
+        The least changed arrangement comes first. Raises the template's first refusal if it gives none.
         """
-        quirks = self.quirks(with_tools=bool(tools))
+        quirks = self.quirks(with_tools=bool(request.tools))
+
+        def accepts(**options: Any) -> bool:
+            return bool(quirks.try_render(self.template, ChatRequest(messages=(USER,), **options)))
+
         refusal = None
         try:
-            yield _Attempt(self._render(quirks, messages, tools, open_reply, variables), quirks, tools)
+            yield quirks.render(self.template, request), quirks, request
         except TemplateFailed as error:
             refusal = error
         others = [quirks.plus(*steps) for steps in _LAST_RESORTS]
-        if refusal and tools and not self._accepts(quirks, tools) and self._accepts(quirks, [TOOL]):
-            tools = [tool if self._accepts(quirks, [tool]) else flatten_tool(tool) for tool in tools]
+        if refusal and request.tools and not accepts(tools=request.tools) and accepts(tools=(TOOL,)):
+            tools = tuple(tool if accepts(tools=(tool,)) else flatten_tool(tool) for tool in request.tools)
+            request = replace(request, tools=tools)
             others.insert(0, quirks)
-        if refusal and self._needs_parts(quirks, variables):
+        # The probes miss that a template takes content only as parts if it also needs one of the request's variables.
+        if refusal and not accepts(template_variables=request.template_variables):
             others.append(replace(quirks, content_as_parts=True))
         for other in others:
             with suppress(TemplateFailed):
-                yield _Attempt(self._render(other, messages, tools, open_reply, variables), other, tools)
+                yield other.render(self.template, request), other, request
                 refusal = None
         if refusal:
             raise refusal
-
-    def _needs_parts(self, quirks: Quirks, variables: Variables) -> bool:
-        """Returns whether the template accepts content only as parts. The probes miss that if it needs a variable."""
-        traced = TracedMessages([USER])
-        if self._accepts(quirks, (), variables):
-            return False
-        try:
-            text = self._render(replace(quirks, content_as_parts=True), traced.messages, (), variables=variables)
-        except TemplateFailed:
-            return False
-        return not traced.has_raw_parts(text)
-
-    def _accepts(self, quirks: Quirks, tools: Sequence[Tool], variables: Variables = _NO_VARIABLES) -> bool:
-        """Returns whether the template renders one user message with these tools and variables."""
-        try:
-            return bool(self._render(quirks, [USER], tools, variables=variables))
-        except TemplateFailed:
-            return False
-
-    def _render(
-        self,
-        quirks: Quirks,
-        messages: Sequence[Message],
-        tools: Sequence[Tool],
-        open_reply: bool = True,
-        variables: Variables = _NO_VARIABLES,
-    ) -> str:
-        given = {**variables, **quirks.variables(tools), "add_generation_prompt": open_reply}
-        text = self.template.render(quirks.messages(messages, variables), **given)
-        return text.replace(history.JOIN_MARK + quirks.end_of_turn, "").replace(history.JOIN_MARK, "")

@@ -74,13 +74,11 @@ def _read_template_file(path: Path) -> tuple[str, str | None]:
     """Returns the chat template of a Jinja or JSON file, and the one for requests with tools if it has that too."""
     text = _read_text(path)
     try:
-        value = json.loads(text)
+        default, for_tools = _templates_from_json(json.loads(text))
     except (ValueError, RecursionError) as error:
         if _JSON_OBJECT.match(text) and path.suffix.lower() == ".json":
             raise _UnusableTemplate(f"is damaged JSON ({error})") from None
         default, for_tools = text, None
-    else:
-        default, for_tools = _templates_from_json(value)
     if _is_go_template(default):
         raise _UnusableTemplate(_GO_TEMPLATE)
     return default, for_tools

@@ -10,7 +10,9 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 
-from llamaserve.core.requests import Message
+from llamaserve.chat.rendering.quirks import Quirks
+from llamaserve.chat.rendering.sandbox import Template, TemplateFailed
+from llamaserve.core.requests import ChatRequest, Message
 
 _MIN_DISTINCTIVE_LENGTH = 16  # chosen by hand: a template does not write so long a text by chance
 
@@ -32,33 +34,24 @@ def plainly_shows_all(prompt: str, messages: Sequence[Message]) -> bool:
     return True
 
 
-class TracedMessages:
-    """A copy of a conversation with a mark at each end of every text."""
-
-    def __init__(self, messages: Sequence[Message]) -> None:
-        self._number = "9" + "".join(secrets.choice("012345678") for _ in range(11))
-        self.messages = [
-            replace(message, content=self._mark(index, 0) + message.content + self._mark(index, 1))
-            if message.content.strip()
-            else message
-            for index, message in enumerate(messages)
-        ]
-
-    def lost_in(self, prompt: str) -> list[int]:
-        """Returns the indexes of the messages that the prompt lacks, or has only a part of."""
-        found = set(re.findall(rf"{self._number}[0-9]{{9}}", prompt))
-        lost = []
-        for index, message in enumerate(self.messages):
-            ends = [self._mark(index, end) in found for end in (0, 1)]
-            # Templates cut the reasoning out of an earlier reply, and one of its ends may go with that.
-            is_shown = any(ends) if message.role == "assistant" else all(ends)
-            if message.content.strip() and not is_shown:
-                lost.append(index)
-        return lost
-
-    def has_raw_parts(self, prompt: str) -> bool:
-        """Returns whether the template printed a list of content parts, in place of the text in it."""
-        return bool(re.search(rf"""type['"]: ?['"]text['"], ?['"]text['"]: ?['"]{self._number}""", prompt))
-
-    def _mark(self, index: int, end: int) -> str:
-        return f"{self._number}{index:08}{end}"
+def lost_messages(template: Template, quirks: Quirks, request: ChatRequest) -> list[int]:
+    """Renders a marked copy of a conversation. Returns the indexes of the messages that are missing or cut."""
+    number = "9" + "".join(secrets.choice("012345678") for _ in range(11))
+    messages = list(request.messages)
+    marks = {i: (f"{number}{i:08}0", f"{number}{i:08}1") for i, m in enumerate(messages) if m.content.strip()}
+    for index, (start, end) in marks.items():
+        messages[index] = replace(messages[index], content=start + messages[index].content + end)
+    try:
+        prompt = quirks.render(template, replace(request, messages=tuple(messages)))
+    except TemplateFailed:
+        return []  # it takes only certain texts, so it has read them
+    if re.search(rf"""type['"]: ?['"]text['"], ?['"]text['"]: ?['"]{number}""", prompt):
+        return list(marks)  # it printed a list of content parts, in place of the text in it
+    found = set(re.findall(rf"{number}[0-9]{{9}}", prompt))
+    lost = []
+    for index, ends in marks.items():
+        # Templates cut the reasoning out of an earlier reply, and one of its ends may go with that.
+        n_needed = 1 if messages[index].role == "assistant" else 2
+        if len(found.intersection(ends)) < n_needed:
+            lost.append(index)
+    return lost

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from llamaserve.chat.markers.turn_markers import find_turn_markers
+from llamaserve.chat.markers.turn_markers import MarkerProbe
 from llamaserve.chat.rendering.renderer import Renderer
+from llamaserve.chat.rendering.sandbox import Template
 from llamaserve.chat.rendering.sources import builtin_template
-from llamaserve.chat.rendering.template import Template
 from llamaserve.cli.checks import Finding
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.model.info import ModelInfo
@@ -41,7 +41,7 @@ def judge_template(spec: ModelSpec, info: ModelInfo, source: str) -> Iterator[Fi
 def _turn_markers(source: str, info: ModelInfo) -> frozenset[str]:
     """Returns the markers that a template writes around messages, apart from the file's own BOS and EOS."""
     try:
-        return find_turn_markers(Renderer(Template(source)), info.vocabulary).frame
+        return MarkerProbe(Renderer(Template(source)), info.vocabulary).run().frame
     except LlamaserveError:
         return frozenset()
 

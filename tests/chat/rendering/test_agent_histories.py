@@ -61,6 +61,12 @@ def test_what_a_template_hides_or_fails_on_is_in_the_description(parameters):
     assert "Shown" in shown and "note: Saves.\n" in shown
 
 
+def test_a_tool_on_which_the_template_recurses_without_end_is_simplified():
+    endless = "{% macro kind(p) %}{{ p.type or kind(p) }}{% endmacro %}"
+    optional = Tool("other", "", {"properties": {"a": {"anyOf": [{"const": "Shown"}, {"type": "null"}]}}})
+    assert "Shown" in prompt(endless + OWN_NOTATION.replace("p.type", "kind(p)"), "Hi", tools=(optional,))
+
+
 def test_reasoning_comes_and_goes_as_a_part_of_the_content():
     parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "Add."}]}, {"type": "text", "text": "4"}]
     answer = ChatMessage.parse({"role": "assistant", "content": parts}).to_message()

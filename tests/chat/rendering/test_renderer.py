@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llamaserve.chat.rendering.renderer import Renderer
+from llamaserve.chat.rendering.sandbox import Template
 from llamaserve.chat.rendering.sources import builtin_template
-from llamaserve.chat.rendering.template import Template
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.model.spec import TEMPLATE_NAMES
-from llamaserve.core.requests import Message, Tool, ToolCall
+from llamaserve.core.requests import ChatRequest, Message, Tool, ToolCall
 from tests.support.scripts import AGENT, ALTERNATE, NO_SYSTEM, turns
 
 LINE = "m.role + ':' + m.content + ';'"
@@ -22,8 +22,18 @@ CALLING = Message("assistant", calls=(ToolCall("first", "f", '{"n": 1}'), ToolCa
 RESULTS = [Message("tool", "R2", call_id="second"), Message("tool", "R1", call_id="first")]
 
 
+class ListRenderer(Renderer):
+    """Takes a list of messages in place of a request."""
+
+    def checked(self, messages, **options):
+        return self.render(ChatRequest(messages=tuple(messages), **options))
+
+    def continued(self, messages):
+        return self.checked(messages, continue_last=True)
+
+
 def renderer(guard="", turn=LINE, before=""):
-    return Renderer(Template(turns(turn, "'>'", before, guard)))
+    return ListRenderer(Template(turns(turn, "'>'", before, guard)))
 
 
 def refuse(condition):
@@ -31,45 +41,45 @@ def refuse(condition):
 
 
 def test_a_template_that_takes_anything_gets_the_conversation_as_it_is():
-    assert renderer().render([SYSTEM, SYSTEM, USER, USER, SYSTEM]) == "system:S;system:S;user:U;user:U;system:S;>"
+    assert renderer().checked([SYSTEM, SYSTEM, USER, USER, SYSTEM]) == "system:S;system:S;user:U;user:U;system:S;>"
 
 
 @pytest.mark.parametrize("guard", [NO_SYSTEM, "{% if m.role == 'system' %}{% continue %}{% endif %}"])
 def test_a_system_message_that_is_refused_or_dropped_joins_the_users(guard):
-    assert renderer(guard).render([SYSTEM, USER]) == "user:S\n\nU;>"
+    assert renderer(guard).checked([SYSTEM, USER]) == "user:S\n\nU;>"
 
 
 def test_strict_alternation():
-    rendered = renderer(ALTERNATE).render([ANSWER, USER, USER, ANSWER, ANSWER, USER])
+    rendered = renderer(ALTERNATE).checked([ANSWER, USER, USER, ANSWER, ANSWER, USER])
     assert rendered == "user:;assistant:A;user:U\n\nU;assistant:A\n\nA;user:U;>"
 
 
 def test_a_late_system_message_is_folded_in_place():
-    rendered = renderer(FIRST_SYSTEM_ONLY).render([SYSTEM, SYSTEM, USER, ANSWER, Message("system", "late"), USER])
+    rendered = renderer(FIRST_SYSTEM_ONLY).checked([SYSTEM, SYSTEM, USER, ANSWER, Message("system", "late"), USER])
     assert rendered == "system:S\n\nS;user:U;assistant:A;user:late\n\nU;>"
 
 
 def test_a_late_system_message_is_not_left_to_a_template_that_moves_it_to_the_top():
     top = "{{ messages | selectattr('role', 'eq', 'system') | join(attribute='content') }}"
     hoisting = renderer("{% if m.role == 'system' %}{% continue %}{% endif %}", before=top)
-    assert hoisting.render([SYSTEM, USER, ANSWER, Message("system", "late"), USER]).startswith("Suser:U;")
+    assert hoisting.checked([SYSTEM, USER, ANSWER, Message("system", "late"), USER]).startswith("Suser:U;")
 
 
 def test_a_system_message_survives_a_template_that_shows_it_only_before_a_last_user_turn():
     guard = "{% if m.role == 'system' %}{% continue %}{% elif loop.last and m.role == 'user' %}"
     last_only = renderer(guard + "[{{ messages[0].content }}]{% endif %}" + CALLS)
-    assert last_only.render([SYSTEM, USER]) == "[S]user:U;>"
-    assert last_only.render([SYSTEM, USER, CALLING, *RESULTS]).startswith("user:S\n\nU;")
+    assert last_only.checked([SYSTEM, USER]) == "[S]user:U;>"
+    assert last_only.checked([SYSTEM, USER, CALLING, *RESULTS]).startswith("user:S\n\nU;")
 
 
 def test_developer_means_system_unless_the_template_knows_it():
     messages = [Message("developer", "D"), USER]
-    assert renderer().render(messages) == "system:D;user:U;>"
-    assert renderer("{{ '!' if m.role == 'developer' }}").render(messages) == "!developer:D;user:U;>"
+    assert renderer().checked(messages) == "system:D;user:U;>"
+    assert renderer("{{ '!' if m.role == 'developer' }}").checked(messages) == "!developer:D;user:U;>"
 
 
 def test_arguments_are_objects_and_empty_keys_are_dropped():
-    rendered = renderer(CALLS + "{{ m | list | join(',') }}", "';' + m.content").render([USER, CALLING, RESULTS[0]])
+    rendered = renderer(CALLS + "{{ m | list | join(',') }}", "';' + m.content").checked([USER, CALLING, RESULTS[0]])
     assert (
         rendered
         == 'role,content;U(first {"n": 1})(second {})role,content,tool_calls;role,content,tool_call_id,name;R2>'
@@ -78,57 +88,60 @@ def test_arguments_are_objects_and_empty_keys_are_dropped():
 
 def test_arguments_are_text_where_the_template_joins_them_to_text():
     joining = renderer("{% for c in m.tool_calls or [] %}{{ '=' + c.function.arguments }}{% endfor %}")
-    assert '={"n": 1}={}' in joining.render([USER, CALLING, *RESULTS])
+    assert '={"n": 1}={}' in joining.checked([USER, CALLING, *RESULTS])
 
 
 def test_arguments_that_are_no_object_are_still_shown():
     cut_short = Message("assistant", calls=(ToolCall("a", "f", '{"text": "half'),))
-    assert "half" in renderer(CALLS).render([USER, cut_short])
+    assert "half" in renderer(CALLS).checked([USER, cut_short])
 
 
 def test_ids_are_remapped_where_they_must_have_nine_characters():
     nine = renderer(refuse("m.tool_call_id and m.tool_call_id | length != 9") + CALLS + "{{ m.tool_call_id }}")
-    rendered = nine.render([USER, CALLING, *RESULTS])
+    rendered = nine.checked([USER, CALLING, *RESULTS])
     assert rendered == 'user:U;(call00000 {"n": 1})(call00001 {})assistant:;call00000tool:R1;call00001tool:R2;>'
 
 
 def test_parallel_calls_are_split_and_each_keeps_its_result():
     single = renderer(refuse("m.tool_calls and m.tool_calls | length > 1") + CALLS)
-    rendered = single.render([USER, CALLING, *RESULTS])
+    rendered = single.checked([USER, CALLING, *RESULTS])
     assert rendered == 'user:U;(first {"n": 1})assistant:;tool:R1;(second {})assistant:;tool:R2;>'
 
 
 def test_text_beside_calls_is_not_dropped():
     either = renderer(CALLS, "'' if m.tool_calls else m.content")
-    assert either.render([USER, replace(CALLING, content="Let me see.")]).startswith("ULet me see.(first")
+    assert either.checked([USER, replace(CALLING, content="Let me see.")]).startswith("ULet me see.(first")
 
 
 def test_calls_become_text_for_a_template_without_them():
-    rendered = renderer(ALTERNATE).render([USER, CALLING, *RESULTS])
+    rendered = renderer(ALTERNATE).checked([USER, CALLING, *RESULTS])
     assert '<tool_call>\n{"name": "f", "arguments": {"n": 1}}\n</tool_call>' in rendered
     assert "user:<tool_response>\nR1\n</tool_response>\n<tool_response>\nR2" in rendered
 
 
 def test_the_user_may_speak_straight_after_a_result():
     strict = renderer(refuse("m.role == 'user' and not loop.first and loop.previtem.role == 'tool'") + CALLS)
-    assert strict.render([USER, CALLING, *RESULTS, USER]).endswith("tool:R2;assistant: ;user:U;>")
+    assert strict.checked([USER, CALLING, *RESULTS, USER]).endswith("tool:R2;assistant: ;user:U;>")
 
 
 def test_reasoning_goes_under_the_key_that_the_template_reads():
-    assert "Hmm" in renderer("{{ m.thinking }}").render([USER, replace(ANSWER, reasoning="Hmm"), USER])
+    assert "Hmm" in renderer("{{ m.thinking }}").checked([USER, replace(ANSWER, reasoning="Hmm"), USER])
 
 
 def test_templates_that_insist_on_parts_keys_or_variables():
-    assert renderer(turn="m.content[0].text + ';'").render([USER]) == "U;>"
-    assert renderer(turn="m.content[0].to + m.content[0].text").render([USER], variables={"to": "fr:"}) == "fr:U>"
+    assert renderer(turn="m.content[0].text + ';'").checked([USER]) == "U;>"
+    assert (
+        renderer(turn="m.content[0].to + m.content[0].text").checked([USER], template_variables={"to": "fr:"})
+        == "fr:U>"
+    )
     thinking = renderer(refuse("m.role == 'assistant' and m.reasoning_content is not string"))
-    assert thinking.render([USER, ANSWER]) == "user:U;assistant:A;>"
-    assert renderer(before="{% for tool in tools %}{% endfor %}").render([USER]) == "user:U;>"
+    assert thinking.checked([USER, ANSWER]) == "user:U;assistant:A;>"
+    assert renderer(before="{% for tool in tools %}{% endfor %}").checked([USER]) == "user:U;>"
 
 
 def test_a_template_cannot_edit_the_request():
     tool = Tool("f", "", {"required": ["a"]})
-    renderer(before="{{ tools[0].function.parameters.required.pop() if tools }}").render([USER], [tool])
+    renderer(before="{{ tools[0].function.parameters.required.pop() if tools }}").checked([USER], tools=(tool,))
     assert tool.parameters == {"required": ["a"]}
 
 
@@ -138,18 +151,18 @@ def keeping_system_messages(count):
 
 @pytest.mark.parametrize("kept", [1, 2, 3, 4])
 def test_no_leading_system_message_is_lost_though_all_have_the_same_text(kept):
-    rendered = keeping_system_messages(kept).render_checked([SYSTEM, *[Message("developer", "S")] * 4, USER])
+    rendered = keeping_system_messages(kept).checked([SYSTEM, *[Message("developer", "S")] * 4, USER])
     assert rendered == "system:S\n\nS\n\nS\n\nS\n\nS;user:U;>"
 
 
 def test_no_system_message_is_lost_from_a_conversation_that_is_continued():
-    rendered = keeping_system_messages(3).render_unfinished([*[SYSTEM] * 4, USER, ANSWER], (), variables={})
+    rendered = keeping_system_messages(3).continued([*[SYSTEM] * 4, USER, ANSWER])
     assert rendered == "system:S\n\nS\n\nS\n\nS;user:U;assistant:A"
 
 
 def test_a_result_whose_call_is_gone_becomes_text_where_the_template_drops_it():
     paired = renderer("{% if m.role == 'tool' and not m.name %}{% continue %}{% endif %}" + CALLS)
-    rendered = paired.render_checked([SYSTEM, USER, Message("tool", "R0", call_id="gone"), CALLING, *RESULTS])
+    rendered = paired.checked([SYSTEM, USER, Message("tool", "R0", call_id="gone"), CALLING, *RESULTS])
     assert rendered.startswith("system:S;user:U;user:<tool_response>\nR0\n</tool_response>;(first ")
 
 
@@ -163,7 +176,7 @@ def test_a_result_whose_call_is_gone_becomes_text_where_the_template_drops_it():
 )
 def test_a_conversation_whose_text_no_arrangement_keeps_is_refused(template):
     with pytest.raises(InvalidRequest, match="leaves out text of a message with the role `user`"):
-        template.render_checked([Message("user", "long " * 30), *[ANSWER, USER] * 4])
+        template.checked([Message("user", "long " * 30), *[ANSWER, USER] * 4])
 
 
 @pytest.mark.parametrize(
@@ -171,12 +184,12 @@ def test_a_conversation_whose_text_no_arrangement_keeps_is_refused(template):
 )
 def test_text_that_the_template_only_rewrites_is_not_lost(turn):
     messages = [Message("system", "/no_think"), Message("user", ' Say "é"\n')]
-    assert renderer(turn=turn).render_checked(messages) == renderer(turn=turn).render(messages)
+    assert renderer(turn=turn).checked(messages) == renderer(turn=turn).render_unchecked(messages)
 
 
 def test_the_template_may_cut_the_reasoning_out_of_an_earlier_reply():
     messages = [USER, Message("assistant", "<think>Hm</think>A"), USER]
-    assert renderer(turn="m.content.split('</think>')[-1]").render_checked(messages) == "UAU>"
+    assert renderer(turn="m.content.split('</think>')[-1]").checked(messages) == "UAU>"
 
 
 @pytest.mark.parametrize(
@@ -184,17 +197,17 @@ def test_the_template_may_cut_the_reasoning_out_of_an_earlier_reply():
 )
 def test_a_refusal_is_not_got_around_with_a_list_of_parts(turn):
     with pytest.raises(InvalidRequest, match="refuses this conversation: no"):
-        renderer(refuse("'secret' in m.content"), turn).render_checked([Message("user", "secret")])
+        renderer(refuse("'secret' in m.content"), turn).checked([Message("user", "secret")])
 
 
 def test_a_template_that_wants_parts_and_a_variable_gets_parts():
     translator = renderer(refuse("m.content is string or not m.content[0].to"), "m.content[0].to + m.content[0].text")
-    assert translator.render_checked([USER], variables={"to": "fr:"}) == "fr:U>"
+    assert translator.checked([USER], template_variables={"to": "fr:"}) == "fr:U>"
 
 
 def test_a_refusal_that_nothing_cures_is_reported():
     with pytest.raises(InvalidRequest, match="refuses this conversation: no"):
-        renderer(refuse("'secret' in m.content")).render([Message("user", "secret")])
+        renderer(refuse("'secret' in m.content")).checked([Message("user", "secret")])
 
 
 @pytest.mark.parametrize(
@@ -208,24 +221,24 @@ def test_a_refusal_that_nothing_cures_is_reported():
     ],
 )
 def test_continues_the_last_message(turn, last, ending):
-    assert renderer(turn=turn).render_unfinished([USER, last], (), variables={}).endswith(ending)
+    assert renderer(turn=turn).continued([USER, last]).endswith(ending)
 
 
 @pytest.mark.parametrize("messages", [[], [USER], [USER, CALLING]])
 def test_only_an_answer_can_be_continued(messages):
     with pytest.raises(InvalidRequest, match="can be continued"):
-        renderer().render_unfinished(messages, (), variables={})
+        renderer().continued(messages)
 
 
 @pytest.mark.parametrize("name", TEMPLATE_NAMES)
 def test_no_built_in_drops_any_text(name):
-    built_in = Renderer(Template(builtin_template(name), "<s>", "</s>"))
+    built_in = ListRenderer(Template(builtin_template(name), "<s>", "</s>"))
 
     @settings(derandomize=True, deadline=None, max_examples=40)
     @given(st.lists(st.sampled_from(["system", "developer", "user", "assistant", "tool"]), min_size=1, max_size=7))
     def check(roles):
         messages = [Message(role, f"text{n}") for n, role in enumerate(roles)]
-        rendered = built_in.render(messages)
+        rendered = built_in.render_unchecked(messages)
         places = [rendered.index(message.content) for message in messages]
         assert places == sorted(places)
 
@@ -234,10 +247,10 @@ def test_no_built_in_drops_any_text(name):
 
 @pytest.mark.parametrize(("text", "renders"), [("A question of some length", 1), ("Hi", 2)])
 def test_only_texts_that_could_occur_by_chance_need_a_second_render(text, renders):
-    agent = Renderer(template := Mock(wraps=Template(AGENT), source=AGENT))
-    agent.render([USER])
+    agent = ListRenderer(template := Mock(wraps=Template(AGENT), source=AGENT))
+    agent.checked([USER])
     template.render.reset_mock()
-    assert text in agent.render_checked([Message("user", text)])
+    assert text in agent.checked([Message("user", text)])
     assert template.render.call_count == renders
 
 
@@ -245,4 +258,4 @@ def test_a_dropped_message_is_noticed_although_its_text_occurs_elsewhere():
     text = "A question of some length"
     forgetful = renderer("{% if loop.index == 7 %}{% continue %}{% endif %}")
     with pytest.raises(InvalidRequest, match="leaves out text"):
-        forgetful.render_checked([Message(role, text) for role in ("user", "assistant") * 4])
+        forgetful.checked([Message(role, text) for role in ("user", "assistant") * 4])

@@ -7,8 +7,7 @@ import psutil
 import pytest
 
 from llamaserve.chat.rendering import sandbox
-from llamaserve.chat.rendering.sandbox import TemplateFailed, TemplateTooCostly
-from llamaserve.chat.rendering.template import Template
+from llamaserve.chat.rendering.sandbox import Template, TemplateFailed, TemplateTooCostly
 from tests.support.server import wait_until
 
 ENDLESS = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
@@ -63,7 +62,6 @@ def test_time_is_bounded(source, monkeypatch):
         # Below the cap that Linux enforces, so only the watch that every system has can stop it.
         pytest.param(BIG + "{% set kept = big * 350 %}" + ENDLESS, "128 MiB of memory", id="a value that is held"),
         pytest.param(BIG + "{{ big * 3 }}", "wrote more than", id="long output"),
-        pytest.param("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "calls itself", id="recursion"),
         pytest.param("x" * 300_000, "is longer than", id="long source"),
     ],
 )
@@ -72,6 +70,11 @@ def test_size_is_bounded(source, cause, monkeypatch):
     with pytest.raises(TemplateTooCostly, match=cause):
         render(source)
     assert render("ok") == "ok"
+
+
+def test_endless_recursion_is_a_refusal():
+    with pytest.raises(TemplateFailed, match="calls itself"):
+        render("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}")
 
 
 def test_values_that_were_dropped_do_not_count(monkeypatch):
@@ -125,7 +128,7 @@ def test_templates_share_a_process():
 
 
 def test_the_process_ends_with_its_parent():
-    script = "from llamaserve.chat.rendering.template import Template; Template(''); print(flush=True); input()"
+    script = "from llamaserve.chat.rendering.sandbox import Template; Template(''); print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         parent.stdout.readline()
         family = psutil.Process(parent.pid).children(recursive=True)

@@ -2,8 +2,7 @@ from datetime import date
 
 import pytest
 
-from llamaserve.chat.rendering.sandbox import TemplateFailed
-from llamaserve.chat.rendering.template import Template
+from llamaserve.chat.rendering.sandbox import Template, TemplateFailed
 
 
 @pytest.mark.parametrize(
