@@ -14,6 +14,12 @@ def server(tmp_path_factory):
         yield server
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.group}/{case.name}")
+def as_parameter(case):
+    """Each case starts a worker, so only the first of each group is quick."""
+    first = next(each for each in CASES if each.group == case.group)
+    return pytest.param(case, id=f"{case.group}/{case.name}", marks=() if case is first else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("case", [as_parameter(case) for case in CASES])
 def test_gauntlet(server, case):
     assert fault(server.openai, case) is None

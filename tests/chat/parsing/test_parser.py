@@ -127,6 +127,7 @@ def test_any_split_of_any_text_gives_the_same_result(format, data, cut_short):
     assert parse_pieces(shape(format), cut(text, data), cut_short) == parse(shape(format), text, cut_short)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMAT)
 @seeded(15)
 @given(arguments, st.data(), st.booleans(), st.sampled_from([None, 1]))
