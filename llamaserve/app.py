@@ -10,10 +10,10 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 
-from llamaserve.api import anthropic, llamacpp, ollama, openai, responses, shared_paths
+from llamaserve.api import anthropic, embeddings, llamacpp, ollama, openai, responses, shared_paths
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.access import CORS, AccessRules, check_binding
-from llamaserve.api.http.errors import UnknownRoute, WrongMethod, error_response, log_refusal, masked_path
+from llamaserve.api.http.errors import HttpError, error_response, log_refusal, masked_path
 from llamaserve.api.http.openapi import openapi_document
 from llamaserve.api.http.reading import BodyBudget
 from llamaserve.api.http.route import Endpoint, Result, Route
@@ -29,9 +29,8 @@ async def health(service: Service, _: Body) -> Result:
 
 async def metrics(service: Service, _: Body) -> Result:
     """Give counters and gauges in Prometheus's text format."""
-    return Response(
-        service.metrics.exposition(await service.models.describe_all()), media_type="text/plain; version=0.0.4"
-    )
+    cards = await service.models.describe_all()
+    return Response(service.metrics.exposition(cards), media_type="text/plain; version=0.0.4")
 
 
 async def openapi(service: Service, _: Body) -> Result:
@@ -45,6 +44,7 @@ ROUTES: tuple[Route, ...] = (
     *anthropic.ROUTES,
     *ollama.ROUTES,
     *llamacpp.ROUTES,
+    *embeddings.ROUTES,
     *shared_paths.ROUTES,
     Route("GET", "/metrics", metrics),
     *PAGE_ROUTES,
@@ -92,14 +92,9 @@ def _addresses(routes: Sequence[Route]) -> list[tuple[str, Route]]:
 
 async def _no_route(request: Request, raised: Exception) -> Response:
     """Answers a request for an unknown path, or with the wrong method, in the API's form of an error."""
-    allow = (raised.headers or {}).get("Allow") if isinstance(raised, HTTPException) else None
-    error = (
-        WrongMethod(f"This route takes {allow}.")
-        if allow
-        else UnknownRoute("There is no such route. /openapi.json lists those that exist.")
-    )
+    if isinstance(raised, HTTPException) and raised.headers:
+        error = HttpError(405, "method_not_allowed", f"This route takes {raised.headers['Allow']}.", raised.headers)
+    else:
+        error = HttpError(404, "unknown_route", "There is no such route. /openapi.json lists those that exist.")
     log_refusal(request.method, masked_path(request.scope["path"], (route.path for route in ROUTES)), error)
-    response = error_response(error)
-    if allow:
-        response.headers["allow"] = allow
-    return response
+    return error_response(error)

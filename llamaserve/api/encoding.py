@@ -1,14 +1,12 @@
 """Reads and writes JSON, and frames it as server-sent events or as lines."""
 
-import asyncio
 import io
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-import pydantic_core
 from starlette.responses import Response
 
 from llamaserve.core.events import Notice
@@ -18,8 +16,6 @@ Json = dict[str, Any]
 # ASCII only, because some clients also split a stream's lines at U+0085 and U+2028.
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 to_json = _ENCODER.encode
-
-_MANY_NUMBERS = 2**16  # more floats than this are encoded on a thread; chosen by hand
 
 
 def from_json(text: str) -> Any:
@@ -52,17 +48,6 @@ def large_response(body: object, limit: int, too_large: Exception) -> Response:
         if written.tell() > limit:
             raise too_large
     return Response(written.getbuffer(), media_type="application/json")
-
-
-async def embeddings_response(body: Json | list[Json], rows: Sequence[Sequence[float]]) -> Response:
-    """Encodes a `body` that holds the vectors `rows`. pydantic writes floats many times faster than `json` does."""
-
-    def write() -> Response:
-        # A row becomes a list only for as long as it is being written, and other threads get a turn between two.
-        data = pydantic_core.to_json(body, inf_nan_mode="null", fallback=lambda row: [*row])
-        return Response(data, media_type="application/json")
-
-    return await asyncio.to_thread(write) if sum(map(len, rows)) > _MANY_NUMBERS else write()
 
 
 def sse(data: Json, event: str | None = None) -> str:

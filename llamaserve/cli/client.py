@@ -57,8 +57,9 @@ class Client:
         """Returns the server's entry for this name or alias, or for its default model."""
         if name:
             return self.call(f"/v1/models/{quote(name, errors='replace')}")
-        if models := self.call("/v1/models")["data"]:
-            return next((model for model in models if model["default"]), models[0])
+        models = self.call("/v1/models")["data"]
+        if models:
+            return models[0]  # the default comes first
         raise UnknownModel("There are no models. Add one to the catalog, or run `llamaserve pull`.")
 
     def _connect(self, timeout: float | None = None) -> HTTPConnection:

@@ -59,7 +59,8 @@ def print_overview(overview: Overview) -> None:
     console.print()
     for use in memory_uses(overview.plan):
         _print_memory(use)
-    if projector := overview.plan.projector:
+    projector = overview.plan.projector
+    if projector:
         place = f"on {projector.device}" if projector.device else "in RAM"
         line = f"Projector: up to {format_size(projector.bytes)} more {place}, from the first picture on"
         console.print(Text(one_line(line), "bold"))

@@ -1,10 +1,11 @@
-"""Runs the app on uvicorn, and sets up its socket, its log and its shutdown."""
+"""Runs the app on uvicorn, and sets up its process: the socket, the log, the system's limits and the shutdown."""
 
 import asyncio
 import ctypes
 import errno
 import gc
 import logging
+import math
 import os
 import platform
 import secrets
@@ -12,18 +13,18 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import TextIO
+from typing import Any, TextIO
 
 import uvicorn
 from pydantic import SecretStr
 
 from llamaserve.app import create_app
 from llamaserve.cli.client import SERVER_HEADER, Client, base_url
-from llamaserve.cli.open_files import LoopExceptionHandler, raise_file_limit
-from llamaserve.core.errors import LlamaserveError
+from llamaserve.core.errors import LlamaserveError, TooManyFiles, is_out_of_files
 from llamaserve.core.machine.engine import gpu_backends
 from llamaserve.core.machine.gpus import find_gpus
 from llamaserve.core.text import printable
@@ -38,6 +39,8 @@ _SECONDS_TO_SEND_ERRORS = 5  # for replies that were ended to tell their clients
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # mallopt's parameters, from glibc's malloc.h
 _MMAP_THRESHOLD_BYTES = 2**20  # above asyncio's read buffer, so that a stream's reads cost no extra system calls
 _KEEP_ALIVE_SECONDS = 120  # longer than clients keep a connection, so that none is closed as it is reused
+_FILE_LIMITS = 65536, 10240  # macOS refuses more than the second, whatever its hard limit says
+_SECONDS_BETWEEN_WARNINGS = 60
 
 
 class _Server(uvicorn.Server):
@@ -62,7 +65,7 @@ class _Server(uvicorn.Server):
         super().__init__(config)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        asyncio.get_running_loop().set_exception_handler(LoopExceptionHandler())
+        asyncio.get_running_loop().set_exception_handler(_LoopExceptionHandler())
         await super().startup(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -72,7 +75,8 @@ class _Server(uvicorn.Server):
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        if running := len(self.server_state.tasks):
+        running = len(self.server_state.tasks)
+        if running:
             log.info("Stopping. Running requests (%d) have %g s to finish; Ctrl-C quits now.", running, self._grace)
         deadline = asyncio.create_task(self._end_replies_after_grace())
         await super().shutdown(sockets)
@@ -101,7 +105,7 @@ def run_server(settings: Settings) -> None:
     _log_to(sys.stdout, settings.log_level)
     # These change the whole process, so `create_app` may not.
     _fix_malloc_thresholds()
-    raise_file_limit()
+    _raise_file_limit()
     server = _Server(settings)
     url = base_url(settings.host, server.port)
     log.info("Paste this address into your app: %s/v1", url)
@@ -166,3 +170,32 @@ def _listen(host: str, port: int) -> socket.socket:
     # Connections inherit this. Without it, a token waits for the client to acknowledge the one before.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _raise_file_limit() -> None:
+    """Raises the limit of open files, which on a Mac starts at 256. Each connection takes one."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _FILE_LIMITS:
+        limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with suppress(ValueError, OSError):
+            if 0 <= soft < limit:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+            return
+
+
+class _LoopExceptionHandler:
+    """Warns once a minute at the limit of open files, where asyncio would log a traceback for each connection."""
+
+    def __init__(self) -> None:
+        self._logged_at = -math.inf
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if not is_out_of_files(context.get("exception")):
+            loop.default_exception_handler(context)
+        elif time.monotonic() > self._logged_at + _SECONDS_BETWEEN_WARNINGS:
+            self._logged_at = time.monotonic()
+            log.warning("%s", TooManyFiles().message)

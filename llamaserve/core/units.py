@@ -52,11 +52,6 @@ def format_size(size: float) -> str:
     return f"{size:.1f} GiB"
 
 
-def tokens_per_second(tokens: int, seconds: float) -> float | None:
-    """Returns the rate, or None for too few tokens or too short a time, since several tokens can arrive at once."""
-    return tokens / seconds if tokens >= 2 and seconds >= 0.001 else None
-
-
 def _parse_amount(text: str, units: Mapping[str, float]) -> float | None:
     """Returns the number times its unit, or None if the text is not a number with one of these units."""
     text = text.strip().lower()

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body
-from llamaserve.api.http.errors import UnknownRoute
+from llamaserve.api.http.errors import HttpError
 from llamaserve.api.http.route import Result, Route
 from llamaserve.page import attachments, library
 from llamaserve.service.service import Service
@@ -55,7 +55,7 @@ async def page_file(service: Service, wanted: FileName) -> Result:
     """Fetch one of the chat page's scripts, styles or images."""
     files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _MEDIA_TYPES}
     if wanted.name not in files:
-        raise UnknownRoute("The chat page has no such file.")
+        raise HttpError(404, "unknown_route", "The chat page has no such file.")
     return _file_response(files[wanted.name])
 
 

@@ -4,8 +4,10 @@ The library changes models through Ollama's routes, so these have the same acces
 """
 
 import asyncio
+from collections.abc import Iterator
 from functools import partial
 from threading import Lock
+from typing import Literal
 
 from cachetools import TTLCache, cached
 from pydantic import Field
@@ -16,19 +18,27 @@ from llamaserve.api.http.route import Result
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, WorkerDied
 from llamaserve.core.machine.engine import gpu_backends
 from llamaserve.core.machine.gpus import find_gpus
-from llamaserve.page.plans import fit_by_plan, fit_by_size, memory_bars, verdict
+from llamaserve.core.model.plan import Plan
+from llamaserve.core.units import format_size
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.planning.hardware import adjust_free_memory, limits_for_devices, measure_ram, ram_for_a_model
 from llamaserve.registry.probe import describe_build, find_devices, unused_gpu
 from llamaserve.registry.repo import RepoRef
-from llamaserve.service.models.card import ModelCard
 from llamaserve.service.models.models import Models
-from llamaserve.service.overview import Overview, format_parameter_count, format_setting, settings_in_force
+from llamaserve.service.overview import Overview, format_parameter_count, format_setting, memory_uses, settings_in_force
 from llamaserve.service.service import Service
 
-_USES = {"embedding": "makes embeddings", "rerank": "ranks texts"}
+_ABILITIES = {  # by capability
+    "completion": "chats",
+    "embedding": "makes embeddings",
+    "rerank": "ranks texts",
+    "thinking": "thinks",
+    "vision": "sees pictures",
+    "insert": "fills in code",
+}
 _SIZE_KEPT_SECONDS = 600  # also when the Hub gave no answer, so that a machine without a network is not slow each time
 _HUB_SECONDS = 20
+_WITH_CONTEXT = 1.25  # a model's memory over its file's size; a guess
 
 
 class ModelQuery(Body):
@@ -51,7 +61,8 @@ async def model(service: Service, query: ModelQuery) -> Result:
     about: Json = {"is_download": not card.spec.path, "facts": [card.spec.hf] if card.spec.hf else []}
     if card.info:
         facts = [f"{format_parameter_count(card.info.parameters)} parameters", card.info.quantization]
-        about |= {"size": card.info.file_bytes, "facts": facts, "abilities": _abilities(card)}
+        abilities = [words for name, words in _ABILITIES.items() if name in card.capabilities]
+        about |= {"size": card.info.file_bytes, "facts": facts, "abilities": abilities}
     try:
         overview = await models.overview(card.spec)
     except LlamaserveError as error:  # a model that can't run can still be deleted
@@ -111,13 +122,6 @@ def _download_size(hf: str) -> int | None:
     return size
 
 
-def _abilities(card: ModelCard) -> list[str]:
-    if card.kind in _USES:
-        return [_USES[card.kind]]
-    optional = {"thinks": card.thinks, "sees pictures": card.has_vision, "fills in code": card.infills}
-    return ["chats", *(name for name, has_it in optional.items() if has_it)]
-
-
 def _details(overview: Overview, ram: int) -> Json:
     markers = overview.format.end_markers if overview.format else ()
     return {
@@ -127,3 +131,37 @@ def _details(overview: Overview, ram: int) -> Json:
         "end_markers": [[marker.text, marker.source] for marker in markers],
         "warnings": [notice.message for notice in overview.notices],
     }
+
+
+def verdict(level: Literal["good", "tight", "bad"], text: str) -> Json:
+    return {"level": level, "text": text}
+
+
+def fit_by_plan(plan: Plan) -> Json:
+    """Says whether and where a downloaded model fits."""
+    if plan.paged:
+        return verdict("bad", f"Needs {format_size(plan.paged)} more RAM than is free, so it would be very slow")
+    place = "in RAM"
+    if plan.options.gpu_layers:
+        place = "on the GPU" if plan.options.gpu_layers >= plan.layers else "partly on the GPU"
+    text = f"Fits {place}, with a context of {plan.options.context:,} tokens"
+    return verdict("tight", f"{text}. Memory is short.") if plan.reduced else verdict("good", text)
+
+
+def fit_by_size(size: int, ram: int, vram: int) -> Json:
+    """Guesses from its file's size whether a model will fit, since there is no plan before the download."""
+    needed = size * _WITH_CONTEXT
+    if needed <= max(ram, vram):
+        return verdict("good", f"Should fit {'on the GPU' if needed <= vram else 'in RAM'}")
+    free = format_size(ram + vram)
+    if size <= ram + vram:
+        return verdict("tight", f"May just fit in the {free} of memory that is free")
+    return verdict("bad", f"Larger than the {free} of memory that is free")
+
+
+def memory_bars(plan: Plan, ram: int) -> Iterator[Json]:
+    """Yields a bar for each device and one for the RAM, of which the model may use `ram` bytes."""
+    for use in memory_uses(plan):
+        parts = {"context" if label == "KV" else label: size for label, size in use.parts.items()}
+        parts["projector"] = use.projector_bytes
+        yield {"name": use.name, "holds": use.holds, "room": ram if use.budget is None else use.budget, "parts": parts}

@@ -80,9 +80,8 @@ def check_limits(request: object, settings: Settings) -> None:
         prompts = len(request.prompts) if isinstance(request, CompletionRequest) else 1
         check(request.choices * prompts, "choices (`n` for each prompt)", "max_choices", "n")
         check(len(request.stop), "stop strings", "max_stop_strings", "stop")
-        check(
-            sum(isinstance(key, str) for key in request.logit_bias), "texts in logit_bias", "max_inputs", "logit_bias"
-        )
+        biased_texts = sum(isinstance(key, str) for key in request.logit_bias)
+        check(biased_texts, "texts in logit_bias", "max_inputs", "logit_bias")
         check(_json_size(request.schema), "bytes of schema", "max_schema", "response_format")
         check(len(request.bad_words), "bad words", "max_stop_strings", "bad_words")
         check(_json_size(request.gbnf or request.regex), "bytes of grammar", "max_schema", "grammar")
@@ -120,13 +119,11 @@ def without_surrogates(value: Any) -> Any:
             arguments = _ESCAPE.sub(lambda found: r"\ufffd" if found[1] else found[0], value.arguments)
             return ToolCall(*without_surrogates((value.id, value.name, arguments)))
         case BaseModel():
-            return value.model_copy(
-                update={name: without_surrogates(getattr(value, name)) for name in value.model_fields_set}
-            )
+            given = {name: getattr(value, name) for name in value.model_fields_set}
+            return value.model_copy(update=without_surrogates(given))
         case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return type(value)(
-                **{field.name: without_surrogates(getattr(value, field.name)) for field in dataclasses.fields(value)}
-            )
+            names = (field.name for field in dataclasses.fields(value))
+            return type(value)(**{name: without_surrogates(getattr(value, name)) for name in names})
     return value
 
 

@@ -53,9 +53,8 @@ class EndingNotices:
     def _explain_cut_json(self, finish: Finish) -> Iterator[Notice]:
         """Warns of unfinished JSON. Only an end token or the grammar itself ends a reply after a whole value."""
         if finish.cause == "stop_string":
-            message = (
-                f"A stop string ended the reply before its JSON was whole. Remove it from {self._stop_source(finish)}."
-            )
+            source = self._stop_source(finish)
+            message = f"A stop string ended the reply before its JSON was whole. Remove it from {source}."
         elif finish.cause in CUT_SHORT:
             message = f"The reply ended by `{finish.cause}` before its JSON was whole. Allow more tokens."
         elif finish.end_text is not None:
@@ -77,21 +76,20 @@ class EndingNotices:
             )
             yield Notice("spent_on_thinking", message)
         elif finish.cause == "stop_string":
-            yield _empty_reply(
-                f"The reply is empty because it began with a stop string from {self._stop_source(finish)}."
-            )
+            source = self._stop_source(finish)
+            yield Notice("empty_reply", f"The reply is empty because it began with a stop string from {source}.")
         elif not self._expects_answer:
             return
         elif finish.cause == "max_tokens":
-            yield _empty_reply(
-                f"The limit of {tokens} tokens was reached before the model wrote any text. Allow more tokens."
-            )
+            message = f"The limit of {tokens} tokens was reached before the model wrote any text. Allow more tokens."
+            yield Notice("empty_reply", message)
         elif finish.cause == "grammar":
-            yield _empty_reply("The reply is empty because its grammar or regex was complete without any text.")
+            yield Notice("empty_reply", "The reply is empty since its grammar or regex was complete without any text.")
         elif finish.cause == "end_token" and has_reasoned:
             fix = "Allow it more reasoning" if finish.budget_spent else "Try again, or turn thinking off"
             closed = ", which the server closed at its budget" if finish.budget_spent else ""
-            yield _empty_reply(f"The model ended its reply after its reasoning{closed}, and gave no answer. {fix}.")
+            message = f"The model ended its reply after its reasoning{closed}, and gave no answer. {fix}."
+            yield Notice("empty_reply", message)
         elif finish.cause == "end_token":
             yield self.format.empty_reply()
 
@@ -99,16 +97,10 @@ class EndingNotices:
     def _expects_answer(self) -> bool:
         """Whether an empty reply is a fault. A completion, infill or continuation may have nothing to add."""
         request = self.request
-        if not isinstance(request, ChatRequest):
-            return False
-        return not (request.continue_last and request.messages[-1].content.strip())
+        return isinstance(request, ChatRequest) and not (request.continue_last and request.messages[-1].content.strip())
 
     def _stop_source(self, finish: Finish) -> str:
         """Says whether the stop string came from the request or from the catalog."""
         if finish.stop_string in self.request.stop:
             return "the request's `stop`"
         return f"the model's `stop` ({self.spec.origins.get('stop', 'catalog')})"
-
-
-def _empty_reply(message: str) -> Notice:
-    return Notice("empty_reply", message)

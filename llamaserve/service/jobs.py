@@ -26,7 +26,6 @@ from llamaserve.core.jobs import Ending, Finish, Job, Output, Prompt, ScaledAdap
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, InputType, TextRequest
-from llamaserve.core.sampling import Sampling
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pooled_model import RunningModel
 from llamaserve.service.endings import CUT_SHORT, EndingNotices
@@ -46,7 +45,7 @@ class Prompted(NamedTuple):
 
 
 def make_job(prompted: Prompted) -> Job:
-    """Returns the job for a request, with the catalog's settings where the request gives none."""
+    """Returns the job for a request, with the catalog's settings where it gives none, and then the file's."""
     request, rendered, loadable, model, _ = prompted
     spec = loadable.spec
     prediction = request.prediction[: model.context * _BYTES_A_TOKEN]
@@ -54,7 +53,7 @@ def make_job(prompted: Prompted) -> Job:
         prompts=rendered.prompts,
         choices=request.choices,
         max_tokens=spec.max_tokens if request.max_tokens is None else request.max_tokens,
-        sampling=_sampling(request, spec, model),
+        sampling=request.sampling.over(spec.sampling.over(model.info.sampling)),
         seed=spec.seed if request.seed is None else request.seed,
         adapters=scaled_adapters(loadable, request.adapter_scales),
         logit_bias=request.logit_bias,
@@ -76,11 +75,6 @@ def make_job(prompted: Prompted) -> Job:
     bias = {key: amount for key, amount in job.logit_bias.items() if key not in job.ending.tokens}
     bans = dict.fromkeys(job.ending.tokens, -math.inf)  # last, so that they win over a bias given as text
     return replace(job, ending=Ending(), logit_bias=bias | bans)
-
-
-def _sampling(request: TextRequest, spec: ModelSpec, model: RunningModel) -> Sampling:
-    """Returns the request's settings over the catalog's, and those over the file's."""
-    return request.sampling.over(spec.sampling.over(model.info.sampling))
 
 
 def scaled_adapters(loadable: Loadable, scales: Mapping[int, float] | None = None) -> tuple[ScaledAdapter, ...]:
@@ -114,12 +108,12 @@ def prefix_for(input_type: InputType | None, spec: ModelSpec, info: ModelInfo) -
 class EventMaker:
     """Turns a job's outputs into events: parses each choice's text, times it, and says why it ended."""
 
-    def __init__(self, prompted: Prompted, emit: Callable[[Event], None]) -> None:
+    def __init__(self, prompted: Prompted, job: Job, emit: Callable[[Event], None]) -> None:
         request, rendered, loadable, model, format = prompted
         spec = loadable.spec
         self._request, self._spec, self._emit = request, spec, emit
         self._endings = EndingNotices(request, spec, format.format, model.context)
-        self._context, self._sampling = model.context, _sampling(request, spec, model)
+        self._context, self._sampling = model.context, job.sampling
         self._hides_reasoning = isinstance(request, ChatRequest) and not request.shows_reasoning
         self._notices = (
             *request.notices,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
@@ -18,21 +19,24 @@ class Metrics:
 
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
-        self._outcomes = self._counter("requests", "Requests to a model: ok, cancelled or an error code.", "outcome")
-        self._replies = self._counter("replies", "Replies, by why they ended.", "model", "cause")
-        self._tokens = self._counter("tokens", "Tokens, by kind.", "model", "kind")
-        self._warnings = self._counter("warnings", "Warnings on replies.", "model", "code")
-        self._prompt_seconds = self._histogram("prompt_seconds", "Time from acceptance to the first token.")
-        self._reply_seconds = self._histogram("reply_seconds", "Time from the first token to the last.")
-        self._loaded = self._gauge("model_loaded", "1 while the model is loaded.")
-        self._active = self._gauge("model_requests", "Requests that run or wait.")
-        self._memory = self._gauge("model_memory_bytes", "The engine's buffers.", "place")
+        counter = partial(Counter, namespace="llamaserve", registry=self._registry)
+        gauge = partial(Gauge, namespace="llamaserve", registry=self._registry)
+        histogram = partial(Histogram, namespace="llamaserve", registry=self._registry, buckets=_BUCKET_SECONDS)
+        self._outcomes = counter("requests", "Requests to a model: ok, cancelled or an error code.", ["outcome"])
+        self._replies = counter("replies", "Replies, by why they ended.", ["model", "cause"])
+        self._tokens = counter("tokens", "Tokens, by kind.", ["model", "kind"])
+        self._warnings = counter("warnings", "Warnings on replies.", ["model", "code"])
+        self._prompt_seconds = histogram("prompt_seconds", "Time from acceptance to the first token.", ["model"])
+        self._reply_seconds = histogram("reply_seconds", "Time from the first token to the last.", ["model"])
+        self._loaded = gauge("model_loaded", "1 while the model is loaded.", ["model"])
+        self._active = gauge("model_requests", "Requests that run or wait.", ["model"])
+        self._memory = gauge("model_memory_bytes", "The engine's buffers.", ["model", "place"])
 
     def observe(self, record: RequestRecord) -> None:
         """Counts a request that is over."""
         if record.runs_model:
             self._outcomes.labels(_outcome(record.error)).inc()
-        for finished in record.ends:
+        for finished in record.reply.ends:
             self._count_reply(record.model, finished)
         if record.encoded:
             self._tokens.labels(record.model, "prompt").inc(record.encoded.tokens)
@@ -61,15 +65,6 @@ class Metrics:
     def _count_warnings(self, model: str, notices: tuple[Notice, ...]) -> None:
         for notice in notices:
             self._warnings.labels(model, notice.code).inc()
-
-    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(name, meaning, labels, "llamaserve", registry=self._registry)
-
-    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(name, meaning, ("model", *labels), "llamaserve", registry=self._registry)
-
-    def _histogram(self, name: str, meaning: str) -> Histogram:
-        return Histogram(name, meaning, ("model",), "llamaserve", registry=self._registry, buckets=_BUCKET_SECONDS)
 
 
 def _outcome(error: BaseException | None) -> str:

@@ -12,7 +12,7 @@ from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.jobs import Prompt
 from llamaserve.core.requests import ChatRequest, Message
 from llamaserve.service.jobs import Prompted
-from llamaserve.service.reply import Choice
+from llamaserve.service.reply import Choice, Reply
 
 _QUIET_SECONDS = 0.1  # a client that asks again at once must not wait for any of this
 _SHORT_REPLY = 32  # tokens, which are as soon prefilled with the next prompt
@@ -26,15 +26,15 @@ class NextTurns:
         self._waiting: deque[tuple[int, Prompted, Choice]] = deque(maxlen=_MOST_WAITING)
         self._task: asyncio.Task[None] | None = None
 
-    def expect(self, job: int, prompted: Prompted, reply: Choice) -> None:
+    def expect(self, job: int, prompted: Prompted, reply: Reply) -> None:
         """Queues a finished chat reply, for its worker to read ahead once the server is quiet.
 
         A reply with calls is left out: their results come at once, and templates keep its reasoning.
         """
-        request = prompted.request
-        tokens = reply.finished.usage.completion_tokens if reply.finished else 0
-        if isinstance(request, ChatRequest) and request.choices == 1 and tokens >= _SHORT_REPLY and not reply.calls:
-            self._waiting.append((job, prompted, reply))
+        request, choice = prompted.request, reply.choice(0)
+        is_long = reply.usage.completion_tokens >= _SHORT_REPLY
+        if isinstance(request, ChatRequest) and request.choices == 1 and is_long and not choice.calls:
+            self._waiting.append((job, prompted, choice))
             if not self._task or self._task.done():
                 self._task = asyncio.create_task(self._send_when_quiet())
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TypeVar
 
 from cachetools import LRUCache
 
@@ -14,11 +13,10 @@ from llamaserve.core.errors import InvalidRequest, LimitExceeded
 from llamaserve.core.events import Notice
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.pictures import MARK, STAND_IN, Picture
-from llamaserve.core.requests import ChatRequest, CompletionRequest, Message, TextRequest
+from llamaserve.core.requests import ChatRequest, CompletionRequest, Message
 from llamaserve.registry.downloads.companions import projectors_near
+from llamaserve.service.admission import Request
 from llamaserve.settings import Settings
-
-Request = TypeVar("Request", bound=TextRequest)
 
 _REMEMBERED = 4096  # files. Every turn of a conversation brings its pictures again.
 _MOST_MODELS_NAMED = 10
@@ -30,6 +28,11 @@ class PictureReader:
         self._settings = settings
         self.thread = ThreadPoolExecutor(1)  # decodes every picture, so that only one's pixels are in memory at a time
         self._known: LRUCache[bytes, tuple[tuple[int, int], bytes]] = LRUCache(_REMEMBERED)
+
+    def close(self) -> None:
+        """Ends the thread once it has done its work. The next picture, as after a second start, begins another."""
+        self.thread.shutdown(wait=False)
+        self.thread = ThreadPoolExecutor(1)
 
     async def read(self, request: Request) -> Request:
         """Returns the request with each picture's size and digest. A bad picture is refused, unless a tool sent it."""
@@ -61,7 +64,7 @@ class PictureReader:
         return replace(picture, size=size, digest=pixels)
 
 
-def pictures_in(request: TextRequest) -> Iterator[tuple[Picture, bool]]:
+def pictures_in(request: object) -> Iterator[tuple[Picture, bool]]:
     """Yields each picture, with whether a tool returned it.
 
     Chat completions allow no picture in a tool's result, so agents send it in a user message before the next reply.
@@ -149,6 +152,6 @@ def _keep_pictures(
     return replace(request, prompts=tuple(prompts))
 
 
-def _param(request: TextRequest) -> str:
+def _param(request: object) -> str:
     """Returns the field that an error about a picture names."""
     return "messages" if isinstance(request, ChatRequest) else "prompt"

@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import astuple, dataclass, field
+from typing import Literal
 
 from llamaserve.core.errors import LimitExceeded, ReplyTooLarge
 from llamaserve.core.events import (
     Accepted,
     ArgumentsDelta,
     CallStarted,
-    Delta,
     Event,
     Finished,
     Logprobs,
@@ -58,38 +58,63 @@ class EventQueue:
 
 
 @dataclass
-class Choice:
-    """The events of one of a request's `n` replies."""
+class Block:
+    """A run of text or of reasoning, or one tool call."""
 
-    logprobs: list[TokenLogprob] = field(default_factory=list)
-    finished: Finished | None = None
-    deltas: list[Delta] = field(default_factory=list)
+    index: int  # among its choice's blocks
+    kind: Literal["reasoning", "text", "call"]
+    call_id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)  # of the text, or of a call's arguments
+    is_truncated: bool = False  # the reply reached a limit inside this block
 
     @property
     def text(self) -> str:
-        return "".join(delta.text for delta in self.deltas if isinstance(delta, TextDelta))
+        return "".join(self.pieces)
+
+
+@dataclass
+class Choice:
+    """One of a request's `n` replies."""
+
+    logprobs: list[TokenLogprob] = field(default_factory=list)
+    finished: Finished | None = None
+    blocks: list[Block] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return "".join(block.text for block in self.blocks if block.kind == "text")
 
     @property
     def reasoning(self) -> str:
-        return "".join(delta.text for delta in self.deltas if isinstance(delta, ReasoningDelta))
+        return "".join(block.text for block in self.blocks if block.kind == "reasoning")
 
     @property
     def calls(self) -> list[ToolCall]:
-        calls: dict[int, tuple[CallStarted, list[str]]] = {}
-        for delta in self.deltas:
-            if isinstance(delta, CallStarted):
-                calls[delta.index] = delta, []
-            elif isinstance(delta, ArgumentsDelta):
-                calls[delta.index][1].append(delta.text)
-        return [ToolCall(call.id, call.name, "".join(arguments)) for call, arguments in calls.values()]
+        return [ToolCall(block.call_id, block.name, block.text) for block in self.blocks if block.kind == "call"]
+
+    def take_logprobs(self) -> list[TokenLogprob]:
+        """Returns the logprobs since the last call. They come before their text, and clients want the two together."""
+        taken, self.logprobs = self.logprobs, []
+        return taken
 
     def add(self, event: Event) -> None:
-        if isinstance(event, Delta):
-            self.deltas.append(event)
-        elif isinstance(event, Logprobs):
-            self.logprobs += event.tokens
-        elif isinstance(event, Finished):
-            self.finished = event
+        match event:
+            case TextDelta() | ReasoningDelta():
+                kind: Literal["text", "reasoning"] = "text" if isinstance(event, TextDelta) else "reasoning"
+                if not self.blocks or self.blocks[-1].kind != kind:
+                    self.blocks.append(Block(len(self.blocks), kind))
+                self.blocks[-1].pieces.append(event.text)
+            case CallStarted():
+                self.blocks.append(Block(len(self.blocks), "call", event.id, event.name))
+            case ArgumentsDelta():  # a call's arguments follow it at once
+                self.blocks[-1].pieces.append(event.text)
+            case Logprobs():
+                self.logprobs += event.tokens
+            case Finished():
+                self.finished = event
+                if self.blocks:
+                    self.blocks[-1].is_truncated = event.reason == "length"
 
 
 @dataclass
@@ -102,23 +127,29 @@ class Reply:
     size: int = 0  # about the bytes of its JSON, once folded
 
     @property
+    def ends(self) -> list[Finished]:
+        return [choice.finished for choice in self.choices if choice.finished]
+
+    @property
     def usage(self) -> Usage:
         """The sum over the choices that have finished."""
-        counts = [astuple(choice.finished.usage) for choice in self.choices if choice.finished]
-        return Usage(*map(sum, zip(*counts, strict=True)))
+        return Usage(*map(sum, zip(*(astuple(end.usage) for end in self.ends), strict=True)))
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        ends = [choice.finished for choice in self.choices if choice.finished]
-        return tuple(dict.fromkeys(notice for end in ends for notice in end.notices))
+        return tuple(dict.fromkeys(notice for end in self.ends for notice in end.notices))
+
+    def choice(self, index: int) -> Choice:
+        """Returns a choice, which is empty until its first event."""
+        while len(self.choices) <= index:
+            self.choices.append(Choice())
+        return self.choices[index]
 
     def add(self, event: Event) -> None:
         if isinstance(event, Accepted):
             self.model, self.sampling = event.model, event.sampling
-            return
-        while len(self.choices) <= event.choice:
-            self.choices.append(Choice())
-        self.choices[event.choice].add(event)
+        else:
+            self.choice(event.choice).add(event)
 
 
 async def fold(events: AsyncIterator[Event], most_bytes: int | None = None) -> Reply:

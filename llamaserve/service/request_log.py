@@ -2,12 +2,13 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from llamaserve.core.errors import ContextOverflow, InputTooLong, InvalidRequest, LimitExceeded, LlamaserveError
-from llamaserve.core.events import Encoded, Finished, Notice
+from llamaserve.core.events import Encoded, Notice
 from llamaserve.core.text import one_line
+from llamaserve.service.reply import Reply
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ class RequestRecord:
 
     runs_model: bool  # it generates or encodes, where others only load the model or use its vocabulary
     model: str = "request"  # until the name has been found in the catalog
-    ends: list[Finished] = field(default_factory=list)
+    reply: Reply = field(default_factory=Reply)  # without its logprobs
     encoded: Encoded | None = None
     encoding_seconds: float = 0
     load_notices: tuple[Notice, ...] = ()
@@ -34,19 +35,18 @@ class RequestRecord:
 def log_request(record: RequestRecord) -> None:
     if record.error:
         _log_failure(record.model, record.error)
-    elif record.ends:
-        _log_reply(record.model, record.ends)
-    elif encoded := record.encoded:
-        summary = f"a batch of {len(encoded.rows)}, {encoded.tokens} tokens in {record.encoding_seconds:.2f} s"
-        _log(record.model, summary, encoded.notices)
+    elif record.reply.ends:
+        _log_reply(record.model, record.reply)
+    elif record.encoded:
+        size = f"a batch of {len(record.encoded.rows)}, {record.encoded.tokens} tokens"
+        _log(record.model, f"{size} in {record.encoding_seconds:.2f} s", record.encoded.notices)
     elif record.load_notices:  # the load itself has a line already
         _log(record.model, "asked to load", record.load_notices)
 
 
-def _log_reply(model: str, ends: Sequence[Finished]) -> None:
-    prompt = sum(end.usage.prompt_tokens for end in ends)
-    cached = sum(end.usage.cached_tokens for end in ends)
-    written = sum(end.usage.completion_tokens for end in ends)
+def _log_reply(model: str, reply: Reply) -> None:
+    ends, usage = reply.ends, reply.usage
+    prompt, cached, written = usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens
     first = min(end.timings.prompt_seconds for end in ends)
     seconds = max(end.timings.prompt_seconds + end.timings.reply_seconds for end in ends) - first
     speed = ""
@@ -54,7 +54,7 @@ def _log_reply(model: str, ends: Sequence[Finished]) -> None:
         speed = f" at {(written - len(ends)) / seconds:.1f}/s"  # each choice's first token comes from the prefill
     causes = ", ".join(dict.fromkeys(end.cause for end in ends))
     summary = f"{prompt} prompt tokens ({cached} cached) in {first:.2f} s, {written} reply tokens{speed}, {causes}"
-    _log(model, summary, (notice for end in ends for notice in end.notices))
+    _log(model, summary, reply.notices)
 
 
 def _log_failure(model: str, error: BaseException) -> None:

@@ -11,7 +11,7 @@ from typing import Self
 
 from llamaserve.core import wire
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull
-from llamaserve.core.events import Encoded, Event, Finished, Logprobs, Notice
+from llamaserve.core.events import Encoded, Event, Logprobs, Notice
 from llamaserve.core.jobs import EncodeJob, Output, Prompt
 from llamaserve.core.model.info import ModelKind
 from llamaserve.core.model.spec import ModelSpec
@@ -27,7 +27,7 @@ from llamaserve.service.metrics import Metrics
 from llamaserve.service.models.models import Models
 from llamaserve.service.next_turns import NextTurns
 from llamaserve.service.pictures import PictureReader, pictures_in, without_pictures
-from llamaserve.service.reply import Choice, EventQueue
+from llamaserve.service.reply import EventQueue
 from llamaserve.service.request_log import RequestRecord, log_request
 from llamaserve.service.response_store import ResponseStore
 from llamaserve.service.trim import trim_request
@@ -74,6 +74,7 @@ class Service:
         """Unloads every model. A request that still runs or waits gets ShuttingDown."""
         self._preloading.cancel()
         self._next_turns.close()
+        self.pictures.close()
         await self.models.close()
 
     async def generate(self, request: TextRequest) -> AsyncGenerator[Event, None]:
@@ -151,19 +152,16 @@ class Service:
 
         def emit(event: Event) -> None:
             put(event)
-            if isinstance(event, Finished):
-                record.ends.append(event)
-            if request.choices == 1 and not isinstance(event, Logprobs):
-                reply.add(event)
+            if not isinstance(event, Logprobs):
+                record.reply.add(event)
 
-        reply = Choice()  # kept to predict the next turn's prompt
         with self._track_request(runs_model=True) as record:
             async with self._render(request, record) as prompted:
-                events = EventMaker(prompted, emit)
                 job = make_job(prompted)
+                events = EventMaker(prompted, job, emit)
                 await prompted.model.worker.run(job, events.on_output, events.on_start)
                 self.models.pool.replied(prompted.loadable)
-                self._next_turns.expect(job.id, prompted, reply)
+                self._next_turns.expect(job.id, prompted, record.reply)
 
     @contextlib.asynccontextmanager
     async def _render(self, request: TextRequest, record: RequestRecord) -> AsyncIterator[Prompted]:
@@ -178,8 +176,7 @@ class Service:
                 request = without_pictures(request, await self.models.explain_no_vision(spec))
         async with self.models.pool.lease(loadable, request.hints) as model:
             _check_kind(spec, model, "chat")
-            if unmet := unmet_context(request.hints, spec, model):
-                request = replace(request, notices=(*request.notices, *unmet))
+            request = replace(request, notices=(*request.notices, *unmet_context(request.hints, spec, model)))
             format = await self.models.chat_format(spec, loadable.files, model.info)
             if isinstance(request, ChatRequest):
                 request = await trim_request(request, spec, model, format)
@@ -210,11 +207,7 @@ class Service:
         """Checks a request, and returns it as it will be served, with its model's files."""
         admitted, spec = await asyncio.to_thread(lambda: admit(request, self._catalog.current(), self.settings))
         record.model = spec.name
-        if (
-            not isinstance(admitted, EncodeRequest)
-            and any(pictures_in(admitted))
-            and not await self.models.files_on_disk(spec)
-        ):
+        if any(pictures_in(admitted)) and not await self.models.files_on_disk(spec):
             await self.pictures.read(admitted)  # a bad picture must be refused without waiting for a download
         return admitted, await self.models.files(spec)
 

@@ -5,7 +5,7 @@ import pytest
 
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.plan import Footprint, LoadOptions, Plan, ProjectorPlan
-from llamaserve.page.plans import fit_by_plan, fit_by_size, memory_bars
+from llamaserve.page.library import fit_by_plan, fit_by_size, memory_bars
 
 FILES = ModelFiles.of(Path(__file__))
 

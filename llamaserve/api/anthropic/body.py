@@ -15,13 +15,14 @@ from llamaserve.api.fields.content import (
     PictureSource,
     Piece,
     ToolResult,
+    add_file_notice,
     content_pieces,
     extract_text,
     set_content,
+    tool_files_as_text,
 )
 from llamaserve.api.fields.generation import ResponseFormat, TextBody
 from llamaserve.api.fields.thinking import ThinkingFields
-from llamaserve.api.fields.tool_files import add_file_notice, tool_files_as_text
 from llamaserve.core.events import Notice
 from llamaserve.core.pictures import Picture
 from llamaserve.core.requests import ChatRequest, Message, Tool, ToolCall

@@ -7,10 +7,10 @@ from pydantic_core import from_json
 
 from llamaserve.api.encoding import Json, sse, warnings_field
 from llamaserve.api.http.errors import anthropic_error
-from llamaserve.api.replies.blocks import Block, BlockWriter
+from llamaserve.api.replies.writer import BlockWriter
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import Accepted, Event, Finished, Usage
-from llamaserve.service.reply import Reply
+from llamaserve.service.reply import Block
 
 _DELTAS = {  # for each kind of block, its delta's type and the field that holds the text
     "text": ("text_delta", "text"),
@@ -20,13 +20,13 @@ _DELTAS = {  # for each kind of block, its delta's type and the field that holds
 
 
 class MessageWriter(BlockWriter):
-    def plain_reply(self, reply: Reply) -> Json:
-        finished = self.fold(reply.choices[0])
-        content = [_content_block(block) for block in self.blocks]
-        message = _empty_message(reply.model, finished.usage) | {"content": content}
+    def plain_reply(self) -> Json:
+        [finished] = self.reply.ends
+        content = [_content_block(block) for block in self.reply.choices[0].blocks]
+        message = _empty_message(self.reply.model, finished.usage) | {"content": content}
         return message | _stop_fields(finished) | warnings_field(finished.notices)
 
-    def frames(self, event: Event) -> str:
+    def event_frames(self, event: Event) -> str:
         if isinstance(event, Accepted):
             return _event("message_start", message=_empty_message(event.model, Usage(event.prompt_tokens)))
         frames = self.block_frames(event)

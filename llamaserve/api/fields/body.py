@@ -102,6 +102,22 @@ class Body(BaseModel):
                     item._collect_ignored(f"{path}{name}[].", found)
 
 
+class ModelField(Body):
+    model: str = Field("", description="A name from the model list. Empty means the default model.")
+
+
+class NamedModel(Body):
+    """Names the model of a route that has no default one, such as a pull."""
+
+    synonyms = {"name": "model"}
+
+    model: str = Field(min_length=1)
+
+
+class DeleteBody(NamedModel):
+    force: bool = Field(False, description="Deletes the files even if other entries of the catalog use them.")
+
+
 def ignored(field: str, why: str = "it is not supported here") -> Notice:
     return Notice("ignored_field", f"`{field}` was not applied: {why}.")
 

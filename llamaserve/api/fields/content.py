@@ -1,23 +1,30 @@
-"""The text and pictures of a message or a tool's result, in every dialect's form."""
+"""The text and pictures of a message or a tool's result, in every dialect's form.
+
+A file is refused, unless a tool returned it. An agent can't take that out of its history, so a 400 would end the whole
+conversation. It becomes a stand-in text.
+"""
 
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items
+from llamaserve.core.events import Notice
 from llamaserve.core.pictures import STAND_IN, Picture
-from llamaserve.core.requests import Message
+from llamaserve.core.requests import ChatRequest, Message
 
 Piece = str | Picture
 
 UNSUPPORTED_MEDIA = "This server reads text and pictures: audio, video and files are not supported"
-PICTURE_TYPES = "image_url", "input_image", "image"
-TEXT_TYPES = "text", "input_text", "output_text", "refusal", "tool_reference"
+_PICTURE_TYPES = "image_url", "input_image", "image"
+_TEXT_TYPES = "text", "input_text", "output_text", "refusal", "tool_reference"
+_NOT_FILES = None, "thinking", "reasoning", "redacted_thinking", "tool_result"  # a dialect's own classes read these
+_LEFT_OUT = Notice("ignored_content", "A file in a tool's result was left out: this server reads text and pictures.")
 _PICTURE_TAG = "[img]"  # Ollama's place for the next of a request's `images`
 _NUMBERED_PICTURE_TAG = re.compile(r"(\[img-[0-9]+\])")
 
@@ -36,7 +43,8 @@ class PictureSource(Body):
 
 
 class Part(Body):
-    synonyms = {"refusal": "text", "name": "text"}  # a tool_reference has a name
+    # A tool_reference needs only its name, since every tool is in the prompt already.
+    synonyms = {"refusal": "text", "name": "text", "tool_name": "text"}
 
     type: str = "text"
     text: str = ""
@@ -44,14 +52,15 @@ class Part(Body):
 
     @classmethod
     def normalize(cls, data: Json) -> Json:
-        return {"type": data["type"], "image_url": picture_source(data)} if data.get("type") in PICTURE_TYPES else data
+        is_picture = data.get("type") in _PICTURE_TYPES
+        return {"type": data["type"], "image_url": _picture_source(data)} if is_picture else data
 
     @model_validator(mode="after")
     def _check_type(self) -> Self:
-        if self.type in PICTURE_TYPES:
+        if self.type in _PICTURE_TYPES:
             if not (self.image_url and self.image_url.url):
                 raise ValueError("This picture has no data. Send it in base64: this server stores no files")
-        elif self.type not in TEXT_TYPES:
+        elif self.type not in _TEXT_TYPES:
             raise ValueError(f"{UNSUPPORTED_MEDIA}. Remove this part of type {self.type!r:.40}")
         elif not self.model_fields_set & {"type", "text"} or self.image_url:
             raise ValueError("This part has no `text`. If it is a picture, give it the type `image_url`")
@@ -61,31 +70,53 @@ class Part(Body):
         return Picture(self.image_url.url) if self.image_url else self.text
 
 
-class ResultPart(Body):
-    """A part of a tool's result. An unsupported one is no error, since an agent can't take it out of its history."""
-
-    # A tool_reference needs only its name: every tool is in the prompt already.
-    synonyms = {"tool_name": "text"}
-
-    text: str | None = None
-    image_url: PictureSource | None = None
-
-    @classmethod
-    def normalize(cls, data: Json) -> Json:
-        if data.get("type") in PICTURE_TYPES:
-            return {"image_url": picture_source(data)}
-        return data if data.get("text") or data.get("tool_name") else {"text": extract_text(data)}
-
-    def piece(self) -> Piece:
-        if self.image_url:
-            return Picture(self.image_url.url)
-        return STAND_IN if self.text is None else self.text
+def _as_supported(part: object) -> object:
+    """Returns a text or a picture as it is, and any other part as its text or as the stand-in."""
+    if not isinstance(part, dict) or part.get("type") in _TEXT_TYPES:
+        return part
+    if part.get("type") in _PICTURE_TYPES:
+        source = _picture_source(part)
+        if source.get("url") or source.get("data"):
+            return part
+    text = extract_text(part)
+    return {"type": "text", "text": STAND_IN if text is None else text}
 
 
-ToolResult = str | Items[ResultPart]
+ToolResult = str | Items[Annotated[Part, BeforeValidator(_as_supported)]]
 
 
-def picture_source(part: Json) -> Json:
+def tool_files_as_text(is_result: Callable[[Json], bool]) -> BeforeValidator:
+    """Returns a validator for a dialect's list of messages, where `is_result` recognises a tool's result.
+
+    Few APIs take a file in a result, so agents also put it beside the result, or in a user message after it.
+    The validator therefore replaces each file from a result up to the next reply.
+    """
+
+    def replace_file(part: object) -> object:
+        return part if isinstance(part, dict) and part.get("type") in _NOT_FILES else _as_supported(part)
+
+    def replace_files(messages: object) -> object:
+        if not (isinstance(messages, list) and all(isinstance(message, dict) for message in messages)):
+            return messages  # validation will refuse it
+        changed, follows_result = [], False
+        for message in messages:
+            follows_result = message.get("role") != "assistant" and (follows_result or is_result(message))
+            if follows_result and isinstance(message.get("content"), list):
+                message = message | {"content": [replace_file(part) for part in message["content"]]}
+            changed.append(message)
+        return changed
+
+    return BeforeValidator(replace_files)
+
+
+def add_file_notice(request: ChatRequest) -> ChatRequest:
+    """Adds the warning that a file was left out, if a message has the stand-in for one."""
+    if any(STAND_IN in message.content for message in request.messages if message.role != "assistant"):
+        return replace(request, notices=(*request.notices, _LEFT_OUT))
+    return request
+
+
+def _picture_source(part: Json) -> Json:
     """Returns the JSON of a `PictureSource`, from whichever field of a picture's part holds it."""
     source = next(filter(None, map(part.get, ("image_url", "source", "image", "data"))), None)
     return source if isinstance(source, dict) else {"url": source, "detail": part.get("detail")}
@@ -105,11 +136,11 @@ def extract_text(part: Json) -> str | None:
     return None
 
 
-def content_pieces(content: str | list[Part] | list[ResultPart]) -> list[Piece]:
+def content_pieces(content: str | list[Part]) -> list[Piece]:
     return [content] if isinstance(content, str) else [part.piece() for part in content]
 
 
-def content_text(content: str | list[Part] | list[ResultPart]) -> str:
+def content_text(content: str | list[Part]) -> str:
     """Returns only the text of some content. It is for reasoning, which holds no pictures."""
     return "\n".join(piece for piece in content_pieces(content) if isinstance(piece, str))
 

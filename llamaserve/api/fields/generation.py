@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, field_validator, model_validator
 
 from llamaserve.api.encoding import Json, from_json
-from llamaserve.api.fields.body import Body, Items, ignored
+from llamaserve.api.fields.body import Body, Items, ModelField, ignored
 from llamaserve.api.fields.raw_prompts import TokenId
 from llamaserve.core.events import Notice
 from llamaserve.core.requests import Generation
@@ -30,6 +30,11 @@ def _check_length(limit: int, value: object) -> object:
     if isinstance(value, dict | list) and len(value) > limit:
         raise ValueError(f"Give at most {limit} entries")
     return value
+
+
+def _parse_json_text(value: object) -> object:
+    """Parses a value that came as JSON text. Its length is bounded, since the body's limits don't see into it."""
+    return from_json(value) if isinstance(value, str) and len(value) < 2**16 else value
 
 
 def _biases_as_pairs(biases: object) -> object:
@@ -66,14 +71,8 @@ class SamplerFields(Body, Sampling):
 
     @field_validator("dry_sequence_breakers", "mirostat", mode="before")
     @classmethod
-    def _parse_json_text(cls, value: object) -> object:
-        # SillyTavern keeps the list as JSON text. The length is bounded, since the body's limits don't see into it.
-        return from_json(value) if isinstance(value, str) and len(value) < 2**14 else value
-
-    @field_validator("dry_sequence_breakers", mode="before")
-    @classmethod
-    def _limit_breakers(cls, value: object) -> object:
-        return _check_length(64, value)
+    def _parse_and_limit(cls, value: object) -> object:
+        return _check_length(64, _parse_json_text(value))  # SillyTavern keeps the list as JSON text
 
     def generation(self) -> Generation:
         given = self.model_fields_set & Sampling.model_fields.keys()
@@ -123,16 +122,11 @@ class Prediction(Body):
 class StructuredOutputs(Body):
     """vLLM's way to ask for a schema, a regex, one of several texts or a grammar."""
 
-    definition: Json | None = Field(None, alias="json")
+    definition: Annotated[Json | None, BeforeValidator(_parse_json_text)] = Field(None, alias="json")
     json_object: bool = False
     regex: str | None = None
     choice: Items[str] = Field([])
     grammar: str = ""
-
-    @field_validator("definition", mode="before")
-    @classmethod
-    def _parse_json_text(cls, value: object) -> object:
-        return from_json(value) if isinstance(value, str) and len(value) < 2**16 else value
 
     def apply_to(self, generation: Generation) -> Generation:
         """Returns the generation with these constraints in place of its own."""
@@ -154,7 +148,7 @@ class AdapterScale(Body):
     scale: float = Field(ge=-100, le=100)
 
 
-class TextBody(SamplerFields):
+class TextBody(SamplerFields, ModelField):
     """A request for text in any dialect but Ollama's. Apps carry one route's fields to the others."""
 
     # A route that has one of these as a field applies it.
@@ -171,7 +165,6 @@ class TextBody(SamplerFields):
     }
     synonyms = {**SamplerFields.synonyms, "max_completion_tokens": "max_tokens"}
 
-    model: str = Field("", description="A name from the model list. Empty means the default model.")
     stream: bool = False
     loop_guard: bool | None = Field(None, description="End a reply that repeats itself without end.")
     bad_words: Texts = Field([], description="Texts that the reply may not hold.")

@@ -8,8 +8,15 @@ from pydantic import Discriminator, Field, Tag, model_validator
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
-from llamaserve.api.fields.content import UNSUPPORTED_MEDIA, Part, Piece, content_text, place_pictures, set_content
-from llamaserve.api.fields.tool_files import tool_files_as_text
+from llamaserve.api.fields.content import (
+    UNSUPPORTED_MEDIA,
+    Part,
+    Piece,
+    content_text,
+    place_pictures,
+    set_content,
+    tool_files_as_text,
+)
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
 from llamaserve.core.requests import Message, Tool, ToolCall

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from llamaserve.api.http.errors import (
     ErrorShape,
     Forbidden,
-    Unauthorized,
+    HttpError,
     error_response,
     log_refusal,
     masked_path,
@@ -79,7 +79,8 @@ def check_key(headers: Headers, settings: Settings) -> None:
     scheme, _, token = headers.get("authorization", "").partition(" ")
     offered = [token.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
     if not any(hmac.compare_digest(each.encode("latin-1"), key) for each in offered):
-        raise Unauthorized("The API key is missing or wrong. Send the server's key as a bearer token or as x-api-key.")
+        message = "The API key is missing or wrong. Send the server's key as a bearer token or as x-api-key."
+        raise HttpError(401, "invalid_api_key", message, {"www-authenticate": "Bearer"})
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,7 @@ class AccessRules:
     shapes: Mapping[str, ErrorShape]  # by path
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self.app(scope, receive, send)
-        refusal = self._refusal(Headers(scope=scope))
+        refusal = self._refusal(Headers(scope=scope)) if scope["type"] == "http" else None
         if refusal:
             path = scope["path"].removeprefix(scope.get("root_path", ""))
             log_refusal(scope["method"], masked_path(path, self.shapes), refusal)

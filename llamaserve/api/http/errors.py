@@ -3,7 +3,7 @@
 import logging
 import re
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from starlette.responses import Response
 
@@ -28,24 +28,16 @@ ErrorShape = Callable[[LlamaserveError], Json]
 log = logging.getLogger("llamaserve.api")
 
 
-class Unauthorized(LlamaserveError):
-    code = "invalid_api_key"
+class HttpError(LlamaserveError):
+    """An error that only HTTP has, so it names its own status and headers."""
+
+    def __init__(self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code, self.headers = status, code, headers
 
 
 class Forbidden(LlamaserveError):
     code = "forbidden"
-
-
-class UnknownRoute(LlamaserveError):
-    code = "unknown_route"
-
-
-class UnknownResponse(LlamaserveError):
-    code = "response_not_found"
-
-
-class WrongMethod(LlamaserveError):
-    code = "method_not_allowed"
 
 
 class NotOffered(InvalidRequest):
@@ -56,26 +48,16 @@ class BodyTooLarge(LimitExceeded):
     pass
 
 
-class UnknownEncoding(InvalidRequest):
-    pass
-
-
 _STATUS: dict[type, int] = {
     InvalidRequest: 400,
-    Unauthorized: 401,
     Forbidden: 403,
     UnknownModel: 404,
-    UnknownRoute: 404,
-    UnknownResponse: 404,
-    WrongMethod: 405,
     BodyTooLarge: 413,
-    UnknownEncoding: 415,
     QueueFull: 429,
     ModelUnavailable: 503,
     DownloadStopped: 503,
 }
 _HEADERS: dict[type, dict[str, str]] = {
-    Unauthorized: {"www-authenticate": "Bearer"},
     QueueFull: {"retry-after": "1"},
     TooManyFiles: {"retry-after": "1", "connection": "close"},
     # The official clients retry every 5xx unless told that it won't help.
@@ -89,6 +71,8 @@ _QUOTED = re.compile(r"(?s)(?<!\w)['\"].*")  # to the end, since a long value is
 
 
 def http_status(error: LlamaserveError) -> int:
+    if isinstance(error, HttpError):
+        return error.status
     return next((_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS), 500)
 
 
@@ -132,7 +116,8 @@ def anthropic_error(error: LlamaserveError) -> Json:
 
 
 def error_response(error: LlamaserveError, shape: ErrorShape = openai_error) -> Response:
-    return json_response(shape(error), http_status(error), _HEADERS.get(type(error)))
+    headers = error.headers if isinstance(error, HttpError) else _HEADERS.get(type(error))
+    return json_response(shape(error), http_status(error), headers)
 
 
 def log_refusal(method: str, route_path: str, error: LlamaserveError) -> None:

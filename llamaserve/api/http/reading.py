@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from llamaserve.api.encoding import Json, from_json
 from llamaserve.api.fields.body import Body
-from llamaserve.api.http.errors import BodyTooLarge, UnknownEncoding
+from llamaserve.api.http.errors import BodyTooLarge, HttpError
 from llamaserve.core.errors import InvalidRequest, LimitExceeded, QueueFull
 from llamaserve.settings import Settings
 
@@ -127,7 +127,9 @@ def _decompress(raw: bytes, encoding: str, limit: int) -> bytes:
             case "zstd":
                 raw = zstandard.ZstdDecompressor().stream_reader(raw, read_across_frames=True).read(limit + 1)
             case _:
-                raise UnknownEncoding("This Content-Encoding is not supported. Use gzip, zstd or none.")
+                raise HttpError(
+                    415, "invalid_request", "This Content-Encoding is not supported. Use gzip, zstd or none."
+                )
     except (OSError, EOFError, zlib.error, zstandard.ZstdError):
         raise InvalidRequest(f"The body is not valid {encoding}, though Content-Encoding says so.") from None
     if len(raw) > limit:

@@ -67,12 +67,6 @@ class Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         share = BodyShare(self.budget)
         try:
-            await self._serve(scope, receive, send, share)
-        finally:
-            share.shrink(0)
-
-    async def _serve(self, scope: Scope, receive: Receive, send: Send, share: BodyShare) -> None:
-        try:
             body = await self._check_and_parse(Request(scope, receive), share)
         except ClientDisconnect:
             return
@@ -86,6 +80,8 @@ class Endpoint:
                 disconnect = group.create_task(_wait_for_disconnect(receive))
                 answer.add_done_callback(lambda _: disconnect.cancel())
                 disconnect.add_done_callback(lambda _: answer.cancel())
+        finally:
+            share.shrink(0)
 
     async def _check_and_parse(self, request: Request, share: BodyShare) -> Body:
         settings = self.service.settings

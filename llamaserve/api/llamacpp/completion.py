@@ -12,14 +12,12 @@ from llamaserve.api.fields.generation import GenerationBody
 from llamaserve.api.fields.raw_prompts import Parts, RawPrompts, split_prompts
 from llamaserve.api.http.errors import llamacpp_error
 from llamaserve.api.http.route import Result
-from llamaserve.api.replies.logprobs import PendingLogprobs, logprob_entries
-from llamaserve.api.replies.timings import ProgressFields, timings
+from llamaserve.api.replies.statistics import ProgressFields, logprob_entries, timings
 from llamaserve.api.replies.writer import Writer, respond
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TextDelta, TokenLogprob, TokenProgress
+from llamaserve.core.events import Event, Finished, TextDelta, TokenProgress
 from llamaserve.core.pictures import MEDIA_MARKER, Picture
 from llamaserve.core.requests import Generation, RawPrompt
-from llamaserve.service.reply import Choice, Reply
 from llamaserve.service.service import Service
 
 _STOP_TYPES = {"end_token": "eos", "grammar": "eos", "stop_string": "word"}
@@ -65,13 +63,7 @@ class NativeCompletionBody(NativeBody):
         given = [self.prompt] if isinstance(self.prompt, MediaPrompt) else self.prompt
         if isinstance(given, str) or not any(isinstance(item, MediaPrompt) for item in given):
             return split_prompts(cast(RawPrompts, given))
-        prompts: list[RawPrompt] = []
-        for item in given:
-            if isinstance(item, MediaPrompt):
-                prompts.append(item.parts())
-            else:
-                prompts.append(tuple(item) if isinstance(item, list) else (item,))
-        return tuple(prompts)
+        return tuple(item.parts() if isinstance(item, MediaPrompt) else split_prompts([item])[0] for item in given)
 
 
 class ExtraFile(Body):
@@ -88,56 +80,47 @@ class InfillBody(NativeBody):
 
 class NativeWriter(Writer):
     def __init__(self, body: NativeBody, prompts: Sequence[object]) -> None:
+        super().__init__()
         self._body = body
         self._prompts = prompts
-        self._reply = Reply()  # for the model and its sampling settings
-        self._logprobs = PendingLogprobs()
         self._progress = ProgressFields(body)
-        self._choices_with_new_line: set[int] = set()
 
-    def plain_reply(self, reply: Reply) -> Json | list[Json]:
-        self._reply = reply
-        results = [self._plain_choice(choice) for choice in reply.choices]
+    def plain_reply(self) -> Json | list[Json]:
+        results = [self._final_object(finished) for finished in self.reply.ends]
         return results if len(results) > 1 else results[0]
 
-    def frames(self, event: Event) -> str:
+    def event_frames(self, event: Event) -> str:
         match event:
             case TextDelta():
-                if "\n" in event.text:
-                    self._choices_with_new_line.add(event.choice)
-                content = _content_fields(event.text, self._logprobs.take(event.choice))
+                content = self._content_fields(event.choice, event.text)
                 progress = self._progress.decode_fields(event.choice)
                 return sse({"index": event.choice, **content, "stop": False, **progress})
             case TokenProgress():
                 progress = self._progress.prefill_fields(event)
                 return sse({"index": event.choice, "content": "", "stop": False, **progress}) if progress else ""
-            case Logprobs():
-                self._logprobs.hold(event)
             case Finished():
-                has_new_line = event.choice in self._choices_with_new_line
-                content = _content_fields("", self._logprobs.take(event.choice))
-                return sse(self._final_object(content, event, has_new_line))
-            case Accepted():
-                self._reply.add(event)
+                return sse(self._final_object(event))
         return ""
 
     def failure(self, error: LlamaserveError) -> str:
         return sse(llamacpp_error(error))
 
-    def _plain_choice(self, choice: Choice) -> Json:
-        assert choice.finished
-        return self._final_object(_content_fields(choice.text, choice.logprobs), choice.finished, "\n" in choice.text)
+    def _content_fields(self, choice: int, text: str) -> Json:
+        tokens = self.reply.choice(choice).take_logprobs()
+        return {"content": text, "completion_probabilities": logprob_entries(tokens)} if tokens else {"content": text}
 
-    def _final_object(self, content: Json, finished: Finished, has_new_line: bool) -> Json:
+    def _final_object(self, finished: Finished) -> Json:
+        """Returns a choice of a plain reply, or its last chunk in a stream, where the text has gone before."""
+        text = self.reply.choice(finished.choice).text
         usage, body = finished.usage, self._body
         requested = {"n_predict": body.max_tokens, "seed": body.seed, "stop": body.stop}
-        fields = content | {
+        fields = self._content_fields(finished.choice, "" if body.stream else text) | {
             "index": finished.choice,
-            "model": self._reply.model,
+            "model": self.reply.model,
             "prompt": self._prompts[finished.choice // body.n],
-            "generation_settings": self._reply.sampling.model_dump() | requested,
+            "generation_settings": self.reply.sampling.model_dump() | requested,
             "tokens": finished.tokens if body.return_tokens else (),
-            "has_new_line": has_new_line,
+            "has_new_line": "\n" in text,
             "stop": True,
             "stop_type": _STOP_TYPES.get(finished.cause, "limit"),
             "stop_cause": finished.cause,
@@ -159,10 +142,6 @@ def _select_fields(fields: Json, paths: list[str]) -> Json:
         if isinstance(value, dict):
             by_path |= {f"{name}/{key}": inner for key, inner in value.items()}
     return {path: value for path, value in by_path.items() if path in paths}
-
-
-def _content_fields(text: str, tokens: list[TokenLogprob] | None) -> Json:
-    return {"content": text, "completion_probabilities": logprob_entries(tokens)} if tokens else {"content": text}
 
 
 async def complete(service: Service, body: NativeCompletionBody) -> Result:

@@ -1,12 +1,11 @@
 """llama-server's routes that describe a model, and those with which its router manages one."""
 
-from contextlib import aclosing
 from pathlib import Path
 
 from pydantic import Field
 
 from llamaserve.api.encoding import json_response, warnings_field, without_nulls
-from llamaserve.api.fields.body import Body
+from llamaserve.api.fields.body import DeleteBody, ModelField, NamedModel
 from llamaserve.api.http.errors import NotOffered
 from llamaserve.api.http.route import Result
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable, UnknownModel
@@ -16,29 +15,20 @@ from llamaserve.service.service import Service
 _SUCCESS = {"success": True}
 
 
-class PropsQuery(Body):
-    model: str = ""
-
-
-class SlotsQuery(PropsQuery):
+class SlotsQuery(ModelField):
     fail_on_no_slot: bool = False
 
 
-class ModelName(Body):
-    model: str = Field(min_length=1)
-
-
-class UnloadBody(ModelName):
+class UnloadBody(NamedModel):
     def forbid_unloading(self, refusal: LlamaserveError) -> None:
         raise refusal
 
 
-class DeleteQuery(ModelName):
-    force: bool = Field(False, description="Deletes the files even if other entries of the catalog use them.")
+class DeleteQuery(DeleteBody):
     sidecar: str = Field("", description="Refused, since a model's files are deleted together.")
 
 
-async def props(service: Service, query: PropsQuery) -> Result:
+async def props(service: Service, query: ModelField) -> Result:
     """Describe the default model, or the one that `model` names."""
     card = await service.models.describe(query.model or None)
     spec, info = card.spec, card.info
@@ -46,7 +36,7 @@ async def props(service: Service, query: PropsQuery) -> Result:
     params = sampling.model_dump() | {"n_predict": spec.max_tokens or -1, "stop": spec.stop}
     bos = info.vocabulary.bos if info else None
     eos = info.vocabulary.eos if info else None
-    tools = card.kind in ("chat", None)  # a template without tools gets a generic prompt
+    tools = card.chats  # a template without tools gets a generic prompt
     return {
         "default_generation_settings": without_nulls({"n_ctx": card.context, "params": params}),
         "total_slots": spec.parallel,
@@ -62,7 +52,7 @@ async def props(service: Service, query: PropsQuery) -> Result:
     }
 
 
-async def lora_adapters(service: Service, query: PropsQuery) -> Result:
+async def lora_adapters(service: Service, query: ModelField) -> Result:
     """List a model's adapters, with the ids that a request's `lora` takes."""
     adapters = enumerate((await service.models.find(query.model or None)).adapters)
     return json_response([{"id": id, "path": Path(each.source).name, "scale": each.scale} for id, each in adapters])
@@ -78,7 +68,7 @@ async def slots(service: Service, query: SlotsQuery) -> Result:
     return json_response([without_nulls(row) for row in rows])
 
 
-async def load(service: Service, body: ModelName) -> Result:
+async def load(service: Service, body: NamedModel) -> Result:
     """Load a model, and answer when it is ready."""
     return _SUCCESS | warnings_field(await service.load(body.model, body.notices()))
 
@@ -89,7 +79,7 @@ async def unload(service: Service, body: UnloadBody) -> Result:
     return _SUCCESS
 
 
-async def download(service: Service, body: ModelName) -> Result:
+async def download(service: Service, body: NamedModel) -> Result:
     """Download a model of the catalog, or `owner/repo:QUANT`, and answer when it is on disk. Leaving stops it."""
     name = body.model
     try:
@@ -98,9 +88,7 @@ async def download(service: Service, body: ModelName) -> Result:
         if "/" not in name:
             raise
         name = f"hf.co/{name}"
-    async with aclosing(service.models.pull(name)) as progress:
-        async for _ in progress:
-            pass
+    await service.models.download(name)
     return _SUCCESS | warnings_field(body.notices())
 
 

@@ -1,10 +1,12 @@
+"""llama-server's /tokenize and /detokenize."""
+
 import asyncio
 
 from pydantic import Field
 from starlette.responses import Response
 
 from llamaserve.api.encoding import to_json
-from llamaserve.api.fields.body import Body, Items
+from llamaserve.api.fields.body import Items, ModelField
 from llamaserve.api.fields.raw_prompts import TokenId, detokenize_prompt
 from llamaserve.api.http.route import Result
 from llamaserve.core.errors import ReplyTooLarge
@@ -14,16 +16,14 @@ from llamaserve.service.service import Service
 _CHUNK = 2**15  # tokens, between which other requests get a turn
 
 
-class TokenizeBody(Body):
-    model: str = ""
+class TokenizeBody(ModelField):
     content: str = ""
     add_special: bool = Field(False, description="Add BOS, and EOS or SEP, where the model asks for them.")
     parse_special: bool = Field(True, description="Read a marker's name as that marker.")
     with_pieces: bool = False
 
 
-class DetokenizeBody(Body):
-    model: str = ""
+class DetokenizeBody(ModelField):
     tokens: Items[TokenId] = Field([])
 
 

@@ -5,7 +5,7 @@ import re
 
 from pydantic import Field, PrivateAttr, field_validator
 
-from llamaserve.api.fields.body import Body, ignored
+from llamaserve.api.fields.body import ModelField, ignored
 from llamaserve.api.fields.generation import SamplerFields
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.events import Notice
@@ -21,15 +21,13 @@ class Options(SamplerFields):
     num_ctx: int | None = Field(None, description="The least context that is wanted. A model on `auto` reloads for it.")
 
     def why_ignored(self, name: str) -> str:
-        return (
-            super().why_ignored(name).replace("there is no such field", "this server has no such option for a request")
-        )
+        why = super().why_ignored(name)
+        return why.replace("there is no such field", "this server has no such option for a request")
 
 
-class ModelBody(Body):
+class ModelBody(ModelField):
     _unload_refusal: LlamaserveError | None = PrivateAttr(None)
 
-    model: str = ""
     options: Options = Field(default_factory=Options)
     keep_alive: float | str | None = Field(
         None, description="How long the model stays loaded when unused, such as `10m`. 0 unloads it, and -1 keeps it."

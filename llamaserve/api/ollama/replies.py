@@ -1,22 +1,23 @@
-"""/api/chat and /api/generate."""
+"""/api/chat and /api/generate, which reply with one JSON object a line."""
 
+import time
 from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
 
-from llamaserve.api.encoding import Json, warnings_field
+from llamaserve.api.encoding import Json, from_json, json_line, timestamp, to_json, warnings_field
 from llamaserve.api.fields.body import Items, ignored
-from llamaserve.api.fields.content import place_pictures, place_pictures_in_raw_prompt, set_content
+from llamaserve.api.fields.content import add_file_notice, place_pictures, place_pictures_in_raw_prompt, set_content
 from llamaserve.api.fields.messages import ChatMessages, FunctionTool, function_tools, tool_notices
-from llamaserve.api.fields.tool_files import add_file_notice
+from llamaserve.api.http.errors import ollama_error
 from llamaserve.api.http.route import Result
 from llamaserve.api.ollama.body import ModelBody
-from llamaserve.api.ollama.writer import LineWriter
-from llamaserve.api.replies.writer import respond
-from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.events import Notice
-from llamaserve.core.requests import ChatRequest, Generation, Message, TextRequest
+from llamaserve.api.replies.statistics import logprob_entries
+from llamaserve.api.replies.writer import Writer, respond
+from llamaserve.core.errors import InvalidRequest, LlamaserveError
+from llamaserve.core.events import Event, Finished, Notice, ReasoningDelta, TextDelta
+from llamaserve.core.requests import ChatRequest, Generation, Message, TextRequest, ToolCall
 from llamaserve.service.service import Service
 
 
@@ -81,6 +82,89 @@ class GenerateBody(ReplyBody):
         pieces = place_pictures([self.prompt], self.images)
         system = [Message("system", self.system)] if self.system else []
         return self.apply_thinking(generation.chat([*system, set_content(Message("user"), pieces)]))
+
+
+class LineWriter(Writer):
+    media_type = "application/x-ndjson"
+
+    def __init__(self, model: str, chat: bool) -> None:
+        super().__init__()
+        self._model = model  # as the client wrote it, since some clients compare the two
+        self._chat = chat
+        self._started = time.time()
+        self._created = timestamp(self._started)
+
+    def line(self, text: str = "", thinking: str = "", calls: list[Json] | None = None) -> Json:
+        """Returns one object of the reply, with any logprobs that wait for their text."""
+        fields: Json = {"role": "assistant", "content": text} if self._chat else {"response": text}
+        if thinking:
+            fields["thinking"] = thinking
+        if calls:
+            fields["tool_calls"] = calls
+        line: Json = {"model": self._model or self.reply.model, "created_at": self._created, "done": False}
+        tokens = self.reply.choice(0).take_logprobs()
+        if tokens:
+            line["logprobs"] = logprob_entries(tokens)
+        return line | ({"message": fields} if self._chat else fields)
+
+    def plain_reply(self) -> Json:
+        [choice], [finished] = self.reply.choices, self.reply.ends
+        calls, unfinished = _split_calls(choice.calls)
+        return self.line(choice.text + unfinished, choice.reasoning, calls) | self._done_fields(finished)
+
+    def event_frames(self, event: Event) -> str:
+        match event:
+            case TextDelta():
+                return json_line(self.line(event.text))
+            case ReasoningDelta():
+                return json_line(self.line(thinking=event.text))
+            case Finished():  # Ollama sends calls whole, so they have waited for the end
+                calls, unfinished = _split_calls(self.reply.choice(0).calls)
+                calls_line = json_line(self.line(unfinished, calls=calls)) if calls or unfinished else ""
+                return calls_line + json_line(self.line() | self._done_fields(event))
+        return ""
+
+    def heartbeat(self) -> str:
+        return json_line(self.line())  # clients parse every line, even an empty one
+
+    def failure(self, error: LlamaserveError) -> str:
+        return json_line(ollama_error(error))
+
+    def _done_fields(self, finished: Finished) -> Json:
+        total = time.time() - self._started
+        timings = finished.timings
+        return {
+            "done": True,
+            "done_reason": "length" if finished.reason == "length" else "stop",
+            "stop_cause": finished.cause,
+            "total_duration": nanoseconds(total),
+            "load_duration": nanoseconds(max(0, total - timings.prompt_seconds - timings.reply_seconds)),
+            "prompt_eval_count": finished.usage.prompt_tokens,
+            "prompt_eval_duration": nanoseconds(timings.prompt_seconds),
+            "eval_count": finished.usage.completion_tokens,
+            "eval_duration": nanoseconds(timings.reply_seconds),
+            **warnings_field(finished.notices),
+        }
+
+
+def _split_calls(calls: list[ToolCall]) -> tuple[list[Json], str]:
+    """Returns the complete calls, and as text those that were cut short, since Ollama's arguments must be an object."""
+    whole: list[Json] = []
+    unfinished = ""
+    for call in calls:
+        try:
+            arguments = from_json(call.arguments)
+        except ValueError:
+            arguments = None
+        if isinstance(arguments, dict):
+            whole.append({"id": call.id, "function": {"index": len(whole), "name": call.name, "arguments": arguments}})
+        else:
+            unfinished += f'{{"name": {to_json(call.name)}, "arguments": {call.arguments}'
+    return whole, unfinished
+
+
+def nanoseconds(seconds: float) -> int:
+    return round(seconds * 1e9)
 
 
 async def chat(service: Service, body: OllamaChatBody) -> Result:

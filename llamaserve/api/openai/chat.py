@@ -7,7 +7,8 @@ from pydantic import Field, model_validator
 
 from llamaserve.api.encoding import Json, to_json, warnings_field
 from llamaserve.api.fields.body import Body, Items, ignored
-from llamaserve.api.fields.generation import GenerationBody, SamplerFields, TextBody
+from llamaserve.api.fields.content import add_file_notice
+from llamaserve.api.fields.generation import GenerationBody, SamplerFields
 from llamaserve.api.fields.messages import (
     ChatMessages,
     Function,
@@ -17,10 +18,9 @@ from llamaserve.api.fields.messages import (
     tool_notices,
 )
 from llamaserve.api.fields.thinking import ThinkingFields
-from llamaserve.api.fields.tool_files import add_file_notice
 from llamaserve.api.http.route import Result
-from llamaserve.api.openai.writer import ChoicesWriter, StreamOptions
-from llamaserve.api.replies.logprobs import logprob_entries
+from llamaserve.api.openai.writer import ChoicesBody, ChoicesWriter
+from llamaserve.api.replies.statistics import logprob_entries
 from llamaserve.api.replies.writer import respond
 from llamaserve.core.events import (
     Accepted,
@@ -32,7 +32,7 @@ from llamaserve.core.events import (
     TextDelta,
     TokenLogprob,
 )
-from llamaserve.core.requests import ChatRequest, Generation
+from llamaserve.core.requests import ChatRequest
 from llamaserve.service.reply import Choice
 from llamaserve.service.service import Service
 
@@ -50,7 +50,7 @@ class AllowedChoice(Body):
     allowed_tools: AllowedTools
 
 
-class ChatBody(GenerationBody, ThinkingFields):
+class ChatBody(ChoicesBody, ThinkingFields):
     synonyms = {**SamplerFields.synonyms, "n_probs": "top_logprobs"}
     unsupported = {
         **GenerationBody.unsupported,
@@ -63,7 +63,6 @@ class ChatBody(GenerationBody, ThinkingFields):
 
     messages: ChatMessages = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=-1, description="Wins over `max_tokens`.")
-    stream_options: StreamOptions = Field(default_factory=StreamOptions)
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
     tools: Items[FunctionTool] = Field([])
@@ -126,10 +125,6 @@ class ChatWriter(ChoicesWriter):
     chunk_object = "chat.completion.chunk"
     empty_fields = {"delta": {}}
 
-    def __init__(self, request: Generation, options: StreamOptions, body: TextBody) -> None:
-        super().__init__(options, request.top_logprobs is not None, body)
-        self._choices = request.choices
-
     def plain_choice(self, index: int, choice: Choice) -> Json:
         return {"message": _message(choice)}
 
@@ -148,7 +143,7 @@ class ChatWriter(ChoicesWriter):
                 return self._call_chunk(event.choice, {"index": event.index, **_call(event.id, event.name, "")})
             case Accepted():
                 opening = '"delta":{"role":"assistant","content":""}'
-                return "".join(self.chunk(choice, opening) for choice in range(self._choices))
+                return "".join(self.chunk(choice, opening) for choice in range(self.body.n))
         return ""
 
     def _call_chunk(self, choice: int, call: Json) -> str:
@@ -172,7 +167,7 @@ def _call(call_id: str, name: str, arguments: str) -> Json:
 async def chat(service: Service, body: ChatBody) -> Result:
     """Reply to a conversation."""
     request = body.to_request()
-    return await respond(service, request, ChatWriter(request, body.stream_options, body), body.stream)
+    return await respond(service, request, ChatWriter(body, request), body.stream)
 
 
 async def count_tokens(service: Service, body: ChatBody) -> Result:

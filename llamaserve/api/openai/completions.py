@@ -8,12 +8,11 @@ from pydantic import Field
 
 from llamaserve.api.encoding import Json, to_json
 from llamaserve.api.fields.body import ignored
-from llamaserve.api.fields.generation import GenerationBody
 from llamaserve.api.fields.raw_prompts import RawPrompts, detokenize_prompt, split_prompts
 from llamaserve.api.http.route import Result
 from llamaserve.api.openai.chat import ChatWriter
-from llamaserve.api.openai.writer import ChoicesWriter, StreamOptions
-from llamaserve.api.replies.logprobs import logprob_entries
+from llamaserve.api.openai.writer import ChoicesBody, ChoicesWriter
+from llamaserve.api.replies.statistics import logprob_entries
 from llamaserve.api.replies.writer import respond
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Accepted, Event, Notice, TextDelta, TokenLogprob
@@ -23,12 +22,11 @@ from llamaserve.service.reply import Choice
 from llamaserve.service.service import Service
 
 
-class CompletionBody(GenerationBody):
+class CompletionBody(ChoicesBody):
     prompt: RawPrompts
     suffix: str = Field("", description="The text after the reply, for a model that can fill in the middle.")
     echo: bool = False
     logprobs: int | None = Field(None, ge=0, le=20)
-    stream_options: StreamOptions = Field(default_factory=StreamOptions)
 
     def notices(self) -> tuple[Notice, ...]:
         if self.echo and self.logprobs is not None:
@@ -55,9 +53,8 @@ class CompletionWriter(ChoicesWriter):
     plain_object = chunk_object = "text_completion"
     empty_fields = {"text": ""}
 
-    def __init__(self, body: CompletionBody, echoes: Sequence[str]) -> None:
-        super().__init__(body.stream_options, body.logprobs is not None, body)
-        self._body = body
+    def __init__(self, body: CompletionBody, request: Generation, echoes: Sequence[str]) -> None:
+        super().__init__(body, request)
         self._echoes = echoes  # the text of each prompt, if `echo` is set
         self._offsets: Counter[int] = Counter()  # for each choice, the characters that its logprobs have covered
 
@@ -69,7 +66,7 @@ class CompletionWriter(ChoicesWriter):
             case TextDelta():
                 return self._text_chunk(event.choice, event.text)
             case Accepted():
-                choices = range(len(self._echoes) * self._body.n)
+                choices = range(len(self._echoes) * self.body.n)
                 return "".join(self._text_chunk(choice, self._echo(choice)) for choice in choices)
         return ""
 
@@ -77,7 +74,7 @@ class CompletionWriter(ChoicesWriter):
         return self.chunk(choice, f'"text":{to_json(text)}')
 
     def _echo(self, choice: int) -> str:
-        return self._echoes[choice // self._body.n] if self._echoes else ""
+        return self._echoes[choice // self.body.n] if self._echoes else ""
 
     def logprobs(self, choice: int, tokens: list[TokenLogprob]) -> Json:
         entries, offsets = logprob_entries(tokens), []
@@ -106,10 +103,10 @@ async def complete(service: Service, body: CompletionBody) -> Result:
     check_limits(request, service.settings)  # before each echo costs a call to the worker
     prompts = split_prompts(body.prompt) if body.echo else ()
     echoes = [await detokenize_prompt(service, request.model, prompt) for prompt in prompts]
-    return await respond(service, request, CompletionWriter(body, echoes), body.stream)
+    return await respond(service, request, CompletionWriter(body, request, echoes), body.stream)
 
 
 async def fill_in(service: Service, body: CompletionBody) -> Result:
     """Write the text between `prompt` and `suffix`. Answers as a chat completion, as Mistral's API does."""
     request = body.to_infill()
-    return await respond(service, request, ChatWriter(request, body.stream_options, body), body.stream)
+    return await respond(service, request, ChatWriter(body, request), body.stream)

@@ -1,7 +1,7 @@
 """The model list, with the context in every field where some app looks for it."""
 
 from llamaserve.api.encoding import Json, timestamp, without_nulls
-from llamaserve.api.fields.body import Body
+from llamaserve.api.fields.body import Body, ModelField
 from llamaserve.api.http.route import Result
 from llamaserve.service.models.card import ModelCard
 from llamaserve.service.service import Service
@@ -12,13 +12,8 @@ _CHAT_PARAMETERS = (
 )
 
 
-class ModelPath(Body):
-    model: str
-
-
 def _entry(card: ModelCard) -> Json:
     # No field may be called `status`: Zed would take the server for llama.cpp's router.
-    chats = card.kind in ("chat", None)
     info = card.info
     meta = {"n_ctx": card.context}
     if info:
@@ -43,18 +38,17 @@ def _entry(card: ModelCard) -> Json:
         "meta": without_nulls(meta),
         "architecture": {
             "input_modalities": ["text", "image"] if card.has_vision else ["text"],
-            "output_modalities": ["text" if chats else "embeddings"],
+            "output_modalities": ["text" if card.chats else "embeddings"],
         },
-        "supported_parameters": _CHAT_PARAMETERS if chats else (),
+        "supported_parameters": _CHAT_PARAMETERS if card.chats else (),
         "pricing": {"prompt": "0", "completion": "0"},  # LibreChat reads the context only beside a price
     }
     return without_nulls(entry) | {"progress": card.progress}
 
 
 def _lm_studio_entry(card: ModelCard) -> Json:
-    chats = card.kind in ("chat", None)
     loaded = card.state == "loaded"
-    text_type = "llm" if chats else "embeddings"
+    text_type = "llm" if card.chats else "embeddings"
     entry = {
         "id": card.spec.name,
         "object": "model",
@@ -66,7 +60,7 @@ def _lm_studio_entry(card: ModelCard) -> Json:
         "state": "loaded" if loaded else "not-loaded",
         "max_context_length": card.context,
         "loaded_context_length": card.context if loaded else None,
-        "capabilities": ["tool_use"] if chats else [],
+        "capabilities": ["tool_use"] if card.chats else [],
     }
     return without_nulls(entry)
 
@@ -79,7 +73,7 @@ async def list_models(service: Service, _: Body) -> Result:
     return {"object": "list", "data": data, **page}
 
 
-async def get_model(service: Service, path: ModelPath) -> Result:
+async def get_model(service: Service, path: ModelField) -> Result:
     """Describe one model."""
     return _entry(await service.models.describe(path.model))
 
@@ -89,6 +83,6 @@ async def list_lm_studio_models(service: Service, _: Body) -> Result:
     return {"object": "list", "data": [_lm_studio_entry(card) for card in await service.models.describe_all()]}
 
 
-async def get_lm_studio_model(service: Service, path: ModelPath) -> Result:
+async def get_lm_studio_model(service: Service, path: ModelField) -> Result:
     """Describe one model as LM Studio does."""
     return _lm_studio_entry(await service.models.describe(path.model))

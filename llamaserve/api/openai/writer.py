@@ -4,20 +4,26 @@ import secrets
 import time
 from abc import abstractmethod
 
+from pydantic import Field
+
 from llamaserve.api.encoding import Json, sse, to_json, warnings_field
 from llamaserve.api.fields.body import Body
-from llamaserve.api.fields.generation import TextBody
-from llamaserve.api.replies.logprobs import PendingLogprobs
-from llamaserve.api.replies.timings import ProgressFields, timings
+from llamaserve.api.fields.generation import GenerationBody
+from llamaserve.api.replies.statistics import ProgressFields, timings
 from llamaserve.api.replies.writer import Writer
-from llamaserve.core.events import Accepted, Event, Finished, Logprobs, TokenLogprob, TokenProgress, Usage
-from llamaserve.service.reply import Choice, Reply
+from llamaserve.core.events import Accepted, Event, Finished, TokenLogprob, TokenProgress, Usage
+from llamaserve.core.requests import Generation
+from llamaserve.service.reply import Choice
 
 _DONE = "data: [DONE]\n\n"
 
 
 class StreamOptions(Body):
     include_usage: bool = False
+
+
+class ChoicesBody(GenerationBody):
+    stream_options: StreamOptions = Field(default_factory=StreamOptions)
 
 
 class ChoicesWriter(Writer):
@@ -28,15 +34,13 @@ class ChoicesWriter(Writer):
     chunk_object: str
     empty_fields: Json  # of a chunk's choice that adds no text
 
-    def __init__(self, options: StreamOptions, with_logprobs: bool, body: TextBody) -> None:
+    def __init__(self, body: ChoicesBody, request: Generation) -> None:
+        super().__init__()
+        self.body = body
         self._progress = ProgressFields(body)
-        self._with_logprobs = with_logprobs
-        self._include_usage = options.include_usage
+        self._with_logprobs = request.top_logprobs is not None
         self._identity = {"id": self.id_prefix + secrets.token_hex(12), "created": int(time.time())}
-        self._totals = Reply()  # gets no text events, since a stream needs only the model and the usage
-        self._pending_logprobs = PendingLogprobs()
-        self._head: Json = {}  # the fields that every chunk starts with
-        self._chunk_start = ""  # the same, encoded once
+        self._chunk_start = ""  # the fields that every chunk starts with, encoded once
 
     @abstractmethod
     def plain_choice(self, index: int, choice: Choice) -> Json:
@@ -49,55 +53,49 @@ class ChoicesWriter(Writer):
     @abstractmethod
     def logprobs(self, choice: int, tokens: list[TokenLogprob]) -> Json: ...
 
-    def plain_reply(self, reply: Reply) -> Json:
-        endings = [choice.finished for choice in reply.choices if choice.finished]
+    def plain_reply(self) -> Json:
+        reply = self.reply
         choices = [
-            self._finished_choice(finished, self.plain_choice(finished.choice, choice), choice.logprobs)
-            for choice, finished in zip(reply.choices, endings, strict=True)
+            self._finished_choice(end, self.plain_choice(end.choice, reply.choice(end.choice))) for end in reply.ends
         ]
-        totals = {"usage": _usage(reply.usage), "timings": timings(endings[0]), **warnings_field(reply.notices)}
-        return {**self._identity, "object": self.plain_object, "model": reply.model, "choices": choices, **totals}
+        return {**self._head(self.plain_object), "choices": choices, **self._totals(), **warnings_field(reply.notices)}
 
-    def frames(self, event: Event) -> str:
-        if isinstance(event, Logprobs):
-            self._pending_logprobs.hold(event)
-        elif isinstance(event, Accepted):
-            self._head = {**self._identity, "object": self.chunk_object, "model": event.model}
-            self._chunk_start = f'data: {{{_members(self._head)},"choices":['
-            self._totals.add(event)
+    def event_frames(self, event: Event) -> str:
+        if isinstance(event, Accepted):
+            self._chunk_start = f'data: {{{_members(self._head(self.chunk_object))},"choices":['
         elif isinstance(event, Finished):
-            self._totals.add(event)
-            return self._last_chunk(event)
+            last = {"choices": [self._finished_choice(event, self.empty_fields)], "timings": timings(event)}
+            return sse(self._head(self.chunk_object) | last | warnings_field(event.notices))
         elif isinstance(event, TokenProgress):
             progress = self._progress.prefill_fields(event)
             return self.chunk(event.choice, _members(self.empty_fields), progress) if progress else ""
         return self.choice_frames(event)
 
     def closing(self) -> str:
-        if not self._include_usage:
+        if not self.body.stream_options.include_usage:
             return _DONE
-        first = next(choice.finished for choice in self._totals.choices if choice.finished)
-        totals = {"usage": _usage(self._totals.usage), "timings": timings(first)}
-        return sse({**self._head, "choices": [], **totals}) + _DONE
+        return sse({**self._head(self.chunk_object), "choices": [], **self._totals()}) + _DONE
 
     def chunk(self, choice: int, fields: str, progress: Json | None = None) -> str:
         """Returns a chunk around a choice's encoded `fields`. It joins strings, since every token takes this path."""
-        tokens = self._pending_logprobs.take(choice)
+        tokens = self.reply.choice(choice).take_logprobs()
         logprobs = to_json(self.logprobs(choice, tokens)) if tokens else "null"
         progress = progress or self._progress.decode_fields(choice)
         end = f",{_members(progress)}}}" if progress else "}"
         return f'{self._chunk_start}{{"index":{choice},{fields},"logprobs":{logprobs},"finish_reason":null}}]{end}\n\n'
 
-    def _last_chunk(self, finished: Finished) -> str:
-        choice = self._finished_choice(finished, self.empty_fields, self._pending_logprobs.take(finished.choice))
-        warnings = warnings_field(finished.notices)
-        return sse({**self._head, "choices": [choice], "timings": timings(finished), **warnings})
+    def _head(self, object_name: str) -> Json:
+        return {**self._identity, "object": object_name, "model": self.reply.model}
 
-    def _finished_choice(self, finished: Finished, fields: Json, tokens: list[TokenLogprob] | None) -> Json:
+    def _totals(self) -> Json:
+        return {"usage": _usage(self.reply.usage), "timings": timings(self.reply.ends[0])}
+
+    def _finished_choice(self, finished: Finished, fields: Json) -> Json:
+        tokens = self.reply.choice(finished.choice).take_logprobs()
         return {
             "index": finished.choice,
             **fields,
-            "logprobs": self.logprobs(finished.choice, tokens or []) if self._with_logprobs else None,
+            "logprobs": self.logprobs(finished.choice, tokens) if self._with_logprobs else None,
             "finish_reason": finished.reason,
             "stop_cause": finished.cause,
         }

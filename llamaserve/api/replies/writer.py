@@ -4,6 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 from time import monotonic
 from typing import Generic, TypeVar
 
@@ -13,9 +14,9 @@ from llamaserve.api.encoding import Json, json_response, large_response, sse
 from llamaserve.api.http.errors import client_error, openai_error
 from llamaserve.api.http.route import Result
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.events import Event
+from llamaserve.core.events import ArgumentsDelta, Delta, Event, Finished, ReasoningDelta, TextDelta
 from llamaserve.core.requests import TextRequest
-from llamaserve.service.reply import Reply, fold, too_large
+from llamaserve.service.reply import Block, Reply, fold, too_large
 from llamaserve.service.service import Service
 
 HEARTBEAT_SECONDS = 10.0
@@ -54,9 +55,50 @@ class Framing(ABC, Generic[Item]):
 class Writer(Framing[Event]):
     """Writes one reply in one dialect, streamed or plain."""
 
+    def __init__(self) -> None:
+        self.reply = Reply()  # all of a plain reply, or a stream's events so far
+
+    def frames(self, event: Event) -> str:
+        self.reply.add(event)
+        return self.event_frames(event)
+
     @abstractmethod
-    def plain_reply(self, reply: Reply) -> Json | list[Json]:
+    def event_frames(self, event: Event) -> str:
+        """Returns the text to stream for an event, after `reply` has taken it."""
+
+    @abstractmethod
+    def plain_reply(self) -> Json | list[Json]:
         """Returns the body of a reply that is not streamed."""
+
+
+class BlockWriter(Writer):
+    """Streams a reply as a series of blocks that each start, grow and end, as Responses and Messages do."""
+
+    _open_block: Block | None = None
+
+    @abstractmethod
+    def block_started(self, block: Block) -> str: ...
+
+    @abstractmethod
+    def block_grew(self, block: Block, text: str) -> str: ...
+
+    @abstractmethod
+    def block_ended(self, block: Block) -> str: ...
+
+    def block_frames(self, event: Event) -> str:
+        """Returns the frames for the blocks that an event ends, starts or grows."""
+        if not isinstance(event, Delta | Finished):
+            return ""
+        before = self._open_block
+        block = self._open_block = None if isinstance(event, Finished) else self.reply.choices[0].blocks[-1]
+        frames = ""
+        if before and before is not block:
+            frames += self.block_ended(before)
+        if block and before is not block:
+            frames += self.block_started(replace(block, pieces=[]))
+        if block and isinstance(event, TextDelta | ReasoningDelta | ArgumentsDelta):
+            frames += self.block_grew(block, event.text)
+        return frames
 
 
 async def respond(service: Service, request: TextRequest, writer: Writer, stream: bool) -> Result:
@@ -66,10 +108,10 @@ async def respond(service: Service, request: TextRequest, writer: Writer, stream
     if stream:
         return Stream(events, writer)
     async with aclosing(events):
-        reply = await fold(events, limit)
-    if reply.size < _SMALL_REPLY and len(reply.choices) == 1:
-        return json_response(writer.plain_reply(reply))
-    return await asyncio.to_thread(lambda: large_response(writer.plain_reply(reply), limit, too_large(limit)))
+        writer.reply = await fold(events, limit)
+    if writer.reply.size < _SMALL_REPLY and len(writer.reply.choices) == 1:
+        return json_response(writer.plain_reply())
+    return await asyncio.to_thread(lambda: large_response(writer.plain_reply(), limit, too_large(limit)))
 
 
 class Stream(Generic[Item]):
@@ -102,8 +144,7 @@ class Stream(Generic[Item]):
     async def _send_events(self, send: Send) -> None:
         async with aclosing(self._events):
             async for event in self._events:
-                if not self._headers_sent:
-                    await self._send_headers_once(send)
+                await self._send_headers_once(send)
                 await self._write(send, self._writer.frames(event))
 
     async def _send_heartbeats(self, send: Send) -> None:

@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from llamaserve.api.fields.body import Body
-from llamaserve.api.http.errors import UnknownResponse
+from llamaserve.api.http.errors import HttpError
 from llamaserve.api.http.route import Result, Route
 from llamaserve.api.replies.writer import respond
 from llamaserve.api.responses.body import ResponsesBody
@@ -33,14 +33,14 @@ async def get_response(service: Service, path: ResponseId) -> Result:
     """Give a stored response."""
     stored = service.responses.get(path.id)
     if not stored:
-        raise UnknownResponse(f"There is no response {path.id!r:.100}. {NOT_KEPT}")
+        raise HttpError(404, "response_not_found", f"There is no response {path.id!r:.100}. {NOT_KEPT}")
     return Response(stored.json, media_type="application/json")
 
 
 async def delete_response(service: Service, path: ResponseId) -> Result:
     """Forget a stored response."""
     if not service.responses.delete(path.id):
-        raise UnknownResponse(f"There is no response {path.id!r:.100}. {NOT_KEPT}")
+        raise HttpError(404, "response_not_found", f"There is no response {path.id!r:.100}. {NOT_KEPT}")
     return {"id": path.id, "object": "response", "deleted": True}
 
 

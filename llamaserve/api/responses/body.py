@@ -8,10 +8,10 @@ from pydantic import Field, PrivateAttr
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
+from llamaserve.api.fields.content import add_file_notice, tool_files_as_text
 from llamaserve.api.fields.generation import ResponseFormat, TextBody
 from llamaserve.api.fields.messages import allowed_tools
 from llamaserve.api.fields.thinking import ThinkingFields
-from llamaserve.api.fields.tool_files import add_file_notice, tool_files_as_text
 from llamaserve.api.responses.items import Item, OtherItem, ToolsItem, is_tool_result, to_messages
 from llamaserve.api.responses.tools import Toolbox, ToolDefinition, joined_name
 from llamaserve.core.errors import InvalidRequest

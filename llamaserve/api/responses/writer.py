@@ -7,15 +7,15 @@ from itertools import count
 
 from llamaserve.api.encoding import Json, sse, warnings_field
 from llamaserve.api.fields.body import ignored
-from llamaserve.api.replies.blocks import Block, BlockWriter
-from llamaserve.api.replies.timings import ProgressFields, timings
+from llamaserve.api.replies.statistics import ProgressFields, timings
+from llamaserve.api.replies.writer import BlockWriter
 from llamaserve.api.responses.body import AllowedTools, NamedTool, ResponsesBody
 from llamaserve.api.responses.stored import ID_LENGTH
 from llamaserve.api.responses.tools import to_custom_input
 from llamaserve.core.errors import ContextOverflow, LlamaserveError
 from llamaserve.core.events import Accepted, Event, Finished, TokenProgress, Usage
 from llamaserve.core.sampling import Sampling
-from llamaserve.service.reply import Reply
+from llamaserve.service.reply import Block
 
 _ID_PREFIXES = {"text": "msg", "reasoning": "rs", "call": "fc"}
 _TEXT_TYPES = {"text": "output_text", "reasoning": "reasoning_text"}
@@ -42,9 +42,9 @@ class ResponseWriter(BlockWriter):
             **_echoed_fields(body),
         }
 
-    def plain_reply(self, reply: Reply) -> Json:
-        self._response |= {"model": reply.model, **_sampling_fields(reply.sampling)}
-        return self._finish_and_store(self.fold(reply.choices[0]))
+    def plain_reply(self) -> Json:
+        self._response |= {"model": self.reply.model, **_sampling_fields(self.reply.sampling)}
+        return self._finish_and_store(self.reply.ends[0])
 
     def opening(self) -> str:
         return self._event("created", response=self._response) + self.heartbeat()
@@ -52,7 +52,7 @@ class ResponseWriter(BlockWriter):
     def heartbeat(self) -> str:
         return self._event("in_progress", response=self._response)  # Codex's idle timer doesn't see comments
 
-    def frames(self, event: Event) -> str:
+    def event_frames(self, event: Event) -> str:
         if isinstance(event, Accepted):
             self._response |= {"model": event.model, **_sampling_fields(event.sampling)}
         if isinstance(event, TokenProgress):
@@ -104,7 +104,7 @@ class ResponseWriter(BlockWriter):
             "status": "incomplete" if is_cut else "completed",
             "completed_at": None if is_cut else int(time.time()),
             "incomplete_details": {"reason": "max_output_tokens"} if is_cut else None,
-            "output": [self._item(block) for block in self.blocks],
+            "output": [self._item(block) for block in self.reply.choices[0].blocks],
             "usage": _usage(finished.usage),
             "stop_cause": finished.cause,
             **warnings_field(finished.notices),

@@ -4,12 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from llamaserve.cli.chat.attachments import as_content, split_at_pictures
 from llamaserve.cli.chat.connection import Connection
+from llamaserve.cli.chat.syntax import as_content, split_at_pictures
 from llamaserve.cli.terminal import error_console, print_model_text, print_note, print_warning
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.text import printable
-from llamaserve.core.units import tokens_per_second
 
 Message = dict[str, Any]
 
@@ -83,10 +82,11 @@ class _PrintedReply:
         self.warnings += chunk.get("warnings", [])
         self.timings = chunk.get("timings", self.timings)
         for choice in chunk["choices"]:
-            if thought := choice["delta"].get("reasoning_content"):
+            thought, text = choice["delta"].get("reasoning_content"), choice["delta"].get("content")
+            if thought:
                 error_console.print(printable(thought), style="dim", end="")
                 self._is_thinking = True
-            if text := choice["delta"].get("content"):
+            if text:
                 if self._is_thinking:
                     error_console.print("\n")
                     self._is_thinking = False
@@ -96,8 +96,9 @@ class _PrintedReply:
 
 def describe_timings(timings: Any) -> str:
     def phase(tokens: int, milliseconds: float) -> str:
-        speed = tokens_per_second(tokens, milliseconds / 1000)
-        return f"in {milliseconds / 1000:.2f} s" + (f", {speed:.1f} tokens/s" if speed else "")
+        is_measurable = tokens >= 2 and milliseconds >= 1  # several tokens can arrive at once
+        speed = f", {1000 * tokens / milliseconds:.1f} tokens/s" if is_measurable else ""
+        return f"in {milliseconds / 1000:.2f} s{speed}"
 
     prefilled, cached, generated = timings["prompt_n"], timings["cache_n"], timings["predicted_n"]
     prefill = phase(prefilled, timings["prompt_ms"])

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from llamaserve.cli.chat.conversation import Conversation
-from llamaserve.cli.chat.slash_commands import LEAVE, SlashCommands
+from llamaserve.cli.chat.slash_commands import COMMANDS, SlashCommands
 from llamaserve.cli.chat.syntax import has_open_quotes, split_command, strip_triple_quotes
 from llamaserve.cli.standard_input import input_lines
 from llamaserve.cli.terminal import print_error, print_note
@@ -18,14 +18,15 @@ def converse(conversation: Conversation, history_file: Path) -> None:
     is_typed = sys.stdin.isatty()
     for text in _read_typed(commands, history_file) if is_typed else _read_piped():
         command, argument = split_command(text) or ("", "")
-        if command in LEAVE and not argument:
+        message = strip_triple_quotes(text)
+        if command == "/bye" and not argument:
             return
         try:
             with suppress(KeyboardInterrupt):
                 # A piped line may be data that only happens to start with a slash.
-                if command and (is_typed or commands.knows(command)):
-                    commands.run("/bye" if command in LEAVE else command, argument)
-                elif (message := strip_triple_quotes(text)).strip():
+                if command and (is_typed or command in COMMANDS):
+                    commands.run(command, argument)
+                elif message.strip():
                     conversation.ask(message)
         except LlamaserveError as error:
             if not is_typed:

@@ -21,7 +21,6 @@ from llamaserve.core.text import one_line, printable
 from llamaserve.registry.catalog.names import did_you_mean
 from llamaserve.registry.catalog.overrides import read_overrides
 
-LEAVE = "/bye", "/exit", "/quit"
 _KEYS_HELP = f"""
 Enter sends, and Alt-Enter starts a new line; so does Enter between {QUOTES} and {QUOTES}. A paste is one message.
 Up and Ctrl-R find earlier messages, Tab completes a command, and Ctrl-C ends a reply.
@@ -66,14 +65,11 @@ class SlashCommands:
     keep_history: Callable[[bool], None] = lambda _: None
     _own_files: dict[Path, FileVersion | None] = field(default_factory=dict)  # as this chat last saved or loaded them
 
-    def knows(self, name: str) -> bool:
-        return name in _COMMANDS or name in (*LEAVE, "/?")
-
     def run(self, name: str, argument: str) -> None:
-        command = _COMMANDS.get("/help" if name == "/?" else name)
+        command = COMMANDS.get(name)
         if not command:
             raise InvalidRequest(
-                f"There is no command {name[:40]}.{did_you_mean(name, _COMMANDS)} /help lists them. "
+                f"There is no command {name[:40]}.{did_you_mean(name, COMMANDS)} /help lists them. "
                 f"To send this as a message, put {QUOTES} before and after it."
             )
         if argument and not command.argument:
@@ -84,7 +80,7 @@ class SlashCommands:
         """Returns the words that Tab may complete after these."""
         match words:
             case []:
-                return _COMMANDS
+                return COMMANDS
             case ["/set"] | ["/set", "parameter"]:
                 return sorted(set(_SETTABLE))
             case ["/show"]:
@@ -97,7 +93,7 @@ class SlashCommands:
         return ()
 
     def _help(self, topic: str) -> None:
-        rows = [f"{f'{name} {command.argument}':<22} {command.help}" for name, command in _COMMANDS.items()]
+        rows = [f"{f'{name} {command.argument}':<22} {command.help}" for name, command in COMMANDS.items()]
         error_console.print(_SET_HELP if topic.lstrip("/") == "set" else "\n".join([*rows, _KEYS_HELP]))
 
     def _clear(self, _: str) -> None:
@@ -234,7 +230,7 @@ class SlashCommands:
         return False
 
 
-_COMMANDS: Mapping[str, _Command] = {
+COMMANDS: Mapping[str, _Command] = {
     "/help": _Command(SlashCommands._help, "[set]", "List the commands, or what /set takes"),
     "/set": _Command(SlashCommands._set, "NAME VALUE", "Change the system prompt, sampling, thinking or context"),
     "/show": _Command(SlashCommands._show, "[TOPIC]", f"Print one of {', '.join(_SHOWABLE)}"),

@@ -1,13 +1,21 @@
-"""Tells commands from messages in typed text, and handles triple quotes."""
+"""Finds the commands, triple quotes and pictures' paths in text that is typed, pasted or dropped on a terminal."""
 
+import base64
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from llamaserve.cli.chat.attachments import split_at_pictures
+from llamaserve.core.errors import LlamaserveError
 
 QUOTES = '"""'
+_ALIASES = {"/?": "/help", "/exit": "/bye", "/quit": "/bye"}
 _COMMAND = re.compile(r"\s*(/[^\s/*]*)(?:\s+(.*))?", re.DOTALL)  # not /a/path, // or /*
 _OPENING = re.compile(rf"(?:/set\s+system\s+)?{QUOTES}")
+_EXTENSION = re.compile(r"""(?i)\.(?:png|jpe?g|webp|gif|bmp|hei[cf]|avif)\b""")
+_PATH_START = re.compile(r"""(?<![^\s"'(:])\S""")
+_LONGEST_PATH = 1024
 
 
 def split_command(text: str) -> tuple[str, str] | None:
@@ -15,7 +23,8 @@ def split_command(text: str) -> tuple[str, str] | None:
     found = _COMMAND.fullmatch(text)
     if not found or any(isinstance(each, Path) for each in split_at_pictures(found[1])):
         return None
-    return found[1].lower(), (found[2] or "").strip()
+    command = found[1].lower()
+    return _ALIASES.get(command, command), (found[2] or "").strip()
 
 
 def has_open_quotes(text: str) -> bool:
@@ -25,3 +34,49 @@ def has_open_quotes(text: str) -> bool:
 
 def strip_triple_quotes(text: str) -> str:
     return text[3:-3].strip("\n") if text.startswith(QUOTES) and not has_open_quotes(text) else text
+
+
+def split_at_pictures(text: str, only: list[Path] | None = None) -> list[str | Path]:
+    """Splits the text into texts and pictures' paths, optionally `only` those listed.
+
+    A path counts only if its file exists, so that one can still talk about files.
+    """
+    pieces: list[str | Path] = []
+    done = 0
+    for ending in _EXTENSION.finditer(text):
+        starts = _PATH_START.finditer(text, max(done, ending.end() - _LONGEST_PATH), ending.end())
+        found = ((each.start(), path) for each in starts for path in _existing_files(text[each.start() : ending.end()]))
+        start, path = next(found, (0, None))
+        if path and (only is None or path in only):
+            end = ending.end()
+            if text[start - 1 : start] + text[end : end + 1] in ('""', "''"):  # the quotes go with the path
+                start, end = start - 1, end + 1
+            pieces += [text[done:start], path]
+            done = end
+    return [*pieces, text[done:]]
+
+
+def as_content(pieces: list[str | Path]) -> list[Any]:
+    """Returns the pieces as the content parts of an OpenAI message."""
+    return [
+        _picture_part(piece) if isinstance(piece, Path) else {"type": "text", "text": piece.strip()}
+        for piece in pieces
+        if str(piece).strip()
+    ]
+
+
+def _existing_files(written: str) -> Iterator[Path]:
+    """Yields the file that the text names, as it is written or without a shell's backslashes."""
+    for name in (written, re.sub(r"\\(\W)", r"\1", written)):
+        # Unlike Path's, these raise nothing for a name that is too long or a user that is unknown.
+        path = os.path.expanduser(name)  # noqa: PTH111
+        if os.path.isfile(path):  # noqa: PTH113
+            yield Path(path)
+
+
+def _picture_part(path: Path) -> Any:
+    try:
+        data = base64.b64encode(path.read_bytes()).decode()
+    except OSError as error:
+        raise LlamaserveError(f"{path} can't be read: {error.strerror}.") from None
+    return {"type": "image_url", "image_url": {"url": f"data:image/{path.suffix[1:].lower()};base64,{data}"}}

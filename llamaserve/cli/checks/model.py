@@ -118,6 +118,7 @@ async def _check_vision(service: Service, spec: ModelSpec, projector: ModelFiles
 
 
 def judge_unused_projectors(spec: ModelSpec, files: ModelFiles) -> Iterator[Finding]:
-    if spec.path and spec.projector == "auto" and not files.projector and (near := projectors_near(files.path)):
+    near = projectors_near(files.path) if spec.path and spec.projector == "auto" and not files.projector else []
+    if near:
         message = f"{near[0].name} lies beside the model, but is not known to be its own. If it is, name it."
         yield Finding("note", "projector", message, (f"projector: {json.dumps(str(near[0]), ensure_ascii=False)}",))

@@ -43,13 +43,11 @@ def judge_replies(replies: Sequence[Choice], spec: ModelSpec, info: ModelInfo) -
     inventing = [reply for reply in replies if _SPEAKER.search(reply.text)]
     total = len(replies)
     if len(endless) > total / 2:
-        yield _diagnose_endless(
-            f"{len(endless)} of {total} short questions got a reply that did not end.", endless, info
-        )
+        evidence = f"{len(endless)} of {total} short questions got a reply that did not end."
+        yield _diagnose_endless(evidence, endless, info)
     elif len(inventing) > total / 2:
-        yield _diagnose_endless(
-            f"{len(inventing)} of {total} replies went on with turns of their own.", inventing, info
-        )
+        evidence = f"{len(inventing)} of {total} replies went on with turns of their own."
+        yield _diagnose_endless(evidence, inventing, info)
     elif len(empty) > total / 2:
         yield _diagnose_empty(f"{len(empty)} of {total} questions got an empty reply.", spec, info)
     else:
@@ -59,7 +57,9 @@ def judge_replies(replies: Sequence[Choice], spec: ModelSpec, info: ModelInfo) -
 
 
 def _diagnose_endless(evidence: str, replies: Sequence[Choice], info: ModelInfo) -> Finding:
-    if marker := next(filter(None, (_find_missed_marker(reply, info) for reply in replies)), None):
+    markers = [marker for reply in replies for marker in _missed_markers(reply, info)]
+    if markers:
+        marker = markers[0]
         message = f"{evidence} The model writes {marker!r} and goes on."
         return Finding("fault", "never stops", message, (f"stop: [{json.dumps(marker, ensure_ascii=False)}]",))
     message = (
@@ -69,12 +69,11 @@ def _diagnose_endless(evidence: str, replies: Sequence[Choice], info: ModelInfo)
     return Finding("fault", "never stops", message, ("max_tokens: 512", "sampling: {repeat_penalty: 1.1}"))
 
 
-def _find_missed_marker(reply: Choice, info: ModelInfo) -> str | None:
-    """Returns the first control token or start of a new turn in the reply, at which it should have ended."""
+def _missed_markers(reply: Choice, info: ModelInfo) -> list[str]:
+    """Returns the control tokens and the starts of new turns in a reply, at which it should have ended."""
     controls = {token.id: text for text, token in info.vocabulary.special.items() if token.type == "control"}
     markers = [controls[token.id] for token in reply.logprobs if token.id in controls]
-    markers += [found[0] for found in _NEW_TURN.finditer(reply.text)]
-    return markers[0] if markers else None
+    return markers + [found[0] for found in _NEW_TURN.finditer(reply.text)]
 
 
 def _diagnose_empty(evidence: str, spec: ModelSpec, info: ModelInfo) -> Finding:

@@ -30,7 +30,8 @@ def judge_template(spec: ModelSpec, info: ModelInfo, source: str) -> Iterator[Fi
         return
     belongs = f"its vocabulary has those of {family} ({_join(families[family])})"
     eos = info.vocabulary.eos
-    if foreign := used.difference(tokens) & frozenset().union(*families.values()):
+    foreign = used.difference(tokens) & frozenset().union(*families.values())
+    if foreign:
         message = f"The template writes markers that the model does not know ({_join(foreign)}), and {belongs}."
         yield Finding("fault", "wrong template", message, (f"template: {family}",))
     elif not spec.template and not info.template and eos and eos.text in families[family]:

@@ -39,12 +39,12 @@ def show_engine(
             features = [*status.features, "RPC"] if status.rpc else status.features
             _print_line(f"Built with: {' '.join(features) or 'plain C'}")
             for device in status.devices:
-                _print_line(
-                    f"GPU: {device.description}, {format_size(device.free)} free of {format_size(device.total)}"
-                )
+                memory = f"{format_size(device.free)} free of {format_size(device.total)}"
+                _print_line(f"GPU: {device.description}, {memory}")
             if not status.devices:
                 _print_line("It sees no GPU, so models run on the CPU.")
-        if advice := status.error or status.better:
+        advice = status.error or status.better
+        if advice:
             _print_line(advice)
     raise typer.Exit(1 if status.error else 0)
 

@@ -29,15 +29,6 @@ _OTHER_FORMATS = {
     "ICO": rb"\0\0\x01\0",
     "PSD": rb"8BPS",
 }
-_TURNS = {  # by EXIF orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _URL_ESCAPES = {"%2B": "+", "%2F": "/", "%3D": "=", "%0A": "", "%0D": ""}
 _ADDRESS = re.compile(r"(?i)[a-z][a-z0-9+.-]*:|[~.\\]|.{1,500}\.[a-z]{3,4}$")
 _SEND_DATA = "Send the file's bytes in base64, or as a data URL such as data:image/png;base64,iVBOR..."
@@ -46,28 +37,22 @@ _SEND_DATA = "Send the file's bytes in base64, or as a data URL such as data:ima
 def open_picture(source: str, most_pixels: float = math.inf) -> Image.Image:
     """Returns the decoded file, or the first frame of an animation. Its size is checked before any pixel is read."""
     data = _file_bytes(source)
-    with suppress(_Unreadable):
+    with suppress(InvalidRequest):
         return _decode(data, most_pixels)
     bare, exif = split_metadata(data)
-    try:
-        image = _decode(bare, most_pixels)
-    except _Unreadable as error:
-        raise InvalidRequest(str(error)) from None
+    image = _decode(bare, most_pixels)
     image.info["exif"] = exif
     return image
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
-    """Returns the picture upright, opaque, and at a size that every projector takes."""
-    turn, size = _exif_rotation(image), _scaled_size(image)
-    image = _convert_to_colour(image) if size == image.size else _scale_in_strips(image, size)
-    if turn is not None:
-        image = image.transpose(turn)
-    return _pad_if_narrow(_fill_background(image) if image.mode == "RGBA" else image)
-
-
-class _Unreadable(Exception):
-    pass
+    """Returns the picture upright, opaque, and at a size that every projector takes. It may change `image`."""
+    size = _scaled_size(image)
+    scaled = _convert_to_colour(image) if size == image.size else _scale_in_strips(image, size)
+    with suppress(Exception):  # absent or unreadable EXIF asks for no turn, as in a viewer. Its parser has many errors.
+        scaled.getexif()[ExifTags.Base.Orientation] = image.getexif()[ExifTags.Base.Orientation]
+        ImageOps.exif_transpose(scaled, in_place=True)
+    return _pad_if_narrow(_fill_background(scaled) if scaled.mode == "RGBA" else scaled)
 
 
 def _decode(data: bytes, most_pixels: float) -> Image.Image:
@@ -76,14 +61,14 @@ def _decode(data: bytes, most_pixels: float) -> Image.Image:
     except Image.DecompressionBombError:
         raise _too_large("far more pixels than that", most_pixels) from None
     except Exception:  # each format's reader has errors of its own
-        raise _Unreadable(_why_not_opened(data)) from None
+        raise InvalidRequest(_why_not_opened(data)) from None
     if image.width * image.height > most_pixels:
         raise _too_large(f"{image.width} x {image.height}", most_pixels)
     try:
         image.draft("RGB", _scaled_size(image))  # JPEG can skip the detail that would be lost
         image.load()
     except Exception as error:
-        raise _Unreadable(f"is damaged or cut short ({error!s:.100}). Send the whole file.") from None
+        raise InvalidRequest(f"is damaged or cut short ({error!s:.100}). Send the whole file.") from None
     return image
 
 
@@ -95,14 +80,6 @@ def _why_not_opened(data: bytes) -> str:
         if re.match(signature, data[:1024]):
             return f"is not a PNG, JPEG, WebP, GIF or BMP file, but {name}. Convert it to one of those."
     return "is damaged, or is not a PNG, JPEG, WebP, GIF or BMP file. Send one of those."
-
-
-def _exif_rotation(image: Image.Image) -> Image.Transpose | None:
-    """Returns the turn that EXIF asks for. Unreadable EXIF asks for none, as in a viewer."""
-    try:
-        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # its parser has many errors
-        return None
 
 
 def _file_bytes(source: str) -> bytes:

@@ -42,12 +42,26 @@ class ModelCard:
         return self.info.kind if self.info else self.expected_kind
 
     @property
-    def thinks(self) -> bool:
-        return bool(self.chat_format and self.chat_format.thinks)
+    def chats(self) -> bool:
+        return self.kind in ("chat", None)
 
     @property
-    def infills(self) -> bool:
-        return bool(self.info and self.info.kind == "chat" and "middle" in self.info.vocabulary.infill)
+    def architecture(self) -> str:
+        return self.info.architecture if self.info else "unknown"
+
+    @property
+    def capabilities(self) -> list[str]:
+        """What the model can do, in Ollama's words."""
+        has = {
+            "completion": self.chats,
+            "tools": self.chats,  # a template without tools gets a generic prompt
+            "embedding": self.kind == "embedding",
+            "rerank": self.kind == "rerank",
+            "thinking": self.chat_format and self.chat_format.thinks,
+            "insert": self.chats and self.info and "middle" in self.info.vocabulary.infill,
+            "vision": self.has_vision,
+        }
+        return [name for name in has if has[name]]
 
     @property
     def template(self) -> str:
@@ -62,7 +76,8 @@ class ModelCard:
         self.state = "loaded" if newest.model else "loading"
         self.progress = newest.progress
         self.requests = sum(pooled.entries[self.spec.name].users for pooled in in_pool)
-        if model := newest.model:
+        model = newest.model
+        if model:
             self.info = model.info
             self.device_bytes = sum(model.worker.loaded.device_buffers.values())
             self.host_bytes = model.worker.loaded.host_bytes

@@ -92,6 +92,7 @@ class Models:
         """Stops every worker, download and child process. A request that still runs or waits gets ShuttingDown."""
         self._sweeper.cancel()
         await asyncio.gather(self.pool.close(), self._downloads.close(), self.children.close())
+        self._formats.keep_only(())  # which ends their threads
 
     async def find(self, name: str | None) -> ModelSpec:
         """Returns the catalog entry that a request for `name` gets. None asks for the default model."""
@@ -204,6 +205,11 @@ class Models:
             async for download in progress:
                 yield download
 
+    async def download(self, name: str) -> None:
+        """Downloads a model, and returns when it is on disk."""
+        async for _ in self.pull(name):
+            pass
+
     async def unload(self, name: str | None, reason: str = "on request") -> None:
         """Stops a model's download, and unloads it once its running replies have ended."""
         spec = (await asyncio.to_thread(self._catalog.current)).find(without_surrogates(name))
@@ -271,7 +277,8 @@ class Models:
                 card.state = download.stage or "downloading"
                 card.progress = download.fraction
                 card.requests = download.waiters
-            if in_pool := [pooled for pooled in self.pool.models if card.spec.name in pooled.entries]:
+            in_pool = [pooled for pooled in self.pool.models if card.spec.name in pooled.entries]
+            if in_pool:
                 card.set_pool_state(in_pool, downloaded.get(card.spec.name))
         return cards
 

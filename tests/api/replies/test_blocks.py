@@ -11,7 +11,6 @@ from llamaserve.api.responses.body import ResponsesBody
 from llamaserve.api.responses.writer import ResponseWriter
 from llamaserve.core.errors import WorkerDied
 from llamaserve.core.events import Accepted, ArgumentsDelta, CallStarted, Finished, TextDelta, Timings, Usage
-from llamaserve.service.reply import Reply
 
 
 async def late_failure(writer):
@@ -53,15 +52,15 @@ async def test_responses_stays_in_progress_and_then_fails():
     ("reason", "given"), [("length", {"path": "/a"}), ("tool_calls", {"invalid_json": '{"path": "/a'})]
 )
 def test_broken_arguments_pass_for_an_input_only_in_a_reply_that_says_it_was_cut(reason, given):
-    reply = Reply()
-    reply.add(CallStarted(0, 0, "id", "remove"))
-    reply.add(ArgumentsDelta(0, 0, '{"path": "/a'))
-    reply.add(Finished(0, reason, "end_token", None, Usage(), Timings(0, 0), ()))
-    assert MessageWriter().plain_reply(reply)["content"][0]["input"] == given
+    writer = MessageWriter()
+    writer.reply.add(CallStarted(0, 0, "id", "remove"))
+    writer.reply.add(ArgumentsDelta(0, 0, '{"path": "/a'))
+    writer.reply.add(Finished(0, reason, "end_token", None, Usage(), Timings(0, 0), ()))
+    assert writer.plain_reply()["content"][0]["input"] == given
 
 
 def test_a_plain_reply_has_its_blocks_in_the_order_of_the_stream():
-    reply = Reply()
+    writer = MessageWriter()
     ending = Finished(0, "tool_calls", "end_token", None, Usage(), Timings(0, 0), ())
     for event in (
         TextDelta(0, "A"),
@@ -70,5 +69,5 @@ def test_a_plain_reply_has_its_blocks_in_the_order_of_the_stream():
         TextDelta(0, "B"),
         ending,
     ):
-        reply.add(event)
-    assert [block["type"] for block in MessageWriter().plain_reply(reply)["content"]] == ["text", "tool_use", "text"]
+        writer.reply.add(event)
+    assert [block["type"] for block in writer.plain_reply()["content"]] == ["text", "tool_use", "text"]

@@ -3,10 +3,9 @@ import json
 
 import pytest
 
-from llamaserve.api.fields.generation import TextBody
-from llamaserve.api.ollama.writer import LineWriter
+from llamaserve.api.ollama.replies import LineWriter
 from llamaserve.api.openai.chat import ChatWriter
-from llamaserve.api.openai.writer import StreamOptions
+from llamaserve.api.openai.writer import ChoicesBody
 from llamaserve.api.replies.writer import Stream
 from llamaserve.core.errors import ContextOverflow
 from llamaserve.core.events import Accepted, TextDelta
@@ -22,9 +21,7 @@ class Client:
         self.heard = asyncio.Event()
 
     async def read(self, events, writer=None, interval=1000.0):
-        await Stream(events, writer or ChatWriter(Generation(), StreamOptions(), TextBody()), interval)(
-            {}, None, self._send
-        )
+        await Stream(events, writer or ChatWriter(ChoicesBody(), Generation()), interval)({}, None, self._send)
 
     async def _send(self, message):
         self.status = message.get("status", self.status)

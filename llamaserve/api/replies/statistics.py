@@ -1,6 +1,22 @@
+"""A reply's logprobs, timings and progress, in the forms that several dialects share."""
+
+from collections.abc import Iterable
+
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.generation import TextBody
-from llamaserve.core.events import Finished, TokenProgress
+from llamaserve.core.events import Finished, TokenLogprob, TokenProgress
+
+_MIN_LOGPROB = -9999.0  # stands for minus infinity, which JSON lacks
+
+
+def logprob_entries(tokens: Iterable[TokenLogprob]) -> list[Json]:
+    """Returns logprobs in the form that OpenAI's chat, llama.cpp and Ollama share."""
+    return [_entry(token) | {"top_logprobs": [_entry(other) for other in token.top]} for token in tokens]
+
+
+def _entry(token: TokenLogprob) -> Json:
+    text = token.piece.decode(errors="replace")
+    return {"id": token.id, "token": text, "bytes": list(token.piece), "logprob": max(_MIN_LOGPROB, token.logprob)}
 
 
 def timings(event: Finished | TokenProgress) -> Json:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from llamaserve.cli.chat.attachments import split_at_pictures
+from llamaserve.cli.chat.syntax import split_at_pictures
 
 CAT, PHOTO = Path("cat.png"), Path("my photo (1).JPG")
 
