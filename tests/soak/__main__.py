@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +30,7 @@ from tests.support.server import Server, serve
 MOST_GROWTH = 20 * 2**20  # bytes, from the end of the warm-up to the end of the run
 PATIENCE = 120  # seconds of silence that count as a hang
 STALL_SECONDS = 2
+MOST_IDLE_TEMPLATE_PROCESSES = 4
 
 
 class Soak:
@@ -77,11 +79,25 @@ class Soak:
 
     async def _at_rest(self) -> dict[str, int]:
         front, deadline = psutil.Process(self._server.process.pid), time.monotonic() + 20
-        while front.children() and time.monotonic() < deadline:
+        while leftovers(front) and time.monotonic() < deadline:
             await asyncio.sleep(0.5)
         await asyncio.sleep(0.5)
         descriptors = front.num_handles() if sys.platform == "win32" else front.num_fds()
-        return {"memory": front.memory_info().rss, "descriptors": descriptors, "processes": len(front.children())}
+        descriptors -= 2 * sum(map(runs_templates, front.children()))  # each has a pipe in and a pipe out
+        return {"memory": front.memory_info().rss, "descriptors": descriptors, "processes": len(leftovers(front))}
+
+
+def runs_templates(child: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return child.cmdline()[-1:] == ["llamaserve.chat.rendering.jinja_process"]
+    return False
+
+
+def leftovers(front: psutil.Process) -> list[psutil.Process]:
+    """Returns the server's children, apart from the few template processes that it keeps for the next request."""
+    children = front.children()
+    kept = [child for child in children if runs_templates(child)][:MOST_IDLE_TEMPLATE_PROCESSES]
+    return [child for child in children if child not in kept]
 
 
 async def soak(server: Server, models: Models, options: argparse.Namespace) -> bool:
