@@ -75,6 +75,7 @@ def states(text):
     return bert_states(BERT, [CLS, *bert_ids(BERT, text), SEP])
 
 
+@pytest.mark.slow
 def test_the_catalogs_pooling_wins_over_the_files(server):
     assert vector(server, "mean") == unit(states("cat").mean(0))
     assert vector(server, "cls") == unit(states("cat")[0])

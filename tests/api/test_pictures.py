@@ -289,6 +289,7 @@ def test_a_prompt_may_be_a_picture_alone(post):
     assert [each["tokens_evaluated"] for each in reply.json()] == [ROWS, 1]
 
 
+@pytest.mark.slow
 def test_a_projector_that_appears_beside_a_loaded_model_is_used(server, post, tmp_path_factory):
     def ask(*content):
         return post("/v1/chat/completions", model="later", messages=[user(*content)], max_tokens=1).status_code
@@ -298,6 +299,7 @@ def test_a_projector_that_appears_beside_a_loaded_model_is_used(server, post, tm
     assert ask(image(CAT)) == 200
 
 
+@pytest.mark.slow
 def test_the_terminal_chat_takes_a_picture_s_path(server, tmp_path, monkeypatch):
     monkeypatch.setenv("LLAMASERVE_PORT", server.url.rpartition(":")[2])
     (path := tmp_path / "my cat.png").write_bytes(b"not a picture")

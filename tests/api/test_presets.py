@@ -74,6 +74,7 @@ def test_no_cache_crosses_between_sets(server):
     assert [cached(model) > len(TEXT) for model in ("plain", "pirate", "half", "pirate", "plain")] == [0, 0, 0, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_peft_folder_or_repo_gives_what_its_gguf_gives(server):
     assert tokens(server, "peft") == tokens(server, "pulled") == tokens(server, "pirate")
 

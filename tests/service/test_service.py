@@ -289,10 +289,10 @@ async def test_a_reply_of_one_token_takes_a_step_and_a_longer_one_has_its_speed_
 
 
 async def test_a_templates_refusal_reaches_the_client_and_its_words_stay_out_of_the_log(service, caplog):
-    with caplog.at_level(logging.DEBUG, "llamaserve"), pytest.raises(InvalidRequest, match="I refuse my secret"):
-        await ask(service, "picky", "my secret")
+    with caplog.at_level(logging.DEBUG, "llamaserve"), pytest.raises(InvalidRequest, match="I refuse my secret plan"):
+        await ask(service, "picky", "my secret plan")
     assert "picky: refused, invalid_request in messages: The chat template refuses this conversation" in caplog.messages
-    assert "secret" not in caplog.text
+    assert "secret plan" not in caplog.text  # the engine logs the template, which has only the first word
 
 
 @pytest.mark.parametrize(

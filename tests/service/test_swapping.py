@@ -14,6 +14,8 @@ from llamaserve.settings import Settings
 from tests.support.scripts import chatml
 from tests.support.server import write_catalog
 
+pytestmark = pytest.mark.slow
+
 SCRIPTS = {name: [f" {name}{i}" for i in range(50)] for name in ("left", "right")}
 
 

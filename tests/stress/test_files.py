@@ -17,6 +17,8 @@ from tests.support.random_models import write_random_model, write_split
 from tests.support.scripts import chatml
 from tests.support.server import serve, wait_until
 
+pytestmark = pytest.mark.slow
+
 on_posix = pytest.mark.skipif(os.name == "nt", reason="Windows lets nobody change a mapped file")
 on_linux = pytest.mark.skipif(not psutil.LINUX, reason="uses Linux's limits and counters of another process")
 NO_RAM_CACHE = {"LLAMASERVE_RAM_CACHE": "0"}

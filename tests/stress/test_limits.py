@@ -16,7 +16,10 @@ from benchmarks.servers import peak_bytes
 from tests.support.scripts import chatml
 from tests.support.server import serve, wait_until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and its count of peak memory")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and its count of peak memory"),
+]
 
 MIB = 2**20
 

@@ -15,7 +15,7 @@ from tests.support.random_models import write_random_model
 from tests.support.scripts import chatml
 from tests.support.server import serve, wait_until
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="Wine can't suspend a process")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name == "nt", reason="Wine can't suspend a process")]
 
 IMPATIENT = {"LLAMASERVE_STALL_SECONDS": "2"}
 ENDLESS = {"path": chatml(" tick", " tock", loop_from=0, context=10**5), "context": 10**5}

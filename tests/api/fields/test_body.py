@@ -56,6 +56,7 @@ def spoiled(value):
 
 
 @pytest.mark.parametrize("path", BODIES)
+@pytest.mark.slow
 def test_a_spoiled_field_gets_an_answer_or_a_4xx(http, path):
     assert http.post(path, json=BODIES[path]).status_code == 200
     replies = [(body, http.post(path, content=json.dumps(body))) for body in spoiled(BODIES[path])]

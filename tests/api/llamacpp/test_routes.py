@@ -71,6 +71,7 @@ def test_load_slots_and_unload(http):
     assert states(http)["hello"] == "on_disk"
 
 
+@pytest.mark.slow
 def test_download_and_delete(http):
     name = {"model": "owner/new:Q4_0"}
     assert http.post("/models", json=name).json() == SUCCESS

@@ -78,6 +78,7 @@ def test_list_pull_chat_and_delete(client, hub):
     assert "owner/new:Q4_0" not in [model.model for model in client.list().models] and not loaded(client)
 
 
+@pytest.mark.slow
 def test_files_that_another_entry_uses_are_deleted_only_by_force(client, server):
     assert client.chat("preset", HI).message.content == "Pulled."
     with pytest.raises(ollama.ResponseError, match=r'preset \(`hf`\).*"force": true.*400'):
@@ -89,6 +90,7 @@ def test_files_that_another_entry_uses_are_deleted_only_by_force(client, server)
         client.delete("preset")
 
 
+@pytest.mark.slow
 def test_callers_share_one_download_and_a_listed_model_stays_listed(client, hub, stalling):
     with ThreadPoolExecutor() as pool:
         pulls, chat = [pool.submit(client.pull, "listed") for _ in range(2)], pool.submit(client.chat, "listed", HI)
@@ -117,6 +119,7 @@ def test_stopping_a_model_stops_its_download(server, client, hub, stalling):
     wait_until(lambda: not downloaders(server))
 
 
+@pytest.mark.slow
 def test_a_killed_download_is_named_and_the_next_request_tries_again(server, client, hub, stalling):
     with ThreadPoolExecutor() as pool:
         chat = pool.submit(client.chat, "killed", HI)
@@ -153,6 +156,7 @@ def test_keep_alive_is_honoured_and_the_log_says_why(server, client):
     server.wait_for_log(r"\d{4}-\d\d-\d\d .*Unloading fixed after 1 s unused \(a request's keep_alive\)")
 
 
+@pytest.mark.slow
 def test_num_ctx_reloads_a_model_on_auto_and_warns_only_when_it_cannot_be_met(server, client):
     def warnings(model, context):
         body = {"model": model, "messages": HI, "stream": False, "options": {"num_ctx": context}}

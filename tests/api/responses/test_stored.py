@@ -21,6 +21,7 @@ def question(turn):
 
 
 @pytest.mark.parametrize("resends", [False, True])
+@pytest.mark.slow
 def test_a_conversation_and_its_instructions_are_stored_once(responses, resends):
     ids, history = [], []
     for turn in range(TURNS):

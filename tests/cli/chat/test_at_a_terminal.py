@@ -10,7 +10,10 @@ from tests.support.random_models import write_random_model
 from tests.support.scripts import chatml
 from tests.support.server import serve
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="Windows has no pseudo-terminals of this kind")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.name == "nt", reason="Windows has no pseudo-terminals of this kind"),
+]
 
 PASTE = "\n".join(f"\tline {number} of 月, with /bye and some words to fill it" * (number != 7) for number in range(50))
 

@@ -55,6 +55,7 @@ YARN = {"scaling": "yarn", "factor": 2, "original_context": 4096}
         ({"path": chatml("Hi"), "context": 8192}, "context past training", {"rope": YARN}),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_is_named_and_its_lines_cure_it(tmp_path, entry, fault, lines):
     assert doctor(tmp_path, entry) == ([fault], lines)
     assert doctor(tmp_path, entry | lines | {"path": tmp_path / "m.gguf"}) == ([], {})
@@ -68,11 +69,13 @@ def test_a_fault_is_named_and_its_lines_cure_it(tmp_path, entry, fault, lines):
         ({"path": chatml("Hi"), "template": "llama3"}, "wrong template", set()),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_that_no_line_is_sure_to_cure_is_named(tmp_path, entry, fault, keys):
     faults, lines = doctor(tmp_path, entry)
     assert (faults, lines.keys()) == ([fault], keys)
 
 
+@pytest.mark.slow
 def test_a_device_that_holds_nothing_is_a_fault(tmp_path):
     with node() as device:
         entry = {"path": chatml("Hi"), "rpc": [device.address], "gpu_layers": 0}
@@ -105,6 +108,7 @@ def test_a_projector_that_the_engine_cannot_use(tmp_path):
     assert faults == ["projector"]
 
 
+@pytest.mark.slow
 def test_a_projector_that_may_be_another_s_is_pointed_out_and_the_line_makes_it_see(tmp_path):
     write_projector(tmp_path / "mmproj-other.gguf")
     faults, lines = doctor(tmp_path, {"path": chatml("Red")})

@@ -48,6 +48,7 @@ def test_a_model_split_over_two_nodes_gives_the_local_reply(tmp_path):
         assert len(split) == 40
 
 
+@pytest.mark.slow
 def test_a_held_or_dead_node_is_named_and_costs_no_other_model(tmp_path):
     with node() as only:
         remote = {"path": chatml("Hello"), "rpc": [only.address]}

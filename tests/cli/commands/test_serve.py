@@ -45,6 +45,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.slow
 def test_a_killed_worker_fails_its_own_request_and_is_loaded_again(server):
     say(server, "hello")
     bystanders = server.workers()
@@ -65,6 +66,7 @@ def test_a_worker_killed_while_idle_costs_no_request(server):
     assert say(server, "hello") == "Hi."
 
 
+@pytest.mark.slow
 def test_twelve_long_replies_share_a_small_context_and_all_arrive_whole(server):
     def ask(number):
         return say(server, "tight", messages=[{"role": "user", "content": f"{number}: go"}], temperature=0)
@@ -74,6 +76,7 @@ def test_twelve_long_replies_share_a_small_context_and_all_arrive_whole(server):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="it holds a reply by suspending its worker, which Wine does not do")
+@pytest.mark.slow
 def test_an_edit_takes_effect_while_a_reply_runs_on(tmp_path):
     with serve(tmp_path, {"m": ENDLESS}) as server, begin(server, "m", max_tokens=500) as stream:
         (old,) = server.workers()
@@ -90,6 +93,7 @@ def test_an_edit_takes_effect_while_a_reply_runs_on(tmp_path):
         assert say(server, "m", max_tokens=2) == "ab "
 
 
+@pytest.mark.slow
 def test_a_killed_server_leaves_no_worker(tmp_path):
     with serve(tmp_path, {"endless": ENDLESS, "hello": chatml("Hi.")}, "hello") as server, begin(server, "endless"):
         server.wait_for_log("Loaded hello")
@@ -118,6 +122,7 @@ def test_stopping_lets_a_reply_finish(tmp_path):
         assert is_gone(worker)
 
 
+@pytest.mark.slow
 def test_a_reply_that_outlasts_the_grace_is_told_why_and_the_cache_is_saved(tmp_path):
     grace = {"LLAMASERVE_SHUTDOWN_SECONDS": "0"}
     with serve(tmp_path, {"m": ENDLESS}, "--disk-cache", "100MB", env=grace) as server:
@@ -170,6 +175,6 @@ def test_the_front_is_small_and_never_loads_the_engine(server):
 def test_the_log_level_decides_what_is_logged(server, tmp_path):
     with serve(tmp_path, {"hello": chatml("Hi.")}, "--log-level", "debug") as talkative:
         say(talkative, "hello")
-        talkative.wait_for_log(" DEBUG ")
+        talkative.wait_for_log("hello: llama_model_loader")  # from the worker's standard error
     say(server, "hello")
     assert " DEBUG " not in server.log()
