@@ -12,7 +12,7 @@ from llamaserve.service.service import Service
 class EitherCompletionBody(CompletionBody):
     @classmethod
     def parse(cls, data: Json) -> CompletionBody | NativeCompletionBody:  # type: ignore[override]
-        """Returns llama-server's body for `n_predict` with no `model`, which OpenAI's clients always send."""
+        """Returns llama-server's body if it has `n_predict`, and neither of OpenAI's `model` and `max_tokens`."""
         is_native = "n_predict" in data and "model" not in data and "max_tokens" not in data
         return NativeCompletionBody.parse(data) if is_native else CompletionBody.parse(data)
 

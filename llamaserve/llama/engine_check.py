@@ -49,7 +49,7 @@ def _unit_logits(model: Path, gpu_layers: int) -> np.ndarray:
         if gpu_layers and not any(loaded.report.device_buffers.values()):
             raise EngineBroken("It puts nothing on the GPU.")
         backend = LlamaBackend(loaded)
-        backend.decode([Span(0, 0, _PROMPT, 1)])
-        backend.decode([Span(0, len(_PROMPT), _PROMPT[:1], 1)])
+        backend.decode([Span(slot=0, start=0, tokens=_PROMPT, n_logits=1)])
+        backend.decode([Span(slot=0, start=len(_PROMPT), tokens=_PROMPT[:1], n_logits=1)])
         logits = backend.logits(0)
         return np.asarray(logits / np.linalg.norm(logits))

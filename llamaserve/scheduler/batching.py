@@ -86,7 +86,7 @@ def pick_batch(running: list[Sequence], backend: Backend, costs: StepCosts, draf
 def max_step_size(n_decode: int, seconds: CostCurve, max_batch: int) -> int:
     """Returns the most tokens that a step may have without stalling the `n_decode` decode tokens in it for too long."""
     allowed = max(_MAX_STALL_SECONDS, _MAX_STALL_STEPS * seconds(n_decode))
-    size = (n_decode // _CHUNK_MULTIPLE + 2) * _CHUNK_MULTIPLE
+    size = (n_decode // _CHUNK_MULTIPLE + 2) * _CHUNK_MULTIPLE  # so the prefill advances, even if that stalls
     while size < max_batch and seconds(size + _CHUNK_MULTIPLE) <= allowed:
         size += _CHUNK_MULTIPLE
     return min(size, max_batch)
@@ -123,15 +123,16 @@ def _text_chunks(running: list[Sequence], backend: Backend, costs: StepCosts, dr
     if prefills and _size(chunks) > _MAX_SIZE_WITH_DRAFTS:
         return chunks
     if not prefills and latest_step % _PLAIN_STEP_EVERY == 0 and not any(map(may_have_draft, running)):
-        return chunks  # or one slow measurement of the plain step would keep it from being tried again
+        return chunks  # all decodes and no draft. This is timed now and then, in case its last time was bad luck.
 
     seconds = costs.curve(sum(chunk.sequence.n_past for chunk in chunks) // len(chunks))
     spare = min(backend.max_logits - len(chunks), backend.max_batch - _size(chunks))
     if not prefills:
         chunks = _fastest_subset(chunks, seconds)
     if drafter and spare > 0:
-        drafts = _propose_drafts(chunks, drafter, min(spare, backend.max_rollback or spare))
-        _add_drafts(chunks, drafts, spare, seconds, None if backend.max_rollback else costs)
+        is_recurrent = not backend.max_rollback  # it undoes a draft of any length from a saved state
+        drafts = _propose_drafts(chunks, drafter, spare if is_recurrent else min(spare, backend.max_rollback))
+        _add_drafts(chunks, drafts, spare, seconds, costs if is_recurrent else None)
     return chunks
 
 
@@ -177,6 +178,8 @@ def _add_drafts(
 
     `prefill` is what the prompt tokens add to a step of one token a chunk. They must run anyway, so they don't count.
     `undo` is a recurrent model's cost of taking drafts back; `undo_costs` is None for a model that just truncates.
+    A draft ends in padding, with a probability of 0, which is added only where the kernels make a larger step cheaper.
+    Under `speculation: always` a draft `is_required`, and is added whatever it costs.
     """
     candidates = []
     for chunk, draft in drafts.items():

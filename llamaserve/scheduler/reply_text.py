@@ -11,6 +11,8 @@ _FIRST_SURROGATE = 0xD800  # decoded text never holds one
 
 
 class _Phase(Enum):
+    """A reply goes from START to ANSWER. One that reasons goes through REASONING, GAP and START again first."""
+
     START = auto()  # too little text to tell whether reasoning or the answer begins here
     REASONING = auto()
     GAP = auto()  # the whitespace between reasoning and answer, which stop strings must not see
@@ -27,11 +29,11 @@ class ReplyText:
     def __init__(self, job: Job, at_line_start: bool, listener: PhaseListener | None = None) -> None:
         self._thinking = job.thinking  # None once the reasoning is over
         self._listener = listener
-        self._lead = job.thinking.lead if job.thinking else ""  # which stop strings must not see
+        self._lead = job.thinking.lead if job.thinking else ""  # a header of the answer, as "<|channel|>final"
         self._stops = {stop: stop for stop in job.stop if stop}  # by how each can appear in the held text
         self._placeholders: dict[str, str] = {}  # a surrogate for each hidden token that a stop string names
         self._end_markers = (*job.ending.texts, *(f"\n{word}" for word in job.ending.line_starts))
-        self._first_words = job.ending.line_starts if at_line_start else ()  # which end the reply if it starts so
+        self._first_words = job.ending.line_starts if at_line_start else ()  # such as "User:"; they end the reply
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._phase = _Phase.START
         self._closer_token_at: int | None = None  # an offset in the text
@@ -40,7 +42,7 @@ class ReplyText:
         self._answer: list[str] = []
         self.in_call = False  # a stop string there is part of an argument
         self.written = 0  # characters, held ones included
-        self.released = 0
+        self.released = 0  # characters that are no longer held, whether they were given out or dropped
         self.ended_by: str | None = None
         if job.thinking and job.thinking.starts_inside:
             self._start_reasoning()
@@ -77,7 +79,10 @@ class ReplyText:
         self._release(len(self._held))
 
     def take(self) -> tuple[str | None, str]:
-        """Returns the reasoning and the answer text released since the last call. See `Output` for their form."""
+        """Returns the reasoning and the answer text released since the last call.
+
+        The reasoning is None if there was none, and "" if its block has only just opened.
+        """
         reasoning = self._drain(self._reasoning) if self._reasoning else None
         return reasoning, self._drain(self._answer)
 
@@ -111,7 +116,7 @@ class ReplyText:
                 self._scan_reasoning(self._thinking)
             case _Phase.GAP:
                 self._release(len(self._held) - len(self._held.lstrip()))
-                if self._held:
+                if self._held:  # the answer starts a line, so a marker such as "\nUser:" now counts without its "\n"
                     self._first_words = tuple(marker[1:] for marker in self._end_markers if marker[0] == "\n")
                     self._phase = _Phase.START
             case _Phase.ANSWER:
@@ -120,6 +125,10 @@ class ReplyText:
                     self._end(found)
 
     def _scan_start(self) -> None:
+        """Decides how the text begins: with a word that ends the reply, with reasoning, or with the answer.
+
+        The answer's header is released at once, for the front's parser to remove, so that no stop string matches in it.
+        """
         opener = self._thinking.opener if self._thinking else ""
         text = self._held.lstrip()
         n_blanks = len(self._held) - len(text)

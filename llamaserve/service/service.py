@@ -207,7 +207,7 @@ class Service:
         """Checks a request, and returns it as it will be served, with its model's files."""
         admitted, spec = await asyncio.to_thread(lambda: admit(request, self._catalog.current(), self.settings))
         record.model = spec.name
-        if any(pictures_in(admitted)) and not await self.models.files_on_disk(spec):
+        if any(pictures_in(admitted)) and not await self.models.files_if_complete(spec):
             await self.pictures.read(admitted)  # a bad picture must be refused without waiting for a download
         return admitted, await self.models.files(spec)
 

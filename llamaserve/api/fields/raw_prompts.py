@@ -16,7 +16,7 @@ RawPrompts = str | Annotated[Items[TokenId | str | Parts], Field(min_length=1)]
 
 
 def split_prompts(given: str | list[int | str | list[int | str]]) -> tuple[tuple[str | int, ...], ...]:
-    """Returns each prompt as its parts. A flat list with a token id is one prompt, and any other has one an item."""
+    """Returns each prompt as its parts. `[1, "a"]` is one prompt, while `["a", "b"]` and `[[1], [2]]` are two."""
     if isinstance(given, str):
         return ((given,),)
     flat = tuple(item for item in given if not isinstance(item, list))
@@ -26,9 +26,9 @@ def split_prompts(given: str | list[int | str | list[int | str]]) -> tuple[tuple
 
 
 async def detokenize_prompt(service: Service, model: str | None, parts: Sequence[str | int]) -> str:
-    """Returns the text of a prompt that may mix text and token ids. The long passes run on a thread."""
+    """Returns the text of a prompt that may mix text and token ids. It may be huge, so it is read on a thread."""
     limit = service.settings.max_reply
-    tokens = await asyncio.to_thread(lambda: {part: None for part in parts if isinstance(part, int)})
+    tokens = await asyncio.to_thread(lambda: {part for part in parts if isinstance(part, int)})
     by_token = await service.detokenize(model, tokens) if tokens else {}
 
     def join() -> str:

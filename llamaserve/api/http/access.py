@@ -62,7 +62,10 @@ def check_may_manage(settings: Settings) -> None:
 
 
 def management_refusal(headers: Headers, settings: Settings) -> Forbidden | None:
-    """Returns the error for an Origin that may only chat, else None. Any dev server or saved page has a local one."""
+    """Returns the error for an Origin that may only chat, else None.
+
+    A local Origin is not trusted to manage models, since any dev server or saved web page has one.
+    """
     origin = headers.get("origin")
     if origin is None or _is_trusted_origin(origin.lower(), headers.get("host", "").lower(), settings):
         return None
@@ -114,6 +117,7 @@ class AccessRules:
         return None
 
     def _allows_host(self, name: str) -> bool:
+        """Stops DNS rebinding on loopback. On a network the server has names that we can't know, and a key."""
         allowed = [_DOCKER_HOST, *map(_host_name, self.settings.allow_host)]
         return not _is_loopback(self.settings.host) or _is_loopback(name) or _matches(name, allowed)
 

@@ -32,7 +32,7 @@ def pull(model: ModelArgument, catalog: CatalogOption = None) -> None:
         try:
             files = store.pull(spec, report, print_warning)
         except HubUnavailable as error:
-            if not store.local_files(spec):
+            if not store.files_if_weights_exist(spec):
                 raise
             files = store.fetch(spec, report)
             print_warning(
@@ -65,7 +65,7 @@ def list_models(catalog: CatalogOption = None) -> None:
     listed = source.current()
     rows = []
     for name, spec in listed.models.items():
-        files = store.local_files(spec)
+        files = store.files_if_weights_exist(spec)
         size = "not downloaded" if spec.hf else "missing"
         if files:
             size = format_size(files.size) + (" with projector" if files.projector else "")
@@ -73,7 +73,7 @@ def list_models(catalog: CatalogOption = None) -> None:
         rows.append([f"{name} (default)" if name == listed.default else name, size, fits, str(spec.hf or spec.path)])
     print_table(["NAME", "SIZE", "FITS", "SOURCE"], rows)
     error_console.print(one_line(f"The catalog is {source.path}"))
-    if not any(map(store.local_files, listed.models.values())):
+    if not any(map(store.files_if_weights_exist, listed.models.values())):
         for hint in store_hints(source.folders):
             error_console.print(one_line(hint))
 

@@ -33,7 +33,7 @@ def serve(
     ] = None,
     context: options.ContextOption = None,
     gpu_layers: options.GpuLayersOption = None,
-    keys: options.SetOption = None,
+    catalog_keys: options.SetOption = None,
 ) -> None:
     """Serve the catalog's models over HTTP."""
     from llamaserve.cli.server import run_server
@@ -50,7 +50,7 @@ def serve(
         allow_host=allow_host or None,
         unknown_model=unknown_model,
         log_level=log_level,
-        overrides=options.overrides_from(context, gpu_layers, keys),
+        overrides=options.overrides_from(context, gpu_layers, catalog_keys),
     )
     options.report_folder_catalog(settings)
     run_server(settings)

@@ -1,4 +1,4 @@
-"""What a GGUF says about itself, as the engine understands it."""
+"""What a GGUF says about itself, as the engine understands it. A key such as ".rope.x" follows the architecture."""
 
 import ctypes
 import re
@@ -19,7 +19,8 @@ from llamaserve.llama.loading.model import POOLING_TYPES, Model
 Settings = TypeVar("Settings", bound=BaseModel)
 Vocab = llama_cpp.llama_vocab_p
 
-_SIGN = r"[\u25a0-\u301b]"  # shapes, arrows and brackets, as in ◁think▷
+_SIGN = r"[\u25a0-\u301b]"  # shapes, arrows and brackets
+# Such as <end_of_turn>, <|end of text|>, [/INST], <<SYS>> and ◁think▷.
 _MARKER_SHAPE = re.compile(
     rf"<[^\s<>]*[^\W\d_][^\s<>]*>|<\|[\w ]+\|>|\[[|/]?[A-Za-z_]{{3,}}\|?\]|<</?SYS>>|{_SIGN}/?[A-Za-z_]{{3,}}{_SIGN}"
 )
@@ -135,8 +136,9 @@ def _keep_valid(settings: type[Settings], values: dict[str, Any]) -> Settings:
     for name, value in values.items():
         if isinstance(value, float):
             value = float(f"{value:.7g}")  # as it was written, before it became 32 bits
-        with suppress(ValidationError):
-            if value is not None and settings(**{name: value}):
+        if value is not None:
+            with suppress(ValidationError):
+                settings(**{name: value})  # raises if the value is not valid
                 valid[name] = value
     return settings(**valid)
 
@@ -194,7 +196,8 @@ def _special_token(vocab: Vocab, id: int, text: bytes, attribute: int) -> Specia
     elif attribute & llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED:
         kind = "user_defined"
     elif not text.isascii():
-        # Byte-level vocabularies store ordinary tokens in an alphabet of their own, but a mistyped marker as it is.
+        # This is a marker that the file types as a normal token. Byte-level BPE may store its text encoded, as "Ġ" for
+        # a space, so the engine is asked to decode it. Where that fails, the text was stored plain.
         buffer = ctypes.create_string_buffer(len(text))
         length = llama_cpp.llama_token_to_piece(vocab, llama_cpp.llama_token(id), buffer, len(buffer), 0, True)
         text = buffer.raw[:length] if length > 0 else text

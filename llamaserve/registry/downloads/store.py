@@ -46,16 +46,16 @@ class ModelStore:
         self._adapters = AdapterStore(self.cache_dir, self.pulled_list)
         self._unchecked: set[str] = set()  # the repos that this process could not check, and serves as they are
 
-    def local_files(self, spec: ModelSpec) -> ModelFiles | None:
+    def files_if_weights_exist(self, spec: ModelSpec) -> ModelFiles | None:
         """Returns the model's files if its weights are on disk. It is quick, and never uses the network."""
         path = if_present(self._weights_path(spec))
         return self._collect_files(spec, path) if path else None
 
-    def whole_files(self, spec: ModelSpec) -> ModelFiles | None:
+    def files_if_complete(self, spec: ModelSpec) -> ModelFiles | None:
         """Returns the model's files if all are on disk, draft model and adapters too, and no conversion is due."""
         if spec.hf and self._is_due_for_conversion(_repo_key(spec)):
             return None
-        files = self.local_files(spec)
+        files = self.files_if_weights_exist(spec)
         if not files or len(files.adapters) < len(spec.adapters) or (_draft_model(spec) and not files.draft):
             return None
         return files if all(all(each.versions) for each in files.companions) else None
@@ -66,11 +66,11 @@ class ModelStore:
 
     def fetch(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
         """Returns the model's files, downloaded and converted first if need be. A model on disk needs no network."""
-        if spec.hf and not self.local_files(spec):
+        if spec.hf and not self.files_if_weights_exist(spec):
             try:
                 self._download(_repo_key(spec), _auto_roles(spec), on_progress)
             except ModelUnavailable as error:
-                if not self.local_files(spec):
+                if not self.files_if_weights_exist(spec):
                     raise
                 log.warning("%s may lack its projector or MTP head for now: %s", spec.name, error.message)
         elif spec.hf and self._is_due_for_conversion(_repo_key(spec)):
@@ -136,7 +136,7 @@ class ModelStore:
         """Returns the other entries that name `repo` or use one of `files`, each with the key that does."""
         real = set(map(os.path.realpath, files))
         others = (entry for entry in entries if entry.name != spec.name)
-        keys = {entry.name: key_that_uses(entry, self.local_files(entry), repo, real) for entry in others}
+        keys = {entry.name: key_that_uses(entry, self.files_if_weights_exist(entry), repo, real) for entry in others}
         return {name: key for name, key in keys.items() if key}
 
     @contextmanager

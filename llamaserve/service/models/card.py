@@ -82,7 +82,7 @@ class ModelCard:
             self.device_bytes = sum(model.worker.loaded.device_buffers.values())
             self.host_bytes = model.worker.loaded.host_bytes
             self.unloads_at = newest.unloads_at
-            if on_disk and on_disk.loads_like(newest.loadable):
+            if on_disk and on_disk.loads_like(newest.loadable):  # or else an edit has outdated this context
                 self.context = model.context
 
 

@@ -101,7 +101,7 @@ class Models:
 
     async def files(self, spec: ModelSpec) -> Loadable:
         """Returns the entry with all its files. Downloads what is missing, and waits for a file being written."""
-        loadable = await self.files_on_disk(spec)
+        loadable = await self.files_if_complete(spec)
         for _ in range(_MOST_QUIET_WAITS):
             if not loadable:
                 loadable = await asyncio.to_thread(Loadable, spec, await self._downloads.fetch(spec))
@@ -110,17 +110,17 @@ class Models:
             if abs(age) >= _QUIET_SECONDS:
                 return loadable
             await asyncio.sleep(_QUIET_SECONDS - age)
-            after_waiting = await self.files_on_disk(spec)
+            after_waiting = await self.files_if_complete(spec)
             if after_waiting == loadable:
                 return loadable
             loadable = after_waiting
         raise FileChanging(f"{newest.path} is still being written. Send the request again when that has finished.")
 
-    async def files_on_disk(self, spec: ModelSpec) -> Loadable | None:
+    async def files_if_complete(self, spec: ModelSpec) -> Loadable | None:
         """Returns the entry with all its files, or None if `files` would have to download or convert any."""
 
         def look() -> Loadable | None:
-            files = self._store.whole_files(spec)
+            files = self._store.files_if_complete(spec)
             return Loadable(spec, files) if files else None
 
         return await asyncio.to_thread(look)
@@ -138,7 +138,7 @@ class Models:
     async def explain_no_vision(self, spec: ModelSpec) -> str:
         """Returns the message that says why a model takes no pictures, and which models do."""
         catalog = await asyncio.to_thread(self._catalog.current)
-        downloaded = await self._downloaded(catalog.models.values())
+        downloaded = await self._with_weights_on_disk(catalog.models.values())
         vision_models = [name for name, loadable in downloaded.items() if loadable.files.projector]
         return await asyncio.to_thread(no_vision_message, spec, self._projector_errors.get(spec.name), vision_models)
 
@@ -155,12 +155,12 @@ class Models:
     async def describe_all(self) -> list[ModelCard]:
         catalog = await asyncio.to_thread(self._catalog.current)
         specs = list(catalog.models.values())
-        return await self._make_cards(specs, await self._downloaded(specs), "list")
+        return await self._make_cards(specs, await self._with_weights_on_disk(specs), "list")
 
     async def describe(self, name: str | None) -> ModelCard:
         """Returns one model's card. Unlike those in a list, it has the chat format."""
         spec = await self.find(name)
-        downloaded = await self._downloaded([spec])
+        downloaded = await self._with_weights_on_disk([spec])
         (card,) = await self._make_cards([spec], downloaded, "describe")
         if downloaded and card.info and card.info.kind == "chat":
             with suppress(LlamaserveError):  # a broken template fails the model's replies, not its description
@@ -173,7 +173,7 @@ class Models:
         A loaded model has the plan that it runs by. For any other, the memory of the loaded models counts as free,
         since they would be unloaded for it.
         """
-        files = await asyncio.to_thread(self._store.local_files, spec)
+        files = await asyncio.to_thread(self._store.files_if_weights_exist, spec)
         if not files:
             return None
         running = [pooled.model for pooled in self.pool.models if spec.name in pooled.entries and not pooled.is_leaving]
@@ -227,20 +227,24 @@ class Models:
                 "model",
             )
         entries = catalog.models.values()
-        users = await asyncio.to_thread(self._store.users, spec, entries)
-        if users and not force:
-            raise ModelInUse(spec.name, users)
-        for user in (name, *users):
-            await self.unload(user, "to delete it")
+        dependents = await asyncio.to_thread(self._store.users, spec, entries)
+        if dependents and not force:
+            raise ModelInUse(spec.name, dependents)
+        for each in (name, *dependents):
+            await self.unload(each, "to delete it")
         if spec.hf not in self._store.pulled_list.read().models:
             raise UnknownModel(f"'{spec.name}' is not downloaded, so there is nothing to delete.", "model")
         await asyncio.to_thread(self._store.remove, spec, entries, force=force)
 
-    async def _downloaded(self, specs: Iterable[ModelSpec]) -> dict[str, Loadable]:
+    async def _with_weights_on_disk(self, specs: Iterable[ModelSpec]) -> dict[str, Loadable]:
         """Returns, by name, the entries whose weights are on disk. Their other files may be missing."""
 
         def look() -> dict[str, Loadable]:
-            return {spec.name: Loadable(spec, files) for spec in specs if (files := self._store.local_files(spec))}
+            return {
+                spec.name: Loadable(spec, files)
+                for spec in specs
+                if (files := self._store.files_if_weights_exist(spec))
+            }
 
         return await asyncio.to_thread(look)
 
@@ -293,7 +297,8 @@ class Models:
                 if spec.context == "auto":
                     result.auto_context = self._planner.plan(spec, files, unloading=loaded).options.context
             except LlamaserveError as error:  # one bad file must not fail the list. A request for it gets the error.
-                result.is_final = isinstance(error, BadModelFile) and not isinstance(error.__cause__, WorkerDied)
+                child_crashed = isinstance(error.__cause__, WorkerDied)  # which may not happen again
+                result.is_final = isinstance(error, BadModelFile) and not child_crashed
             return result
 
         async def run() -> _DryLoadResult:
@@ -309,12 +314,12 @@ class Models:
             self._formats.keep_only(specs)
             for cache in self._dry_loads.values():
                 cache.keep_only(specs)
-            return await self._downloaded([specs[name] for name in names if name in specs])
+            return await self._with_weights_on_disk([specs[name] for name in names if name in specs])
 
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             try:
                 await self.pool.sweep(look_up)
             except Exception as error:  # one failure must not end the sweeping
-                if not (isinstance(error, TooManyFiles) or is_out_of_files(error)):
+                if not (isinstance(error, TooManyFiles) or is_out_of_files(error)):  # the server logs that once
                     log.exception("The catalog could not be read")

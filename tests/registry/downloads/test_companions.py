@@ -150,7 +150,7 @@ def test_a_folder_is_read_once_for_all_its_models(tmp_path, monkeypatch):
     for name in ("open", "stat"):
         count(name)
     store = ModelStore(tmp_path / "cache")
-    found = [store.local_files(ModelSpec(name=path.stem, path=path)).projector for path in models]
+    found = [store.files_if_weights_exist(ModelSpec(name=path.stem, path=path)).projector for path in models]
     assert [files.path for files in found if files] == [projector] and found[-1]
     assert reads["open"] == len(models) + 1
     assert reads["stat"] < 30 * len(models)  # a look at each pair of models takes over 100 for each
@@ -230,7 +230,7 @@ def pull_as_the_first_release(store):
 def test_it_is_pulled_listed_planned_and_removed_with_its_model(hub, store, tmp_path):
     files = store.fetch(EYE, quietly)
     assert [name for name, _ in hub.downloads] == ["eye-Q4_K_M.gguf", "mmproj-F16.gguf"]
-    assert store.local_files(EYE) == files and store.local_files(BLINDFOLDED).projector is None
+    assert store.files_if_weights_exist(EYE) == files and store.files_if_weights_exist(BLINDFOLDED).projector is None
     assert "with projector" in llamaserve("list").stdout
     shown = json.loads(llamaserve("show", "o/eye", "--json", "--vram", "8GiB").stdout)
     assert shown["settings"]["projector"]["value"] == str(files.projector.path)
@@ -248,7 +248,7 @@ def test_a_model_on_disk_works_offline_without_it_and_pull_brings_it(hub, store,
         result = llamaserve("pull", "o/eye")
         assert result.returncode == 0 and "could not be asked for a projector" in result.stderr
     assert llamaserve("pull", "o/eye").returncode == 0
-    assert store.local_files(EYE).projector
+    assert store.files_if_weights_exist(EYE).projector
 
 
 @pytest.mark.parametrize("pulled_before", [False, True])

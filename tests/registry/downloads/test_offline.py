@@ -193,7 +193,7 @@ def test_a_released_conversion_without_its_template_is_repaired_and_not_reused(h
 @pytest.mark.slow
 def test_a_sound_released_conversion_is_neither_downloaded_nor_converted_again(hub, store):
     pull_part_as_released(hub, store, "o/chat")
-    before = store.local_files(spec("o/chat"))
+    before = store.files_if_weights_exist(spec("o/chat"))
     hub.downloads.clear()
     assert store.pull(spec("o/chat"), quietly) == before and hub.downloads == []
 
@@ -206,8 +206,8 @@ def test_an_embedder_of_the_first_converter_is_served_offline_and_converted_agai
     with store.pulled_list.edit() as contents:
         contents.models["o/embedder"].gguf, contents.models["o/embedder"].converter = old, 1
     hub.is_down = True
-    assert store.whole_files(embedder) is None
-    assert store.fetch(embedder, quietly).path == store.whole_files(embedder).path == old
+    assert store.files_if_complete(embedder) is None
+    assert store.fetch(embedder, quietly).path == store.files_if_complete(embedder).path == old
     hub.is_down = False
     assert ModelStore(store.cache_dir).fetch(embedder, quietly).path == made
     assert ("config_sentence_transformers.json", 0) in hub.downloads

@@ -43,7 +43,7 @@ def test_each_way_to_use_a_download_keeps_it_until_the_removal_is_forced(store, 
     for key, values in ways:
         with pytest.raises(ModelInUse, match=rf"use them: other \(`{key}`\)\. "):
             store.remove(MODEL, [MODEL, ModelSpec(name="other", **values), ModelSpec(name="unrelated", path=own)])
-        assert store.local_files(MODEL) == files
+        assert store.files_if_weights_exist(MODEL) == files
     store.remove(MODEL, [MODEL, ModelSpec(name="other", hf="o/m")], force=True)
     assert not files.path.exists()
 
@@ -59,4 +59,4 @@ def test_another_quant_is_no_obstacle_and_keeps_the_projector_that_it_shares(sto
     other = ModelSpec(name="other", hf="o/m:Q8_0")
     files, others = fetch(store, MODEL), fetch(store, other)
     assert store.remove(MODEL, [MODEL, other]).users == {"other": "projector"}
-    assert not files.path.exists() and store.local_files(other) == others
+    assert not files.path.exists() and store.files_if_weights_exist(other) == others

@@ -69,7 +69,7 @@ def kill_a_pull_half_way(hub, store, tmp_path):
 
 
 def test_a_model_is_downloaded_once_with_progress_and_then_needs_no_hub(hub, store, tmp_path):
-    assert store.local_files(spec("o/large")) is None
+    assert store.files_if_weights_exist(spec("o/large")) is None
     seen = []
     path = fetch(store, "o/large", lambda stage, done: seen.append(done))
     assert path.read_bytes() == LARGE
@@ -78,7 +78,7 @@ def test_a_model_is_downloaded_once_with_progress_and_then_needs_no_hub(hub, sto
 
     hub.repos.clear()
     again = ModelStore(tmp_path / "cache")
-    assert fetch(again, "o/large") == again.local_files(spec("o/large")).path == path
+    assert fetch(again, "o/large") == again.files_if_weights_exist(spec("o/large")).path == path
     assert again.pulled() == ["o/large"]
 
     assert store.remove(spec("o/large")).freed >= len(LARGE)
@@ -92,7 +92,7 @@ def test_every_part_of_a_split_model_is_fetched(hub, store):
     second = first.with_name("m-Q6_K-00002-of-00002.gguf")
     assert (first.read_bytes(), second.read_bytes()) == (b"GGUF 1", b"GGUF 2")
     second.unlink()
-    assert store.local_files(spec("o/split:Q6_K")) is None
+    assert store.files_if_weights_exist(spec("o/split:Q6_K")) is None
 
 
 def test_safetensors_are_converted_once_and_again_by_another_converter(hub, store, tmp_path, monkeypatch):
@@ -102,7 +102,7 @@ def test_safetensors_are_converted_once_and_again_by_another_converter(hub, stor
     path = fetch(store, "o/tiny", stages.__setitem__)
     assert stages == {"downloading": 1, "converting": 1}
     assert path.is_relative_to(store.cache_dir) and "Q8_0" in path.name
-    assert store.local_files(spec("o/tiny")).path == path
+    assert store.files_if_weights_exist(spec("o/tiny")).path == path
     assert ("pytorch_model.bin", 0) not in hub.downloads
 
     old = path.rename(path.with_name(f"{path.name.rpartition('-')[0]}-v1000.gguf"))
@@ -123,7 +123,7 @@ def test_safetensors_are_converted_once_and_again_by_another_converter(hub, stor
 def test_a_projector_is_converted_only_from_a_vision_model(hub, store, tmp_path, repo, has_projector):
     hub.repos["o/tiny"] = {file.name: file.read_bytes() for file in repo().write(tmp_path / "source").iterdir()}
     fetch(store, "o/tiny:F16")
-    assert bool(store.local_files(spec("o/tiny:F16")).projector) == has_projector
+    assert bool(store.files_if_weights_exist(spec("o/tiny:F16")).projector) == has_projector
 
 
 def test_an_adapter_s_repo_is_converted_and_rm_takes_back_all_of_it(hub, store, tmp_path):
@@ -131,7 +131,7 @@ def test_an_adapter_s_repo_is_converted_and_rm_takes_back_all_of_it(hub, store, 
     hub.repos["o/lora"] = {file.name: file.read_bytes() for file in write_peft_adapter(tmp_path / "p", base).iterdir()}
     tuned = ModelSpec(name="m", path=base, adapters=[Adapter(source="o/lora")])
     (adapter,) = store.fetch(tuned, print).adapters
-    assert store.whole_files(tuned).adapters == (adapter,)
+    assert store.files_if_complete(tuned).adapters == (adapter,)
     store.remove(spec("o/lora"))
     assert list(adapter.path.parent.iterdir()) == hub_files(tmp_path) == []
 
@@ -193,7 +193,7 @@ def test_pulls_at_once_share_a_download_and_lose_no_record(hub, tmp_path):
     store = ModelStore(tmp_path / "cache")
     assert sorted(store.pulled()) == sorted(set(repos))
     assert store.remove(spec("o/m")).kept
-    assert store.local_files(spec("o/m:Q4_K_M")).path.read_bytes() == Q4
+    assert store.files_if_weights_exist(spec("o/m:Q4_K_M")).path.read_bytes() == Q4
     store.remove(spec("o/m:Q4_K_M"))
     assert not paths[0].exists() and paths[3].read_bytes() == Q8
     store.remove(spec("o/m:Q8_0"))
@@ -236,7 +236,7 @@ def test_without_links_a_download_is_moved_into_place_and_never_copied(hub, stor
 def test_rm_leaves_a_loaded_model_whole_and_says_to_stop_it(hub, store):
     with fetch(store, "o/m").open("rb"), pytest.raises(ModelUnavailable, match="llamaserve stop o/m"):
         store.remove(spec("o/m"))
-    assert store.local_files(spec("o/m")).path.read_bytes() == Q4
+    assert store.files_if_weights_exist(spec("o/m")).path.read_bytes() == Q4
     assert store.remove(spec("o/m")).freed
 
 
