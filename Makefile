@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test quick test-windows test-vulkan lint bench soak docs setup setup-dev
+.PHONY: run test quick test-large test-windows test-vulkan lint bench soak docs setup setup-dev
 
 run: setup
 	$(BIN)/llamaserve serve $(ARGS)
@@ -11,7 +11,10 @@ test: lint
 	$(BIN)/pytest -n auto $(ARGS)
 
 quick: lint
-	$(BIN)/pytest -n auto -m "not real_model and not browser and not installs and not slow" $(ARGS)
+	$(BIN)/pytest -n auto -m "not real_model and not browser and not installs and not slow and not large_model" $(ARGS)
+
+test-large: setup-dev
+	$(BIN)/pytest -m large_model $(ARGS)
 
 test-windows: setup-dev
 	$(BIN)/python -m scripts.under_wine -n auto $(ARGS)

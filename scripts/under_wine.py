@@ -9,6 +9,7 @@ import tomllib
 from pathlib import Path
 
 from llamaserve.core.machine.facts import output
+from llamaserve.install.kernels import ZIG
 from scripts.engine_builds import built, cached, from_conda_forge, need_debian_packages, run
 from scripts.set_up import ENGINE, ENGINE_NEEDS, ROOT
 from scripts.wheels import files_of, publish
@@ -23,13 +24,14 @@ FLAGS = [
 ]
 FLAGS += [f"-DCMAKE_C_COMPILER={GCC}", f"-DCMAKE_CXX_COMPILER={GXX}", "-DCMAKE_CXX_FLAGS_RELEASE=-O1 -DNDEBUG"]
 RUNTIME = "libstdc++-6.dll", "libgcc_s_seh-1.dll", "libwinpthread-1.dll"
-# pip judges markers for the host, so it misses what only Windows needs. The rest builds llamaserve itself.
-ALSO_NEEDED = "colorama", "tzdata", "hatchling", "editables"
+# pip judges markers for the host, so it misses what only Windows needs. The rest builds llamaserve and its kernels.
+ALSO_NEEDED = "colorama", "tzdata", "hatchling", "editables", ZIG
 # Wine 8 lacks this library, which extensions written in Rust import.
 BCRYPT_PRIMITIVES = """
 unsigned char SystemFunction036(void *buffer, unsigned long size);
 __declspec(dllexport) int ProcessPrng(void *buffer, unsigned long long size) { return SystemFunction036(buffer, size); }
 """
+HEADER = "include/ggml.h"  # which the real wheels have, and our kernels are built with
 TESTS_FAILED = 1
 HOME = cached("wine")
 CLONE = HOME / "Zoë's 模型"  # a space, a quote, and letters both within the code page and outside it
@@ -40,11 +42,12 @@ def windows_path(path: Path) -> str:
 
 
 def engine_index() -> Path:
-    index = cached("windows-index", FLAGS)
+    index = cached("windows-index", FLAGS, HEADER)
     if not any(index.rglob("index.html")):
         with built("mtmd", FLAGS) as (package, libraries):
             dlls = [*libraries.glob("*.dll"), *(Path(output(GXX, f"-print-file-name={name}")) for name in RUNTIME)]
-            publish(index / "cpu", files_of(package) | {f"llama_cpp/lib/{dll.name}": dll.read_bytes() for dll in dlls})
+            files = files_of(package) | {f"llama_cpp/lib/{dll.name}": dll.read_bytes() for dll in dlls}
+            publish(index / "cpu", files | {HEADER: (package.parent / "vendor/llama.cpp/ggml" / HEADER).read_bytes()})
     return index
 
 

@@ -16,6 +16,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from types import FrameType
 from typing import Any, TextIO
 
@@ -30,6 +31,7 @@ from llamaserve.core.machine.gpus import find_gpus
 from llamaserve.core.text import printable
 from llamaserve.core.threads import in_daemon_thread
 from llamaserve.core.units import format_size
+from llamaserve.install.kernels import set_up_kernels
 from llamaserve.registry.probe import find_devices, unused_gpu
 from llamaserve.settings import Settings
 
@@ -107,6 +109,7 @@ def run_server(settings: Settings) -> None:
     _fix_malloc_thresholds()
     _raise_file_limit()
     server = _Server(settings)
+    set_up_kernels(partial(log.info, "%s"))  # after a `pip install`, nothing has built them yet
     url = base_url(settings.host, server.port)
     log.info("Paste this address into your app: %s/v1", url)
     log.info("Or chat in a browser: %s", url)

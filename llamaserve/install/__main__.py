@@ -8,14 +8,20 @@ from pydantic import ValidationError
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.text import printable
 from llamaserve.install.installer import Installer
+from llamaserve.install.kernels import set_up_kernels
 from llamaserve.settings import Settings
+
+
+def _say(message: str) -> None:
+    print(printable(message))
+
 
 if __name__ == "__main__":
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
-        installer = Installer(Settings().cache_dir, lambda message: print(printable(message)))
-        installer.set_up(compile_first="--compile" in sys.argv)
+        Installer(Settings().cache_dir, _say).set_up(compile_first="--compile" in sys.argv)
+        set_up_kernels(_say)
     except LlamaserveError as error:
         sys.exit(printable(error.message))
     except ValidationError as error:

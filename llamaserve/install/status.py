@@ -9,6 +9,7 @@ from llamaserve.core.machine.engine import gpu_backends, install_command
 from llamaserve.core.machine.gpus import find_gpus
 from llamaserve.core.model.memory_profile import Device
 from llamaserve.install.installed import find_installed
+from llamaserve.install.kernels import why_no_kernels
 from llamaserve.install.prebuilt import prebuilt_for
 from llamaserve.registry.probe import describe_build, find_devices, unused_gpu
 
@@ -25,6 +26,7 @@ class EngineStatus:
     features: Sequence[str] = ()
     rpc: bool = False
     better: str | None = None  # says why, and ends in the command
+    no_kernels: str | None = None  # why our CPU kernels are not installed, ending in the command
     error: str | None = None
 
 
@@ -37,7 +39,9 @@ def engine_status() -> EngineStatus:
     except ModelUnavailable as error:
         return replace(status, error=error.message)
     better = _better_gpu_engine(devices) or (None if devices else slow_build(build.features, processor().split()))
-    return replace(status, devices=devices, features=build.features, rpc=build.has_rpc, better=better)
+    return replace(
+        status, devices=devices, features=build.features, rpc=build.has_rpc, better=better, no_kernels=why_no_kernels()
+    )
 
 
 def slow_build(features: Sequence[str], cpu_flags: Sequence[str]) -> str | None:

@@ -1,6 +1,5 @@
 """Tells what the engine was built with, and whether it runs a model. Both run in a child process."""
 
-import re
 from contextlib import closing
 from pathlib import Path
 
@@ -13,9 +12,8 @@ from llamaserve.core.machine.engine import Build
 from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.model.plan import LoadOptions
 from llamaserve.llama.backend import LlamaBackend
-from llamaserve.llama.loading.devices import list_devices
+from llamaserve.llama.loading.devices import engine_features, list_devices
 from llamaserve.llama.loading.model import load
-from llamaserve.llama.log import start_engine
 from llamaserve.scheduler.backend import Span
 
 _ALL_LAYERS = 999
@@ -24,9 +22,7 @@ _LEAST_AGREEMENT = 0.98  # a cosine, chosen by hand; devices round differently
 
 
 def describe_build() -> Build:
-    start_engine()
-    features = re.findall(r"(\w+) = 1\b", llama_cpp.llama_print_system_info().decode())
-    return Build(llama_cpp.__version__, tuple(features), llama_cpp.llama_supports_rpc())
+    return Build(llama_cpp.__version__, engine_features(), llama_cpp.llama_supports_rpc())
 
 
 def run_test_model(model: Path, needs_gpu: bool) -> list[Device]:

@@ -12,7 +12,7 @@ _MATRICES = dict.fromkeys(("attn_q", "attn_k", "attn_v", "attn_output"), gguf.GG
 _MATRICES |= dict.fromkeys(("ffn_gate", "ffn_up", "ffn_down"), gguf.GGMLQuantizationType.Q4_0)
 
 
-def write_tiny_model(path: Path) -> Path:
+def write_tiny_model(path: Path, *, quantized: bool = True) -> Path:
     out, random = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
     out.add_context_length(512)
     out.add_embedding_length(_WIDTH)
@@ -33,7 +33,7 @@ def write_tiny_model(path: Path) -> Path:
     out.add_tensor("output_norm.weight", np.ones(_WIDTH, np.float32))
     for block in range(_BLOCKS):
         for name, kind in _MATRICES.items():
-            add_matrix(f"blk.{block}.{name}", _WIDTH, kind)
+            add_matrix(f"blk.{block}.{name}", _WIDTH, kind if quantized else gguf.GGMLQuantizationType.F16)
         for name in ("attn_norm", "ffn_norm"):
             out.add_tensor(f"blk.{block}.{name}.weight", np.ones(_WIDTH, np.float32))
     out.write_header_to_file()

@@ -118,7 +118,7 @@ def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
             case "adapters":
                 listed = [{"source": str(adapter.source), "scale": adapter.scale} for adapter in spec.adapters]
                 yield ShownSetting(name, listed, source)
-            case "context" | "gpu_layers" | "kv_cache":
+            case "context" | "gpu_layers" | "kv_cache" | "attention":
                 value = getattr(options, name)
                 yield ShownSetting(name, value, source if value == written else f"{source} ({written})")
             case _:

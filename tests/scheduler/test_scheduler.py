@@ -34,6 +34,7 @@ turns = st.lists(st.integers(0, 2), min_size=1, max_size=3)
 requests = st.tuples(turns, st.integers(0, 90), st.integers(0, 40), st.none() | st.integers(1, 30))
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=250)
 @given(
     st.lists(requests, min_size=1, max_size=8),

@@ -2,14 +2,14 @@
 
 import random
 
-import pytest
+import numpy as np
 
 from llamaserve.core.jobs import Ending
 from llamaserve.core.sampling import Sampling
-from tests.support.random_models import CLOSER, OPENER
+from tests.support.random_models import CLOSER, OPENER, TOKENS
 from tests.support.running import job_of, running
 
-TOLERANCE = 0.01  # kernels round differently by batch size; a wrong context moves logprobs far more
+MOST_DIVERGENCE = 1e-5  # kernels round differently; a wrong context gives far more
 
 
 def turn(seed, length=300):
@@ -24,7 +24,7 @@ def job(*turns, id=0, max_tokens=12, prediction=()):
         sampling=Sampling(temperature=0),
         logit_bias=dict.fromkeys([*range(128, 256), OPENER, CLOSER], -100),
         ending=Ending(frozenset([OPENER, CLOSER])),
-        top_logprobs=3,
+        top_logprobs=len(TOKENS),
         loop_guard=False,
         prediction=prediction,
     )
@@ -35,13 +35,23 @@ def ids(reply):
 
 
 def cold(model, job):
-    with running(model, speculation=False) as engine:
+    """The reply with no cache and no drafts, on the engine's own kernels."""
+    with running(model, speculation=False, our_kernels=False) as engine:
         return engine.reply(job)
+
+
+def logprobs_by_id(token):
+    return np.array([entry.logprob for entry in sorted(token.top, key=lambda entry: entry.id)])
+
+
+def divergence(expected, got):
+    """The KL divergence between two rows of logprobs."""
+    return np.sum(np.exp(expected) * (expected - got))
 
 
 def assert_same(reply, expected):
     assert len(reply.logprobs) == len(expected.logprobs) > 0
     for got, wanted in zip(reply.logprobs, expected.logprobs, strict=True):
-        assert got.logprob == pytest.approx(wanted.logprob, abs=TOLERANCE)
+        assert divergence(logprobs_by_id(wanted), logprobs_by_id(got)) < MOST_DIVERGENCE
         if got.id != wanted.id:
             return  # a near-tie, after which the replies may differ

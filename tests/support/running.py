@@ -7,6 +7,7 @@ from threading import Semaphore
 
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.jobs import Job, Prompt
+from llamaserve.core.machine.kernels import find_library
 from llamaserve.core.model.plan import DraftPlan, Footprint, LoadOptions, Plan, ProjectorPlan
 from llamaserve.core.wire import Load, Resources
 from llamaserve.llama.loading.draft_check import measure_draft
@@ -84,12 +85,22 @@ class Running:
 
 @contextmanager
 def running(
-    path, context=2048, parallel=4, speculation=True, image_tokens=None, draft=None, undo_on_device=False, **resources
+    path,
+    context=2048,
+    parallel=4,
+    speculation=True,
+    image_tokens=None,
+    draft=None,
+    undo_on_device=False,
+    our_kernels=True,
+    **resources,
 ):
     """The real engine, as a worker puts it together."""
     files = ModelFiles.of(path, beside("projector", path))
     projector = ProjectorPlan(files.projector, image_tokens) if files.projector else None
-    options = LoadOptions(files=files, context=context, parallel=parallel)
+    options = LoadOptions(
+        files=files, context=context, parallel=parallel, kernels=find_library() if our_kernels else None
+    )
     if draft:  # which then drafts whether or not it pays
         costs = measure_draft(options, ModelFiles.of(draft))
         assert not costs.problem

@@ -90,6 +90,7 @@ def test_a_replaced_second_part_does_not_use_the_old_one_s_cache(tmp_path, monke
     assert cached() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ram", [0, 2**30])
 def test_replies_that_pause_for_each_other(model, ram):
     jobs = [job(turn(id, 100), id=id, max_tokens=300) for id in range(4)]

@@ -110,6 +110,7 @@ def test_a_drafter_goes_on_past_its_window_and_past_pictures(tmp_path):
     assert reply.finish.cause == "max_tokens" and drafts([reply])[0] > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["lookup", "hybrid lookup", "llama", "qwen35", "head inside"])
 def test_speculation_leaves_the_sampled_distribution_unchanged(tmp_path, kind):
     model, draft = write_pair(tmp_path, {"lookup": "llama", "hybrid lookup": "qwen35"}.get(kind, kind))

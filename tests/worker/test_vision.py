@@ -19,6 +19,7 @@ from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.loading.model import load
 from llamaserve.llama.projector import Projector
 from llamaserve.scheduler.step_costs import StepCosts
+from tests.support.conversations import MOST_DIVERGENCE, divergence, logprobs_by_id
 from tests.support.projectors import KINDS, MARKERS, noise, picture_of, write_projector, write_seeing_model
 from tests.support.random_models import CLOSER, OPENER, TOKENS, write_random_model
 from tests.support.running import running
@@ -74,8 +75,7 @@ def helper_logprobs(model, *parts):
 
 def assert_as_helpers(reply, model, *parts):
     expected, count = helper_logprobs(model, *parts)
-    got = [entry.logprob for entry in sorted(reply.logprobs[0].top, key=lambda entry: entry.id)]
-    assert np.abs(got - expected).max() < TOLERANCE
+    assert divergence(expected, logprobs_by_id(reply.logprobs[0])) < MOST_DIVERGENCE
     assert reply.finish.usage.prompt_tokens == count
 
 

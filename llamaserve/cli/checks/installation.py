@@ -14,6 +14,7 @@ from llamaserve.core.machine.ram import free_ram
 from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.requests import ChatRequest, Message
 from llamaserve.core.units import format_size
+from llamaserve.install.kernels import why_no_kernels
 from llamaserve.install.status import slow_build
 from llamaserve.registry.catalog.other_stores import store_hints
 from llamaserve.registry.catalog.source import CatalogSource
@@ -36,6 +37,10 @@ def check_machine() -> Iterator[Finding]:
         return
     # Compiling for the processor's sake would cost most users the GPU.
     yield from judge_build(build, () if devices else processor().split())
+    if advice := why_no_kernels():
+        yield Finding("note", "no kernels", advice)
+    else:
+        yield Finding("ok", "kernels", "llamaserve's own attention and matrix products are in use on the CPU")
     yield Finding("ok", "machine", f"{usable_cores()} usable cores, {format_size(free_ram())} of RAM free")
     yield from judge_gpus(devices, find_gpus(), gpu_backends())
 

@@ -13,9 +13,10 @@ from llamaserve.core.text import printable
 from llamaserve.core.units import format_size
 
 engine = typer.Typer(rich_markup_mode=None)
-EngineChoice = StrEnum("EngineChoice", ["auto", "cpu", "cuda", "vulkan", "metal", "rocm", "source"])
+EngineChoice = StrEnum("EngineChoice", ["auto", "cpu", "cuda", "vulkan", "metal", "rocm", "source", "kernels"])
 _KINDS = (
-    "auto, the default, takes the best that works. cpu, cuda, vulkan, metal and rocm are prebuilt. source compiles."
+    "auto, the default, takes the best that works. cpu, cuda, vulkan, metal and rocm are prebuilt. source compiles. "
+    "kernels builds only llamaserve's own CPU kernels."
 )
 
 
@@ -43,6 +44,7 @@ def show_engine(
                 _print_line(f"GPU: {device.description}, {memory}")
             if not status.devices:
                 _print_line("It sees no GPU, so models run on the CPU.")
+            _print_line(status.no_kernels or "On the CPU, llamaserve's own attention and matrix kernels are in use.")
         advice = status.error or status.better
         if advice:
             _print_line(advice)
@@ -54,9 +56,15 @@ def install(
     choice: Annotated[EngineChoice, typer.Argument(metavar="[KIND]", help=_KINDS)] = EngineChoice.auto,
 ) -> None:
     """Install an engine and prove it by running a model. If that fails, the old one stays."""
+    from llamaserve.core.machine.kernels import find_library
     from llamaserve.install.installer import Installer
+    from llamaserve.install.kernels import install_kernels
 
+    if choice is EngineChoice.kernels:
+        raise typer.Exit(0 if install_kernels(_print_line) else 1)
     Installer(settings_from().cache_dir, _print_line).install(choice.value)
+    if not find_library():
+        install_kernels(_print_line)
 
 
 def _print_line(message: str) -> None:

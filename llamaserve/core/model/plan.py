@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any, Self
 
 from llamaserve.core.events import Notice
@@ -36,7 +37,8 @@ class LoadOptions:
     cpu_experts: int = 0  # this many blocks, from the front, keep their experts on the CPU
     rpc: tuple[str, ...] = ()
     batch: int = BATCH
-    repack: bool = True  # whether the CPU gets a faster copy of its weights, which can't be paged in from the file
+    repack: bool = True  # whether the CPU may get a repacked copy of its weights, which can't be paged in
+    kernels: Path | None = None  # the library with our CPU kernels; None leaves everything to the engine's
     pooling: Pooling | None = None  # None is the file's own
 
     @classmethod
@@ -44,6 +46,11 @@ class LoadOptions:
         """Copies each key that is marked AFFECTS_LOAD to the field of the same name, unless `chosen` has its value."""
         written = {each.name: getattr(spec, each.name) for each in fields(cls) if each.name in LOAD_KEYS}
         return cls(**written | chosen)
+
+    @property
+    def attention(self) -> str:
+        """Whose attention runs on the CPU. Ours does not read a q4_0 cache."""
+        return "llamaserve" if self.kernels and self.kv_cache != "q4_0" else "engine"
 
     def cache_key(self) -> str:
         """Returns the options as text, for a cache's key. It leaves out the files, which each cache identifies."""

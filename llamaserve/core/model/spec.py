@@ -109,6 +109,10 @@ class Entry(BaseModel):
     kv_cache: Annotated[KvType | Literal["auto"], AFFECTS_LOAD] = Field(
         "auto", description="Precision of the context's memory. `auto` is f16, or q8_0 on a GPU that is short of room."
     )
+    attention: Annotated[Literal["auto", "engine"], AFFECTS_LOAD] = Field(
+        "auto",
+        description="`auto` uses our own attention and matrix kernels on the CPU, and `engine` llama.cpp's.",
+    )
     max_tokens: TokenCount | None = Field(
         None, description="The limit for requests that name none. Unset runs until the model or the context ends."
     )

@@ -1,11 +1,14 @@
 """The devices that can hold layers: this machine's GPUs, and those of other machines' nodes."""
 
 import ctypes
+import re
 import socket
 from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
+
+import llama_cpp
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.machine.engine import no_rpc
@@ -15,13 +18,19 @@ from llamaserve.core.threads import in_daemon_thread
 from llamaserve.llama import native
 from llamaserve.llama.log import start_engine
 
-CPU, GPU, INTEGRATED_GPU = 0, 1, 2
+CPU, GPU, INTEGRATED_GPU, ACCELERATOR = 0, 1, 2, 3
 NODE_SECONDS = 4
 
 
 def local_devices(kind: int) -> list[int]:
     start_engine()
     return [device for device in map(native.device, range(native.device_count())) if native.device_type(device) == kind]
+
+
+def engine_features() -> tuple[str, ...]:
+    """Returns what the engine was built to use, such as AVX2."""
+    start_engine()
+    return tuple(re.findall(r"(\w+) = 1\b", llama_cpp.llama_print_system_info().decode()))
 
 
 def local_gpus() -> list[int]:

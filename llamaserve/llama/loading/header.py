@@ -23,6 +23,7 @@ _LONGEST_ARRAY = 4096  # longer ones are vocabularies, which the engine reads fo
 class Header:
     metadata: dict[str, object]
     tensors: dict[str, int]  # bytes by name, over all the parts of a split file
+    tensor_types: dict[str, int]  # ggml's numbers
     file_bytes: int
 
     @property
@@ -38,7 +39,8 @@ class Header:
 def read_header(files: ModelFiles) -> Header:
     parts = [_read_part(part) for part in files.weights]
     tensors = {name: size for part in parts for name, size in part.tensors.items()}
-    return Header(parts[0].metadata, tensors, sum(part.file_bytes for part in parts))
+    types = {name: kind for part in parts for name, kind in part.tensor_types.items()}
+    return Header(parts[0].metadata, tensors, types, sum(part.file_bytes for part in parts))
 
 
 def _read_part(path: Path) -> Header:
@@ -50,10 +52,12 @@ def _read_part(path: Path) -> Header:
         raise BadModelFile(f"{path} is cut short, corrupt or not a GGUF file ({log.reason}). Download it again.")
     try:
         _check_not_truncated(path, file)
-        keys, tensors = range(native.gguf_key_count(file)), range(native.gguf_tensor_count(file))
+        keys = range(native.gguf_key_count(file))
+        names = [_decode(native.gguf_tensor_name(file, index)) for index in range(native.gguf_tensor_count(file))]
         return Header(
             {_decode(native.gguf_key(file, key)): _read_value(file, key) for key in keys},
-            {_decode(native.gguf_tensor_name(file, i)): native.gguf_tensor_size(file, i) for i in tensors},
+            {name: native.gguf_tensor_size(file, index) for index, name in enumerate(names)},
+            {name: native.gguf_tensor_type(file, index) for index, name in enumerate(names)},
             path.stat().st_size,
         )
     finally:

@@ -17,9 +17,11 @@ from llamaserve.core.model.plan import DraftPlan, LoadOptions, padded
 from llamaserve.core.model.spec import Pooling, Rope
 from llamaserve.core.wire import Loaded
 from llamaserve.llama import native
+from llamaserve.llama.kernels.hook import KernelHook
 from llamaserve.llama.loading import rope
-from llamaserve.llama.loading.devices import claim, name_of
+from llamaserve.llama.loading.devices import claim, engine_features, name_of
 from llamaserve.llama.loading.header import Header, read_header
+from llamaserve.llama.loading.repack import repack_pays
 from llamaserve.llama.log import Transcript, listen
 from llamaserve.llama.log_patterns import HOST, buffer_sizes, raise_if_out_of_memory
 
@@ -47,6 +49,7 @@ class LoadedModel:
     report: Loaded
     close: Callable[[], None]
     drafter: "LoadedModel | None" = None  # a draft model, or an MTP head
+    kernels: KernelHook | None = None
 
 
 def max_outputs(parallel: int) -> int:
@@ -69,16 +72,19 @@ def load(
         )
         threads = threads or usable_cores()
         pool = stack.enter_context(_thread_pool(threads))
-        context = stack.enter_context(open_context(model, options, threads))
+        kernels = KernelHook(options.kernels, threads) if options.kernels else None
+        context = stack.enter_context(open_context(model, options, threads, kernels=kernels))
         native.attach_thread_pool(context, pool, None)
         drafter = None
         if draft:
             draft_devices = [device for device in devices if name_of(device) == draft.device]
             drafter = stack.enter_context(open_drafter(draft, options, model, context, draft_devices, threads))
             native.attach_thread_pool(drafter.context, pool, None)
-        report = _allocation_report(options, log, devices)
+        hooks = [hook for hook in (kernels, drafter.kernels if drafter else None) if hook]
+        report = _allocation_report(options, log, devices, sum(hook.workspace_bytes for hook in hooks))
         # Callers keep bare pointers, so the garbage collector must not be the one to close them.
-        return LoadedModel(model, context, options, threads, report, atexit.register(stack.pop_all().close), drafter)
+        close = atexit.register(stack.pop_all().close)
+        return LoadedModel(model, context, options, threads, report, close, drafter, kernels)
 
 
 @contextmanager
@@ -121,7 +127,9 @@ def open_model(
     )
     params.kv_overrides = rope.metadata_overrides(header.architecture, options.rope)
     params.n_gpu_layers = options.gpu_layers
-    params.use_extra_bufts = options.repack
+    params.use_extra_bufts = options.repack and repack_pays(
+        header, engine_features(), has_our_kernels=bool(options.kernels)
+    )
     params.load_mtp = with_head
     params.progress_callback = llama_cpp.llama_progress_callback(report)
     if dry:
@@ -164,10 +172,11 @@ def open_drafter(
     with ExitStack() as stack:
         if draft.files.weights != options.files.weights:
             model = stack.enter_context(open_model(draft_options, header, devices, dry=dry, with_head=draft.is_head))
+        kernels = KernelHook(options.kernels, threads) if options.kernels and not devices and not dry else None
         draft_context = stack.enter_context(
-            open_context(model, draft_options, threads, context if draft.is_head else None)
+            open_context(model, draft_options, threads, context if draft.is_head else None, kernels)
         )
-        yield LoadedModel(model, draft_context, draft_options, threads, Loaded({}, 0), lambda: None)
+        yield LoadedModel(model, draft_context, draft_options, threads, Loaded({}, 0), lambda: None, kernels=kernels)
 
 
 def shares_cache(head: Header) -> bool:
@@ -177,7 +186,11 @@ def shares_cache(head: Header) -> bool:
 
 @contextmanager
 def open_context(
-    model: Model, options: LoadOptions, threads: int = 1, head_of: Context | None = None
+    model: Model,
+    options: LoadOptions,
+    threads: int = 1,
+    head_of: Context | None = None,
+    kernels: KernelHook | None = None,
 ) -> Iterator[Context]:
     """Yields a new context of the model. With `head_of`, it is for the MTP head of that context."""
     params = llama_cpp.llama_context_default_params()
@@ -188,6 +201,8 @@ def open_context(
     params.type_k = params.type_v = _KV_TYPES[options.kv_cache]
     params.kv_unified, params.swa_full = True, False
     rope.set_on_context(params, options.rope)
+    if kernels:
+        kernels.attach(params)
     if options.kind == "chat":
         params.n_batch = params.n_ubatch = options.batch
         params.n_seq_max, params.n_outputs_max = options.parallel, max_outputs(options.parallel)
@@ -238,7 +253,7 @@ def _thread_pool(threads: int) -> Iterator[int]:
         free(pool)
 
 
-def _allocation_report(options: LoadOptions, log: Transcript, devices: Sequence[int]) -> Loaded:
+def _allocation_report(options: LoadOptions, log: Transcript, devices: Sequence[int], kernel_bytes: int) -> Loaded:
     """Returns the bytes that the load put on each device, with a notice if a device got no weights."""
     # The log's own "offloaded 33/33 layers" is printed even when every buffer is on the CPU.
     names = list(map(name_of, devices))
@@ -250,4 +265,4 @@ def _allocation_report(options: LoadOptions, log: Transcript, devices: Sequence[
             f"The engine put no weights on {idle}, though it was asked to. `llamaserve doctor` checks the devices."
         )
         notices.append(Notice("gpu_unused", message))
-    return Loaded({name: sizes[name] for name in names}, sizes[HOST], tuple(notices))
+    return Loaded({name: sizes[name] for name in names}, sizes[HOST] + kernel_bytes, tuple(notices))

@@ -1,10 +1,12 @@
-"""Adds to a model's plan what comes with the model: its drafter, its projector and its prompt cache."""
+"""Adds to a model's plan what comes with the model: its drafter, projector and prompt cache, and our CPU kernels."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from llamaserve.core.errors import BadModelFile, DoesNotFit
 from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
+from llamaserve.core.machine.kernels import workspace_bytes
 from llamaserve.core.model.memory_profile import DraftCosts
 from llamaserve.core.model.plan import MOST_PROMPT_CACHE, DraftPlan, Plan, ProjectorPlan
 from llamaserve.core.model.spec import ModelSpec
@@ -75,6 +77,15 @@ def add_projector(plan: Plan, spec: ModelSpec) -> Plan:
         return plan
     projector = ProjectorPlan(plan.options.files.projector, spec.image_tokens)
     return replace(plan, projector=replace(projector, device=_gpu_with_space(plan, projector.bytes)))
+
+
+def add_kernels(plan: Plan, library: Path | None) -> Plan:
+    """Gives our kernels to a model that has layers on the CPU, with scratch memory for each context that is there."""
+    if not library or plan.options.gpu_layers >= plan.layers:
+        return plan
+    contexts = 2 if plan.draft and not plan.draft.device else 1
+    host = replace(plan.host, compute=plan.host.compute + contexts * workspace_bytes())
+    return replace(plan, options=replace(plan.options, kernels=library), host=host)
 
 
 def add_prompt_cache(plan: Plan, ram: int, wanted: int | None) -> Plan:

@@ -10,6 +10,7 @@ from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.machine.engine import gpu_backends
 from llamaserve.core.machine.gpus import find_gpus
+from llamaserve.core.machine.kernels import find_library, workspace_bytes
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.memory_profile import Device, DraftCosts, MeasuredPlan, MemoryProfile
 from llamaserve.core.model.plan import LoadOptions, Plan
@@ -109,11 +110,17 @@ class Planner:
         )
 
     def _plan_with_extras(self, fitter: Fitter) -> Plan:
-        """Plans the model first, and then its drafter and its projector."""
+        """Plans the model first, and then its drafter, its kernels and its projector."""
+        draft = extras.draft_files(fitter)
+        kernels = find_library() if fitter.spec.attention == "auto" else None
+        if kernels:
+            contexts = 2 if draft else 1
+            fitter = replace(fitter, limits=fitter.limits.less(contexts * workspace_bytes(), None))
         plan = fitter.plan()
-        if draft := extras.draft_files(fitter):
+        if draft:
             plan = extras.add_drafter(plan, fitter, draft, self._measure_drafter(fitter, draft))
-        return extras.add_projector(extras.move_undo_state_to_gpu(plan, fitter), fitter.spec)
+        plan = extras.add_kernels(extras.move_undo_state_to_gpu(plan, fitter), kernels)
+        return extras.add_projector(plan, fitter.spec)
 
     def _profile_entry(self, spec: ModelSpec, files: ModelFiles, parallel: int) -> MemoryProfile:
         """Returns the file's profile, measured again as an embedding model's if the entry runs it as one."""

@@ -7,6 +7,7 @@ import pytest
 from llamaserve.core.errors import BadModelFile, DoesNotFit, EngineBroken
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.machine.gpus import Gpu
+from llamaserve.core.machine.kernels import find_library, workspace_bytes
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.loading.model import load
@@ -58,7 +59,7 @@ def children(monkeypatch):
 
 
 def assert_as_planned(plan):
-    with closing(load(plan.options, threads=1)) as loaded:
+    with closing(load(plan.options)) as loaded:
         assert plan.host_bytes - plan.host.taken_with_use == pytest.approx(loaded.report.host_bytes, rel=0.05)
         planned = {name: footprint.total for name, footprint in plan.devices.items()}
         assert planned == pytest.approx(loaded.report.device_buffers, rel=0.05)
@@ -147,10 +148,11 @@ def test_a_file_that_aborts_the_engine_is_named(planner, tmp_path):
 
 
 def test_smaller_plans_shrink_until_nothing_is_left_and_spare_written_values(planner, puppet, children):
-    plan, contexts = planner.plan(SPEC, puppet), []
+    spec = ModelSpec(name="m", attention="engine")  # our kernels' scratch memory would be most of so small a plan
+    plan, contexts = planner.plan(spec, puppet), []
     while plan:
         contexts.append(plan.options.context)
-        plan = planner.smaller(SPEC, plan)
+        plan = planner.smaller(spec, plan)
     assert len(contexts) > 3
     assert contexts == sorted(set(contexts), reverse=True)
     written = ModelSpec(name="m", context=4096)
@@ -247,3 +249,14 @@ def test_adapters_are_counted_where_their_layers_are(planner, puppet, tmp_path):
     assert (with_adapter.device_bytes, with_adapter.host.adapters) == (plain.device_bytes + 3 * MIB, 0)
     tight = ModelSpec(name="m", gpu_memory=plain.device_bytes)
     assert planner.plan(tight, adapted, vram=1024 * MIB).options.context < plain.options.context
+
+
+def test_our_kernels_are_planned_only_for_layers_on_the_cpu(planner, puppet):
+    ours, theirs = (
+        planner.plan(ModelSpec(name="m", gpu_layers=0, attention=key), puppet) for key in ("auto", "engine")
+    )
+    assert (ours.options.kernels, theirs.options.kernels) == (find_library(), None)
+    assert ours.host.compute - theirs.host.compute == workspace_bytes()
+    assert planner.plan(ModelSpec(name="m", gpu_layers=1), puppet, 2**33).options.kernels == find_library()
+    offloaded = [planner.plan(ModelSpec(name="m", attention=key), puppet, 2**33) for key in ("auto", "engine")]
+    assert offloaded[0].options == offloaded[1].options and offloaded[0].host.compute == offloaded[1].host.compute
