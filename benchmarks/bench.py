@@ -1,4 +1,4 @@
-"""Races llamaserve against llama-server, prints a table, and draws the README's chart. Run nothing else meanwhile."""
+"""Races llamaserve against llama-server, prints tables, and draws the docs' charts. Run nothing else meanwhile."""
 
 import argparse
 import tempfile
@@ -6,7 +6,8 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.chart import draw
+from benchmarks.chart import DOCS, draw_bars
+from benchmarks.depth import depth
 from benchmarks.embeddings import embeddings
 from benchmarks.peer import build_peer
 from benchmarks.pictures import pictures
@@ -16,9 +17,8 @@ from benchmarks.servers import TUNED, llama_server, llamaserve
 from benchmarks.workloads import WORKLOADS
 from scripts.published_models import real_model
 
-ROOT = Path(__file__).parent.parent
 REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
-OTHERS = SCENARIOS | {"embeddings": embeddings, "pictures": pictures}
+OTHERS = SCENARIOS | {"depth": depth, "embeddings": embeddings, "pictures": pictures}
 NAMES = [*WORKLOADS, *OTHERS]
 CHART_QUANT = "Q4_0"
 QUICK = ("prose", "edit", "extract")  # these get three times the rounds, and the tuned peer too
@@ -28,15 +28,15 @@ def main() -> None:
     options = _options()
     with tempfile.TemporaryDirectory() as cache:
         model, program = real_model(f"{REPO}:{options.quant}"), options.peer or build_peer()
-        bench = Bench(model, program, Path(cache), options.rounds, options.seed)
+        bench = Bench(model, program, Path(cache), options.rounds, options.seed, options.quant == CHART_QUANT)
         print_head()
         if names := sorted((name for name in options.only if name in WORKLOADS), key=lambda name: name not in QUICK):
-            _race_workloads(bench, names, is_charted=options.quant == CHART_QUANT)
+            _race_workloads(bench, names)
         for name in (name for name in options.only if name in OTHERS):
             OTHERS[name](bench)
 
 
-def _race_workloads(bench: Bench, names: list[str], is_charted: bool) -> None:
+def _race_workloads(bench: Bench, names: list[str]) -> None:
     model, results = bench.model, []
     with ExitStack() as stack:
         starts = [
@@ -44,7 +44,7 @@ def _race_workloads(bench: Bench, names: list[str], is_charted: bool) -> None:
             llama_server(bench.peer, model),
             llama_server(bench.peer, model, *TUNED),
         ]
-        racers = [stack.enter_context(start) for start in starts[: 3 if is_charted else 2]]
+        racers = [stack.enter_context(start) for start in starts[: 3 if bench.is_charted else 2]]
         servers = [racer.server for racer in racers]
         for name in names:
             field, rounds = (servers, 3 * bench.rounds) if name in QUICK else (servers[:2], bench.rounds)
@@ -52,9 +52,9 @@ def _race_workloads(bench: Bench, names: list[str], is_charted: bool) -> None:
             print_row(results[-1])
         (front, *workers), peer = racers[0].peak_megabytes(), sum(racers[1].peak_megabytes())
     print(f"Peak memory: front {front:.0f} MB, worker {sum(workers):.0f} MB; llama-server {peer:.0f} MB.")
-    if is_charted and len(results) == len(WORKLOADS):
+    if bench.is_charted and len(results) == len(WORKLOADS):
         title = f"Speed as a multiple of llama-server's (SmolLM2-360M {CHART_QUANT}, CPU)"
-        (ROOT / "docs" / "speed.svg").write_text(draw(title, {r.workload: r.speedup() for r in results}))
+        (DOCS / "speed.svg").write_text(draw_bars(title, {r.workload: r.speedup() for r in results}))
 
 
 def _options() -> argparse.Namespace:

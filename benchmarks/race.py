@@ -16,6 +16,7 @@ class Bench:
     cache: Path
     rounds: int
     seed: int
+    is_charted: bool  # the model is the one that the charts in the docs show
 
 
 @dataclass(frozen=True)

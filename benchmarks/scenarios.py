@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks import hybrid
 from benchmarks.race import Bench, Result, print_row, race
 from benchmarks.servers import TUNED, llama_server, llamaserve
-from benchmarks.workloads import Server, Timing, document, edit, essay, ms_per_token, prose
+from benchmarks.workloads import Server, Timing, document, edit, essay, long_chat, long_prompt, ms_per_token, prose
 from scripts.published_models import CACHE, real_model
 
 RETHINKS = Path(__file__).with_name("rethinks.jinja")
@@ -88,6 +88,15 @@ def first_edits(bench: Bench) -> None:
         print_row(Result("first_edits", race(edit, [ours.server, peer.server], 20, bench.seed).times))
 
 
+def large_model(bench: Bench) -> None:
+    """A model of the size that people chat with. llama-server takes some minutes to prefill the long chat."""
+    model = real_model("HuggingFaceTB/SmolLM3-3B:Q4_K_M")
+    with llamaserve(model, bench.cache) as ours, llama_server(bench.peer, model) as peer:
+        for workload in (prose, long_prompt, long_chat):
+            result = race(workload, [ours.server, peer.server], min(bench.rounds, 3), bench.seed)
+            print_row(Result(f"{result.workload}, SmolLM3-3B", result.times))
+
+
 def _drafting(bench: Bench, name: str, model: Path, flags: tuple[str, ...], **keys: object) -> None:
     """Prose with a drafter that is free to stay out of the way, and then with one that has to draft."""
     with (
@@ -155,5 +164,15 @@ def hybrid_questions(bench: Bench) -> None:
 
 SCENARIOS: dict[str, Callable[[Bench], None]] = {
     each.__name__: each
-    for each in (hybrid_copy, next_turn, first_edits, draft_model, mtp_head, restart, trimmed_chat, hybrid_questions)
+    for each in (
+        large_model,
+        hybrid_copy,
+        next_turn,
+        first_edits,
+        draft_model,
+        mtp_head,
+        restart,
+        trimmed_chat,
+        hybrid_questions,
+    )
 }

@@ -15,6 +15,8 @@ from pydoc_data.topics import topics
 import openai
 
 MANUAL = " ".join(" ".join(topics.values()).split())
+EARLIER = MANUAL[:24000]  # the same in every round, so that only the first one prefills it
+SAMPLED = {"temperature": 0.8, "top_p": 0.95}
 SUBJECTS = ["lighthouses", "bread", "glaciers", "the bicycle", "tea", "maps", "bees", "railways", "salt", "clocks"]
 CODE = [
     "colorsys:rgb_to_hls",
@@ -42,6 +44,7 @@ class Timing:
     seconds: float
     tokens: int
     text: str = ""
+    prompt_tokens: int = 0
     cached: float = 0  # the share of the prompt
     kept_drafts: int = 0
     lost_drafts: int = 0
@@ -64,9 +67,10 @@ class Server:
             stream_options={"include_usage": True},
             **options,
         ):
-            if chunk.choices and chunk.choices[0].delta.content:
+            delta = chunk.choices[0].delta if chunk.choices else None
+            if delta and (delta.content or getattr(delta, "reasoning_content", None)):
                 arrivals.append(time.perf_counter() - start)
-                pieces.append(chunk.choices[0].delta.content)
+                pieces.append(delta.content or "")
             usage = chunk.usage or usage
         seconds = time.perf_counter() - start
         cached, details = usage.prompt_tokens_details.cached_tokens, usage.completion_tokens_details
@@ -76,6 +80,7 @@ class Server:
             seconds,
             usage.completion_tokens,
             "".join(pieces),
+            usage.prompt_tokens,
             cached / usage.prompt_tokens,
             *drafts,
         )
@@ -99,7 +104,7 @@ def ms_per_token(timing: Timing) -> float:
 
 def prose(server: Server, rng: random.Random) -> float:
     """ms a token: free text, sampled"""
-    return ms_per_token(server.chat(essay(rng), 128, temperature=0.8, top_p=0.95, seed=rng.getrandbits(30)))
+    return ms_per_token(server.chat(essay(rng), 128, seed=rng.getrandbits(30), **SAMPLED))
 
 
 def long_prompt(server: Server, rng: random.Random) -> float:
@@ -110,23 +115,23 @@ def long_prompt(server: Server, rng: random.Random) -> float:
 def deep(server: Server, rng: random.Random) -> float:
     """ms a token: free text after 12,000 characters"""
     text = f"{document(rng, 12000)}\n\nNow forget that. {essay(rng)}"
-    return ms_per_token(server.chat(text, 96, temperature=0.8, top_p=0.95, seed=rng.getrandbits(30)))
+    return ms_per_token(server.chat(text, 96, seed=rng.getrandbits(30), **SAMPLED))
 
 
 def four_users(server: Server, rng: random.Random) -> float:
     """ms a token, in total: four streams at once"""
     texts, start = [essay(rng) for _ in range(4)], time.perf_counter()
     with ThreadPoolExecutor(4) as pool:
-        tokens = sum(pool.map(lambda text: server.chat(text, 96, temperature=0.8, top_p=0.95).tokens, texts))
+        tokens = sum(pool.map(lambda text: server.chat(text, 96, **SAMPLED).tokens, texts))
     return 1000 * (time.perf_counter() - start) / tokens
 
 
-def edit(server: Server, rng: random.Random) -> float:
+def edit(server: Server, rng: random.Random, system: str = "Be helpful.") -> float:
     """ms a token: give back a function with one change"""
     module, name = rng.choice(CODE).split(":")
     source = inspect.getsource(getattr(importlib.import_module(module), name))
     text = f"```python\n{source}```\nRename the function to f{rng.getrandbits(12)} and give the whole code back."
-    return ms_per_token(server.chat(text, 160))
+    return ms_per_token(server.chat(text, 160, system))
 
 
 def extract(server: Server, rng: random.Random) -> float:
@@ -181,6 +186,24 @@ def busy(server: Server, rng: random.Random) -> float:
             other.kill()
 
 
+def long_chat(server: Server, rng: random.Random) -> float:
+    """ms a token: free text, 24,000 characters into a conversation"""
+    options = {"seed": rng.getrandbits(30), "extra_body": {"ignore_eos": True}, **SAMPLED}
+    return ms_per_token(server.chat(f"Now forget that. {essay(rng)}", 64, EARLIER, **options))
+
+
+def long_edit(server: Server, rng: random.Random) -> float:
+    """ms a token: an edit, 24,000 characters into a conversation"""
+    return edit(server, rng, EARLIER)
+
+
+def long_read(server: Server, rng: random.Random) -> float:
+    """ms to the first token: 2,000 new characters, 24,000 into a conversation"""
+    server.chat("Hello", 1, EARLIER)
+    return 1000 * server.chat(document(rng, 2000), 1, EARLIER).seconds
+
+
+_SHORT = prose, long_prompt, deep, four_users, edit, extract, come_back, fan_out, stall, busy
 WORKLOADS: dict[str, Callable[[Server, random.Random], float]] = {
-    w.__name__: w for w in (prose, long_prompt, deep, four_users, edit, extract, come_back, fan_out, stall, busy)
+    each.__name__: each for each in (*_SHORT, long_chat, long_edit, long_read)
 }

@@ -34,6 +34,10 @@ models:
     hf: ggml-org/gemma-4-E2B-it-GGUF
     thinking: on
     sampling: {temperature: 1.0, top_p: 0.95, top_k: 64, min_p: 0}
+  # This one is converted from 6 GB of safetensors, which takes some minutes once.
+  smollm3-3b:
+    hf: HuggingFaceTB/SmolLM3-3B:Q4_K_M
+    sampling: {temperature: 0.6, top_p: 0.95, min_p: 0}
   gpt-oss-20b:
     hf: ggml-org/gpt-oss-20b-GGUF
     sampling: {temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0}
