@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test quick test-large test-windows test-vulkan lint bench soak docs setup setup-dev
+.PHONY: run test quick test-large test-agents test-windows test-vulkan lint bench soak docs setup setup-dev
 
 run: setup
 	$(BIN)/llamaserve serve $(ARGS)
@@ -11,10 +11,13 @@ test: lint
 	$(BIN)/pytest -n auto $(ARGS)
 
 quick: lint
-	$(BIN)/pytest -n auto -m "not real_model and not browser and not installs and not slow and not large_model" $(ARGS)
+	$(BIN)/pytest -n auto -m "not real_model and not browser and not installs and not slow and not large_model and not real_agents" $(ARGS)
 
 test-large: setup-dev
 	$(BIN)/pytest -m large_model $(ARGS)
+
+test-agents: setup-dev
+	$(BIN)/pytest -m real_agents $(ARGS)
 
 test-windows: setup-dev
 	$(BIN)/python -m scripts.under_wine -n auto $(ARGS)

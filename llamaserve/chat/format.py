@@ -179,7 +179,9 @@ class PromptBuilder:
         if self.turns.pads_answer and not request.continue_last and not (request.gbnf or request.regex):
             shape = replace(shape, is_padded=True)
         parts, picture_notices = _place_pictures(self.guard.split(tagged_text, nonce), request.messages)
-        prompt = Prompt(tuple(parts), preamble=self._preamble_bytes(text, request))
+        prompt = Prompt(
+            tuple(parts), preamble=self._preamble_bytes(text, request), system_start=_system_start(text, request)
+        )
         notices = (*adapted.notices, *grammar_notices, *picture_notices, *self._unused_variable_notices(request))
         return RenderedRequest((prompt,), ending, shape, self.visible_tokens - ending.tokens, notices)
 
@@ -215,6 +217,13 @@ class PromptBuilder:
             return  # it may need variables that only a request has
         if USER.content.lower() not in shown.lower():
             raise TemplateFailed("The chat template leaves out the user's message.")
+
+
+def _system_start(text: str, request: ChatRequest) -> int:
+    """Returns the size of the prompt before its system text, or 0 if it has none. This too only places checkpoints."""
+    system = next((message.content for message in request.messages if message.role in ("system", "developer")), "")
+    start = text.find(system.strip()[: 4 * _SEARCH_LENGTH])  # longer, since a tool's description may begin alike
+    return len(text[: max(start, 0)].encode(errors="replace"))
 
 
 def _place_pictures(parts: Sequence[Part], messages: Sequence[Message]) -> tuple[list[Part], tuple[Notice, ...]]:

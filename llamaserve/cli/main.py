@@ -9,6 +9,7 @@ from llamaserve.cli.commands.catalog import catalog
 from llamaserve.cli.commands.chat import RUN_HELP, chat
 from llamaserve.cli.commands.doctor import doctor
 from llamaserve.cli.commands.engine import engine
+from llamaserve.cli.commands.launch import launch
 from llamaserve.cli.commands.models import list_models, pull, rm
 from llamaserve.cli.commands.node import node
 from llamaserve.cli.commands.running import ps, stop
@@ -43,6 +44,7 @@ app = typer.Typer(
 app.command()(serve)
 app.command()(chat)
 app.command("run", help=RUN_HELP)(chat)
+app.command()(launch)
 app.command()(pull)
 app.command("list")(list_models)
 app.command()(rm)

@@ -17,8 +17,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
 from types import FrameType
-from typing import Any, TextIO
+from typing import Any
 
 import uvicorn
 from pydantic import SecretStr
@@ -43,6 +45,11 @@ _MMAP_THRESHOLD_BYTES = 2**20  # above asyncio's read buffer, so that a stream's
 _KEEP_ALIVE_SECONDS = 120  # longer than clients keep a connection, so that none is closed as it is reused
 _FILE_LIMITS = 65536, 10240  # macOS refuses more than the second, whatever its hard limit says
 _SECONDS_BETWEEN_WARNINGS = 60
+_LOG_FILE_BYTES = 2**22
+
+
+class PortInUse(LlamaserveError):
+    pass
 
 
 class _Server(uvicorn.Server):
@@ -95,8 +102,7 @@ class _PrintableFormatter(logging.Formatter):
         return printable(super().format(record)).replace("\n", "\n    ")
 
 
-def _log_to(stream: TextIO, level: str) -> None:
-    handler = logging.StreamHandler(stream)
+def _log_to(handler: logging.Handler, level: str) -> None:
     handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("llamaserve").setLevel(level.upper())
@@ -104,7 +110,7 @@ def _log_to(stream: TextIO, level: str) -> None:
 
 
 def run_server(settings: Settings) -> None:
-    _log_to(sys.stdout, settings.log_level)
+    _log_to(logging.StreamHandler(sys.stdout), settings.log_level)
     # These change the whole process, so `create_app` may not.
     _fix_malloc_thresholds()
     _raise_file_limit()
@@ -134,16 +140,38 @@ def _log_devices() -> None:
 def private_server(settings: Settings, model: str | None) -> Iterator[Client]:
     """Serves the catalog and `model` to one command, on a thread. It logs only at the debug level."""
     if settings.log_level == "debug":
-        _log_to(sys.stderr, settings.log_level)
+        _log_to(logging.StreamHandler(sys.stderr), settings.log_level)
     else:
         logging.basicConfig(handlers=[logging.NullHandler()])
     key = secrets.token_hex()
     own = {"host": "127.0.0.1", "port": 0, "api_key": SecretStr(key), "shutdown_seconds": 0}
     server = _Server(settings.model_copy(update=own | {"models": [model] if model else []}))
+    with _on_thread(server):
+        yield Client(base_url("127.0.0.1", server.port), key)
+
+
+@contextmanager
+def background_server(settings: Settings, model: str | None, log_file: Path) -> Iterator[Client]:
+    """Serves on a thread, while another program has the terminal. If the port is taken, it takes a free one."""
+    log_file.parent.mkdir(parents=True, exist_ok=True)
+    _log_to(
+        RotatingFileHandler(log_file, maxBytes=_LOG_FILE_BYTES, backupCount=1, encoding="utf-8"), settings.log_level
+    )
+    settings = settings.model_copy(update={"models": [model] if model else [], "shutdown_seconds": 0})
+    try:
+        server = _Server(settings)
+    except PortInUse:
+        server = _Server(settings.model_copy(update={"port": 0}))
+    with _on_thread(server):
+        yield Client.from_settings(settings.model_copy(update={"port": server.port}))
+
+
+@contextmanager
+def _on_thread(server: _Server) -> Iterator[None]:
     thread = threading.Thread(target=server.run, args=[[server.listener]], daemon=True)
     thread.start()
     try:
-        yield Client(base_url("127.0.0.1", server.port), key)
+        yield
     finally:
         server.should_exit = True
         thread.join()
@@ -166,9 +194,7 @@ def _listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host.strip("[]"), port), family=family, backlog=2048)
     except (OSError, TypeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise LlamaserveError(
-                f"Port {port} is in use. Stop what holds it, or choose another with --port."
-            ) from None
+            raise PortInUse(f"Port {port} is in use. Stop what holds it, or choose another with --port.") from None
         raise LlamaserveError(f"Can't listen on {host}, port {port}: {error}. Check --host and --port.") from None
     # Connections inherit this. Without it, a token waits for the client to acknowledge the one before.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

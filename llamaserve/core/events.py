@@ -50,6 +50,7 @@ class Accepted:
     prompt_tokens: int
     context: int
     sampling: Sampling = field(default_factory=Sampling)  # in force, from all its sources
+    may_reason: bool = False  # the reply is likely to begin with reasoning
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,7 @@ class Prompt:
     add_bos: bool = True  # start with one BOS where the vocabulary asks for it, unless the parts already do
     add_eos: bool = False  # end with EOS or SEP where the vocabulary asks for it
     preamble: int = 0  # how many of its bytes come before the first user's text, and so serve other chats too
+    system_start: int = 0  # how many come before the system text, as the tools do in some templates
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +108,7 @@ class Job:
     prediction: Prompt | None = None  # what the client expects the reply to be, for drafts
     adapters: tuple[ScaledAdapter, ...] = ()
     reports_progress: bool = False  # an output for each step of the prefill, and token counts with each later one
+    reports_long_prefill: bool = False  # an output for each step of a long prefill
 
     @property
     def replies(self) -> int:
@@ -151,6 +153,7 @@ class Output:
     error: LlamaserveError | None = None  # ends the reply in place of a finish
     encoded: Encoded | None = None  # of an EncodeJob
     progress: TokenProgress | None = None
+    reply_tokens: int = field(default=0, compare=False)  # so far
 
     @property
     def is_last(self) -> bool:

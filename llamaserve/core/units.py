@@ -59,3 +59,8 @@ def _parse_amount(text: str, units: Mapping[str, float]) -> float | None:
         text = re.sub(r"\D", "", text)
     match = re.fullmatch(_AMOUNT, text)
     return float(match[1]) * units[match[2]] if match and match[2] in units else None
+
+
+def format_duration(seconds: float) -> str:
+    """Returns a text such as "40 s" or "3 min"."""
+    return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{max(0, seconds):.0f} s"

@@ -59,6 +59,19 @@ class Answer:
     value: Any  # the result, or a LlamaserveError to raise
 
 
+@dataclass(frozen=True)
+class CarryOver:
+    """The files in which a prompt cache passes from worker to worker: inherited descriptors, or on Windows paths."""
+
+    previous: int | str | None
+    next: int | str
+    most_bytes: int
+
+    @property
+    def descriptors(self) -> list[int]:
+        return [name for name in (self.previous, self.next) if isinstance(name, int)]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Resources:
     """What the server's settings allow each worker."""
@@ -66,6 +79,7 @@ class Resources:
     threads: int | None = None  # None counts the cores
     disk_cache: Path | None = None  # one folder for all models
     disk_cache_bytes: int = 0
+    carry_over: CarryOver | None = None  # in place of the disk cache, where that is off
     stall_seconds: float = 20  # without progress, after which the front kills it
     debug: bool = False  # the worker also writes the engine's info lines and its own debug lines to stderr
 
@@ -163,4 +177,6 @@ class Cancel:
 
 @dataclass(frozen=True)
 class Shutdown:
-    """Asks a worker to save what the disk cache should keep, and then to exit."""
+    """Asks a worker to save its prompt cache, and then to exit."""
+
+    carries_over: bool = True  # False when the server stops, and only the disk cache is worth writing

@@ -9,9 +9,10 @@ import llama_cpp
 import numpy as np
 
 from llamaserve.core.errors import DoesNotFit
-from llamaserve.core.model.plan import LoadOptions
+from llamaserve.core.model.plan import LoadOptions, padded
 from llamaserve.llama.adapters import Adapters
 from llamaserve.llama.batch import Batch
+from llamaserve.llama.loading.header import read_header
 from llamaserve.llama.loading.model import LoadedModel, max_outputs
 from llamaserve.scheduler.backend import MediaRows, Span, State
 from llamaserve.scheduler.thread_counts import ThreadCounts
@@ -162,9 +163,12 @@ class LlamaBackend:
 def state_key(options: LoadOptions) -> str:
     """Returns a text that names all that a saved state depends on, so that none is restored where it would be wrong.
 
-    The options hold the KV type and rope, the context (which picks LongRoPE's factors) and the devices (which decide
-    flash attention, and with it the layout of V).
+    It leaves out what `auto` may plan differently next time, such as the context and the devices. They change how a
+    state is rounded at most. A device may also lay V out in another way, but the engine refuses such a state.
     """
+    header = read_header(options.files)
+    original_context = header.get(".rope.scaling.original_context_length", int) or 0
+    has_long_factors = "rope_factors_long.weight" in header.tensors and padded(options.context) > original_context
     weights = [path.resolve() for path in options.files.weights]
     engine = llama_cpp.__version__, llama_cpp.llama_print_system_info()
-    return repr((weights, options.files.versions, engine, options.cache_key()))
+    return repr((weights, options.files.versions, engine, options.kv_cache, options.rope, has_long_factors))

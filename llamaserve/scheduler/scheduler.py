@@ -98,7 +98,7 @@ class Scheduler:
             return None
         needs_checkpoints = not self._backend.has_full_attention
         n_shared = self._cache.longest_common_prefix(prefix) if needs_checkpoints else 0
-        slot = self._cache.acquire(prefix)
+        slot = self._cache.acquire(prefix, sequence.preamble)
         if slot is None:
             self._kv_exhausted = True
             return None

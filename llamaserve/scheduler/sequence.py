@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from llamaserve.core.events import Notice, StopCause, TokenLogprob, TokenProgress, Usage
 from llamaserve.core.jobs import Finish, Job, Output, ThinkingBlock
 from llamaserve.scheduler.backend import Pictures, Sampler, Tokenizer
+from llamaserve.scheduler.caching.checkpoints import Preamble
 from llamaserve.scheduler.caching.slots import Slot
 from llamaserve.scheduler.loop_guard import LoopGuard
 from llamaserve.scheduler.reply_text import ReplyText
 from llamaserve.scheduler.tokens import MEDIA_ID, Media, Tokens
 
-# These three were chosen by hand.
+# These four were chosen by hand.
+_LONG_PREFILL = 256  # tokens
 _MAX_DECODE_TOKENS = 32  # pending tokens, such as forced ones, up to which a reply still counts as decoding
 _PADDING = 3  # tokens; enough to reach the kernels' next group of four
 _FORCED_TEXT_PROB = 0.975  # for each token. The text is certain, but the model may join its end to what follows.
@@ -46,14 +48,14 @@ class Sequence:
         jumps_forward: bool,
         pictures: Pictures | None = None,
         notices: tuple[Notice, ...] = (),
-        preamble: int = 0,
+        preamble: Preamble | None = None,
     ) -> None:
         self.job = job
         self.prompt = prompt
         self.sampler = sampler
         self.prediction = prediction  # what the client expects the reply to be, for drafts
         self.pictures = pictures
-        self.preamble = preamble  # how many tokens come before the first user's text
+        self.preamble = preamble or Preamble()
         self.tokens = prompt.copy()
         self._choice = choice
         self._notices = notices
@@ -157,11 +159,22 @@ class Sequence:
         if self._has_sampled and reasoning is None and not (text or logprobs or finish):
             return None
         self._has_sampled = True
-        return Output(self.job.id, text, self._choice, logprobs, finish, reasoning, progress=self._progress())
+        progress = self._progress() if self.job.reports_progress else None
+        return Output(
+            self.job.id,
+            text,
+            self._choice,
+            logprobs,
+            finish,
+            reasoning,
+            progress=progress,
+            reply_tokens=self._n_generated,
+        )
 
     def prefill_progress(self) -> list[Output]:
         """Returns an output that says how much of the prompt is prefilled, or none unless the job asks for it."""
-        if self._has_sampled or not self.job.reports_progress:
+        is_long = len(self.prompt) - (self._cached_tokens or 0) > _LONG_PREFILL
+        if self._has_sampled or not (self.job.reports_progress or (self.job.reports_long_prefill and is_long)):
             return []
         return [Output(self.job.id, choice=self._choice, progress=self._progress())]
 
@@ -172,9 +185,7 @@ class Sequence:
     def _n_generated(self) -> int:
         return len(self.tokens) - len(self.prompt)
 
-    def _progress(self) -> TokenProgress | None:
-        if not self.job.reports_progress:
-            return None
+    def _progress(self) -> TokenProgress:
         return TokenProgress(self._choice, self._usage(), min(self.n_past, len(self.prompt)))
 
     def _jump_forward(self) -> None:

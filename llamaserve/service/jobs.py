@@ -18,16 +18,16 @@ from llamaserve.core.events import (
     FinishReason,
     Logprobs,
     Notice,
-    ReasoningDelta,
     TextDelta,
     Timings,
 )
 from llamaserve.core.jobs import Ending, Finish, Job, Output, Prompt, ScaledAdapter
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.core.requests import ChatRequest, InputType, TextRequest
+from llamaserve.core.requests import InputType, TextRequest
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pooled_model import RunningModel
+from llamaserve.service.conversations.rereads import Comparison
 from llamaserve.service.endings import CUT_SHORT, EndingNotices
 from llamaserve.service.models.formats import ThreadedFormat
 
@@ -61,6 +61,7 @@ def make_job(prompted: Prompted) -> Job:
         stop=(*filter(None, request.stop), *rendered.stop),
         bad_words=tuple(filter(None, request.bad_words)),
         reports_progress=request.reports_progress,
+        reports_long_prefill=True,
         loop_guard=spec.loop_guard if request.loop_guard is None else request.loop_guard,
         thinking=rendered.shape.thinking,
         grammar=rendered.shape.grammar,
@@ -108,13 +109,16 @@ def prefix_for(input_type: InputType | None, spec: ModelSpec, info: ModelInfo) -
 class EventMaker:
     """Turns a job's outputs into events: parses each choice's text, times it, and says why it ended."""
 
-    def __init__(self, prompted: Prompted, job: Job, emit: Callable[[Event], None]) -> None:
+    def __init__(
+        self, prompted: Prompted, job: Job, emit: Callable[[Event], None], comparison: Comparison | None
+    ) -> None:
         request, rendered, loadable, model, format = prompted
         spec = loadable.spec
         self._request, self._spec, self._emit = request, spec, emit
         self._endings = EndingNotices(request, spec, format.format, model.context)
         self._context, self._sampling = model.context, job.sampling
-        self._hides_reasoning = isinstance(request, ChatRequest) and not request.shows_reasoning
+        self._comparison = comparison
+        self._may_reason = job.thinking is not None and job.thinking.budget != 0
         self._notices = (
             *request.notices,
             *model.notices,
@@ -127,13 +131,13 @@ class EventMaker:
         self._answered: set[int] = set()  # the choices that have text or a call
 
     def on_start(self, prompt_tokens: int) -> None:
-        self._emit(Accepted(self._spec.name, prompt_tokens, self._context, self._sampling))
+        self._emit(Accepted(self._spec.name, prompt_tokens, self._context, self._sampling, self._may_reason))
 
     def on_output(self, output: Output) -> None:
         progress = output.progress
         if not progress or progress.usage.completion_tokens or output.finish:
             self._first_output.setdefault(output.choice, time.perf_counter())
-        if progress:
+        if progress and self._request.reports_progress:
             self._emit(replace(progress, timings=self._timings(output.choice)))
         if output.logprobs:
             self._emit(Logprobs(output.choice, output.logprobs))
@@ -146,8 +150,7 @@ class EventMaker:
         for delta in deltas:
             if isinstance(delta, CallStarted) or (isinstance(delta, TextDelta) and delta.text.strip()):
                 self._answered.add(delta.choice)
-            if not (self._hides_reasoning and isinstance(delta, ReasoningDelta)):
-                self._emit(delta)
+            self._emit(delta)
 
     def _timings(self, choice: int) -> Timings:
         now = time.perf_counter()
@@ -175,6 +178,7 @@ class EventMaker:
         notices = (
             *self._notices,
             *finish.notices,
+            *(self._comparison.notices(usage, timings.prompt_seconds) if self._comparison else ()),
             *parser.notices,
             *self._endings.explain(finish, is_empty=choice not in self._answered, has_calls=bool(parser.calls)),
             *(() if cut_short else parser.mismatches()),

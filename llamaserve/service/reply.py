@@ -139,6 +139,11 @@ class Reply:
     def notices(self) -> tuple[Notice, ...]:
         return tuple(dict.fromkeys(notice for end in self.ends for notice in end.notices))
 
+    @property
+    def first_unfinished(self) -> int:
+        """The index of a choice that is still being written, or has yet to begin."""
+        return next((index for index, choice in enumerate(self.choices) if not choice.finished), len(self.choices))
+
     def choice(self, index: int) -> Choice:
         """Returns a choice, which is empty until its first event."""
         while len(self.choices) <= index:

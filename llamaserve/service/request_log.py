@@ -4,10 +4,15 @@ import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
+
+from cachetools import LRUCache
 
 from llamaserve.core.errors import ContextOverflow, InputTooLong, InvalidRequest, LimitExceeded, LlamaserveError
 from llamaserve.core.events import Encoded, Notice
+from llamaserve.core.requests import ChatRequest
 from llamaserve.core.text import one_line
+from llamaserve.service.progress import RequestProgress
 from llamaserve.service.reply import Reply
 
 log = logging.getLogger(__name__)
@@ -19,24 +24,45 @@ _QUOTED = re.compile(r"(?<!\w)(['\"]).*\1(?!\w)|(?<!\w)['\"].*")
 _DETAILS = re.compile(r"(?<!`): |\. |\n| \(")
 
 
-@dataclass
+@dataclass(eq=False)
 class RequestRecord:
     """What became of one request. The log and the metrics read it when the request is over."""
 
     runs_model: bool  # it generates or encodes, where others only load the model or use its vocabulary
     model: str = "request"  # until the name has been found in the catalog
     reply: Reply = field(default_factory=Reply)  # without its logprobs
+    progress: RequestProgress | None = None  # of one that generates
+    logged_before: frozenset[Notice] = frozenset()  # warnings that an earlier turn of its conversation had too
     encoded: Encoded | None = None
     encoding_seconds: float = 0
     load_notices: tuple[Notice, ...] = ()
     error: BaseException | None = None
 
 
+class LoggedWarnings:
+    """Remembers the warnings of recent conversations, so that the log need not repeat them at each turn."""
+
+    def __init__(self) -> None:
+        self._by_conversation: LRUCache[int, set[int]] = LRUCache(256)
+
+    def repeated(self, model: str, request: ChatRequest, notices: tuple[Notice, ...]) -> frozenset[Notice]:
+        """Adds a reply's warnings, and returns those that its conversation had before."""
+        # A conversation is known by all that precedes its first reply.
+        opening = [message.content for message in takewhile(lambda each: each.role != "assistant", request.messages)]
+        key = hash((model, *opening))
+        if len(opening) == len(request.messages) or key not in self._by_conversation:
+            self._by_conversation[key] = set()
+        logged = self._by_conversation[key]
+        repeated = frozenset(notice for notice in notices if hash(notice) in logged)
+        logged.update(map(hash, notices))
+        return repeated
+
+
 def log_request(record: RequestRecord) -> None:
     if record.error:
         _log_failure(record.model, record.error)
     elif record.reply.ends:
-        _log_reply(record.model, record.reply)
+        _log_reply(record.model, record.reply, record.logged_before)
     elif record.encoded:
         size = f"a batch of {len(record.encoded.rows)}, {record.encoded.tokens} tokens"
         _log(record.model, f"{size} in {record.encoding_seconds:.2f} s", record.encoded.notices)
@@ -44,7 +70,7 @@ def log_request(record: RequestRecord) -> None:
         _log(record.model, "asked to load", record.load_notices)
 
 
-def _log_reply(model: str, reply: Reply) -> None:
+def _log_reply(model: str, reply: Reply, logged_before: frozenset[Notice]) -> None:
     ends, usage = reply.ends, reply.usage
     prompt, cached, written = usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens
     first = min(end.timings.prompt_seconds for end in ends)
@@ -54,7 +80,7 @@ def _log_reply(model: str, reply: Reply) -> None:
         speed = f" at {(written - len(ends)) / seconds:.1f}/s"  # each choice's first token comes from the prefill
     causes = ", ".join(dict.fromkeys(end.cause for end in ends))
     summary = f"{prompt} prompt tokens ({cached} cached) in {first:.2f} s, {written} reply tokens{speed}, {causes}"
-    _log(model, summary, reply.notices)
+    _log(model, summary, (notice for notice in reply.notices if notice not in logged_before))
 
 
 def _log_failure(model: str, error: BaseException) -> None:

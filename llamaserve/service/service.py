@@ -11,7 +11,7 @@ from typing import Self
 
 from llamaserve.core import wire
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull
-from llamaserve.core.events import Encoded, Event, Logprobs, Notice
+from llamaserve.core.events import Encoded, Event, Logprobs, Notice, ReasoningDelta
 from llamaserve.core.jobs import EncodeJob, Output, Prompt
 from llamaserve.core.model.info import ModelKind
 from llamaserve.core.model.spec import ModelSpec
@@ -22,15 +22,19 @@ from llamaserve.registry.gguf_file import check_gguf
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pooled_model import RunningModel
 from llamaserve.service.admission import Request, admit, unmet_context, without_surrogates
+from llamaserve.service.conversations.longer_context import longer_context
+from llamaserve.service.conversations.next_turns import NextTurns
+from llamaserve.service.conversations.omitted_reasoning import OmittedReasoning
+from llamaserve.service.conversations.rereads import MUCH, Comparison, Outline, Rereads
+from llamaserve.service.conversations.trim import trim_request
 from llamaserve.service.jobs import EventMaker, Prompted, make_job, prefix_for, scaled_adapters
 from llamaserve.service.metrics import Metrics
 from llamaserve.service.models.models import Models
-from llamaserve.service.next_turns import NextTurns
 from llamaserve.service.pictures import PictureReader, pictures_in, without_pictures
+from llamaserve.service.progress import RequestProgress
 from llamaserve.service.reply import EventQueue
-from llamaserve.service.request_log import RequestRecord, log_request
+from llamaserve.service.request_log import LoggedWarnings, RequestRecord, log_request
 from llamaserve.service.response_store import ResponseStore
-from llamaserve.service.trim import trim_request
 from llamaserve.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -52,8 +56,11 @@ class Service:
         self.metrics = Metrics()
         self.responses = ResponseStore(settings.response_store, settings.response_seconds)
         self.pictures = PictureReader(settings)
-        self._requests = 0  # running or waiting
-        self._next_turns = NextTurns(is_busy=lambda: self._requests > 0)
+        self._requests: list[RequestRecord] = []  # running or waiting
+        self._next_turns = NextTurns(is_busy=lambda: bool(self._requests))
+        self._omitted_reasoning = OmittedReasoning()
+        self._rereads = Rereads()
+        self._logged_warnings = LoggedWarnings()
 
     @cached_property
     def models(self) -> Models:
@@ -76,6 +83,10 @@ class Service:
         self._next_turns.close()
         self.pictures.close()
         await self.models.close()
+
+    def running_requests(self, model: str) -> list[RequestProgress]:
+        """Returns how far each of a model's requests for text has come, the oldest first."""
+        return [record.progress for record in self._requests if record.progress and record.model == model]
 
     async def generate(self, request: TextRequest) -> AsyncGenerator[Event, None]:
         """Yields a reply's events. Refusals are raised before the first. Closing the generator cancels the reply."""
@@ -149,46 +160,94 @@ class Service:
 
     async def _generate(self, request: TextRequest, put: Callable[[Event], None]) -> None:
         """Runs a request to its end, and hands each event to `put`."""
+        hides_reasoning = isinstance(request, ChatRequest) and not request.shows_reasoning
 
         def emit(event: Event) -> None:
-            put(event)
+            if not (hides_reasoning and isinstance(event, ReasoningDelta)):
+                put(event)
             if not isinstance(event, Logprobs):
                 record.reply.add(event)
 
         with self._track_request(runs_model=True) as record:
             async with self._render(request, record) as prompted:
+                outline, comparison = await self._compare_with_earlier(prompted)
                 job = make_job(prompted)
-                events = EventMaker(prompted, job, emit)
-                await prompted.model.worker.run(job, events.on_output, events.on_start)
+                events, progress = EventMaker(prompted, job, emit, comparison), record.progress
+                assert progress
+
+                def on_start(prompt_tokens: int) -> None:
+                    progress.prompt_tokens = prompt_tokens
+                    events.on_start(prompt_tokens)
+
+                def on_output(output: Output) -> None:
+                    progress.record(output)
+                    events.on_output(output)
+
+                await prompted.model.worker.run(job, on_output, on_start)
                 self.models.pool.replied(prompted.loadable)
-                self._next_turns.expect(job.id, prompted, record.reply)
+                self._remember(job.id, prompted, record, outline)
+
+    async def _compare_with_earlier(self, prompted: Prompted) -> tuple[Outline | None, Comparison | None]:
+        """Compares a conversation with the recent ones, if it is long enough for a second prefill to matter."""
+        request = prompted.request
+        if not isinstance(request, ChatRequest):
+            return None, None
+        if not request.tools and sum(len(message.content) for message in request.messages) < MUCH:
+            return None, None
+        return await asyncio.to_thread(self._rereads.compare, prompted.loadable.spec.name, request)
+
+    def _remember(self, job: int, prompted: Prompted, record: RequestRecord, outline: Outline | None) -> None:
+        """Keeps what the next turns of a conversation need of a finished reply."""
+        request, reply = prompted.request, record.reply
+        if not isinstance(request, ChatRequest):
+            return
+        if outline:
+            self._rereads.remember(outline)
+        for choice in reply.choices:
+            if choice.calls and not request.shows_reasoning:
+                self._omitted_reasoning.keep(choice.calls[0].id, choice.reasoning)
+        record.logged_before = self._logged_warnings.repeated(record.model, request, reply.notices)
+        self._next_turns.expect(job, prompted, reply)
 
     @contextlib.asynccontextmanager
     async def _render(self, request: TextRequest, record: RequestRecord) -> AsyncIterator[Prompted]:
         """Admits a request, loads its model and renders its prompt. The model stays loaded until the block ends."""
         request, loadable = await self._admit(request, record)
-        spec = loadable.spec
+        if record.runs_model:
+            record.progress = RequestProgress(record.model)
+        if isinstance(request, ChatRequest):
+            request = self._omitted_reasoning.restore(request)
         if any(pictures_in(request)):
             loadable = await self.models.with_projector(loadable)
             if loadable.files.projector:
                 request = await self.pictures.read(request)
             else:
-                request = without_pictures(request, await self.models.explain_no_vision(spec))
+                request = without_pictures(request, await self.models.explain_no_vision(loadable.spec))
         async with self.models.pool.lease(loadable, request.hints) as model:
-            _check_kind(spec, model, "chat")
-            request = replace(request, notices=(*request.notices, *unmet_context(request.hints, spec, model)))
-            format = await self.models.chat_format(spec, loadable.files, model.info)
-            if isinstance(request, ChatRequest):
-                request = await trim_request(request, spec, model, format)
-            yield Prompted(request, await format.render(request), loadable, model, format)
+            prompted = await self._render_for(model, loadable, request)
+            longer = await longer_context(prompted, self.models.pool) if record.runs_model else None
+            if not longer:
+                yield prompted
+                return
+        async with self.models.pool.lease(loadable, replace(request.hints, context=longer)) as model:
+            yield await self._render_for(model, loadable, request)
+
+    async def _render_for(self, model: RunningModel, loadable: Loadable, request: TextRequest) -> Prompted:
+        spec = loadable.spec
+        _check_kind(spec, model, "chat")
+        request = replace(request, notices=(*request.notices, *unmet_context(request.hints, spec, model)))
+        format = await self.models.chat_format(spec, loadable.files, model.info)
+        if isinstance(request, ChatRequest):
+            request = await trim_request(request, spec, model, format)
+        return Prompted(request, await format.render(request), loadable, model, format)
 
     @contextlib.contextmanager
     def _track_request(self, *, runs_model: bool) -> Iterator[RequestRecord]:
         """Holds a request's place in the queue, and at its end writes its log line and counts it in the metrics."""
         record = RequestRecord(runs_model)
-        self._requests += 1
+        self._requests.append(record)
         try:
-            if self._requests > self.settings.max_queue:
+            if len(self._requests) > self.settings.max_queue:
                 raise QueueFull(
                     f"{self.settings.max_queue} requests are already running or waiting, which is the limit "
                     "(max_queue). Try again shortly, or start the server with a higher LLAMASERVE_MAX_QUEUE."
@@ -198,7 +257,7 @@ class Service:
             record.error = error
             raise
         finally:
-            self._requests -= 1
+            self._requests.remove(record)
             log_request(record)
             self.metrics.observe(record)
             record.error = None  # its frames hold the record, in a cycle that would keep the request alive

@@ -12,6 +12,7 @@ from array import array
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
 from queue import Queue
@@ -22,7 +23,7 @@ from llamaserve.scheduler.caching.snapshots import Snapshot, StoreEntry
 from llamaserve.scheduler.tokens import Tokens
 from llamaserve.worker.snapshot_files import (
     VERSION,
-    SnapshotFile,
+    SnapshotHead,
     pack_tokens,
     read_head,
     read_snapshot,
@@ -35,6 +36,11 @@ _NEIGHBOURS = 4  # on each side. The nearest shares the most, but may lack a che
 _SLACK = 20  # a trim frees 1/20 of the capacity beyond what it must, so that few writes need one
 
 _by_sort_key = itemgetter(0)
+
+
+@dataclass(frozen=True, eq=False)
+class SnapshotFile(SnapshotHead):
+    path: Path
 
 
 class DiskStore:
@@ -67,7 +73,8 @@ class DiskStore:
     def load(self, entry: StoreEntry) -> Snapshot | None:
         assert isinstance(entry, SnapshotFile)
         try:
-            snapshot = read_snapshot(entry)
+            with entry.path.open("rb") as file:
+                snapshot = read_snapshot(file, entry)
         except (OSError, ValueError):
             _discard(entry.path)
             return None
@@ -143,7 +150,8 @@ def _sort_key(tokens: Tokens) -> bytes:
 def _read_entry(path: Path) -> SnapshotFile | None:
     """Returns a file's head, or deletes the file and returns None if that is unreadable."""
     try:
-        return read_head(path)
+        with path.open("rb") as file:
+            return SnapshotFile(**vars(read_head(file)), path=path)
     except (OSError, ValueError, struct.error):
         _discard(path)
         return None

@@ -11,11 +11,12 @@ from llamaserve.llama.loading.model import LoadedModel
 from llamaserve.llama.sampling.sampler import SamplerFactory
 from llamaserve.llama.vocabulary import Vocabulary
 from llamaserve.scheduler.caching.prefix_cache import PrefixCache
-from llamaserve.scheduler.caching.snapshots import RamStore
+from llamaserve.scheduler.caching.snapshots import RamStore, SnapshotStore
 from llamaserve.scheduler.scheduler import Scheduler
 from llamaserve.scheduler.speculation.lookup import Drafter, LookupDrafter
 from llamaserve.scheduler.speculation.model_drafter import ModelDrafter
 from llamaserve.scheduler.step_costs import StepCosts
+from llamaserve.worker.carry_over import CarryOverStore
 from llamaserve.worker.disk_store import DiskStore
 from llamaserve.worker.preparer import Preparer
 from llamaserve.worker.vision import Vision
@@ -52,15 +53,16 @@ class Generation:
             {size: round(1000 * costs.curve(0)(size), 1) for size in (1, 2, 3, 4, 8, 16, 32)},
         )
 
+        key = state_key(loaded.options)
         self._disk = None
         if resources.disk_cache and resources.disk_cache_bytes:
-            key = state_key(loaded.options)
             try:
                 self._disk = DiskStore(resources.disk_cache, resources.disk_cache_bytes, key, on_unwritable)
             except OSError as error:
                 on_unwritable(error)
-        ram = RamStore(plan.host.prompt_cache)
-        self._cache = PrefixCache(backend, [ram, self._disk] if self._disk else [ram], plan.checkpoints)
+        self._carry_over = CarryOverStore(resources.carry_over, key) if resources.carry_over else None
+        stores: list[SnapshotStore | None] = [RamStore(plan.host.prompt_cache), self._disk, self._carry_over]
+        self._cache = PrefixCache(backend, [store for store in stores if store], plan.checkpoints)
         self._vision = Vision(plan.projector, loaded, backend.max_batch, wake)
 
         self.scheduler = Scheduler(backend, self._cache, costs, drafter)
@@ -75,9 +77,11 @@ class Generation:
             speculates=bool(drafter),
         )
 
-    def close(self) -> None:
-        """Stops encoding pictures, and saves the live conversations to the disk cache."""
+    def close(self, carries_over: bool = True) -> None:
+        """Stops encoding pictures, and saves the conversations: in the disk cache, or for the model's next worker."""
         self._vision.close()
+        if self._carry_over and carries_over:
+            self._carry_over.leave(self._cache.conversations())
         if self._disk:
             self._cache.save_all()
             self._disk.close()

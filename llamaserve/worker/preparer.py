@@ -12,6 +12,7 @@ from llamaserve.llama.adapters import adapter_set
 from llamaserve.llama.sampling.sampler import SamplerFactory
 from llamaserve.llama.vocabulary import Vocabulary
 from llamaserve.scheduler.backend import Pictures
+from llamaserve.scheduler.caching.checkpoints import Preamble
 from llamaserve.scheduler.caching.read_ahead import NextPrompt
 from llamaserve.scheduler.sequence import Sequence
 from llamaserve.scheduler.tokens import MEDIA_ID, Tokens
@@ -23,7 +24,7 @@ class _TokenizedPrompt(NamedTuple):
     tokens: Tokens
     pictures: Pictures | None
     notices: list[Notice]
-    preamble: int  # tokens
+    preamble: Preamble
 
 
 class Preparer:
@@ -90,7 +91,10 @@ class Preparer:
         notices: list[Notice] = []
         add_picture = partial(self._vision.add_picture, tiles=tiles, notices=notices)
         tokens = self._vocabulary.tokenize_prompt(prompt, context, add_picture)
-        preamble = self._count_tokens_before(prompt.preamble, tokens) if self._needs_checkpoints else 0
+        preamble = Preamble()
+        if self._needs_checkpoints:
+            offsets = min(prompt.system_start, prompt.preamble), prompt.preamble
+            preamble = Preamble(*(self._count_tokens_before(offset, tokens) for offset in offsets))
         return _TokenizedPrompt(tokens, self._vision.prompt_pictures(tokens, tiles), notices, preamble)
 
     def _count_tokens_before(self, offset: int, tokens: Tokens) -> int:

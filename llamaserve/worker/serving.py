@@ -140,10 +140,10 @@ class Worker:
         if self._files.overwritten():
             exit_process()  # the front names the cause
 
-    def _shut_down(self) -> None:
+    def _shut_down(self, carries_over: bool) -> None:
         self._exit_if_overwritten()
         if self._generation:
-            self._generation.close()
+            self._generation.close(carries_over)
         exit_process()
 
     # The reading thread
@@ -160,8 +160,8 @@ class Worker:
                     self._commands.put(partial(self._runner.cancel, job))
                 case wire.Ping():
                     self._pipe.send(wire.Pong(self._step, self._longest_step))
-                case wire.Shutdown():
-                    self._commands.put(self._shut_down)
+                case wire.Shutdown(carries_over):
+                    self._commands.put(partial(self._shut_down, carries_over))
 
     # The answering thread
 

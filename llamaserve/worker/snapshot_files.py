@@ -1,14 +1,14 @@
-"""Writes and reads a snapshot as a file.
+"""Writes a snapshot to a file, and reads it back.
 
-A file is: the header, token ids, pictures, adapters, each checkpoint's length and size, the state, the checkpoints'
-states, and then a CRC-32 of it all.
+It is stored as: the header, token ids, pictures, adapters, each checkpoint's length and size, the state, the
+checkpoints' states, and then a CRC-32 of it all.
 """
 
+import os
 import struct
 import zlib
 from array import array
 from dataclasses import dataclass
-from pathlib import Path
 from typing import BinaryIO
 
 from llamaserve.scheduler.backend import State
@@ -26,19 +26,31 @@ _CRC = struct.Struct("<I")
 
 
 @dataclass(frozen=True, eq=False)
-class SnapshotFile:
-    """What a file says before its states. Thousands are kept in memory, so their ids stay packed."""
+class SnapshotHead:
+    """What a file says before a snapshot's states. Thousands are kept in memory, so their ids stay packed."""
 
-    path: Path
     ids: "array[int]"
     media: tuple[Media, ...]
     adapters: AdapterSet
     checkpoints: dict[int, int]  # bytes, by length
     state_size: int
+    start: int  # of the states, in the file
 
     @property
     def tokens(self) -> Tokens:
         return Tokens(self.ids.tolist(), self.media, self.adapters)
+
+    @property
+    def length(self) -> int:
+        return len(self.ids)
+
+    @property
+    def size(self) -> int:
+        return self.state_size + sum(self.checkpoints.values())
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size + _CRC.size
 
 
 def write_snapshot(file: BinaryIO, snapshot: Snapshot) -> None:
@@ -51,30 +63,30 @@ def pack_tokens(tokens: Tokens) -> bytes:
     return b"".join([array("i", tokens.ids).tobytes(), *pictures, *adapters])
 
 
-def read_head(path: Path) -> SnapshotFile:
-    """Reads all but the states. Raises ValueError or struct.error for a file that is no snapshot of this version."""
-    with path.open("rb") as file:
-        magic, version, *counts, state_size = _HEADER.unpack(file.read(_HEADER.size))
-        if magic != _MAGIC or version != VERSION or max(counts) > path.stat().st_size:
-            raise ValueError("not a snapshot of this version")
-        n_tokens, n_media, n_adapters, n_checkpoints = counts
-        ids = array("i", file.read(4 * n_tokens))
-        media = tuple(Media(*fields) for fields in _MEDIA.iter_unpack(file.read(_MEDIA.size * n_media)))
-        adapters = tuple(_ADAPTER.iter_unpack(file.read(_ADAPTER.size * n_adapters)))
-        checkpoints = dict(_CHECKPOINT.iter_unpack(file.read(_CHECKPOINT.size * n_checkpoints)))
-    return SnapshotFile(path, ids, media, adapters, checkpoints, state_size)
+def read_head(file: BinaryIO) -> SnapshotHead:
+    """Reads up to the states. Raises ValueError or struct.error unless a whole snapshot of this version comes next."""
+    file_size = os.fstat(file.fileno()).st_size
+    magic, version, *counts, state_size = _HEADER.unpack(file.read(_HEADER.size))
+    if magic != _MAGIC or version != VERSION or max(counts) > file_size:
+        raise ValueError("not a snapshot of this version")
+    n_tokens, n_media, n_adapters, n_checkpoints = counts
+    ids = array("i", file.read(4 * n_tokens))
+    media = tuple(Media(*fields) for fields in _MEDIA.iter_unpack(file.read(_MEDIA.size * n_media)))
+    adapters = tuple(_ADAPTER.iter_unpack(file.read(_ADAPTER.size * n_adapters)))
+    checkpoints = dict(_CHECKPOINT.iter_unpack(file.read(_CHECKPOINT.size * n_checkpoints)))
+    head = SnapshotHead(ids, media, adapters, checkpoints, state_size, file.tell())
+    if head.end > file_size:
+        raise ValueError("cut short")
+    return head
 
 
-def read_snapshot(entry: SnapshotFile) -> Snapshot:
+def read_snapshot(file: BinaryIO, head: SnapshotHead) -> Snapshot:
     """Reads the states. Raises ValueError for a file that is cut or corrupt."""
-    data = memoryview(entry.path.read_bytes())
-    start = len(data) - _CRC.size - sum(entry.checkpoints.values())
-    snapshot = Snapshot(entry.tokens, data[start - entry.state_size : start], {})
-    for length, size in entry.checkpoints.items():
-        snapshot.checkpoints[length] = data[start : start + size]
-        start += size
+    file.seek(head.start)
+    state = file.read(head.state_size)
+    snapshot = Snapshot(head.tokens, state, {length: file.read(size) for length, size in head.checkpoints.items()})
     # Summing what will be used, not what was read, also catches a file replaced since it was indexed.
-    if data[-_CRC.size :] != _checksum(snapshot):
+    if file.read(_CRC.size) != _checksum(snapshot):
         raise ValueError("cut or corrupt")
     return snapshot
 

@@ -25,3 +25,13 @@ def tool_user(name, arguments, *, result, answer, thought="", **options):
         *answer,
     ]
     return Puppet(script, template, ["<|im_start|>", "<|cue|>"], eos="<|im_end|>", **options)
+
+
+def worker_of_steps(calls, answer, **options):
+    """Makes these calls, each a name and arguments, one after each tool result. Then it gives its answer."""
+    cue = "{{ '<|cue' ~ (messages | selectattr('role', 'eq', 'tool') | list | length) ~ '|>' }}"
+    script, ends, cues = [], [f"<|end{n}|>" for n in range(len(calls))], [f"<|cue{n}|>" for n in range(len(calls) + 1)]
+    for (name, arguments), start, end in zip(calls, cues, ends, strict=False):
+        script += [start, f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>", end]
+    template, markers = AGENT.replace("OPENED' }}", "' }}" + cue), ["<|im_start|>", *cues, *ends]
+    return Puppet([*script, cues[-1], answer], template, markers, eos="<|im_end|>", more_eos=ends, **options)

@@ -10,7 +10,7 @@ from llamaserve.service.service import Service
 
 async def create_message(service: Service, body: MessagesBody) -> Result:
     """Reply to a conversation in Anthropic's form."""
-    return await respond(service, body.to_request(), MessageWriter(), body.stream)
+    return await respond(service, body.to_request(), MessageWriter(body.model), body.stream)
 
 
 async def count_message_tokens(service: Service, body: MessagesBody) -> Result:

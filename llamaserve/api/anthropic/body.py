@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from llamaserve.api.encoding import Json
-from llamaserve.api.fields.body import Body, Items, ignored
+from llamaserve.api.fields.body import Body, Items, hosted_tool
 from llamaserve.api.fields.content import (
     UNSUPPORTED_MEDIA,
     Part,
@@ -162,10 +162,8 @@ class MessagesBody(TextBody, ThinkingFields):
         notices = super().notices()
         if any(block.type not in _BLOCKS for turn in self.messages for block in turn.content):
             notices += (_LEFT_OUT,)
-        hosted = [f"tools[{index}]" for index, tool in enumerate(self.tools) if tool.type != "custom"]
-        if hosted:
-            notices += (ignored(", ".join(hosted[:20]), "Anthropic's own tools are not supported"),)
-        return notices
+        hosted = [hosted_tool(index, tool.type) for index, tool in enumerate(self.tools) if tool.type != "custom"]
+        return (*notices, *hosted[:20])
 
     def streams_progress(self) -> bool:
         return False

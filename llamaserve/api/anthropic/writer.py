@@ -9,7 +9,7 @@ from llamaserve.api.encoding import Json, sse, warnings_field
 from llamaserve.api.http.errors import anthropic_error
 from llamaserve.api.replies.writer import BlockWriter
 from llamaserve.core.errors import LlamaserveError
-from llamaserve.core.events import Accepted, Event, Finished, Usage
+from llamaserve.core.events import Accepted, ArgumentsDelta, Delta, Event, Finished, ReasoningDelta, TextDelta, Usage
 from llamaserve.service.reply import Block
 
 _DELTAS = {  # for each kind of block, its delta's type and the field that holds the text
@@ -18,8 +18,19 @@ _DELTAS = {  # for each kind of block, its delta's type and the field that holds
     "call": ("input_json_delta", "partial_json"),
 }
 
+_EMPTY_DELTAS: dict[str, Delta] = {
+    "text": TextDelta(0, ""),
+    "reasoning": ReasoningDelta(0, ""),
+    "call": ArgumentsDelta(0, 0, ""),
+}
+
 
 class MessageWriter(BlockWriter):
+    def __init__(self, model: str) -> None:
+        super().__init__()
+        self._accepted = Accepted(model, prompt_tokens=0, context=0)  # a stand-in while the model loads
+        self._has_started = False
+
     def plain_reply(self) -> Json:
         [finished] = self.reply.ends
         content = [_content_block(block) for block in self.reply.choices[0].blocks]
@@ -28,7 +39,8 @@ class MessageWriter(BlockWriter):
 
     def event_frames(self, event: Event) -> str:
         if isinstance(event, Accepted):
-            return _event("message_start", message=_empty_message(event.model, Usage(event.prompt_tokens)))
+            self._accepted = event
+            return self._start_once()
         frames = self.block_frames(event)
         if isinstance(event, Finished):
             warnings = warnings_field(event.notices)
@@ -39,7 +51,10 @@ class MessageWriter(BlockWriter):
         return _event("message_stop")
 
     def heartbeat(self) -> str:
-        return _event("ping")
+        """Adds nothing to the open block, and opens the likeliest one if need be. Anthropic's clients drop a ping."""
+        kind = "reasoning" if self._accepted.may_reason else "text"
+        nothing = _EMPTY_DELTAS[self._open_block.kind if self._open_block else kind]
+        return self._start_once() + _event("ping") + self.frames(nothing)
 
     def failure(self, error: LlamaserveError) -> str:
         return sse(anthropic_error(error), "error")
@@ -58,6 +73,14 @@ class MessageWriter(BlockWriter):
         # Some clients send thinking back only if it came with a signature.
         signature = {"type": "signature_delta", "signature": ""}
         return _event("content_block_delta", index=block.index, delta=signature) + stop
+
+    def _start_once(self) -> str:
+        if self._has_started:
+            return ""
+        self._has_started = True
+        return _event(
+            "message_start", message=_empty_message(self._accepted.model, Usage(self._accepted.prompt_tokens))
+        )
 
 
 def _event(kind: str, **fields: object) -> str:

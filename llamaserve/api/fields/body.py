@@ -122,6 +122,12 @@ def ignored(field: str, why: str = "it is not supported here") -> Notice:
     return Notice("ignored_field", f"`{field}` was not applied: {why}.")
 
 
+def hosted_tool(index: int, kind: str) -> Notice:
+    """Returns the warning for one of a request's tools that is no function, such as a provider's own web search."""
+    why = f"this server has no `{kind:.40}` tool, so that one was left out. The others are not affected"
+    return ignored(f"tools[{index}]", why)
+
+
 def _invalid_request(error: ValidationError, data: Json) -> InvalidRequest:
     # A union fails once for each alternative; the one that got deepest is the one that the client meant.
     problems = error.errors(include_url=False, include_input=False, include_context=False)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from llamaserve.api.encoding import Json
-from llamaserve.api.fields.body import Body, Items, ignored
+from llamaserve.api.fields.body import Body, Items, hosted_tool
 from llamaserve.api.fields.content import (
     UNSUPPORTED_MEDIA,
     Part,
@@ -152,6 +152,5 @@ def allowed_tools(tools: Sequence[Tool], names: Set[str]) -> tuple[Tool, ...]:
 
 
 def tool_notices(tools: list[FunctionTool]) -> tuple[Notice, ...]:
-    """Returns one warning for all the tools that are not functions."""
-    others = [f"tools[{index}]" for index, tool in enumerate(tools) if tool.function is None]
-    return (ignored(", ".join(others[:20]), "only function tools are supported here"),) if others else ()
+    """Returns a warning for each tool that is not a function."""
+    return tuple(hosted_tool(index, tool.type) for index, tool in enumerate(tools) if tool.function is None)[:20]

@@ -102,6 +102,9 @@ class NativeWriter(Writer):
                 return sse(self._final_object(event))
         return ""
 
+    def heartbeat(self) -> str:
+        return sse({"index": self.reply.first_unfinished, "content": "", "stop": False})
+
     def failure(self, error: LlamaserveError) -> str:
         return sse(llamacpp_error(error))
 

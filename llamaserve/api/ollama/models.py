@@ -11,10 +11,12 @@ from llamaserve.core.errors import LlamaserveError
 from llamaserve.registry.downloads.downloads import Download
 from llamaserve.service.models.card import ModelCard
 from llamaserve.service.overview import format_parameter_count
+from llamaserve.service.progress import RequestProgress
 from llamaserve.service.service import Service
 
 _API_VERSION = "0.13.4"  # the oldest Ollama that Codex and Copilot both accept
 _NEVER = "2999-01-01T00:00:00Z"
+_PROGRESS_FIELDS = "state", "prompt_tokens", "cached_tokens", "read_tokens", "reply_tokens", "seconds", "seconds_left"
 _SUCCESS = {"status": "success"}
 _ADD_AN_ENTRY = "Run `llamaserve catalog --edit` on the server, and add"
 _NO_CREATING = (
@@ -43,9 +45,11 @@ async def tags(service: Service, _: Body) -> Result:
 
 
 async def ps(service: Service, _: Body) -> Result:
-    """List the loaded models."""
+    """List the loaded models, and how far their requests have come."""
     loaded = [card for card in await service.models.describe_all() if card.state == "loaded"]
-    return {"models": [_entry(card) | _loaded_fields(card) for card in loaded]}
+    return {
+        "models": [_entry(card) | _loaded_fields(card, service.running_requests(card.spec.name)) for card in loaded]
+    }
 
 
 async def show(service: Service, body: ShowBody) -> Result:
@@ -84,13 +88,14 @@ def _entry(card: ModelCard) -> Json:
     }
 
 
-def _loaded_fields(card: ModelCard) -> Json:
+def _loaded_fields(card: ModelCard, running: list[RequestProgress]) -> Json:
     return {
         "size": card.device_bytes + card.host_bytes,
         "size_vram": card.device_bytes,
         "context_length": card.context,
         "expires_at": timestamp(card.unloads_at) if card.unloads_at else _NEVER,
         "requests": card.requests,
+        "running": [{name: getattr(progress, name) for name in _PROGRESS_FIELDS} for progress in running],
     }
 
 

@@ -40,6 +40,7 @@ class ChoicesWriter(Writer):
         self._progress = ProgressFields(body)
         self._with_logprobs = request.top_logprobs is not None
         self._identity = {"id": self.id_prefix + secrets.token_hex(12), "created": int(time.time())}
+        self.reply.model = body.model  # until the server has found it
         self._chunk_start = ""  # the fields that every chunk starts with, encoded once
 
     @abstractmethod
@@ -70,6 +71,10 @@ class ChoicesWriter(Writer):
             progress = self._progress.prefill_fields(event)
             return self.chunk(event.choice, _members(self.empty_fields), progress) if progress else ""
         return self.choice_frames(event)
+
+    def heartbeat(self) -> str:
+        choice = {"index": self.reply.first_unfinished, **self.empty_fields, "logprobs": None, "finish_reason": None}
+        return sse(self._head(self.chunk_object) | {"choices": [choice]})
 
     def closing(self) -> str:
         if not self.body.stream_options.include_usage:

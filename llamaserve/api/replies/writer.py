@@ -41,8 +41,9 @@ class Framing(ABC, Generic[Item]):
     def closing(self) -> str:
         return ""
 
+    @abstractmethod
     def heartbeat(self) -> str:
-        return ":\n\n"  # a bare comment, since Continue takes ": ping" for the end of its buffer
+        """Returns a frame that adds nothing. It is no comment, since clients drop those before their watchdogs look."""
 
     def failure(self, error: LlamaserveError) -> str:
         return sse(openai_error(error))

@@ -8,7 +8,7 @@ from typing import Self
 from pydantic import Field, model_validator
 from pydantic_core import from_json
 
-from llamaserve.api.fields.body import Body, Items, ignored
+from llamaserve.api.fields.body import Body, Items, hosted_tool, ignored
 from llamaserve.api.fields.messages import Function
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
@@ -57,11 +57,11 @@ class Toolbox:
         self.tools: dict[str, Tool] = {}  # by the name that the model sees
         self._client_tools: dict[str, ClientTool] = {}
         self.notices: dict[Notice, None] = {}  # an ordered set
-        for namespace, preface, member in _flatten(definitions):
+        for index, namespace, preface, member in _flatten(definitions):
             if member.type in _CALLABLE:
                 self._add(namespace, preface, member)
-            else:
-                self.notices[ignored("tools", "only function, custom and namespace tools are supported")] = None
+            elif len(self.notices) < 20:
+                self.notices[hosted_tool(index, member.type)] = None
 
     def client_tool(self, name: str) -> ClientTool:
         return self._client_tools.get(name) or ClientTool(name)
@@ -81,13 +81,16 @@ class Toolbox:
         self.tools[name] = Tool(name, description, parameters, member.strict)
 
 
-def _flatten(definitions: Sequence[ToolDefinition]) -> Iterator[tuple[str, str, SingleTool]]:
-    """Yields each tool after its namespace's name and description. Only a namespace's first tool gets the latter."""
-    for tool in definitions:
+def _flatten(definitions: Sequence[ToolDefinition]) -> Iterator[tuple[int, str, str, SingleTool]]:
+    """Yields each tool after its definition's index, and its namespace's name and description.
+
+    Only a namespace's first tool gets the description.
+    """
+    for index, tool in enumerate(definitions):
         if tool.type != "namespace":
-            yield "", "", tool
-        for index, member in enumerate(tool.tools):
-            yield tool.name, "" if index else tool.description, member
+            yield index, "", "", tool
+        for place, member in enumerate(tool.tools):
+            yield index, tool.name, "" if place else tool.description, member
 
 
 def joined_name(namespace: str, name: str) -> str:

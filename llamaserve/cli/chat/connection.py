@@ -13,6 +13,18 @@ from llamaserve.core.threads import in_daemon_thread
 from llamaserve.settings import Settings
 
 
+def load_model(client: Client, name: str, context: int | None = None) -> None:
+    """Has the server load a model, with at least this context if that fits, and shows its progress."""
+    body = {"model": name, "stream": False, "options": {"num_ctx": context}}
+    loaded = in_daemon_thread(lambda: client.call("/api/generate", body))
+    with progress_bar(name) as report:
+        while wait([loaded], timeout=0.25).not_done:
+            card = client.model(name)
+            if card["state"] in ("downloading", "converting", "loading"):
+                report(card["state"], card["progress"] or 0)
+    loaded.result()
+
+
 class Connection:
     client: Client
     model: str
@@ -26,15 +38,7 @@ class Connection:
         self._connect(model, settings.overrides)
 
     def load(self) -> None:
-        """Has the server load the model, and shows its progress."""
-        client, name = self.client, self.model
-        loaded = in_daemon_thread(lambda: client.call("/api/generate", {"model": name, "stream": False}))
-        with progress_bar(name) as report:
-            while wait([loaded], timeout=0.25).not_done:
-                card = client.model(name)
-                if card["state"] in ("downloading", "converting", "loading"):
-                    report(card["state"], card["progress"] or 0)
-        loaded.result()
+        load_model(self.client, self.model)
 
     def switch(self, model: str | None = None, overrides: Sequence[Override] | None = None) -> None:
         """Loads another model, or this one with other settings. If that fails, the chat goes on as it was."""

@@ -8,16 +8,25 @@ from llamaserve.cli.options import HostOption, ModelArgument, PortOption, settin
 from llamaserve.cli.terminal import console, print_table
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.text import one_line
-from llamaserve.core.units import format_size
+from llamaserve.core.units import format_duration, format_size
 
 
 def ps(host: HostOption = None, port: PortOption = None) -> None:
-    """List the loaded models."""
+    """List the loaded models, and their running requests."""
+    models = _connect(host, port).call("/api/ps")["models"]
     rows = [
         [each["name"], format_size(each["size"]), _placement(each), str(each["context_length"]), _time_left(each)]
-        for each in _connect(host, port).call("/api/ps")["models"]
+        for each in models
     ]
     print_table(["NAME", "SIZE", "PROCESSOR", "CONTEXT", "UNTIL"], rows)
+    requests = [
+        [model["name"], format_duration(request["seconds"]), _activity(request)]
+        for model in models
+        for request in model["running"]
+    ]
+    if requests:
+        console.print()
+        print_table(["REQUEST TO", "FOR", "DOING"], requests)
 
 
 def stop(model: ModelArgument, host: HostOption = None, port: PortOption = None) -> None:
@@ -54,4 +63,13 @@ def _time_left(model: Any) -> str:
     seconds = (datetime.fromisoformat(model["expires_at"]) - datetime.now(UTC)).total_seconds()
     if seconds > 365 * 86400:  # Ollama's way to say never
         return "its memory is needed"
-    return f"{seconds / 60:.0f} min from now" if seconds >= 90 else f"{max(0, seconds):.0f} s from now"
+    return f"{format_duration(seconds)} from now"
+
+
+def _activity(request: Any) -> str:
+    if request["state"] == "waiting":
+        return "waiting"
+    if request["state"] == "writing":
+        return f"writing, {request['reply_tokens']} tokens after a prompt of {request['prompt_tokens']}"
+    left = "" if request["seconds_left"] is None else f", about {format_duration(request['seconds_left'])} left"
+    return "reading, {read_tokens} of {prompt_tokens} tokens ({cached_tokens} cached)".format_map(request) + left

@@ -15,6 +15,7 @@ from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.child import ChildLimiter
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
+from llamaserve.registry.pool.carry_over import CarryOvers
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pooled_model import RunningModel
 from llamaserve.registry.pool.worker_process import WorkerProcess
@@ -23,7 +24,15 @@ log = logging.getLogger(__name__)
 
 
 class Loader:
-    def __init__(self, store: ModelStore, planner: Planner, resources: wire.Resources, children: ChildLimiter) -> None:
+    def __init__(
+        self,
+        store: ModelStore,
+        planner: Planner,
+        resources: wire.Resources,
+        children: ChildLimiter,
+        carry_overs: CarryOvers,
+    ) -> None:
+        self._carry_overs = carry_overs
         self._store = store
         self._planner = planner
         self._resources = resources
@@ -44,6 +53,18 @@ class Loader:
         others = {"loaded": loaded, "unloading": unloading, "starting": starting}
         return await self._children.run("load", partial(self._planner.plan, spec, files, None, **others))
 
+    async def can_have_context(self, loadable: Loadable, context: int, others: Sequence[Plan]) -> bool:
+        """Returns whether an `auto` context can be this long, with no more weights paged and no layer off a GPU."""
+        spec, files = loadable.spec, loadable.files
+        if spec.context != "auto":
+            return False
+        try:
+            usual = await self.plan(spec, files, (), others)
+            longer = await self.plan(spec.model_copy(update={"context": context}), files, (), others)
+        except DoesNotFit:
+            return False
+        return longer.paged <= usual.paged and longer.options.gpu_layers >= usual.options.gpu_layers
+
     async def lengthen_context(self, loadable: Loadable, wanted: int, others: Sequence[Plan]) -> ModelSpec:
         """Returns the entry with the `wanted` context in place of `auto`, if that is longer and fits as well."""
         spec, files = loadable.spec, loadable.files
@@ -51,24 +72,19 @@ class Loader:
             return spec
         info = await self._children.run("load", partial(self._planner.describe, files))
         wanted = min(wanted, info.trained_context)
-        longer = spec.model_copy(update={"context": wanted})
         with suppress(DoesNotFit):
             usual = await self.plan(spec, files, (), others)
-            if usual.options.context < wanted:
-                plan = await self.plan(longer, files, (), others)
-                if plan.paged <= usual.paged and plan.options.gpu_layers >= usual.options.gpu_layers:
-                    return longer
+            if usual.options.context < wanted and await self.can_have_context(loadable, wanted, others):
+                return spec.model_copy(update={"context": wanted})
         return spec
 
     async def start(self, spec: ModelSpec, plan: Plan, report: Callable[[float], None]) -> RunningModel:
         """Starts a worker that loads by `plan`, or by the first smaller plan that does not run out of memory."""
         info = await self._children.run("load", partial(self._planner.describe, plan.options.files, spec))
-        resources = replace(self._resources, debug=log.isEnabledFor(logging.DEBUG))
         attempt = plan
         while True:
-            load = wire.Load(attempt, spec.speculation, resources)
             try:
-                worker = await WorkerProcess.start(spec.name, load, report)
+                worker = await self._start_worker(spec, attempt, report)
                 break
             except (DoesNotFit, RanOutOfMemory) as error:
                 smaller = await self._children.run("load", partial(self._planner.smaller, spec, attempt))
@@ -79,6 +95,21 @@ class Loader:
                 )
                 attempt = smaller.add_notices(_smaller_notice(plan, smaller))
         return RunningModel(worker, attempt, info, (*attempt.notices, *worker.loaded.notices))
+
+    async def _start_worker(self, spec: ModelSpec, plan: Plan, report: Callable[[float], None]) -> WorkerProcess:
+        """Starts one worker. Unless the disk cache does that, it gets the prompt cache of the model's last worker."""
+        resources = replace(self._resources, debug=log.isEnabledFor(logging.DEBUG))
+        if resources.disk_cache or plan.options.kind != "chat":
+            return await WorkerProcess.start(spec.name, wire.Load(plan, spec.speculation, resources), report)
+        carry_over, take_back = self._carry_overs.lend(plan.options.files.identity())
+        load = wire.Load(plan, spec.speculation, replace(resources, carry_over=carry_over))
+        try:
+            worker = await WorkerProcess.start(spec.name, load, report)
+        except BaseException:
+            take_back()
+            raise
+        worker.on_exit(take_back)
+        return worker
 
 
 def _smaller_notice(failed: Plan, smaller: Plan) -> Notice:

@@ -48,6 +48,10 @@ class Pool:
         finally:
             self._release(pooled, use)
 
+    async def can_have_context(self, loadable: Loadable, context: int) -> bool:
+        """Returns whether a request that wants this context would get it, by a new load if need be."""
+        return await self._loader.can_have_context(loadable, context, self.plans)
+
     def replied(self, loadable: Loadable) -> None:
         """Ends the model's run of deaths. Only a whole reply shows that a model works, and a load does not."""
         self._backoff.reset(loadable)
@@ -121,8 +125,8 @@ class Pool:
         """Returns whether a new load would come closer to the context that a request wants."""
         if context <= model.context or context == pooled.wanted_context:
             return False
-        longer = (await self._loader.lengthen_context(pooled.loadable, context, self.plans)).context
-        if longer != "auto" and longer > model.context:
+        longer = min(context, model.info.trained_context)
+        if longer > model.context and await self.can_have_context(pooled.loadable, longer):
             return pooled in self._tasks
         pooled.wanted_context = context  # so that the next such request is not planned again
         return False
@@ -180,7 +184,7 @@ class Pool:
         if pooled.state is not PoolState.STOPPING:
             pooled.move(PoolState.STOPPING)
             if pooled.model:
-                pooled.model.worker.stop()
+                pooled.model.worker.stop(carries_over=not self._closed)
             else:
                 self._tasks[pooled].cancel()
 

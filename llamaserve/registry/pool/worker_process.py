@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _STDOUT = 1
 _STDERR_TAIL_BYTES = 4096
-_SECONDS_TO_SAVE = 30  # for the disk cache, before a worker that was told to stop is killed
+_SECONDS_TO_SAVE = 30  # for its prompt cache, before a worker that was told to stop is killed
 
 # In a group of its own, a worker misses the signals meant for the front, which lets replies finish first.
 _OWN_GROUP: dict[str, Any] = {"process_group": 0}
@@ -56,6 +56,7 @@ class WorkerProcess(asyncio.SubprocessProtocol):
                 lambda: cls(name, load, on_progress),
                 *child_command("llamaserve.worker"),
                 env=_environment(),
+                pass_fds=load.resources.carry_over.descriptors if load.resources.carry_over else (),
                 **_OWN_GROUP,
             )
         try:
@@ -99,12 +100,15 @@ class WorkerProcess(asyncio.SubprocessProtocol):
     def alive(self) -> bool:
         return not self._exit.done()
 
-    def stop(self) -> None:
+    def stop(self, carries_over: bool = True) -> None:
         """Tells the worker to save its cache and exit, and kills it if that takes too long."""
         self._stopped = True
-        self._send(wire.Shutdown())
+        self._send(wire.Shutdown(carries_over))
         deadline = asyncio.get_running_loop().call_later(_SECONDS_TO_SAVE, self._kill)
         self._exit.add_done_callback(lambda _: deadline.cancel())
+
+    def on_exit(self, callback: Callable[[], None]) -> None:
+        self._exit.add_done_callback(lambda _: callback())
 
     async def wait(self) -> None:
         """Returns when the process has gone, or raises WorkerDied if nobody had asked it to go."""

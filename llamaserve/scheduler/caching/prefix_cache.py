@@ -1,8 +1,10 @@
 """Hands out slots that already hold the longest cached prefix of a prompt, from the KV cache, RAM or disk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from llamaserve.scheduler.backend import Backend
+from llamaserve.scheduler.caching.checkpoints import Preamble
 from llamaserve.scheduler.caching.slots import Slot
 from llamaserve.scheduler.caching.snapshots import RamStore, Snapshot, SnapshotStore, StoreEntry
 from llamaserve.scheduler.tokens import Tokens
@@ -11,15 +13,18 @@ from llamaserve.scheduler.tokens import Tokens
 MIN_WORTH_CACHING = 32  # fewer are prefilled again sooner than they are saved, restored or waited for
 _LONG_PREFILL = 256
 _RESTORED_PER_PREFILLED = 32  # restoring this many takes no longer than prefilling one
+_NEEDED_CHECKPOINTS = 3  # of a conversation: for a new chat, for a retry and for its next turn
 
 
 class PrefixCache:
     """Owns the slots. An idle one keeps its tokens until its cells are needed, and is then saved to the stores."""
 
     def __init__(self, backend: Backend, stores: Sequence[SnapshotStore], checkpoints: int) -> None:
+        """The memory plan has room for `checkpoints` in each slot. A slot may use what the others leave of that."""
         self._backend = backend
+        self._checkpoints = checkpoints
         self._stores = stores  # fastest first
-        self._slots = [Slot(backend, index, checkpoints) for index in range(backend.slots)]
+        self._slots = [Slot(backend, index, checkpoints, self._fit_checkpoints) for index in range(backend.slots)]
         self._idle = list(self._slots)  # least recently used first
 
     @property
@@ -37,14 +42,17 @@ class PrefixCache:
 
     def longest_common_prefix(self, tokens: Tokens) -> int:
         """Returns the most tokens that these share with an earlier conversation, whether or not they can be reused."""
-        known: list[StoreEntry] = [*self._slots, *(entry for store in self._stores for entry in store.near(tokens))]
+        known: list[Slot | StoreEntry] = [
+            *self._slots,
+            *(entry for store in self._stores for entry in store.near(tokens)),
+        ]
         return max(tokens.common_prefix(entry.tokens) for entry in known)
 
     def idle_slot_of(self, job: int) -> Slot | None:
         """Returns the idle slot that still ends with this job's reply."""
         return next((slot for slot in self._idle if slot.last_job == job), None)
 
-    def acquire(self, tokens: Tokens) -> Slot | None:
+    def acquire(self, tokens: Tokens, preamble: Preamble) -> Slot | None:
         """Returns a slot that holds a prefix of the tokens, or None while busy slots leave no cells to restore one."""
         live_length, source = self._best_slot(tokens)
         stored_length, store, entry = self._best_stored(tokens)
@@ -61,6 +69,9 @@ class PrefixCache:
         slot.tokens.adapters = tokens.adapters
         slot.requested_checkpoints.clear()
         slot.last_job = None
+        slot.preamble = preamble
+        slot.limit_turn_checkpoints(self._checkpoints)
+        self._fit_checkpoints()
         # Saves the next slot to be evicted now, so that the next request need not wait for that. The time goes
         # unnoticed before a long prefill, but it would stall any other sequence.
         is_alone = len(self._idle) == len(self._slots) - 1
@@ -89,6 +100,37 @@ class PrefixCache:
     def save_all(self) -> None:
         for slot in self._slots:
             self._save(slot)
+
+    def conversations(self) -> Iterator[tuple[int, Callable[[], Snapshot | None]]]:
+        """Yields the bytes of each cached conversation, the latest first, with a function that copies it out.
+
+        One that only begins a later one is left out.
+        """
+        found: list[tuple[Tokens, int, Callable[[], Snapshot | None]]] = []
+        for slot in reversed(self._by_last_use()):
+            found.append((slot.tokens, self._snapshot_size(slot), slot.snapshot))
+        for store in self._stores:
+            found += [(each.tokens, each.size, partial(store.load, each)) for each in reversed([*store.near(Tokens())])]
+        for index, (tokens, size, copy) in enumerate(found):
+            if len(tokens) >= MIN_WORTH_CACHING and not any(later.starts_with(tokens) for later, *_ in found[:index]):
+                yield size, copy
+
+    def _by_last_use(self) -> list[Slot]:
+        return list(dict.fromkeys([*self._idle, *self._slots]))
+
+    def _fit_checkpoints(self) -> None:
+        """Drops checkpoints until all slots' together fit the plan. Slots that share one count it once."""
+
+        def are_too_many() -> bool:
+            distinct = {id(state) for slot in self._slots for state in slot.checkpoints.values()}
+            return len(distinct) > self._checkpoints * len(self._slots)
+
+        for slot in self._idle:
+            if are_too_many():
+                slot.limit_turn_checkpoints(_NEEDED_CHECKPOINTS)
+        for slot in self._by_last_use():
+            while are_too_many() and slot.drop_preamble_checkpoint():
+                pass
 
     def _reuse_or_fork(self, source: Slot, length: int) -> Slot:
         """Returns `source` itself, or else another slot that shares its first `length` tokens."""
@@ -149,10 +191,12 @@ class PrefixCache:
     def _best_stored(self, tokens: Tokens) -> tuple[int, SnapshotStore | None, StoreEntry | None]:
         """Returns the longest reusable prefix in any store, and where it is."""
         entries = ((store, entry) for store in self._stores for entry in store.near(tokens))
-        found = ((self._reusable_in_entry(entry, tokens), store, entry) for store, entry in entries)
+        # An earlier load may have had a longer context.
+        fitting = ((store, entry) for store, entry in entries if entry.length <= self._backend.context)
+        found = ((self._reusable_in_entry(entry, tokens), store, entry) for store, entry in fitting)
         return max(found, key=lambda triple: triple[0], default=(0, None, None))
 
-    def _reusable_in_entry(self, entry: StoreEntry, tokens: Tokens) -> int:
+    def _reusable_in_entry(self, entry: Slot | StoreEntry, tokens: Tokens) -> int:
         """Returns the common prefix, or the last checkpoint within it if the model can't truncate to it."""
         common = tokens.common_prefix(entry.tokens)
         if self._backend.has_full_attention or common == len(entry.tokens):

@@ -1,4 +1,4 @@
-"""Prefills the start of a conversation's next prompt while nothing else runs. `service/next_turns.py` predicts it.
+"""Prefills the start of a conversation's next prompt while nothing else runs. The front predicts it.
 
 Many templates render a finished reply differently from how it was generated, as by dropping its reasoning, so the
 next prompt would have to prefill it again. The slot stays idle throughout, and any request may take it between steps.

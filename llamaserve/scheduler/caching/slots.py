@@ -1,7 +1,9 @@
 """One conversation in the KV cache."""
 
+from collections.abc import Callable
+
 from llamaserve.scheduler.backend import Backend, State
-from llamaserve.scheduler.caching.checkpoints import least_useful
+from llamaserve.scheduler.caching.checkpoints import Preamble, closest_after_another, least_useful
 from llamaserve.scheduler.caching.snapshots import Snapshot
 from llamaserve.scheduler.tokens import Media, Tokens
 
@@ -9,7 +11,11 @@ from llamaserve.scheduler.tokens import Media, Tokens
 class Slot:
     """One of the backend's sequence ids. `tokens` always names exactly what the backend holds for it."""
 
-    def __init__(self, backend: Backend, index: int, max_checkpoints: int) -> None:
+    def __init__(
+        self, backend: Backend, index: int, max_checkpoints: int, on_checkpoint: Callable[[], None] = lambda: None
+    ) -> None:
+        """`max_checkpoints` does not count those inside the preamble. `on_checkpoint` is there to bound them."""
+        self._on_checkpoint = on_checkpoint
         self._backend = backend
         self._max_checkpoints = max_checkpoints
         self.index = index
@@ -17,6 +23,7 @@ class Slot:
         self.checkpoints: dict[int, State] = {}  # partial states, by the length that they lead back to
         self.requested_checkpoints: set[int] = set()
         self.prompt_length = 0  # of the latest sequence that ran here
+        self.preamble = Preamble()  # likewise
         self.last_job: int | None = None  # whose reply it ends with
 
     def request_checkpoint(self, length: int) -> None:
@@ -76,6 +83,21 @@ class Slot:
             self.tokens, self.checkpoints = snapshot.tokens.copy(), dict(snapshot.checkpoints)
         return restored
 
+    def limit_turn_checkpoints(self, most: int) -> None:
+        """Keeps at most so many of the checkpoints from the preamble's end on."""
+        lengths = sorted(length for length in self.checkpoints if not self.preamble.is_inside(length))
+        while len(lengths) > most:
+            length = least_useful(lengths)
+            lengths.remove(length)
+            del self.checkpoints[length]
+
+    def drop_preamble_checkpoint(self) -> bool:
+        """Drops the least useful checkpoint inside the preamble, and returns whether there was one."""
+        lengths = sorted(filter(self.preamble.is_inside, self.checkpoints))
+        if lengths:
+            del self.checkpoints[closest_after_another(lengths)]
+        return bool(lengths)
+
     def _save_checkpoint_if_due(self) -> None:
         length = len(self.tokens)
         if length not in self.requested_checkpoints:
@@ -83,5 +105,5 @@ class Slot:
         self.requested_checkpoints.remove(length)
         if length not in self.checkpoints:
             self.checkpoints[length] = self._backend.save(self.index, partial=True)
-        while len(self.checkpoints) > self._max_checkpoints:
-            del self.checkpoints[least_useful(sorted(self.checkpoints))]
+        self.limit_turn_checkpoints(self._max_checkpoints)
+        self._on_checkpoint()

@@ -15,6 +15,10 @@ class Snapshot:
     checkpoints: dict[int, State]  # partial states, by the length they lead back to
 
     @property
+    def length(self) -> int:
+        return len(self.tokens)
+
+    @property
     def size(self) -> int:
         return len(self.state) + sum(map(len, self.checkpoints.values()))
 
@@ -27,6 +31,12 @@ class StoreEntry(Protocol):
 
     @property
     def checkpoints(self) -> Iterable[int]: ...
+
+    @property
+    def length(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
 
 
 class SnapshotStore(Protocol):

@@ -33,6 +33,7 @@ from llamaserve.registry.downloads.downloads import Download, Downloads
 from llamaserve.registry.downloads.removal import ModelInUse
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
+from llamaserve.registry.pool.carry_over import CarryOvers
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.loader import Loader
 from llamaserve.registry.pool.pool import Pool
@@ -78,7 +79,8 @@ class Models:
             debug=settings.log_level == "debug",
         )
         self.children = ChildLimiter()
-        self.pool = Pool(Loader(store, self._planner, resources, self.children))
+        self._carry_overs = CarryOvers(settings.cache_dir)
+        self.pool = Pool(Loader(store, self._planner, resources, self.children, self._carry_overs))
         self._downloads = Downloads(store, self.children)
         self._formats: TaskCache[ThreadedFormat] = TaskCache()
         # One cache for each purpose, so that one model's card never shares a task that is queued behind a long list.
@@ -93,6 +95,7 @@ class Models:
         self._sweeper.cancel()
         await asyncio.gather(self.pool.close(), self._downloads.close(), self.children.close())
         self._formats.keep_only(())  # which ends their threads
+        self._carry_overs.close()
 
     async def find(self, name: str | None) -> ModelSpec:
         """Returns the catalog entry that a request for `name` gets. None asks for the default model."""

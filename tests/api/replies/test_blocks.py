@@ -36,7 +36,7 @@ async def late_failure(writer):
 
 @pytest.mark.anyio
 async def test_messages_pings_and_then_sends_an_error_event():
-    events = await late_failure(MessageWriter())
+    events = await late_failure(MessageWriter("m"))
     assert [event["type"] for event in events[:2]] == ["ping", "ping"]
     assert events[-1]["error"] == {"type": "api_error", "message": "The worker died.", "code": "worker_died"}
 
@@ -52,7 +52,7 @@ async def test_responses_stays_in_progress_and_then_fails():
     ("reason", "given"), [("length", {"path": "/a"}), ("tool_calls", {"invalid_json": '{"path": "/a'})]
 )
 def test_broken_arguments_pass_for_an_input_only_in_a_reply_that_says_it_was_cut(reason, given):
-    writer = MessageWriter()
+    writer = MessageWriter("m")
     writer.reply.add(CallStarted(0, 0, "id", "remove"))
     writer.reply.add(ArgumentsDelta(0, 0, '{"path": "/a'))
     writer.reply.add(Finished(0, reason, "end_token", None, Usage(), Timings(0, 0), ()))
@@ -60,7 +60,7 @@ def test_broken_arguments_pass_for_an_input_only_in_a_reply_that_says_it_was_cut
 
 
 def test_a_plain_reply_has_its_blocks_in_the_order_of_the_stream():
-    writer = MessageWriter()
+    writer = MessageWriter("m")
     ending = Finished(0, "tool_calls", "end_token", None, Usage(), Timings(0, 0), ())
     for event in (
         TextDelta(0, "A"),

@@ -48,7 +48,8 @@ async def test_after_a_heartbeat_the_error_travels_in_the_stream():
     client = Client()
     await client.read(overflow(client.heard), interval=0.01)
     *heartbeats, error, _ = client.text.split("\n\n")
-    assert (client.status, set(heartbeats)) == (200, {":"})
+    assert client.status == 200
+    assert {json.loads(frame.removeprefix("data: "))["choices"][0]["delta"] == {} for frame in heartbeats} == {True}
     assert json.loads(error.removeprefix("data: "))["error"]["code"] == "context_length_exceeded"
 
 
@@ -69,7 +70,7 @@ async def test_heartbeats_go_on_while_a_long_prompt_is_read():
 
     client = Client()
     await client.read(events(), interval=0.01)
-    assert client.text.index('"role"') < client.text.index("\n\n:\n\n") < client.text.index("late\\u2028")
+    assert client.text.index('"role"') < client.text.index('"delta":{}') < client.text.index("late\\u2028")
 
 
 async def test_a_bug_ends_the_stream_with_an_error_and_no_details(caplog):

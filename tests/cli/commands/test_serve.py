@@ -78,7 +78,7 @@ def test_twelve_long_replies_share_a_small_context_and_all_arrive_whole(server):
 @pytest.mark.skipif(os.name == "nt", reason="it holds a reply by suspending its worker, which Wine does not do")
 @pytest.mark.slow
 def test_an_edit_takes_effect_while_a_reply_runs_on(tmp_path):
-    with serve(tmp_path, {"m": ENDLESS}) as server, begin(server, "m", max_tokens=500) as stream:
+    with serve(tmp_path, {"m": ENDLESS}) as server, begin(server, "m", max_tokens=10_000) as stream:
         (old,) = server.workers()
         old.suspend()
         write_catalog(tmp_path, {"m": {"path": tmp_path / "m.gguf", "context": 512, "idle_unload": "1s"}})

@@ -22,7 +22,7 @@ def load(tmp_path_factory):
     chatml("Hi.", context=32768).write(folder / "m.gguf")
 
     async def load(**settings):
-        loader = Loader(ModelStore(folder), Planner(folder), wire.Resources(threads=1), ChildLimiter())
+        loader = Loader(ModelStore(folder), Planner(folder), wire.Resources(threads=1), ChildLimiter(), CarryOvers(folder))
         spec = ModelSpec(name="m", path=folder / "m.gguf", **settings)
         return await loader.start(spec, await loader.plan(spec, ModelFiles.of(spec.path), (), ()), lambda *_: None)
 

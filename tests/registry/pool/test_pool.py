@@ -51,7 +51,7 @@ class FakeWorker:
         self.killed = True
         self.gone.set()
 
-    def stop(self):
+    def stop(self, carries_over):
         self.gone.set()
 
     async def wait(self):
@@ -72,6 +72,9 @@ class FakeLoader:
     async def lengthen_context(self, loadable, wanted, others):
         fits = loadable.spec.context == "auto" and 8 < wanted <= MEMORY
         return loadable.spec.model_copy(update={"context": wanted}) if fits else loadable.spec
+
+    async def can_have_context(self, loadable, context, others):
+        return loadable.spec.context == "auto" and context <= MEMORY
 
     async def plan(self, spec, files, loaded, unloading, starting=()):
         await asyncio.sleep(0)

@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 
 from llamaserve.core.requests import Message
-from llamaserve.service.trim import trim
+from llamaserve.service.conversations.trim import trim
 
 pytestmark = pytest.mark.anyio
 

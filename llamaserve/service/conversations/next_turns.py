@@ -67,7 +67,8 @@ async def _send_read_ahead(job: int, prompted: Prompted, reply: Choice) -> None:
 
     # Most apps send back only the answer. One that has sent reasoning before will do so again.
     prompt = await render_start("")
-    with_reasoning = await render_start(begun.reasoning + reply.reasoning) if reply.reasoning else prompt
+    is_shown = reply.reasoning and request.shows_reasoning
+    with_reasoning = await render_start(begun.reasoning + reply.reasoning) if is_shown else prompt
     if any(message.reasoning for message in earlier):
         prompt = with_reasoning
     if prompt.parts:
