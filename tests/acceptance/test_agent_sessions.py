@@ -1,6 +1,9 @@
 """Requests in the shapes of Claude Code, Codex and opencode, on a hybrid model whose tokens are single characters."""
 
+import json
+import os
 import random
+import re
 
 import httpx
 import pytest
@@ -8,7 +11,7 @@ import pytest
 from tests.support.agents import tool_user
 from tests.support.random_models import write_random_model
 from tests.support.scripts import AGENT
-from tests.support.server import serve, wait_until, write_catalog
+from tests.support.server import llamaserve, serve, wait_until, write_catalog
 
 SCHEMA = {"type": "object", "properties": {}}
 
@@ -106,17 +109,21 @@ def test_a_prompt_that_is_read_again_says_why_in_the_reply_and_the_log(server):
     assert "secret" not in server.wait_for_log(r"\[prompt_read_again\].* tool 2.*")[0]
 
 
-def test_a_client_that_leaves_and_comes_back_goes_on_from_what_was_read_and_ps_shows_it(server):
+@pytest.mark.skipif(os.name == "nt", reason="it holds a prefill by suspending its worker, which Wine does not do")
+def test_a_client_that_leaves_and_comes_back_goes_on_from_what_was_read_and_ps_shows_it(tmp_path, models):
     body = {"model": "hybrid", "messages": [{"role": "user", "content": prose("long", 28_000)}], "max_tokens": 1}
-
-    def reading():
-        models = httpx.get(f"{server.url}/api/ps").json()["models"]
-        return next((each for model in models for each in model["running"] if each["read_tokens"] > 2000), None)
-
-    with httpx.stream("POST", f"{server.url}/v1/chat/completions", json=body | {"stream": True}):
-        request = wait_until(reading)
-    assert request["state"] == "reading" and request["seconds_left"] > 0
-    assert send(server, "/v1/chat/completions", body)[0] >= request["read_tokens"] / request["prompt_tokens"]
+    with serve(tmp_path, models) as server:
+        watched = body | {"stream": True, "return_progress": True}
+        with httpx.stream("POST", f"{server.url}/v1/chat/completions", json=watched, timeout=120) as stream:
+            chunks = (json.loads(line.removeprefix("data: ")) for line in stream.iter_lines() if line)
+            read = next(n for chunk in chunks if (n := chunk.get("prompt_progress", {}).get("processed", 0)) > 1000)
+            (worker,) = server.workers()
+            worker.suspend()
+            listed = llamaserve("ps", "--port", server.url.rpartition(":")[2]).stdout
+        worker.resume()
+        assert re.search(r"reading, \d+ of 28\d+ tokens \(0 cached\), about \d+ (s|min) left", listed)
+        wait_until(lambda: not httpx.get(f"{server.url}/api/ps").json()["models"][0]["running"])
+        assert send(server, "/v1/chat/completions", body)[0] >= read / 29_000
 
 
 def test_omitted_reasoning_is_in_the_prompt_after_the_call(server):
@@ -137,9 +144,9 @@ def test_omitted_reasoning_is_in_the_prompt_after_the_call(server):
 
 
 def test_a_hosted_tool_is_named_in_each_reply_and_logged_once_a_conversation(server):
-    history = [{"role": "user", "content": "Search"}]
+    opening = [{"role": "user", "content": "Search"}]
     listed = [{"type": "function", "name": "f"}, {"type": "web_search"}]
-    for history in history, [*history, {"role": "assistant", "content": "No."}, *history], history:  # noqa: B020
+    for history in opening, [*opening, {"role": "assistant", "content": "No."}, *opening], opening:
         _, warnings = send(server, "/v1/responses", {"input": history, "tools": listed}, "thinker")
         assert warnings["ignored_field"].startswith("`tools[1]` was not applied: this server has no `web_search` tool")
     server.wait_for_log(r"(?s)(web_search.*){2}")

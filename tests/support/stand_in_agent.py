@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import urllib.request
+from itertools import pairwise
 from pathlib import Path
 
 agent, *arguments = sys.argv[1:]
@@ -15,7 +16,7 @@ variables = os.environ
 
 
 def after(flag):
-    return [value for name, value in zip(arguments, arguments[1:], strict=False) if name == flag]
+    return [value for name, value in pairwise(arguments) if name == flag]
 
 
 def settings():
@@ -41,10 +42,9 @@ def settings():
 
 def ask(**body):
     headers = {"content-type": "application/json", "authorization": f"Bearer {key}"}
-    with urllib.request.urlopen(
-        urllib.request.Request(url, json.dumps(body | {"model": model}).encode(), headers)
-    ) as got:
-        return json.load(got)
+    request = urllib.request.Request(url, json.dumps(body | {"model": model}).encode(), headers)
+    with urllib.request.urlopen(request) as response:
+        return json.load(response)
 
 
 def use_tool(given):

@@ -37,7 +37,7 @@ async def late_failure(writer):
 @pytest.mark.anyio
 async def test_messages_pings_and_then_sends_an_error_event():
     events = await late_failure(MessageWriter("m"))
-    assert [event["type"] for event in events[:2]] == ["ping", "ping"]
+    assert [event["type"] for event in events[:2]] == ["message_start", "ping"]
     assert events[-1]["error"] == {"type": "api_error", "message": "The worker died.", "code": "worker_died"}
 
 

@@ -1,7 +1,7 @@
-"""A client's watchdog sees only the events that its library yields. Heartbeats must be among them, and change nothing."""
+"""A client's watchdog sees only the events that its library yields. A heartbeat must be one, and change nothing."""
 
 import anthropic
-import httpx
+import httpx2
 import openai
 import pytest
 
@@ -29,8 +29,8 @@ CALL = CallStarted(0, 0, "call_1", "f"), ArgumentsDelta(0, 0, '{"a"'), SILENCE, 
 def client_of(library, writer, *events):
     """A client whose request gets these events, with one heartbeat for each silence."""
     body = "".join(writer.heartbeat() if event is SILENCE else writer.frames(event) for event in events)
-    response = httpx.Response(200, text=body + writer.closing(), headers={"content-type": "text/event-stream"})
-    return library(api_key="none", http_client=httpx.Client(transport=httpx.MockTransport(lambda _: response)))
+    response = httpx2.Response(200, text=body + writer.closing(), headers={"content-type": "text/event-stream"})
+    return library(api_key="none", http_client=httpx2.Client(transport=httpx2.MockTransport(lambda _: response)))
 
 
 def test_openai_s_client_yields_each_heartbeat():

@@ -20,12 +20,13 @@ from tests.support.server import llamaserve, serve, write_catalog
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the scripted models run POSIX commands")
 
 ROOT = Path(__file__).parents[3]
+STAND_IN = ROOT / "tests/support/stand_in_agent.py"
 
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     for agent in AGENTS:
-        code = f"import runpy; sys.argv[:1] = '', {agent!r}; runpy.run_path({str(ROOT / 'tests/support/stand_in_agent.py')!r})"
+        code = f"import runpy; sys.argv[:1] = '', {agent!r}; runpy.run_path({str(STAND_IN)!r})"
         write_program(tmp_path / "programs", agent, code)
     with socket.create_server(("127.0.0.1", 0)) as free:
         monkeypatch.setenv("LLAMASERVE_PORT", str(free.getsockname()[1]))

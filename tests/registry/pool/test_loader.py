@@ -9,6 +9,7 @@ from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.child import ChildLimiter
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
+from llamaserve.registry.pool.carry_over import CarryOvers
 from llamaserve.registry.pool.loader import Loader
 from llamaserve.registry.pool.worker_process import WorkerProcess
 from tests.support.scripts import chatml
@@ -22,7 +23,9 @@ def load(tmp_path_factory):
     chatml("Hi.", context=32768).write(folder / "m.gguf")
 
     async def load(**settings):
-        loader = Loader(ModelStore(folder), Planner(folder), wire.Resources(threads=1), ChildLimiter(), CarryOvers(folder))
+        loader = Loader(
+            ModelStore(folder), Planner(folder), wire.Resources(threads=1), ChildLimiter(), CarryOvers(folder)
+        )
         spec = ModelSpec(name="m", path=folder / "m.gguf", **settings)
         return await loader.start(spec, await loader.plan(spec, ModelFiles.of(spec.path), (), ()), lambda *_: None)
 

@@ -5,6 +5,7 @@ import math
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -91,7 +92,7 @@ class FakeLoader:
         await (asyncio.Event() if spec.name == "stuck" else self.may_start).wait()
         if self.error:
             raise self.error
-        return RunningModel(FakeWorker(), plan, None)
+        return RunningModel(FakeWorker(), plan, SimpleNamespace(trained_context=100))
 
 
 class Rig:
