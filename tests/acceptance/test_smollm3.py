@@ -27,9 +27,8 @@ def ask(tmp_path_factory):
         def ask(question, *history, max_tokens=1000, tools=None, **body):
             messages = [{"role": "user", "content": question}, *history]
             body |= {"tools": tools} if tools else {}
-            return create(model="m", messages=messages, temperature=0, max_tokens=max_tokens, extra_body=body).choices[
-                0
-            ]
+            reply = create(model="m", messages=messages, temperature=0, max_tokens=max_tokens, extra_body=body)
+            return reply.choices[0]
 
         yield ask
 
