@@ -35,7 +35,8 @@ _Static_assert(sizeof(thread_scratch) <= THREAD_BYTES && SHARED_FLOATS * sizeof(
 typedef struct {
     struct ggml_tensor *node;
     const struct ggml_tensor *q, *k, *v, *mask, *sinks;
-    const int32_t *cells;  // the KV cell of each column, where sequences share one cache; else NULL
+    const char *keys, *values;  // as `cache_of` gives them
+    const int32_t *cells;       // the KV cell of each column, where sequences share one cache; else NULL
     int dk, dv, group, state_size;
     bool is_q8;  // the type of the keys and the values, or else F16
     float scale, soft_cap;
@@ -60,9 +61,9 @@ INLINE const half *mask_of(const block *b, int token) {
     return (half *)((char *)b->mask->data + token * b->mask->nb[1] + b->sequence % b->mask->ne[3] * b->mask->nb[3]);
 }
 
-// Returns the key or value of cell 0 for one KV head. That of cell c lies c * nb[1] bytes on.
-INLINE const char *cache_of(const block *b, const struct ggml_tensor *cache, int head) {
-    return (char *)cache->data + head * cache->nb[2] + b->sequence / (b->q->ne[3] / cache->ne[3]) * cache->nb[3];
+// Returns the sequence's key or value of cell 0 and KV head 0. A cell is nb[1] bytes on, and a head nb[2].
+INLINE const char *cache_of(const block *b, const struct ggml_tensor *cache) {
+    return (char *)cache->data + b->sequence / (b->q->ne[3] / cache->ne[3]) * cache->nb[3];
 }
 
 // Returns the values d to d + LANES of a key or a value. A Q8_0 block is a half float, and then 32 bytes that it scales.
@@ -116,12 +117,30 @@ INLINE vec soft_capped(const block *b, vec scores) {
 
 // ---- Few rows, as in decode. Memory is the limit, so all heads take one tile before the next is read.
 
-// Sets scores[r][c] to the dot product of row r's query and column c's key, and prefetches the next tile.
-INLINE void score_rows(const block *b, int head, int row, const int count, const bool is_q8, const tile *now, const tile *next,
+// How far the next tile has been prefetched. A cell's heads lie side by side, and memory is much faster when it is
+// read in order, so this goes through all heads of one column before the next.
+typedef struct {
+    const tile *tile;  // or NULL, after the last
+    int column, head;
+} prefetcher;
+
+// Prefetches one more key and value.
+INLINE void prefetch_next(const block *b, const bool is_q8, prefetcher *ahead) {
+    if (!ahead->tile || ahead->column == TILE) return;
+    const size_t cell = ahead->tile->cells[ahead->column], head = b->first_head + ahead->head;
+    prefetch(b->keys + cell * b->k->nb[1] + head * b->k->nb[2], row_bytes(b->dk, is_q8));
+    prefetch(b->values + cell * b->v->nb[1] + head * b->v->nb[2], row_bytes(b->dv, is_q8));
+    if (++ahead->head < b->heads) return;
+    ahead->head = 0;
+    ahead->column++;
+}
+
+// Sets scores[r][c] to the dot product of row r's query and column c's key. It prefetches as much as it reads.
+INLINE void score_rows(const block *b, int head, int row, const int count, const bool is_q8, const tile *now, prefetcher *ahead,
                        float scores[][TILE]) {
-    const char *keys = cache_of(b, b->k, head), *values = cache_of(b, b->v, head);
-    const size_t key_stride = b->k->nb[1], value_stride = b->v->nb[1];
-    const int dk = b->dk, dv = b->dv;
+    const char *keys = b->keys + head * b->k->nb[2];
+    const size_t key_stride = b->k->nb[1];
+    const int dk = b->dk;
     const float *queries[4];
     UNROLL for (int r = 0; r < count; r++) queries[r] = query_of(b, head, row + r);
     for (int first = 0; first < TILE; first += LANES) {
@@ -141,10 +160,7 @@ INLINE void score_rows(const block *b, int head, int row, const int count, const
                 dots[r][c] = sums[r][0];
                 dots[r][c + 1] = sums[r][1];
             }
-            for (int i = first + c; next && i < first + c + 2; i++) {
-                prefetch(keys + next->cells[i] * key_stride, row_bytes(dk, is_q8));
-                prefetch(values + next->cells[i] * value_stride, row_bytes(dv, is_q8));
-            }
+            UNROLL for (int i = 0; i < 2; i++) prefetch_next(b, is_q8, ahead);
         }
         UNROLL for (int r = 0; r < count; r++) *(vec *)(scores[r] + first) = lane_sums(dots[r]);
     }
@@ -171,7 +187,7 @@ INLINE float softmax_row(const block *b, vec *scores, const half *mask, float *t
 // Adds the tile's weighted values to `width` vectors of each row's sums, from index `d` on.
 INLINE void add_values(const block *b, int head, const int count, const bool is_q8, const int width, int d, const tile *now,
                        float weights[][TILE], const float *factors, float *states) {
-    const char *values = cache_of(b, b->v, head);
+    const char *values = b->values + head * b->v->nb[2];
     const size_t stride = b->v->nb[1];
     vec sums[4][4] = {0};
     for (int c = 0; c < TILE; c++) {
@@ -188,11 +204,11 @@ INLINE void add_values(const block *b, int head, const int count, const bool is_
 }
 
 // Takes up to four rows of one head through one tile. `count` is a constant at each call, so sums stay in registers.
-INLINE void attend_rows(const block *b, int head, int row, const int count, const bool is_q8, const tile *now, const tile *next,
+INLINE void attend_rows(const block *b, int head, int row, const int count, const bool is_q8, const tile *now, prefetcher *ahead,
                         float *states) {
     enum { WIDTH = REGISTERS / 8 };
     float weights[4][TILE], factors[4];
-    score_rows(b, head, row, count, is_q8, now, next, weights);
+    score_rows(b, head, row, count, is_q8, now, ahead, weights);
     for (int r = 0; r < count; r++) {
         const half *mask = mask_of(b, (row + r) / b->group) + now->first_column;
         factors[r] = softmax_row(b, (vec *)weights[r], mask, states + r * b->state_size + b->dv);
@@ -209,16 +225,16 @@ INLINE void attend_few_rows(const block *b, const bool is_q8, int first_column, 
     for (bool more = find_tile(b, first_column, end, &next); more;) {
         now = next;
         more = find_tile(b, now.first_column + TILE, end, &next);
+        prefetcher ahead = {more ? &next : NULL};
         for (int h = 0; h < b->heads; h++) {
             for (int row = 0; row < b->rows; row += 4) {
                 const int head = b->first_head + h;
-                const tile *ahead = more && row == 0 ? &next : NULL;
                 float *state = states + (h * b->rows + row) * b->state_size;
                 switch (b->rows - row) {
-                    case 1: attend_rows(b, head, row, 1, is_q8, &now, ahead, state); break;
-                    case 2: attend_rows(b, head, row, 2, is_q8, &now, ahead, state); break;
-                    case 3: attend_rows(b, head, row, 3, is_q8, &now, ahead, state); break;
-                    default: attend_rows(b, head, row, 4, is_q8, &now, ahead, state);
+                    case 1: attend_rows(b, head, row, 1, is_q8, &now, &ahead, state); break;
+                    case 2: attend_rows(b, head, row, 2, is_q8, &now, &ahead, state); break;
+                    case 3: attend_rows(b, head, row, 3, is_q8, &now, &ahead, state); break;
+                    default: attend_rows(b, head, row, 4, is_q8, &now, &ahead, state);
                 }
             }
         }
@@ -229,7 +245,7 @@ INLINE void attend_few_rows(const block *b, const bool is_q8, int first_column, 
 
 // Copies a tile's keys or values as floats. Each is padded by one vector, so that they don't share a cache set.
 static void widen_tile(const block *b, const struct ggml_tensor *cache, const tile *from, float *to) {
-    const char *base = cache_of(b, cache, b->first_head);
+    const char *base = cache_of(b, cache) + b->first_head * cache->nb[2];
     const int size = cache->ne[0];
     for (int c = 0; c < TILE; c++) {
         const char *row = base + from->cells[c] * cache->nb[1];
@@ -270,7 +286,7 @@ static void attend_panel(const block *b, int first_row, int rows, const tile *no
 
 static void attend_many_rows(const block *b, int first_column, int end, float *states, thread_scratch *scratch) {
     const int panels = CEIL_DIV(b->rows, PANEL), size = b->dk + b->state_size;
-    const char *keys = cache_of(b, b->k, b->first_head), *values = cache_of(b, b->v, b->first_head);
+    const char *keys = b->keys + b->first_head * b->k->nb[2], *values = b->values + b->first_head * b->v->nb[2];
     memset(scratch->rows, 0, panels * size * sizeof(panel));
     for (int r = 0; r < b->rows; r++) {
         const float *query = query_of(b, b->first_head, b->first_row + r);
@@ -352,6 +368,8 @@ static void attend(struct ggml_tensor *node, int thread, int threads, void *user
     for (int task; thread < work->threads && (task = work->next_task++) < blocks * parts;) {
         const int index = task / parts, part = task % parts;
         b.sequence = index / (head_blocks * row_blocks);
+        b.keys = cache_of(&b, b.k);
+        b.values = cache_of(&b, b.v);
         b.cells = cells ? (int32_t *)((char *)cells->data + b.sequence * cells->nb[1]) : NULL;
         b.first_head = index / row_blocks % head_blocks * heads_per_block;
         b.heads = MIN(heads_per_block, heads - b.first_head);

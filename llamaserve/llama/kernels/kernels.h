@@ -52,5 +52,5 @@ INLINE void leave_node(workspace *work, int threads) {
 }
 
 INLINE void prefetch(const char *from, size_t bytes) {
-    for (size_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(from + offset, 0, 2);
+    for (size_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(from + offset);
 }
