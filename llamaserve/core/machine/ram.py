@@ -13,6 +13,12 @@ def free_ram(root: Path = ROOT) -> int:
     return max(0, min([psutil.virtual_memory().available, *_memory_left(root)]))
 
 
+def has_huge_pages(root: Path = ROOT) -> bool:
+    """Returns whether Linux backs a program's memory with huge pages when it asks for them, as a worker does."""
+    setting = read(root / "sys/kernel/mm/transparent_hugepage/enabled")
+    return "[always]" in setting or "[madvise]" in setting
+
+
 def _memory_left(root: Path) -> Iterator[int]:
     """Yields what each control group with a limit has left. Cached files count as free."""
     for group in control_groups(root, "memory"):

@@ -37,7 +37,7 @@ class LoadOptions:
     cpu_experts: int = 0  # this many blocks, from the front, keep their experts on the CPU
     rpc: tuple[str, ...] = ()
     batch: int = BATCH
-    repack: bool = True  # whether the CPU may get a repacked copy of its weights, which can't be paged in
+    repack: bool = True  # whether the CPU may get a copy of its weights, repacked or not, which can't be paged in
     kernels: Path | None = None  # the library with our CPU kernels; None leaves everything to the engine's
     pooling: Pooling | None = None  # None is the file's own
 

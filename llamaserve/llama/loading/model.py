@@ -12,6 +12,7 @@ import llama_cpp
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
 from llamaserve.core.events import Notice
 from llamaserve.core.machine.cores import usable_cores
+from llamaserve.core.machine.ram import has_huge_pages
 from llamaserve.core.model.memory_profile import EXPERT_TENSORS
 from llamaserve.core.model.plan import DraftPlan, LoadOptions, padded
 from llamaserve.core.model.spec import Pooling, Rope
@@ -130,6 +131,9 @@ def open_model(
     params.use_extra_bufts = options.repack and repack_pays(
         header, engine_features(), has_our_kernels=bool(options.kernels)
     )
+    # A mapped file has small pages, which slow a step that waits on memory. Repacking makes a copy by itself.
+    if options.repack and not params.use_extra_bufts and not options.gpu_layers and has_huge_pages():
+        params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
     params.load_mtp = with_head
     params.progress_callback = llama_cpp.llama_progress_callback(report)
     if dry:
