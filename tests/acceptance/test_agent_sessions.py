@@ -13,6 +13,8 @@ from tests.support.random_models import write_random_model
 from tests.support.scripts import AGENT
 from tests.support.server import llamaserve, serve, wait_until, write_catalog
 
+pytestmark = pytest.mark.slow
+
 SCHEMA = {"type": "object", "properties": {}}
 
 

@@ -15,6 +15,8 @@ from tests.support.projectors import noise, picture_of, write_seeing_model
 from tests.support.random_models import write_random_model
 from tests.support.running import job_of, running
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = 1500
 CHI_SQUARED_LIMIT = 24.3  # 7 degrees of freedom, p = 0.001
 
@@ -110,7 +112,6 @@ def test_a_drafter_goes_on_past_its_window_and_past_pictures(tmp_path):
     assert reply.finish.cause == "max_tokens" and drafts([reply])[0] > 10
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["lookup", "hybrid lookup", "llama", "qwen35", "head inside"])
 def test_speculation_leaves_the_sampled_distribution_unchanged(tmp_path, kind):
     model, draft = write_pair(tmp_path, {"lookup": "llama", "hybrid lookup": "qwen35"}.get(kind, kind))

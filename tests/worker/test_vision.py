@@ -24,6 +24,8 @@ from tests.support.projectors import KINDS, MARKERS, noise, picture_of, write_pr
 from tests.support.random_models import CLOSER, OPENER, TOKENS, write_random_model
 from tests.support.running import running
 
+pytestmark = pytest.mark.slow
+
 TOLERANCE = 0.01
 VOCABULARY = len(TOKENS) + len(MARKERS)
 SYSTEM = "<|im_start|>system\n" + "Look closely, and say what you see. " * 2 + "<|im_end|>\n<|im_start|>user\n"

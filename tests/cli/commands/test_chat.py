@@ -7,6 +7,8 @@ import pytest
 from tests.support.scripts import agent, chatml
 from tests.support.server import llamaserve, serve
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
@@ -39,7 +41,6 @@ def in_bytes(*arguments, stdin=b""):
 
 
 @pytest.mark.usefixtures("run")
-@pytest.mark.slow
 def test_redirected_output_is_the_answer_alone_and_exact(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert in_bytes("chat", "hi", "Hello").stdout == b"Hi \x1b[2J[bold]there.\n"
@@ -147,7 +148,6 @@ def test_piped_lines_may_hold_commands_and_other_slashes_are_text(run):
 
 
 @pytest.mark.parametrize("command", ["chat", "run"])
-@pytest.mark.slow
 def test_flags_apply_although_a_server_is_running(run, server, monkeypatch, command):
     monkeypatch.setenv("LLAMASERVE_CATALOG", str(server.catalog))
     result = run(command, "hi", "Hello", "--set", "max_tokens=1", "-ngl", "0")
@@ -156,13 +156,11 @@ def test_flags_apply_although_a_server_is_running(run, server, monkeypatch, comm
     assert "256 tokens" in run(command, "hi", "long " * 60, "-c", "256").stderr
 
 
-@pytest.mark.slow
 def test_flags_apply_to_the_default_model(run, server):
     assert run("chat", "--catalog", server.catalog, "--set", "stop= ", stdin="Hello").stdout == "Hi\n"
 
 
 @pytest.mark.usefixtures("no_server")
-@pytest.mark.slow
 def test_a_private_server_logs_to_standard_error_at_the_debug_level(server, monkeypatch):
     monkeypatch.setenv("LLAMASERVE_LOG_LEVEL", "debug")
     result = llamaserve("run", "hello", "Hello", "--catalog", server.catalog)

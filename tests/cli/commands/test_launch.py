@@ -17,7 +17,7 @@ from tests.support.engines import write_program
 from tests.support.scripts import chatml
 from tests.support.server import llamaserve, serve, write_catalog
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="the scripted models run POSIX commands")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name == "nt", reason="the scripted models run POSIX commands")]
 
 ROOT = Path(__file__).parents[3]
 STAND_IN = ROOT / "tests/support/stand_in_agent.py"
@@ -80,7 +80,6 @@ def test_a_port_that_another_program_holds_is_passed_over(project, tmp_path, mon
     assert_done(project)
 
 
-@pytest.mark.slow
 def test_a_server_stays_for_a_second_agent(project, tmp_path, monkeypatch):
     use_catalog(tmp_path, monkeypatch, m=chatml("Hi."))
     write_program(tmp_path / "programs", "aider", "print('ready', flush=True); input()")

@@ -9,6 +9,8 @@ from llamaserve.cli.commands.models import list_models
 from tests.support.hub import stand_in_hub
 from tests.support.puppet import Puppet
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def llamaserve(tmp_path):
@@ -58,7 +60,6 @@ def test_a_model_is_pulled_listed_and_removed(llamaserve, tmp_path, monkeypatch)
     assert (tmp_path / "models.yaml").read_text() == text
 
 
-@pytest.mark.slow
 def test_rm_names_the_entries_that_use_the_files_and_needs_force(llamaserve, tmp_path, monkeypatch):
     (tmp_path / "models.yaml").write_text("models: {plain: {hf: o/m}, large: {path: x.gguf, draft: plain}}")
     with stand_in_hub(tmp_path / "hf", monkeypatch) as hub:

@@ -14,6 +14,8 @@ from tests.support.hub import stand_in_hub
 from tests.support.scripts import chatml
 from tests.support.server import llamaserve, serve, wait_until, write_catalog
 
+pytestmark = pytest.mark.slow
+
 HELLO = [{"role": "user", "content": "Hello"}]
 WORDS = [f" w{i}" for i in range(600)]
 ENDLESS = {"path": chatml("a", "b ", loop_from=0, context=131072), "context": 131072, "loop_guard": False}
@@ -45,7 +47,6 @@ def is_gone(process):
         return True
 
 
-@pytest.mark.slow
 def test_a_killed_worker_fails_its_own_request_and_is_loaded_again(server):
     say(server, "hello")
     bystanders = server.workers()
@@ -66,7 +67,6 @@ def test_a_worker_killed_while_idle_costs_no_request(server):
     assert say(server, "hello") == "Hi."
 
 
-@pytest.mark.slow
 def test_twelve_long_replies_share_a_small_context_and_all_arrive_whole(server):
     def ask(number):
         return say(server, "tight", messages=[{"role": "user", "content": f"{number}: go"}], temperature=0)
@@ -76,7 +76,6 @@ def test_twelve_long_replies_share_a_small_context_and_all_arrive_whole(server):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="it holds a reply by suspending its worker, which Wine does not do")
-@pytest.mark.slow
 def test_an_edit_takes_effect_while_a_reply_runs_on(tmp_path):
     with serve(tmp_path, {"m": ENDLESS}) as server, begin(server, "m", max_tokens=10_000) as stream:
         (old,) = server.workers()
@@ -93,7 +92,6 @@ def test_an_edit_takes_effect_while_a_reply_runs_on(tmp_path):
         assert say(server, "m", max_tokens=2) == "ab "
 
 
-@pytest.mark.slow
 def test_a_killed_server_leaves_no_worker(tmp_path):
     with serve(tmp_path, {"endless": ENDLESS, "hello": chatml("Hi.")}, "hello") as server, begin(server, "endless"):
         server.wait_for_log("Loaded hello")
@@ -122,7 +120,6 @@ def test_stopping_lets_a_reply_finish(tmp_path):
         assert is_gone(worker)
 
 
-@pytest.mark.slow
 def test_a_reply_that_outlasts_the_grace_is_told_why_and_the_cache_is_saved(tmp_path):
     grace = {"LLAMASERVE_SHUTDOWN_SECONDS": "0"}
     with serve(tmp_path, {"m": ENDLESS}, "--disk-cache", "100MB", env=grace) as server:

@@ -14,6 +14,8 @@ CONVERT = """
 import os, sys
 from pathlib import Path
 from llamaserve.registry.convert import convert
+
+pytestmark = pytest.mark.slow
 {before}
 convert(Path(sys.argv[1]), Path(sys.argv[2]), "Q8_0", {on_progress})
 """

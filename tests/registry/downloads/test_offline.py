@@ -15,6 +15,8 @@ from tests.support.checkpoints import bert_repo, llama_repo
 from tests.support.hub import stand_in_hub
 from tests.support.projectors import write_projector
 
+pytestmark = pytest.mark.slow
+
 TEMPLATE = "{{ messages[0].content }}"
 MODULES = [{"type": "sentence_transformers.models.Pooling", "path": "1_Pooling"}]
 
@@ -92,7 +94,6 @@ def pull_part_as_released(hub, store, repo, *unseen):
         ("o/embedder", "config_sentence_transformers.json"),
     ],
 )
-@pytest.mark.slow
 def test_a_conversion_is_refused_while_a_file_that_could_change_it_is_unknown(hub, store, repo, missing):
     cache(repo, *(name for name in hub.repos[repo] if name != missing))
     hub.is_down = True
@@ -101,7 +102,6 @@ def test_a_conversion_is_refused_while_a_file_that_could_change_it_is_unknown(hu
     assert store.pulled() == []
 
 
-@pytest.mark.slow
 def test_a_cache_with_all_that_decides_is_converted(hub, store):
     del hub.repos["o/chat"]["generation_config.json"]
     cache("o/chat", *hub.repos["o/chat"], "generation_config.json")  # the client notes that the repo lacks it
@@ -111,7 +111,6 @@ def test_a_cache_with_all_that_decides_is_converted(hub, store):
     assert leading_metadata(store.fetch(spec("o/embedder"), quietly).path)["bert.pooling_type"] == gguf.PoolingType.CLS
 
 
-@pytest.mark.slow
 def test_the_list_of_files_that_the_hub_s_client_kept_decides(hub, store):
     del hub.repos["o/chat"]["generation_config.json"]
     in_another_program("snapshot_download('o/chat'); snapshot_download('o/m', allow_patterns='*Q2_K*')")
@@ -128,7 +127,6 @@ def test_the_list_of_files_from_our_own_pull_decides(hub, store):
     assert store.pull(spec("o/m"), quietly) == files
 
 
-@pytest.mark.slow
 def test_a_cached_quant_is_not_taken_for_the_default_nor_a_namesake_for_the_file(hub, store):
     hub.repos["o/m"]["old/m-Q4_K_M.gguf"] = b"GGUF old"
     cache("o/m", "m-Q2_K.gguf")
@@ -184,13 +182,11 @@ def test_a_released_conversion_without_its_pooling_is_repaired(hub, store):
 
 
 @pytest.mark.parametrize("pulled", ["o/chat", "o/chat:Q8_0"])
-@pytest.mark.slow
 def test_a_released_conversion_without_its_template_is_repaired_and_not_reused(hub, store, pulled):
     assert template_of(pull_part_as_released(hub, store, "o/chat", "chat_template.jinja")) is None
     assert template_of(store.pull(spec(pulled), quietly).path) == TEMPLATE
 
 
-@pytest.mark.slow
 def test_a_sound_released_conversion_is_neither_downloaded_nor_converted_again(hub, store):
     pull_part_as_released(hub, store, "o/chat")
     before = store.files_if_weights_exist(spec("o/chat"))
@@ -198,7 +194,6 @@ def test_a_sound_released_conversion_is_neither_downloaded_nor_converted_again(h
     assert store.pull(spec("o/chat"), quietly) == before and hub.downloads == []
 
 
-@pytest.mark.slow
 def test_an_embedder_of_the_first_converter_is_served_offline_and_converted_again_at_its_first_use_online(hub, store):
     embedder = spec("o/embedder")
     made = pull_part_as_released(hub, store, "o/embedder", "config_sentence_transformers.json")

@@ -18,6 +18,8 @@ from tests.support.checkpoints import llama_repo, smolvlm_repo
 from tests.support.hub import COMMIT, stand_in_hub
 from tests.support.server import wait_until
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 Q4, Q8 = b"GGUF four", b"GGUF eight"
 LARGE = b"GGUF" + random.Random(0).randbytes(25 * MIB)  # the client writes 10 MiB at a time
@@ -119,7 +121,6 @@ def test_safetensors_are_converted_once_and_again_by_another_converter(hub, stor
 
 
 @pytest.mark.parametrize(("repo", "has_projector"), [(smolvlm_repo, True), (llama_repo, False)])
-@pytest.mark.slow
 def test_a_projector_is_converted_only_from_a_vision_model(hub, store, tmp_path, repo, has_projector):
     hub.repos["o/tiny"] = {file.name: file.read_bytes() for file in repo().write(tmp_path / "source").iterdir()}
     fetch(store, "o/tiny:F16")
@@ -144,7 +145,6 @@ def test_a_killed_pull_leaves_no_model_and_resumes(hub, store, tmp_path):
     assert not list(tmp_path.glob("hf/**/*.incomplete"))
 
 
-@pytest.mark.slow
 def test_a_damaged_partial_file_is_started_again(hub, store, tmp_path):
     kill_a_pull_half_way(hub, store, tmp_path).write_bytes(b"\0" * MIB)
     assert fetch(store, "o/large").read_bytes() == LARGE
@@ -165,7 +165,6 @@ def test_a_model_larger_than_the_free_space_is_refused_before_it_starts(hub, sto
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs a limit on file size")
-@pytest.mark.slow
 def test_a_disk_that_fills_up_is_named_and_rm_takes_back_the_part(hub, store, tmp_path):
     import resource
 

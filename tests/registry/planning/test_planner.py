@@ -26,6 +26,8 @@ from tests.support.random_models import write_random_model
 from tests.support.scripts import chatml
 from tests.support.shapes import Shape
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 SPEC = ModelSpec(name="m")
 
