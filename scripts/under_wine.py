@@ -9,7 +9,8 @@ import tomllib
 from pathlib import Path
 
 from llamaserve.core.machine.facts import output
-from llamaserve.install.kernels import ZIG
+from llamaserve.install import pip
+from llamaserve.install.kernels import ZIG, compiler_arguments
 from scripts.engine_builds import built, cached, from_conda_forge, need_debian_packages, run
 from scripts.set_up import ENGINE, ENGINE_NEEDS, ROOT
 from scripts.wheels import files_of, publish
@@ -24,17 +25,19 @@ FLAGS = [
 ]
 FLAGS += [f"-DCMAKE_C_COMPILER={GCC}", f"-DCMAKE_CXX_COMPILER={GXX}", "-DCMAKE_CXX_FLAGS_RELEASE=-O1 -DNDEBUG"]
 RUNTIME = "libstdc++-6.dll", "libgcc_s_seh-1.dll", "libwinpthread-1.dll"
-# pip judges markers for the host, so it misses what only Windows needs. The rest builds llamaserve and its kernels.
-ALSO_NEEDED = "colorama", "tzdata", "hatchling", "editables", ZIG
+# pip judges markers for the host, so it misses what only Windows needs. The rest builds llamaserve.
+ALSO_NEEDED = "colorama", "tzdata", "hatchling", "editables"
 # Wine 8 lacks this library, which extensions written in Rust import.
 BCRYPT_PRIMITIVES = """
 unsigned char SystemFunction036(void *buffer, unsigned long size);
 __declspec(dllexport) int ProcessPrng(void *buffer, unsigned long long size) { return SystemFunction036(buffer, size); }
 """
 HEADER = "include/ggml.h"  # which the real wheels have, and our kernels are built with
+KEEP_KERNELS = "import sys, pathlib, llamaserve.install.kernels as k; k.check_and_keep(pathlib.Path(sys.argv[1]))"
 TESTS_FAILED = 1
 HOME = cached("wine")
 CLONE = HOME / "Zoë's 模型"  # a space, a quote, and letters both within the code page and outside it
+PYTHON = CLONE / ".venv/Scripts/python.exe"
 
 
 def windows_path(path: Path) -> str:
@@ -110,15 +113,29 @@ def wine(environment: dict[str, str], *command: object) -> int:
     return process.returncode
 
 
+def install_kernels(environment: dict[str, str]) -> None:
+    """Cross-compiles our kernels with the Zig that Windows would use, since zig.exe can't run under Wine 8."""
+    zig = cached("zig", ZIG)
+    if not zig.exists():
+        pip.install_into(zig, ZIG)
+    with tempfile.TemporaryDirectory(dir=HOME) as scratch:
+        library = Path(scratch, "kernels.dll")
+        target = "--target=x86_64-windows-gnu", "-mcpu=native", "-s"
+        run(zig / "ziglang/zig", "cc", *target, *compiler_arguments(library))
+        if wine(environment, PYTHON, "-c", KEEP_KERNELS, windows_path(library)):
+            sys.exit("The kernels failed their check under Wine.")
+
+
 def main() -> None:
     need_debian_packages(*PACKAGES)
     install_windows(environment := wine_environment())
     copy_clone()
     set_up = HOME / "python/python.exe", "scripts/set_up.py", "--dev"
-    pytest = CLONE / ".venv/Scripts/python.exe", "-m", "pytest", "-rsfE", *sys.argv[1:]
+    pytest = PYTHON, "-m", "pytest", "-rsfE", *sys.argv[1:]
     # Now and then Wine fails to start a process, with the status 0xc0000142. So what fails gets one more try.
     if wine(environment, *set_up) and wine(environment, *set_up):
         sys.exit("llamaserve could not be set up under Wine.")
+    install_kernels(environment)
     if (status := wine(environment, *pytest, "--cache-clear")) == TESTS_FAILED:
         print("Running the failed tests once more.", flush=True)
         status = wine(environment, *pytest, "--last-failed")

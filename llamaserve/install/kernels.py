@@ -67,13 +67,25 @@ def engine_headers() -> Path:
     return package.parent / "include"
 
 
+def check_and_keep(candidate: Path) -> None:
+    """Makes a build the installed library, or raises if it disagrees with the engine. It writes models beside it."""
+    from llamaserve.registry.tiny_model import write_tiny_model  # numpy is slow to import, and most set-ups do nothing
+
+    model = write_tiny_model(candidate.with_name("tiny.gguf"), quantized=False)
+    run_in_child("llamaserve.llama.kernels.check:compare_with_engine", candidate, model, timeout=_CHECK_SECONDS)
+    candidate.replace(library_path())
+
+
+def compiler_arguments(library: Path) -> list[str]:
+    sources = map(str, sorted(SOURCES.glob("*.c")))
+    return [*FLAGS, "-shared", "-fPIC", f"-I{engine_headers()}", *sources, "-o", str(library)]
+
+
 def _failure_path() -> Path:
     return library_path().with_suffix(".failed")
 
 
 def _build_and_check(say: Callable[[str], None]) -> None:
-    from llamaserve.registry.tiny_model import write_tiny_model  # numpy is slow to import, and most set-ups do nothing
-
     folder = library_path().parent
     folder.mkdir(exist_ok=True)
     # Not in the system's temporary folder, which may be in RAM, or forbid running what is in it.
@@ -81,14 +93,11 @@ def _build_and_check(say: Callable[[str], None]) -> None:
         scratch = Path(name)
         candidate = scratch / library_path().name
         _compile(candidate, scratch, say)
-        model = write_tiny_model(scratch / "tiny.gguf", quantized=False)
-        run_in_child("llamaserve.llama.kernels.check:compare_with_engine", candidate, model, timeout=_CHECK_SECONDS)
-        candidate.replace(library_path())
+        check_and_keep(candidate)
 
 
 def _compile(library: Path, scratch: Path, say: Callable[[str], None]) -> None:
-    sources = map(str, sorted(SOURCES.glob("*.c")))
-    arguments = [*FLAGS, "-shared", "-fPIC", f"-I{engine_headers()}", *sources, "-o", str(library)]
+    arguments = compiler_arguments(library)
     if _has_system_compiler():
         native = ["-march=native"] if platform.machine() == "x86_64" else []
         with suppress(InstallFailed):  # it may be too old, or lack the C library's headers
