@@ -10,12 +10,12 @@ from llamaserve.core.errors import ModelUnavailable
 from llamaserve.registry.convert import convert
 from tests.support.checkpoints import llama_repo
 
+pytestmark = pytest.mark.slow
+
 CONVERT = """
 import os, sys
 from pathlib import Path
 from llamaserve.registry.convert import convert
-
-pytestmark = pytest.mark.slow
 {before}
 convert(Path(sys.argv[1]), Path(sys.argv[2]), "Q8_0", {on_progress})
 """
