@@ -59,10 +59,13 @@ class Loader:
         if spec.context != "auto":
             return False
         try:
-            usual = await self.plan(spec, files, (), others)
-            longer = await self.plan(spec.model_copy(update={"context": context}), files, (), others)
+            return await self._fits_as_well(loadable, context, await self.plan(spec, files, (), others), others)
         except DoesNotFit:
             return False
+
+    async def _fits_as_well(self, loadable: Loadable, context: int, usual: Plan, others: Sequence[Plan]) -> bool:
+        """Returns whether this context pages no more weights than the `usual` plan, and keeps its layers on a GPU."""
+        longer = await self.plan(loadable.spec.model_copy(update={"context": context}), loadable.files, (), others)
         return longer.paged <= usual.paged and longer.options.gpu_layers >= usual.options.gpu_layers
 
     async def lengthen_context(self, loadable: Loadable, wanted: int, others: Sequence[Plan]) -> ModelSpec:
@@ -74,7 +77,7 @@ class Loader:
         wanted = min(wanted, info.trained_context)
         with suppress(DoesNotFit):
             usual = await self.plan(spec, files, (), others)
-            if usual.options.context < wanted and await self.can_have_context(loadable, wanted, others):
+            if usual.options.context < wanted and await self._fits_as_well(loadable, wanted, usual, others):
                 return spec.model_copy(update={"context": wanted})
         return spec
 
