@@ -138,6 +138,7 @@ def test_an_edit_waits_for_a_running_reply(page):
     button(question(page), "Edit").click()
     page.get_by_label("Edited message").fill("Changed")
     send(page, "Two", "endless")
-    button(page, "Save").click()
+    page.wait_for_function("() => scroller.scrollHeight > 2 * scroller.clientHeight")
+    button(page, "Save").click()  # which waits until the button stands still
     expect(page.get_by_text("Stop the reply before you save the edit.")).to_be_visible()
     expect(page.get_by_label("Edited message")).to_have_value("Changed")

@@ -1,4 +1,5 @@
 // The open chat's messages. It keeps the end of a growing reply in view until the reader scrolls up.
+// It does not scroll while a message is edited, since that would move the form from under the pointer.
 
 import { byId, showOnly } from "./dom.js";
 
@@ -18,7 +19,7 @@ export class Transcript {
       if (nearEnd || scrolledUp) this.#atBottom = nearEnd;
       previous = { top, height };
     };
-    const growth = new ResizeObserver(() => this.#atBottom && this.scrollToBottom());
+    const growth = new ResizeObserver(() => this.#atBottom && !this.isBeingEdited && this.scrollToBottom());
     growth.observe(this.#list);
     growth.observe(scroller);
   }
