@@ -65,6 +65,7 @@ class Entry(BaseModel):
 
     path: Path | None = Field(None, description="A GGUF file, relative to the catalog. Give this or `hf`.")
     hf: str | None = Field(None, description="A Hugging Face repo: `owner/repo`, `owner/repo:QUANT` or its address.")
+    description: Text | None = Field(None, description="What the model is for, as `list`, `search` and the page say.")
     aliases: tuple[Text, ...] = Field((), description="More names that requests may use.")
     projector: Literal["auto", "none"] | Path = Field(
         "auto", description="The GGUF that lets the model see. `auto` looks beside the model, or in its repo."
