@@ -32,6 +32,11 @@ class Activity:
             return any(process.status() == psutil.STATUS_STOPPED for process in self._process_tree())
         return False
 
+    def resident_bytes(self) -> int:
+        with suppress(psutil.Error, OSError):
+            return sum(process.memory_info().rss for process in self._process_tree())
+        return 0
+
     def _process_tree(self) -> list[psutil.Process]:
         if not self._processes:
             process = psutil.Process(self._pid)

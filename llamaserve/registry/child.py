@@ -15,7 +15,7 @@ from io import BufferedReader
 from queue import Empty, SimpleQueue
 from typing import Any, Literal, TypeVar, cast
 
-from llamaserve.core.errors import LlamaserveError, ShuttingDown, TimedOut
+from llamaserve.core.errors import LlamaserveError, RanOutOfMemory, ShuttingDown, TimedOut
 from llamaserve.core.threads import in_daemon_thread
 from llamaserve.core.wire import Answer, Progress, frame, read_messages
 from llamaserve.registry.activity import Activity
@@ -102,11 +102,13 @@ def run_in_child(
     *arguments: object,
     on_progress: Callable[[float], None] | None = None,
     timeout: float = math.inf,
+    most_memory: float = math.inf,
     environment: Mapping[str, str] | None = None,
 ) -> Any:
     """Calls `target`, written "module:function", in a new process, and returns its result or raises its error.
 
     `on_progress` gets the latest fraction several times a second, changed or not. It may raise to stop the child.
+    A child that holds more than `most_memory` bytes is killed.
     """
     command, pipe = child_command("llamaserve.worker.task"), subprocess.PIPE
     who = next((who for part, who in _NAMES.items() if part in target), "A helper process")
@@ -120,7 +122,7 @@ def run_in_child(
                 child.stdin.write(frame((target, arguments, on_progress is not None)))
                 child.stdin.flush()
             fraction = 0.0
-            for message in _poll_messages(child, who, timeout):
+            for message in _poll_messages(child, who, timeout, most_memory):
                 match message:
                     case Answer(value=LlamaserveError() as error):
                         raise error
@@ -138,7 +140,9 @@ def run_in_child(
         raise explain_exit(who, child.wait(), log.read(), holds_model=who == "The engine")
 
 
-def _poll_messages(child: subprocess.Popen[bytes], who: str, timeout: float) -> Iterator[Progress | Answer | None]:
+def _poll_messages(
+    child: subprocess.Popen[bytes], who: str, timeout: float, most_memory: float
+) -> Iterator[Progress | Answer | None]:
     """Yields the child's messages until its pipe closes, and None for each poll that finds no message.
 
     The timeout counts polls instead of reading a clock, so a machine's sleep uses none of it.
@@ -163,6 +167,8 @@ def _poll_messages(child: subprocess.Popen[bytes], who: str, timeout: float) -> 
             message = None
             waited += _POLL_SECONDS
             suspended = suspended + _POLL_SECONDS if activity.is_suspended() else 0
+            if activity.resident_bytes() > most_memory:
+                raise RanOutOfMemory(f"{who} took more memory than it may have, so it was killed.") from None
         if message is reader:
             reader.result()
             return

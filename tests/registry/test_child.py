@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from llamaserve.core.errors import ShuttingDown
+from llamaserve.core.errors import RanOutOfMemory, ShuttingDown
 from llamaserve.registry.child import ChildLimiter, run_in_child
 
 pytestmark = pytest.mark.anyio
@@ -31,6 +31,11 @@ async def test_a_stuck_child_holds_up_only_its_own_purpose_until_its_caller_leav
         assert not waiting.done()
         stuck.cancel()
         assert await waiting == "read"
+
+
+def test_a_child_that_holds_too_much_memory_is_killed():
+    with pytest.raises(RanOutOfMemory):
+        run_in_child("time:sleep", 3600, most_memory=2**20)
 
 
 async def test_closing_ends_the_work_that_runs_and_the_work_that_waits():
