@@ -1,6 +1,5 @@
 """Turns a picture's file into upright, opaque RGB. The caller starts each error's message with the picture's name."""
 
-import base64
 import functools
 import importlib
 import io
@@ -10,6 +9,7 @@ from contextlib import suppress
 
 from PIL import ExifTags, Image, ImageOps
 
+from llamaserve.core.data_urls import file_bytes
 from llamaserve.core.errors import InvalidRequest, LimitExceeded
 from llamaserve.core.pixels.backgrounds import background_for
 from llamaserve.core.pixels.metadata import split_metadata
@@ -29,14 +29,11 @@ _OTHER_FORMATS = {
     "ICO": rb"\0\0\x01\0",
     "PSD": rb"8BPS",
 }
-_URL_ESCAPES = {"%2B": "+", "%2F": "/", "%3D": "=", "%0A": "", "%0D": ""}
-_ADDRESS = re.compile(r"(?i)[a-z][a-z0-9+.-]*:|[~.\\]|.{1,500}\.[a-z]{3,4}$")
-_SEND_DATA = "Send the file's bytes in base64, or as a data URL such as data:image/png;base64,iVBOR..."
 
 
 def open_picture(source: str, most_pixels: float = math.inf) -> Image.Image:
     """Returns the decoded file, or the first frame of an animation. Its size is checked before any pixel is read."""
-    data = _file_bytes(source)
+    data = file_bytes(source)
     with suppress(InvalidRequest):
         return _decode(data, most_pixels)
     bare, exif = split_metadata(data)
@@ -78,28 +75,13 @@ def _why_not_opened(data: bytes) -> str:
         return f"is a HEIC file, which needs one more library. {fix}."
     for name, signature in _OTHER_FORMATS.items():
         if re.match(signature, data[:1024]):
-            return f"is not a PNG, JPEG, WebP, GIF or BMP file, but {name}. Convert it to one of those."
-    return "is damaged, or is not a PNG, JPEG, WebP, GIF or BMP file. Send one of those."
-
-
-def _file_bytes(source: str) -> bytes:
-    """Returns the bytes of a data URL or of plain base64."""
-    source = source.strip()
-    if source[:5].lower() == "data:":
-        source = source.partition(",")[2]  # its media type is often wrong, and the file tells its own
-        for escape, character in _URL_ESCAPES.items():
-            source = source.replace(escape, character).replace(escape.lower(), character)
-    elif _ADDRESS.match(source):
-        raise InvalidRequest(f"is a URL or a path, and this server fetches no URL and reads no file. {_SEND_DATA}")
-    try:
-        return base64.urlsafe_b64decode(source + "==")  # this takes both alphabets, and skips line breaks
-    except ValueError:
-        raise InvalidRequest(f"is not valid base64, or is cut short. {_SEND_DATA}") from None
+            return f"is not a PNG, JPEG, WebP, GIF, BMP, AVIF or HEIC file, but {name}. Convert it to one of those."
+    return "is damaged, or is not a PNG, JPEG, WebP, GIF, BMP, AVIF or HEIC file. Send one of those."
 
 
 @functools.cache
 def _known_formats() -> list[str]:
-    with suppress(ImportError):
+    with suppress(ImportError):  # its wheels are under the GPL, so whoever ships a bundle may leave it out
         importlib.import_module("pillow_heif").register_heif_opener()
     Image.init()
     return [name for name in _FORMATS if name in Image.OPEN]
