@@ -133,12 +133,16 @@ def test_a_new_chats_settings_survive_a_reload_even_while_they_are_typed(page):
     assert request["messages"][0]["content"] == "Be brief."
 
 
-def test_an_edit_waits_for_a_running_reply(page):
+def test_an_edit_stands_still_and_waits_for_a_running_reply(page):
     chat(page, "One")
     button(question(page), "Edit").click()
     page.get_by_label("Edited message").fill("Changed")
-    send(page, "Two", "endless")
-    page.wait_for_function("() => scroller.scrollHeight > 2 * scroller.clientHeight")
-    button(page, "Save").click()  # which waits until the button stands still
+    send(page, "Two\n" * 40, "endless")  # so the chat is taller than the window
+    expect(texts(page).last).to_contain_text("and on")
+    place, height = page.locator(".editor").bounding_box(), page.evaluate("scroller.scrollHeight")
+    page.wait_for_function("(height) => scroller.scrollHeight > height + 100", arg=height)
+    assert page.locator(".editor").bounding_box() == place
+
+    button(page, "Save").click()
     expect(page.get_by_text("Stop the reply before you save the edit.")).to_be_visible()
     expect(page.get_by_label("Edited message")).to_have_value("Changed")
