@@ -11,7 +11,19 @@ HARMLESS_TAGS = {
     *("h1", "h2", "h3", "h4", "h5", "h6", "table", "thead", "tbody", "tr", "th", "td"),
     *("math", "mrow", "mi", "mn", "mo", "mtext", "mspace", "mstyle"),
 }
-HARMLESS_ATTRIBUTES = {"class", "href", "title", "target", "rel", "start", "display", "stretchy", "width", "linebreak"}
+HARMLESS_ATTRIBUTES = {
+    "class",
+    "href",
+    "data-label",
+    "target",
+    "rel",
+    "start",
+    "value",
+    "display",
+    "stretchy",
+    "width",
+    "linebreak",
+}
 FRAGMENTS = [
     *("<script>", "</script>", "<img src=x onerror=y>", "<!--", '"', "'", "&lt;", "&#x6a;", "\\", "\x00", "\x0c"),
     *("$", "$$", r"\(", r"\)", r"$\text{<img src=x>}$", r"$\href{javascript:x}{a}$", r"$\style{color:red}{a}$"),
@@ -108,10 +120,8 @@ def test_unknown_or_huge_code_is_only_escaped(block):
 
 
 def test_code_is_whole_and_uncoloured_once_the_time_for_colouring_is_spent(monkeypatch):
-    monkeypatch.setattr("llamaserve.page.markdown._COLOURING_SECONDS", 0)
-    assert (
-        html("```python\nif a < b: ...\n```") == '<pre><code class="language-python">if a &lt; b: ...\n</code></pre>\n'
-    )
+    monkeypatch.setattr("llamaserve.page.markdown.budget._DECORATING_SECONDS", 0)
+    assert html("```python\nif a < b: ...\n```") == '<pre data-label="python"><code>if a &lt; b: ...\n</code></pre>\n'
 
 
 def test_a_column_is_aligned_by_class():

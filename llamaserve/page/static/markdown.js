@@ -109,14 +109,14 @@ function toBlocks({ settled, open, open_text }) {
 }
 
 function toPlainBlock(text) {
-  return { settled: [], open: [element("p", { className: "unrendered", textContent: text })], openLength: text.length };
+  return { settled: [], open: [element("p", { className: "plain", textContent: text })], openLength: text.length };
 }
 
 function parse(html) {
   const { content } = element("template", { innerHTML: serverHtml.createHTML(html) });
   for (const pre of content.querySelectorAll("pre")) {
     const frame = fromTemplate("code");
-    frame.querySelector("span").textContent = pre.firstElementChild.className.replace("language-", "");
+    frame.querySelector("span").textContent = pre.dataset.label ?? "";
     frame.querySelector("button").onclick = ({ target }) => copy(pre.textContent, target);
     pre.replaceWith(frame);
     frame.append(pre);

@@ -1,6 +1,8 @@
 r"""Renders TeX between `$`, `$$`, `\(` or `\[` in Markdown as MathML, which browsers draw by themselves."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from html import escape, unescape
@@ -13,16 +15,33 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
+from llamaserve.page.markdown.budget import Budget
+
 _LONGEST = 2_000  # characters
 _MOST_LINES = 60
 _TEX = rf"(?:[^\\$`]|\\[^(\[]){{1,{_LONGEST}}}?"
 _DISPLAY = rf"\$\$(?P<dollars>{_TEX})\$\$|\\\[(?P<brackets>{_TEX})\\\]"
 # Pandoc's rule keeps prices as text: no blank just inside a dollar, and no digit after the second.
-_INLINE = rf"\\\((?P<parentheses>{_TEX})\\\)|(?<![0-9A-Za-z$])\$(?!\s)(?P<dollar>{_TEX})(?<!\s)\$(?![0-9A-Za-z])"
+# No letter or opening bracket may follow either, which keeps a shell's variables.
+_DOLLAR = rf"(?<![0-9A-Za-z$])\$(?!\s)(?P<dollar>{_TEX})(?<!\s)\$(?![0-9A-Za-z{{(])"
+_INLINE = rf"\\\((?P<parentheses>{_TEX})\\\)|{_DOLLAR}"
 _BLOCK = re.compile(_DISPLAY)
-_SPAN = re.compile(f"{_DISPLAY}|{_INLINE}")
+FORMULA = re.compile(f"{_DISPLAY}|{_INLINE}")
 _MACRO = re.compile(r"\\(?:[a-z]*(?:command|environment)|[egx]?def|let|DeclareMathOperator)\b")  # may grow without end
 _ALIGNED = re.compile(r"(\\(?:begin|end))\{aligned\}")  # which the converter knows only by another name
+_PERCENT = re.compile(r"(?<!\\)((?:\\\\)*)%")  # a model means per cent by it, where TeX starts a comment
+_TEXT = re.compile(r"\\(?:text[a-z]*|[fhm]box)\s*\{[^}]*\}")
+# The letters and digits that say how a formula looks, and are no part of what it says.
+_MARKUP = re.compile(
+    r"""
+      \\begin\{(?:(?:sub)?array|alignat\*?)\}\{[^}]*\}
+    | \\(?:begin|end|color|textcolor|hspace)\{[^}]*\}
+    | \\\\(?:\[[^]]*\])?
+    | \\[A-Za-z]+
+    """,
+    re.VERBOSE,
+)
+_UNSHOWN = frozenset("\\{}[]^_&~'*.,:;!|")  # TeX's own marks, and those that it may draw as a space or another sign
 
 _TAGS = frozenset(
     {"math", "mrow", "mi", "mn", "mo", "mtext", "mspace", "mfrac", "msqrt", "mroot", "mstyle", "mpadded", "mphantom"}
@@ -34,10 +53,16 @@ _ATTRIBUTES = frozenset(
 )
 
 
-def maths_plugin(parser: MarkdownIt) -> None:
+def maths_plugin(parser: MarkdownIt, budget: Budget) -> None:
+    def render(_renderer: object, tokens: Sequence[Token], index: int, *_: object) -> str:
+        """Returns a formula's MathML, or else its TeX as written."""
+        token = tokens[index]
+        mathml = budget.may_decorate() and _to_mathml(token.content, token.meta["display"])
+        return mathml or f'<code class="tex">{escape(token.markup)}</code>'
+
     parser.block.ruler.before("table", "maths", _block_rule, {"alt": ["paragraph", "blockquote", "list"]})
     parser.inline.ruler.before("escape", "maths", _inline_rule)
-    parser.add_render_rule("maths", _render)
+    parser.add_render_rule("maths", render)
 
 
 def _block_rule(state: StateBlock, first: int, last: int, silent: bool) -> bool:
@@ -58,7 +83,7 @@ def _block_rule(state: StateBlock, first: int, last: int, silent: bool) -> bool:
 
 def _inline_rule(state: StateInline, silent: bool) -> bool:
     """Parses a formula inside a paragraph."""
-    found = _SPAN.match(state.src, state.pos, state.posMax)
+    found = FORMULA.match(state.src, state.pos, state.posMax)
     if not found:
         return False
     if not silent:
@@ -73,14 +98,28 @@ def _set_formula(token: Token, found: re.Match[str]) -> None:
     token.meta["display"] = found.lastgroup in ("dollars", "brackets")
 
 
-def _render(_renderer: object, tokens: Sequence[Token], index: int, *_: object) -> str:
-    """Returns a formula's MathML, or its TeX as written if that can't be converted."""
-    token = tokens[index]
-    if not _MACRO.search(token.content):
-        with suppress(Exception):  # the converter's errors have no common base
-            tex = _ALIGNED.sub(r"\1{align*}", token.content)
-            return _safe_mathml(convert_to_element(tex, display="block" if token.meta["display"] else "inline"))
-    return f'<code class="tex">{escape(token.markup)}</code>'
+def _to_mathml(tex: str, is_display: bool) -> str | None:
+    """Converts a formula. Returns None if that fails, or leaves out a part of it."""
+    if _MACRO.search(tex):
+        return None
+    source = _PERCENT.sub(r"\1\\%", _ALIGNED.sub(r"\1{align*}", tex))
+    source = _TEXT.sub(lambda found: found[0].replace(r"\%", "&#x25;"), source)  # where the converter reads no escape
+    with suppress(Exception):  # its errors have no common base
+        root = convert_to_element(source, display="block" if is_display else "inline")
+        shown = _characters(_visible_text(root))
+        if shown and _characters(_MARKUP.sub("", tex)) <= shown:
+            return _safe_mathml(root)
+    return None
+
+
+def _visible_text(node: Element) -> str:
+    return "" if node.tag == "mphantom" else unescape(node.text or "") + "".join(map(_visible_text, node))
+
+
+def _characters(text: str) -> Counter[str]:
+    """Counts the characters that a formula must show, in whichever of Unicode's mathematical alphabets they are."""
+    plain = unicodedata.normalize("NFKD", text).replace("\N{MINUS SIGN}", "-")
+    return Counter(character for character in plain if not character.isspace() and character not in _UNSHOWN)
 
 
 def _safe_mathml(node: Element) -> str:
