@@ -13,6 +13,7 @@ from llamaserve.cli.commands.launch import launch
 from llamaserve.cli.commands.models import list_models, pull, rm
 from llamaserve.cli.commands.node import node
 from llamaserve.cli.commands.running import ps, stop
+from llamaserve.cli.commands.search import search
 from llamaserve.cli.commands.serve import serve
 from llamaserve.cli.commands.show import show
 from llamaserve.cli.terminal import console, print_error, set_up_streams
@@ -45,6 +46,7 @@ app.command()(serve)
 app.command()(chat)
 app.command("run", help=RUN_HELP)(chat)
 app.command()(launch)
+app.command()(search)
 app.command()(pull)
 app.command("list")(list_models)
 app.command()(rm)

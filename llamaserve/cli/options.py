@@ -9,6 +9,7 @@ import typer
 from llamaserve.cli.terminal import print_note
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.model.overrides import Override
+from llamaserve.core.units import parse_size
 
 if TYPE_CHECKING:
     from llamaserve.settings import Settings
@@ -28,6 +29,22 @@ GpuLayersOption = Annotated[
 ]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any catalog key for the model. Repeatable.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _parse_vram(text: str) -> int:
+    try:
+        size = parse_size(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    if 0 < size < 1024:
+        raise typer.BadParameter(f"that is {size} bytes; write a unit, as in {size}GiB")
+    return size
+
+
+VramOption = Annotated[
+    int | None, typer.Option(parser=_parse_vram, metavar="SIZE", help="Plan for a card of this size, such as 6GiB.")
 ]
 
 

@@ -1,17 +1,24 @@
 """Builds the overview of a command's MODEL, and prints it as tables with a bar for each memory."""
 
+import shlex
 from itertools import accumulate, pairwise
 
 from rich.text import Text
 
 from llamaserve.chat.format import ChatFormat
 from llamaserve.cli.options import report_folder_catalog
-from llamaserve.cli.terminal import console, print_table, progress_bar
+from llamaserve.cli.terminal import console, print_table, print_warning, progress_bar
+from llamaserve.core.errors import ModelUnavailable
+from llamaserve.core.files import ModelFiles
+from llamaserve.core.model.plan import Plan
+from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.text import one_line
 from llamaserve.core.units import format_size
 from llamaserve.registry.catalog.source import resolve
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.planning.planner import Planner
+from llamaserve.registry.preview.previewer import Machine, Preview
+from llamaserve.registry.preview.search import look_up
 from llamaserve.service.overview import (
     MemoryUse,
     Overview,
@@ -34,13 +41,46 @@ _MARKS_AND_COLORS = {
 }
 
 
-def build_overview(model: str, settings: Settings, vram: int | None = None) -> Overview:
-    """Fetches the model if need be, and plans its load: for this machine, or for a GPU of `vram` bytes."""
-    report_folder_catalog(settings)
-    store, planner = ModelStore(settings.cache_dir), Planner(settings.cache_dir, settings.ram_cache)
-    spec = resolve(model, settings.catalog, store, settings.overrides)
+def build_overview(model: str, settings: Settings) -> Overview:
+    """Fetches the model if need be, and plans its load for this machine."""
+    spec, store = _resolve(model, settings)
     with progress_bar(spec.name) as report:
         files = store.fetch(spec, report)
+    return _plan(spec, files, settings, None)
+
+
+def describe_model(model: str, settings: Settings, vram: int | None, *, needs_files: bool) -> Overview | Preview:
+    """Plans the model's load without downloading anything: for this machine, or for a GPU of `vram` bytes.
+
+    A model that is not on disk gets a preview, unless the caller `needs_files`.
+    """
+    spec, store = _resolve(model, settings)
+    missing, pull = store.missing_downloads(spec), f"`llamaserve pull {shlex.quote(model)}`"
+    if spec.hf in missing:
+        if needs_files:
+            raise ModelUnavailable(f"{spec.name} is not downloaded, and its template is in its file. Run {pull} first.")
+        found = look_up([spec.hf])[spec.hf]
+        if isinstance(found, ModelUnavailable):
+            raise ModelUnavailable(f"{spec.name} is not downloaded, and can't be described. {found.message}")
+        return Machine.measure(vram).preview(spec, found)
+    if missing:
+        print_warning(
+            f"This leaves out the draft model and the adapters until {pull} has fetched {', '.join(missing)}."
+        )
+        spec = spec.model_copy(update={"draft": "none", "adapters": ()})
+    with progress_bar(spec.name) as report:
+        files = store.fetch_local(spec, report)
+    return _plan(spec, files, settings, vram)
+
+
+def _resolve(model: str, settings: Settings) -> tuple[ModelSpec, ModelStore]:
+    report_folder_catalog(settings)
+    store = ModelStore(settings.cache_dir)
+    return resolve(model, settings.catalog, store, settings.overrides), store
+
+
+def _plan(spec: ModelSpec, files: ModelFiles, settings: Settings, vram: int | None) -> Overview:
+    planner = Planner(settings.cache_dir, settings.ram_cache)
     info = planner.describe(files, spec)
     chat_format = ChatFormat(spec, info) if info.kind == "chat" else None
     return Overview(spec, info, planner.plan(spec, files, vram), chat_format)
@@ -57,9 +97,13 @@ def print_overview(overview: Overview) -> None:
         console.print()
         print_table(["END MARKER", "SOURCE"], [[marker.text, marker.source] for marker in overview.format.end_markers])
     console.print()
-    for use in memory_uses(overview.plan):
+    print_plan(overview.plan)
+
+
+def print_plan(plan: Plan) -> None:
+    for use in memory_uses(plan):
         _print_memory(use)
-    projector = overview.plan.projector
+    projector = plan.projector
     if projector:
         place = f"on {projector.device}" if projector.device else "in RAM"
         line = f"Projector: up to {format_size(projector.bytes)} more {place}, from the first picture on"

@@ -14,6 +14,7 @@ from llamaserve.core.text import one_line, printable
 # Markup and emoji codes are off, since names and messages come from files and models. Style with rich.text.Text.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 error_console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+_NARROWEST = 7  # a column of a table, with the space before it
 
 
 def set_up_streams() -> None:
@@ -42,11 +43,16 @@ def print_note(message: str) -> None:
     error_console.print(one_line(message), style="dim")
 
 
-def print_table(headings: list[str], rows: list[list[str]]) -> None:
-    """Prints a table in which no cell is cut short. A pipe gets one line a row."""
+def print_table(headings: list[str], rows: list[list[str]], *, whole: str = "") -> None:
+    """Prints a table in which no cell is cut short. A pipe gets one line a row.
+
+    The column with the heading `whole` is the last to be folded in a narrow terminal, so that its cells can be copied.
+    """
     table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
+    for index, heading in enumerate(headings):
+        widest = max((len(row[index]) for row in rows), default=0)
+        has_room = widest + _NARROWEST * (len(headings) - 1) <= console.width
+        table.add_column(heading, overflow="fold", no_wrap=heading == whole and has_room)
     for row in rows:
         table.add_row(*(Text(one_line(cell)) for cell in row))
     target = console if console.is_terminal else Console(width=10_000)

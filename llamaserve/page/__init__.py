@@ -79,6 +79,8 @@ ROUTES = (
     Route("GET", "/page/machine", library.machine, manages=True),
     Route("GET", "/page/model", library.model, library.ModelQuery, manages=True),
     Route("GET", "/page/repo", library.repo, library.RepoQuery, manages=True),
+    Route("GET", "/page/search", library.search, library.SearchQuery, manages=True),
+    Route("GET", "/page/unfinished", library.unfinished, manages=True),
     Route("GET", "/page/{name}", page_file, FileName, public=True),
     Route("POST", "/page/render", render, MarkdownText),
     Route("POST", "/page/pdf", attachments.pdf, attachments.PdfFile),

@@ -5,27 +5,23 @@ The library changes models through Ollama's routes, so these have the same acces
 
 import asyncio
 from collections.abc import Iterator
-from functools import partial
-from threading import Lock
-from typing import Literal
 
-from cachetools import TTLCache, cached
 from pydantic import Field
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body
 from llamaserve.api.http.route import Result
-from llamaserve.core.errors import InvalidRequest, LlamaserveError, WorkerDied
+from llamaserve.core.errors import InvalidRequest, LlamaserveError
 from llamaserve.core.machine.engine import gpu_backends
 from llamaserve.core.machine.gpus import find_gpus
 from llamaserve.core.model.plan import Plan
-from llamaserve.core.units import format_size
-from llamaserve.registry.child import run_in_child
-from llamaserve.registry.planning.hardware import adjust_free_memory, limits_for_devices, measure_ram, ram_for_a_model
+from llamaserve.registry.planning.hardware import measure_ram, ram_for_a_model
 from llamaserve.registry.probe import describe_build, find_devices, unused_gpu
 from llamaserve.registry.repo import RepoRef
+from llamaserve.registry.search_words import explain_ollama_name
 from llamaserve.service.models.models import Models
 from llamaserve.service.overview import Overview, format_parameter_count, format_setting, memory_uses, settings_in_force
+from llamaserve.service.previews import Fit, caveats, expected_fit, fit_of, rounded_speed
 from llamaserve.service.service import Service
 
 _ABILITIES = {  # by capability
@@ -36,9 +32,6 @@ _ABILITIES = {  # by capability
     "vision": "sees pictures",
     "insert": "fills in code",
 }
-_SIZE_KEPT_SECONDS = 600  # also when the Hub gave no answer, so that a machine without a network is not slow each time
-_HUB_SECONDS = 20
-_WITH_CONTEXT = 1.25  # a model's memory over its file's size; a guess
 
 
 class ModelQuery(Body):
@@ -47,6 +40,10 @@ class ModelQuery(Body):
 
 class RepoQuery(Body):
     address: str = Field(max_length=2000, description="`owner/repo`, `owner/repo:QUANT`, or its page's address.")
+
+
+class SearchQuery(Body):
+    words: str = Field("", description="Words of a model's name. Without any, the answer has our picks.")
 
 
 async def machine(service: Service, _: Body) -> Result:
@@ -59,6 +56,8 @@ async def model(service: Service, query: ModelQuery) -> Result:
     models = service.models
     card = await models.describe(query.name)
     about: Json = {"is_download": not card.spec.path, "facts": [card.spec.hf] if card.spec.hf else []}
+    if card.spec.description:
+        about["description"] = card.spec.description
     if card.info:
         facts = [f"{format_parameter_count(card.info.parameters)} parameters", card.info.quantization]
         abilities = [words for name, words in _ABILITIES.items() if name in card.capabilities]
@@ -66,19 +65,33 @@ async def model(service: Service, query: ModelQuery) -> Result:
     try:
         overview = await models.overview(card.spec)
     except LlamaserveError as error:  # a model that can't run can still be deleted
-        return about | {"fit": verdict("bad", error.message)}
+        return about | _cannot_run(error.message)
     if overview:
         return about | _details(overview, await _usable_ram(models))
     if not card.spec.hf:
-        return about | {"fit": verdict("bad", f"Its file is missing: {card.spec.path}")}
-    size = await models.children.run("hub_query", partial(_download_size, card.spec.hf))
-    if size:
-        about |= {"size": size, "fit": fit_by_size(size, await _usable_ram(models), await _usable_vram(models))}
-    return about
+        return about | _cannot_run(f"Its file is missing: {card.spec.path}")
+    preview = await models.library.preview(card.spec)
+    if isinstance(preview, LlamaserveError):
+        return about | {"notes": [preview.message]}
+    fit, speed = expected_fit(preview), rounded_speed(preview)
+    return about | {"size": preview.download_bytes, "fit": fit._asdict(), "speed": speed, "notes": caveats(preview)}
+
+
+async def search(service: Service, query: SearchQuery) -> Result:
+    """Give our picks for this machine, or the Hub's GGUF repos that match, as `llamaserve search --json` does."""
+    return await service.models.library.search(query.words)
+
+
+async def unfinished(service: Service, _: Body) -> Result:
+    """List the downloads that have begun and not ended, with the bytes that each has left on disk."""
+    begun = await service.models.library.unfinished()
+    return {"data": [{"name": spec.name, "source": f"hf.co/{spec.hf}", "size": size} for spec, size in begun]}
 
 
 async def repo(service: Service, query: RepoQuery) -> Result:
     """Read a Hugging Face repo's name or address, and give the model's name and what to pull."""
+    if hint := explain_ollama_name(query.address):
+        raise InvalidRequest(f"That names no repo.{hint}", "address")
     try:
         source = f"hf.co/{RepoRef.parse(query.address)}"
     except ValueError as error:
@@ -105,27 +118,10 @@ async def _usable_ram(models: Models) -> int:
     return ram_for_a_model(await asyncio.to_thread(measure_ram), unloading=models.pool.plans)
 
 
-async def _usable_vram(models: Models) -> int:
-    """Returns the same for the GPUs that have memory of their own."""
-    devices = await models.children.run("describe", find_devices)
-    gpus = [adjust_free_memory(device, (), models.pool.plans) for device in devices if not device.shares_ram]
-    return sum(limits_for_devices(gpus, None, None).devices.values())
-
-
-@cached(TTLCache(1024, _SIZE_KEPT_SECONDS), lock=Lock())
-def _download_size(hf: str) -> int | None:
-    """Asks the Hub for the bytes of a model's weights. Returns None if it does not tell."""
-    try:
-        size: int | None = run_in_child("llamaserve.registry.downloads.hub:download_size", hf, timeout=_HUB_SECONDS)
-    except WorkerDied:
-        return None
-    return size
-
-
 def _details(overview: Overview, ram: int) -> Json:
     markers = overview.format.end_markers if overview.format else ()
     return {
-        "fit": fit_by_plan(overview.plan),
+        "fit": fit_of(overview.plan)._asdict(),
         "memories": list(memory_bars(overview.plan, ram)),
         "settings": [[name, format_setting(value), source] for name, value, source in settings_in_force(overview)],
         "end_markers": [[marker.text, marker.source] for marker in markers],
@@ -133,30 +129,8 @@ def _details(overview: Overview, ram: int) -> Json:
     }
 
 
-def verdict(level: Literal["good", "tight", "bad"], text: str) -> Json:
-    return {"level": level, "text": text}
-
-
-def fit_by_plan(plan: Plan) -> Json:
-    """Says whether and where a downloaded model fits."""
-    if plan.paged:
-        return verdict("bad", f"Needs {format_size(plan.paged)} more RAM than is free, so it would be very slow")
-    place = "in RAM"
-    if plan.options.gpu_layers:
-        place = "on the GPU" if plan.options.gpu_layers >= plan.layers else "partly on the GPU"
-    text = f"Fits {place}, with a context of {plan.options.context:,} tokens"
-    return verdict("tight", f"{text}. Memory is short.") if plan.reduced else verdict("good", text)
-
-
-def fit_by_size(size: int, ram: int, vram: int) -> Json:
-    """Guesses from its file's size whether a model will fit, since there is no plan before the download."""
-    needed = size * _WITH_CONTEXT
-    if needed <= max(ram, vram):
-        return verdict("good", f"Should fit {'on the GPU' if needed <= vram else 'in RAM'}")
-    free = format_size(ram + vram)
-    if size <= ram + vram:
-        return verdict("tight", f"May just fit in the {free} of memory that is free")
-    return verdict("bad", f"Larger than the {free} of memory that is free")
+def _cannot_run(why: str) -> Json:
+    return {"fit": Fit("bad", "no", why)._asdict()}
 
 
 def memory_bars(plan: Plan, ram: int) -> Iterator[Json]:

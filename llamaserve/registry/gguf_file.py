@@ -15,6 +15,8 @@ from llamaserve.core.files import PART_SUFFIX, FileVersion, file_version, parts_
 Kind = Literal["model", "projector", "head", "other"]
 
 HEAD_NAME = re.compile(r"(^|/)mtp(/|[-_.])[^/]*gguf\Z", re.IGNORECASE)
+RANK_POOLING = 4  # a reranker's `pooling_type`
+TOKEN_COUNT = "GGUF.token_count"  # two keys of our own among the leading metadata
 _TENSOR_COUNT = "GGUF.tensor_count"
 _FEWEST_TENSORS_A_BLOCK = 6  # chosen by hand; a Llama block has nine
 # Control vectors, and drafters that read another model's hidden states.
@@ -106,6 +108,15 @@ def leading_metadata(path: Path) -> Mapping[str, object]:
 
 @functools.lru_cache(4096)
 def _leading_metadata(path: Path, _: FileVersion | None) -> Mapping[str, object]:
+    try:
+        return parse_leading_metadata(_read_start(path, _LEADING_BYTES))
+    except OSError:
+        return {}
+
+
+def parse_leading_metadata(start: bytes) -> Mapping[str, object]:
+    """Returns the metadata before the vocabulary in a GGUF's first bytes, with the counts of tensors and tokens."""
+
     # The gguf package's reader takes seconds over the vocabulary, and can't be told to stop before it.
     def number(form: str) -> Any:
         return struct.unpack(f"<{form}", stream.read(struct.calcsize(form)))[0]
@@ -117,12 +128,15 @@ def _leading_metadata(path: Path, _: FileVersion | None) -> Mapping[str, object]
         return stream.read(number("Q")).decode(errors="replace") if kind == _STRING else number(_STRUCT_FORMATS[kind])
 
     found = {}
-    with suppress(OSError, struct.error, LookupError, OverflowError, RecursionError):
-        stream = io.BytesIO(_read_start(path, _LEADING_BYTES)[8:])  # after the magic and the version
+    stream = io.BytesIO(start[8:])  # after the magic and the version
+    with suppress(struct.error, LookupError, OverflowError, RecursionError):
         found[_TENSOR_COUNT] = number("Q")
         for _key in range(number("Q")):
             key = str(value(_STRING))
-            if key.startswith("tokenizer."):
+            if key == "tokenizer.ggml.tokens":
+                found[TOKEN_COUNT] = struct.unpack("<IIQ", stream.read(16))[-1]  # after the types of array and item
                 break
-            found[key] = value(number("I"))
+            read = value(number("I"))
+            if not key.startswith("tokenizer."):
+                found[key] = read
     return found

@@ -6,6 +6,7 @@ from typing import Self
 from urllib.parse import parse_qs, quote, unquote
 
 from llamaserve.core.errors import ModelUnavailable
+from llamaserve.registry.search_words import explain_ollama_name
 
 _PART = r"\w(?:[\w.-]{0,94}\w)?"
 _HOST = re.compile(r"^(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/", re.IGNORECASE)
@@ -41,7 +42,8 @@ class RepoRef:
             address = f"{'/'.join(address.split('/')[:2])}:{shown[0]}"
         match = _NAME.fullmatch(address) or _PAGE.fullmatch(address)
         if not match or not address.isprintable() or _HOST.match(address) or match["repo"].lower().endswith(".gguf"):
-            raise ValueError("expected owner/repo, owner/repo:QUANT or the address of a page on huggingface.co")
+            expected = "expected owner/repo, owner/repo:QUANT or the address of a page on huggingface.co"
+            raise ValueError(f"{expected}.{explain_ollama_name(text)}".removesuffix("."))
         parts = match.groupdict()
         # Large repos keep each quant in a folder of its name.
         folder = re.fullmatch(r"([\w-]+)/?", parts.get("rest") or "", re.ASCII)

@@ -71,6 +71,7 @@ def as_data(overview: Overview) -> dict[str, Any]:
         memory |= {"projector_bytes": plan.projector.bytes, "projector_device": plan.projector.device}
     markers = overview.format.end_markers if overview.format else ()
     return {
+        "downloaded": True,
         "settings": {name: {"value": value, "source": source} for name, value, source in settings_in_force(overview)},
         "end_markers": [{"text": marker.text, "source": marker.source} for marker in markers],
         "memory": memory,

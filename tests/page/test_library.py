@@ -195,7 +195,8 @@ def test_a_model_that_the_hub_does_not_describe_has_no_size(tmp_path, hub):
     with TestClient(
         create_app(Settings(catalog=write_catalog(tmp_path, {"m": {"hf": "a/b"}}))), "http://localhost"
     ) as http:
-        assert http.get("/page/model?name=m").json() == {"is_download": True, "facts": ["a/b"]}
+        about = http.get("/page/model?name=m").json()
+    assert "size" not in about and "no repo a/b" in about["notes"][0]
 
 
 def test_a_model_that_does_not_fit_says_so_and_keeps_its_size(tmp_path, monkeypatch):

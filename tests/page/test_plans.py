@@ -5,7 +5,8 @@ import pytest
 
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.plan import Footprint, LoadOptions, Plan, ProjectorPlan
-from llamaserve.page.library import fit_by_plan, fit_by_size, memory_bars
+from llamaserve.page.library import memory_bars
+from llamaserve.service.previews import fit_of
 
 FILES = ModelFiles.of(Path(__file__))
 
@@ -26,8 +27,8 @@ def plan(gpu_layers, **fields):
     ],
 )
 def test_the_fit_says_where_the_model_goes(planned, level, text):
-    fit = fit_by_plan(planned)
-    assert fit["level"] == level and fit["text"].startswith(text)
+    fit = fit_of(planned)
+    assert fit.level == level and fit.text.startswith(text)
 
 
 def test_each_memory_has_its_layers_and_only_one_the_projector():
@@ -35,8 +36,3 @@ def test_each_memory_has_its_layers_and_only_one_the_projector():
     gpu, ram = memory_bars(replace(plan(3), projector=projector), ram=900)
     assert (gpu["holds"], gpu["room"], sum(gpu["parts"].values())) == ("3 of 4 layers", 500, 320 + projector.bytes)
     assert (ram["holds"], ram["room"], sum(ram["parts"].values())) == ("1 of 4 layers", 900, 100)
-
-
-@pytest.mark.parametrize(("size", "text"), [(3, "on the GPU"), (6, "in RAM"), (11, "just fit"), (13, "Larger")])
-def test_before_a_download_the_size_decides(size, text):
-    assert text in fit_by_size(size, ram=8, vram=4)["text"]

@@ -5,19 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from llamaserve.cli.options import CatalogOption, ModelArgument, report_folder_catalog, settings_from
-from llamaserve.cli.terminal import console, error_console, print_table, print_warning, progress_bar
-from llamaserve.core.errors import DoesNotFit, ModelUnavailable
-from llamaserve.core.files import ModelFiles
+from llamaserve.cli.terminal import console, error_console, print_warning, progress_bar
 from llamaserve.core.text import one_line
 from llamaserve.core.units import format_size
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from llamaserve.core.model.spec import ModelSpec
     from llamaserve.registry.catalog.source import CatalogSource
     from llamaserve.registry.downloads.store import ModelStore
-    from llamaserve.registry.planning.planner import Planner
 
 ForceOption = Annotated[bool, typer.Option("--force", help="Delete the files even if other entries use them.")]
 
@@ -26,7 +22,7 @@ def pull(model: ModelArgument, catalog: CatalogOption = None) -> None:
     """Download a model, convert it if need be, and print its GGUF's path."""
     from llamaserve.registry.repo import HubUnavailable
 
-    source, store = _open_catalog(catalog, model)
+    source, store = open_catalog(catalog, model)
     spec = source.current().find(source.extra_names[0])
     with progress_bar(spec.name) as report:
         try:
@@ -45,7 +41,7 @@ def rm(model: ModelArgument, catalog: CatalogOption = None, force: ForceOption =
     """Delete what llamaserve downloaded or made for a model. Your own files stay, and those that other entries use."""
     from llamaserve.registry.downloads.removal import list_users
 
-    source, store = _open_catalog(catalog, model)
+    source, store = open_catalog(catalog, model)
     spec = source.current().find(source.extra_names[0])
     removal = store.remove(spec, source.current().models.values(), force=force)
     console.print(f"Removed {one_line(spec.name)}, which freed {format_size(removal.freed)}.")
@@ -56,29 +52,20 @@ def rm(model: ModelArgument, catalog: CatalogOption = None, force: ForceOption =
 
 
 def list_models(catalog: CatalogOption = None) -> None:
-    """List the models, and which of them fit in the memory that is free now."""
+    """List the models with their sizes and purposes, and which of them fit in the memory that is free now."""
+    from llamaserve.cli.model_list import print_models
     from llamaserve.registry.catalog.other_stores import store_hints
-    from llamaserve.registry.planning.planner import Planner
 
-    source, store = _open_catalog(catalog)
-    planner = Planner(store.cache_dir)
+    source, store = open_catalog(catalog)
     listed = source.current()
-    rows = []
-    for name, spec in listed.models.items():
-        files = store.files_if_weights_exist(spec)
-        size = "not downloaded" if spec.hf else "missing"
-        if files:
-            size = format_size(files.size) + (" with projector" if files.projector else "")
-        fits = _describe_fit(planner, spec, files) if files else "-"
-        rows.append([f"{name} (default)" if name == listed.default else name, size, fits, str(spec.hf or spec.path)])
-    print_table(["NAME", "SIZE", "FITS", "SOURCE"], rows)
+    print_models(source, store)
     error_console.print(one_line(f"The catalog is {source.path}"))
     if not any(map(store.files_if_weights_exist, listed.models.values())):
         for hint in store_hints(source.folders):
             error_console.print(one_line(hint))
 
 
-def _open_catalog(catalog: "Path | None", *models: str) -> "tuple[CatalogSource, ModelStore]":
+def open_catalog(catalog: "Path | None", *models: str) -> "tuple[CatalogSource, ModelStore]":
     """Returns the catalog, with entries added for these paths or repos, and the store of their files."""
     from llamaserve.registry.catalog.source import CatalogSource
     from llamaserve.registry.downloads.store import ModelStore
@@ -87,15 +74,3 @@ def _open_catalog(catalog: "Path | None", *models: str) -> "tuple[CatalogSource,
     report_folder_catalog(settings)
     store = ModelStore(settings.cache_dir)
     return CatalogSource(settings.catalog, store, models), store
-
-
-def _describe_fit(planner: "Planner", spec: "ModelSpec", files: ModelFiles) -> str:
-    try:
-        plan = planner.plan(spec, files)
-    except DoesNotFit:
-        return "no"
-    except ModelUnavailable:
-        return "unknown, see `show`"
-    if plan.paged:
-        return "no, runs slowly"
-    return "yes, reduced" if plan.reduced else "yes"

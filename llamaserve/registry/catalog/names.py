@@ -10,6 +10,7 @@ from pathlib import Path
 from llamaserve.core.errors import UnknownModel
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.repo import RepoRef
+from llamaserve.registry.search_words import OLLAMA_HOST, explain_ollama_name
 
 _MAX_NAMES_SHOWN = 100
 MAX_NAME_LENGTH = 200
@@ -26,16 +27,20 @@ class Catalog:
         name = name or self.default or ""
         if spec := self.get(name):
             return spec
+        raise self.unknown(name)
+
+    def unknown(self, name: str, hint: str = "") -> UnknownModel:
+        """Returns the error for a name that no model has. A name from Ollama's registry gets a `hint` of its own."""
+        name = name[:MAX_NAME_LENGTH]
+        hint = explain_ollama_name(name) or hint
         source = f" The catalog is {self.path}." if self.path else ""
         if not self.models:
-            raise UnknownModel(
-                f"There are no models. Add one to the catalog, or run `llamaserve pull`.{source}", "model"
-            )
-        name = name[:MAX_NAME_LENGTH]
+            fix = "Add one to the catalog, or run `llamaserve pull`"
+            return UnknownModel(f"There are no models. {fix}.{hint}{source}", "model")
         shown = list(self.models)[:_MAX_NAMES_SHOWN]
         more = f" and {len(self.models) - len(shown)} more" if len(self.models) > len(shown) else ""
-        raise UnknownModel(
-            f"The model {name!r} does not exist.{did_you_mean(name, self.models)} "
+        return UnknownModel(
+            f"The model {name!r} does not exist.{did_you_mean(name, self.models)}{hint} "
             f"The known models are: {', '.join(shown)}{more}.{source}",
             "model",
         )
@@ -44,9 +49,10 @@ class Catalog:
         """Returns the model with this name, alias or repo, in any case of letters, or None."""
         if name in self.models:
             return self.models[name]
-        # Ollama's clients add `:latest` or leave it out, and put `hf.co/` before a repo.
+        # Ollama's clients add `:latest` or leave it out, and put `hf.co/` before a repo or its own host before a name.
         folded = name.casefold()
-        spellings = [folded, folded.removesuffix(":latest"), f"{folded}:latest"]
+        bare = OLLAMA_HOST.sub("", folded)
+        spellings = [folded, bare, bare.removesuffix(":latest"), f"{bare}:latest"]
         with suppress(ValueError):
             spellings.append(str(RepoRef.parse(name[: 10 * MAX_NAME_LENGTH])).casefold())
         return next((self._by_folded_name[each] for each in spellings if each in self._by_folded_name), None)

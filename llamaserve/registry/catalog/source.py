@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from llamaserve.core.errors import CatalogError, InvalidRequest, UnknownModel
@@ -23,11 +23,13 @@ from llamaserve.registry.catalog.shipped import (
     apply_shipped_settings,
     find_shipped,
     is_copy_of_shipped,
-    shipped_catalog,
+    keep_former_download,
+    shipped_name,
 )
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.gguf_file import model_stem
 from llamaserve.registry.repo import RepoRef, canonical_repo, names_the_hub
+from llamaserve.registry.search_words import is_ollama_name, search_command
 
 log = logging.getLogger(__name__)
 
@@ -91,14 +93,20 @@ class CatalogSource:
         if spec := self.current().get(name):
             return spec
         if shipped := find_shipped(name):
-            return self._file.with_defaults(shipped.name, _repo_setting(shipped))
+            return apply_shipped_settings(self._file.with_defaults(shipped.name, _repo_setting(shipped)))
         if not names_the_hub(name):
             return None
         try:
             repo = str(RepoRef.parse(name))
         except ValueError as error:
             raise InvalidRequest(f"{name[:200]!r} is no repo's name: {error}.", "model") from None
-        return self._file.with_defaults(repo, {"hf": Setting(repo, _PULLED)})
+        return self.for_repo(repo)
+
+    def for_repo(self, hf: str) -> ModelSpec:
+        """Returns the entry that serves this repo and quant, or the one that will once it is pulled."""
+        catalog = self.current()
+        listed = (spec for spec in catalog.models.values() if spec.hf == hf)
+        return next(listed, None) or apply_shipped_settings(_pulled_entry(hf, self._file, catalog.models))
 
     def _file_versions(self) -> dict[Path, FileVersion | None]:
         return {path: file_version(path) for path in (*self._places, self._store.pulled_list.path)}
@@ -153,14 +161,15 @@ class CatalogSource:
     def _collect_models(self, file: CatalogFile) -> dict[str, ModelSpec]:
         """Returns the models of the file, the command line, the folders and `pull`, with all their settings."""
         models = file.models | {name: file.with_defaults(name, own) for name, own in self._extra_models.items()}
+        pulled = self._store.pulled()
+        models = {name: keep_former_download(spec, pulled) for name, spec in models.items()}
         taken = {name for spec in models.values() for name in (spec.name, *spec.aliases)}
         for name, own in self._scan_folders(file, models, taken).items():
             models[name] = file.with_defaults(name, own)
         taken |= {*models, *(spec.hf for spec in models.values() if spec.hf)}
-        for repo in (repo for repo in self._store.pulled() if repo not in taken):
-            shipped = shipped_catalog().models.values()
-            name = next((spec.name for spec in shipped if spec.hf == repo and spec.name not in taken), repo)
-            models[name] = file.with_defaults(name, {"hf": Setting(repo, _PULLED)})
+        for repo in (repo for repo in pulled if repo not in taken):
+            spec = _pulled_entry(repo, file, {*taken, *models})
+            models[spec.name] = spec
         models = {name: apply_shipped_settings(spec) for name, spec in models.items()}
         models |= {name: apply_overrides(models[name], self._overrides) for name in self.extra_names if name in models}
         listed = Catalog(models)
@@ -190,7 +199,7 @@ class CatalogSource:
         shipped, repo = find_shipped(model), canonical_repo(model)
         if shipped and not os.path.isfile(path):
             name, own = shipped.name, _repo_setting(shipped)
-        elif repo and not file_version(path):
+        elif repo and not file_version(path) and not is_ollama_name(model):
             name, own = repo, {"hf": Setting(repo, _COMMAND_LINE)}
         elif file_version(path) or path.suffix.lower() == ".gguf":
             name, own = one_line(model_stem(path.name)), {"path": Setting(path, _COMMAND_LINE)}
@@ -198,7 +207,7 @@ class CatalogSource:
             if spec and spec.path and os.path.realpath(spec.path) == os.path.realpath(path):
                 return name
         else:
-            return listed.find(model).name  # raises, with the names that there are
+            raise listed.unknown(model, f" To look for it on the Hub, run `{search_command(model)}`.")
         if self._extra_models.setdefault(name, own) != own:
             raise UnknownModel(f"Two files would both be served as {name!r}. Give them names in a catalog.")
         return name
@@ -212,6 +221,12 @@ def _check_no_nodes(file: CatalogFile, path: Path) -> None:
             f"{origins[0]}: `rpc` sends your prompts to another machine, so a catalog that is only found in the "
             f"current folder can't have it. If this file is yours, name it: --catalog {path.name}"
         )
+
+
+def _pulled_entry(hf: str, file: CatalogFile, taken: Container[str]) -> ModelSpec:
+    """Returns the entry for a repo that the catalog lacks. It has its shipped name if that is free, or else its own."""
+    name = shipped_name(hf)
+    return file.with_defaults(name if name and name not in taken else hf, {"hf": Setting(hf, _PULLED)})
 
 
 def _repo_setting(spec: ModelSpec) -> SettingsByKey:

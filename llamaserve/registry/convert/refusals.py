@@ -5,10 +5,24 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from llamaserve.core.errors import BadModelFile, ModelUnavailable
+from llamaserve.registry.search_words import search_command
 
 
-def unsupported(what: str) -> ModelUnavailable:
-    return ModelUnavailable(f"This model can't be converted: {what}. Use a GGUF repo of it instead.")
+class NotConvertible(ModelUnavailable):
+    """The model is of a kind that the converter does not know."""
+
+
+def unsupported(what: str) -> NotConvertible:
+    return NotConvertible(f"This model can't be converted: {what}. Use a GGUF repo of it instead.")
+
+
+@contextmanager
+def leading_to_search(repo: str) -> Iterator[None]:
+    """Adds the repo's name, and the command that finds its GGUFs, to a refusal in the enclosed code."""
+    try:
+        yield
+    except NotConvertible as error:
+        raise ModelUnavailable(f"{repo}: {error.message} `{search_command(repo)}` looks for one.") from None
 
 
 def unsupported_adapter(folder: Path, what: str) -> ModelUnavailable:

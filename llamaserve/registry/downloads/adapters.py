@@ -29,6 +29,9 @@ class AdapterStore:
         paths = _digest(os.path.realpath(original), os.path.realpath(base))
         return self._cache_dir / "converted" / f"adapter-{paths}-{_digest(versions)}-v{FORMAT_VERSION}.gguf"
 
+    def is_here(self, repo: str) -> bool:
+        return bool(self._local_source(repo))
+
     def fetch(self, source: Path | str, base: Path, on_progress: Callable[[float], None]) -> None:
         """Downloads the adapter and converts it for the model `base`, as far as either is needed."""
         if isinstance(source, str) and not self._local_source(source):

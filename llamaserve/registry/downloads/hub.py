@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from huggingface_hub import model_info
-
 from llamaserve.core.errors import LlamaserveError, ModelUnavailable
 from llamaserve.registry.convert import QUANTS, SOURCE_FILES, Safetensors, predates_sources
 from llamaserve.registry.convert.config import Idefics3Config, parse_config
+from llamaserve.registry.convert.refusals import unsupported
 from llamaserve.registry.convert.tokenizers import check_tokenizer
 from llamaserve.registry.downloads import offline
 from llamaserve.registry.downloads.adapters import PEFT_FILES
@@ -25,7 +24,6 @@ from llamaserve.registry.downloads.quants import choose_gguf, model_files
 from llamaserve.registry.gguf_file import check_gguf
 from llamaserve.registry.repo import HubUnavailable, RepoRef
 
-_SIZE_TIMEOUT_SECONDS = 5  # chosen by hand to be short, since someone is looking at a list
 _OTHER_SOCKS = re.compile(r"\Asocks(4a?)?://", re.IGNORECASE)
 
 
@@ -77,23 +75,11 @@ def download_adapter(hf: str, cache_dir: Path, on_progress: Callable[[float], No
             contents.models[hf].companions["adapter"] = adapter
 
 
-def download_size(hf: str) -> int | None:
-    """Returns how many bytes `download` would fetch, or None if the Hub does not tell."""
-    ref = RepoRef.parse(hf)
-    _normalize_socks_proxies()
-    try:
-        info = model_info(ref.repo, revision=ref.revision, timeout=_SIZE_TIMEOUT_SECONDS, files_metadata=True)
-        sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
-        return sum(sizes[name] for name in _choose_weights(ref, list(sizes))) or None
-    except Exception:  # the client's errors change between versions, and a download explains each
-        return None
-
-
 @contextmanager
 def _open_snapshot(hf: str, commit: str | None, pulled_list: PulledList) -> Iterator[RepoSnapshot]:
     """Lists the repo's files, and turns the client's errors in the enclosed code into ours."""
     ref = RepoRef.parse(hf)
-    _normalize_socks_proxies()
+    normalize_socks_proxies()
     try:
         yield RepoSnapshot(ref, commit, pulled_list)
     except LlamaserveError:
@@ -102,13 +88,13 @@ def _open_snapshot(hf: str, commit: str | None, pulled_list: PulledList) -> Iter
         raise ModelUnavailable(explain(ref, error)) from error
 
 
-def _choose_weights(ref: RepoRef, files: list[str]) -> list[str]:
+def choose_weights(ref: RepoRef, files: list[str]) -> list[str]:
     """Returns the parts of a GGUF, or else the files to convert."""
     if ref.file or model_files(files):
         return choose_gguf(ref, files)
     sources = [file for file in files if any(fnmatchcase(file, pattern) for pattern in SOURCE_FILES)]
     if "config.json" not in sources or not any(file.endswith(".safetensors") for file in sources):
-        raise ModelUnavailable(f"{ref.repo} has neither a GGUF nor safetensors. Use a GGUF repo of this model.")
+        raise unsupported("it has neither a GGUF nor safetensors")
     if ref.quant and ref.quant not in QUANTS:
         raise ModelUnavailable(
             f"{ref.repo} has no GGUF, and can't be converted to {ref.quant}. Choose one of {', '.join(QUANTS)}."
@@ -119,9 +105,9 @@ def _choose_weights(ref: RepoRef, files: list[str]) -> list[str]:
 def _choose_certain_weights(snapshot: RepoSnapshot) -> list[str]:
     """Chooses the weights. If only the cache's files are known, it raises unless the Hub would give the same."""
     if snapshot.is_complete:
-        return _choose_weights(snapshot.ref, snapshot.files)
+        return choose_weights(snapshot.ref, snapshot.files)
     try:
-        names = _choose_weights(snapshot.ref, snapshot.files)
+        names = choose_weights(snapshot.ref, snapshot.files)
     except ModelUnavailable:  # what it says of the repo is true only of the cache
         raise HubUnavailable(str(snapshot.outage)) from None
     offline.check_weights_are_certain(snapshot, names[0])
@@ -143,9 +129,7 @@ def _fetch_safetensors(snapshot: RepoSnapshot, names: list[str], on_progress: Ca
         config = parse_config(json.loads((snapshot.folder / "config.json").read_bytes()))
         check_tokenizer(config, snapshot.folder)
     except (json.JSONDecodeError, UnicodeDecodeError):
-        raise ModelUnavailable(f"{snapshot.ref.repo} has a config.json that is not JSON. Use a GGUF repo.") from None
-    except ModelUnavailable as error:
-        raise ModelUnavailable(f"{snapshot.ref.repo}: {error.message}") from None
+        raise unsupported("its config.json is not JSON") from None
     quant, has_vision = snapshot.ref.quant or config.default_quant, isinstance(config, Idefics3Config)
     return Safetensors(snapshot.folder, snapshot.fetch(names, on_progress), quant, has_vision, snapshot.is_complete)
 
@@ -167,7 +151,7 @@ def _fetch_companions(
         raise HubUnavailable(str(snapshot.outage))
 
 
-def _normalize_socks_proxies() -> None:
+def normalize_socks_proxies() -> None:
     """Rewrites `socks://` and `socks4://` as `socks5h://` in this process's environment.
 
     GNOME and Windows name any SOCKS proxy so. The client refuses those schemes even for a host that needs no proxy.

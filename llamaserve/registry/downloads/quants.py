@@ -65,6 +65,12 @@ def quant_of(file: str) -> str:
     return str(found[-1]).replace("FP16", "F16").replace("FP32", "F32") if found else ""
 
 
+def bits_of(quant: str) -> int:
+    """Returns the bits a weight that a quant's name gives. A name without any counts as the largest."""
+    digits = re.search(r"\d+", quant)
+    return int(digits[0]) if digits else 64
+
+
 def without_quant(name: str) -> str:
     """Returns the name in upper case, with a space in place of each quant."""
     return _QUANT.sub(" ", name.upper())
@@ -73,7 +79,5 @@ def without_quant(name: str) -> str:
 def _distance_from_q4_k_m(file: str) -> tuple[float, bool, bool, int, int]:
     """Returns a sort key: by bits a weight, then K-quants, medium ones, top folders and short names first."""
     quant = quant_of(file)
-    digits = re.search(r"\d+", quant)
-    bits = int(digits[0]) if digits else 64
     # Q4_K_M spends nearly five bits a weight, so five is nearer than three.
-    return abs(bits - 4.4), "_K" not in quant, not quant.endswith("_M"), file.count("/"), len(file)
+    return abs(bits_of(quant) - 4.4), "_K" not in quant, not quant.endswith("_M"), file.count("/"), len(file)

@@ -2,13 +2,13 @@
 
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.files import ModelFiles, parts_of
+from llamaserve.core.files import ModelFiles, file_version, parts_of
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.downloads.pulled_list import Contents
 from llamaserve.registry.repo import canonical_repo
@@ -40,6 +40,12 @@ def files_to_delete(contents: Contents, repo: str) -> set[Path]:
     folders = _hub_cache_folders(contents.models[repo].files)
     links = (link for folder in folders for link in folder.glob("snapshots/**/*") if link.is_symlink())
     return to_delete - {link.resolve() for link in links if link not in to_delete}
+
+
+def bytes_of(files: Iterable[Path]) -> int:
+    """Returns the size of these files, without what links and folders among them hold."""
+    plain = (file_version(path) for path in files if not path.is_symlink() and not path.is_dir())
+    return sum(version.size for version in plain if version)
 
 
 def remove_model(contents: Contents, repo: str) -> Removal:

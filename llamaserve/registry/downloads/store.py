@@ -24,10 +24,18 @@ from llamaserve.registry.convert import (
     predates_sources,
     workspace_paths,
 )
+from llamaserve.registry.convert.refusals import leading_to_search
 from llamaserve.registry.downloads.adapters import AdapterStore
 from llamaserve.registry.downloads.companions import Role, beside, check_projector
 from llamaserve.registry.downloads.pulled_list import PulledList, if_present
-from llamaserve.registry.downloads.removal import ModelInUse, Removal, files_to_delete, key_that_uses, remove_model
+from llamaserve.registry.downloads.removal import (
+    ModelInUse,
+    Removal,
+    bytes_of,
+    files_to_delete,
+    key_that_uses,
+    remove_model,
+)
 from llamaserve.registry.gguf_file import check_gguf
 from llamaserve.registry.repo import HubUnavailable, RepoRef, canonical_repo
 
@@ -63,6 +71,23 @@ class ModelStore:
     def pulled(self) -> list[str]:
         """Returns the repos that were fetched whole and are still there."""
         return [repo for repo, record in self.pulled_list.read().models.items() if record.weights]
+
+    def unfinished(self) -> dict[str, int]:
+        """Returns the repos whose download or conversion has begun and not ended, with the bytes that it has left."""
+        contents = self.pulled_list.read()
+        begun = (repo for repo, record in contents.models.items() if not (record.weights or record.companions))
+        return {repo: size for repo in begun if (size := bytes_of(files_to_delete(contents, repo)))}
+
+    def missing_downloads(self, spec: ModelSpec) -> list[str]:
+        """Returns the repos of the model, its draft model and its adapters that `fetch` would download."""
+        models = filter(None, (spec, _draft_model(spec)))
+        repos = [each.hf for each in models if each.hf and not self.files_if_weights_exist(each)]
+        sources = (adapter.source for adapter in spec.adapters)
+        return repos + [source for source in sources if isinstance(source, str) and not self._adapters.is_here(source)]
+
+    def fetch_local(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
+        """Checks the files of a model that has no missing downloads, and returns them. It never uses the network."""
+        return self._check_and_fetch_extras(spec, on_progress)
 
     def fetch(self, spec: ModelSpec, on_progress: OnProgress) -> ModelFiles:
         """Returns the model's files, downloaded and converted first if need be. A model on disk needs no network."""
@@ -219,7 +244,7 @@ class ModelStore:
         if not is_needed():
             return
         report = partial(on_progress, "downloading")
-        with self._lock_repo(repo, partial(report, 0)):
+        with self._lock_repo(repo, partial(report, 0)), leading_to_search(RepoRef.parse(repo).repo):
             if not is_needed():  # the process that held the lock has fetched it
                 return
             report(0)

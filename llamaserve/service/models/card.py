@@ -8,13 +8,11 @@ from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.info import ModelInfo, ModelKind
 from llamaserve.core.model.kinds import kind_by_name
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.registry.gguf_file import leading_metadata
+from llamaserve.registry.gguf_file import RANK_POOLING, leading_metadata
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pooled_model import PooledModel
 
 ModelState = Literal["not_downloaded", "downloading", "converting", "on_disk", "loading", "loaded"]
-
-_RANK_POOLING = 4  # a reranker's `pooling_type` in a GGUF
 
 
 @dataclass(kw_only=True)
@@ -97,7 +95,7 @@ def expected_kind(spec: ModelSpec, files: ModelFiles | None) -> ModelKind | None
     architecture = metadata.get("general.architecture")
     pooling = metadata.get(f"{architecture}.pooling_type")
     if pooling:
-        return "rerank" if pooling == _RANK_POOLING else "embedding"
+        return "rerank" if pooling == RANK_POOLING else "embedding"
     named = kind_by_name(spec.path.name if spec.path else spec.hf or "")
     if metadata.get(f"{architecture}.attention.causal") is False:
         return named or "embedding"

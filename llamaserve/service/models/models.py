@@ -37,9 +37,11 @@ from llamaserve.registry.pool.carry_over import CarryOvers
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.loader import Loader
 from llamaserve.registry.pool.pool import Pool
+from llamaserve.registry.search_words import is_ollama_name, search_command
 from llamaserve.service.admission import find_model, without_surrogates
 from llamaserve.service.models.card import ModelCard, expected_kind
 from llamaserve.service.models.formats import ThreadedFormat
+from llamaserve.service.models.library import Library
 from llamaserve.service.models.task_cache import TaskCache, has_result
 from llamaserve.service.overview import Overview
 from llamaserve.service.pictures import no_vision_message
@@ -82,6 +84,7 @@ class Models:
         self._carry_overs = CarryOvers(settings.cache_dir)
         self.pool = Pool(Loader(store, self._planner, resources, self.children, self._carry_overs))
         self._downloads = Downloads(store, self.children)
+        self.library = Library(catalog, store, self.children, self.pool)
         self._formats: TaskCache[ThreadedFormat] = TaskCache()
         # One cache for each purpose, so that one model's card never shares a task that is queued behind a long list.
         self._dry_loads = {
@@ -193,11 +196,12 @@ class Models:
         """Returns the entry that pulling `name` would download. It may be a repo that is not in the catalog yet."""
         spec = await asyncio.to_thread(self._catalog.to_pull, name)
         if not spec:
-            example = f"hf.co/{name if '/' in name else 'owner/repo:Q4_K_M'}"
+            example = f"hf.co/{name if '/' in name and not is_ollama_name(name) else 'owner/repo:Q4_K_M'}"
             raise UnknownModel(
                 f"{name[:200]!r} is not in the catalog, and this server does not pull from Ollama's registry. Pull a "
-                f"GGUF repo from Hugging Face, named as {example[:200]}, or a name from `llamaserve list`. To serve "
-                f"what Ollama has pulled, add its store to `folders` in {self._catalog.path}.",
+                f"GGUF repo from Hugging Face, named as {example[:200]}, or a name from `llamaserve list`. "
+                f"`{search_command(name)}` finds such repos. To serve what Ollama has pulled, add its store to "
+                f"`folders` in {self._catalog.path}.",
                 "model",
             )
         return spec
@@ -215,14 +219,12 @@ class Models:
 
     async def unload(self, name: str | None, reason: str = "on request") -> None:
         """Stops a model's download, and unloads it once its running replies have ended."""
-        spec = (await asyncio.to_thread(self._catalog.current)).find(without_surrogates(name))
-        await self._downloads.stop(spec)
-        await self.pool.unload(spec.name, reason)
+        await self._unload(await self._find_even_if_unfinished(name), reason)
 
     async def delete(self, name: str, *, force: bool = False) -> None:
-        """Deletes a download. Unless it is forced, it refuses if other entries use the files."""
+        """Deletes a download, finished or not. Unless it is forced, it refuses if other entries use the files."""
         catalog = await asyncio.to_thread(self._catalog.current)
-        spec = catalog.find(name)
+        spec = await self._find_even_if_unfinished(name)
         if spec.path:
             raise InvalidRequest(
                 f"'{spec.name}' is a file of your own, or of another program, and only what llamaserve downloaded can "
@@ -233,11 +235,25 @@ class Models:
         dependents = await asyncio.to_thread(self._store.users, spec, entries)
         if dependents and not force:
             raise ModelInUse(spec.name, dependents)
-        for each in (name, *dependents):
-            await self.unload(each, "to delete it")
+        for each in (spec, *map(catalog.find, dependents)):
+            await self._unload(each, "to delete it")
         if spec.hf not in self._store.pulled_list.read().models:
             raise UnknownModel(f"'{spec.name}' is not downloaded, so there is nothing to delete.", "model")
         await asyncio.to_thread(self._store.remove, spec, entries, force=force)
+
+    async def _unload(self, spec: ModelSpec, reason: str) -> None:
+        await self._downloads.stop(spec)
+        await self.pool.unload(spec.name, reason)
+
+    async def _find_even_if_unfinished(self, name: str | None) -> ModelSpec:
+        """Returns a listed entry, or that of a pull that has begun. The catalog lists a repo only once it is whole."""
+
+        def look(name: str | None) -> ModelSpec:
+            spec = self._catalog.to_pull(name) if name else None
+            has_begun = spec and spec.hf in self._store.pulled_list.read().models
+            return spec if spec and has_begun else self._catalog.current().find(name)
+
+        return await asyncio.to_thread(look, without_surrogates(name))
 
     async def _with_weights_on_disk(self, specs: Iterable[ModelSpec]) -> dict[str, Loadable]:
         """Returns, by name, the entries whose weights are on disk. Their other files may be missing."""

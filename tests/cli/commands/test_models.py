@@ -44,7 +44,7 @@ def test_a_model_is_pulled_listed_and_removed(llamaserve, tmp_path, monkeypatch)
         assert pulled.read_bytes() == mine.read_bytes()
 
         listed = rows(llamaserve("list"))
-        assert {name: fits for name, (_, fits, _) in listed.items()} == {
+        assert {name: fits for name, (_, fits, *_) in listed.items()} == {
             "mine (default)": "yes",
             "gone": "-",
             "page": "unknown, see `show`",

@@ -61,7 +61,7 @@ def test_a_catalog_that_is_created_later_is_noticed_and_named_in_errors(users, s
 def test_shipped_names_keep_working_beside_the_users_catalog(users, store, tmp_path):
     users.write_text(OWN)
     repo = resolve("qwen3.5-4b", None, store).hf
-    assert repo == CatalogSource(None, store).to_pull("qwen3.5-4b:latest").hf == "unsloth/Qwen3.5-4B-GGUF:Q4_K_M"
+    assert repo == CatalogSource(None, store).to_pull("qwen3.5-4b:latest").hf == "unsloth/Qwen3.5-4B-MTP-GGUF:Q4_K_M"
     with store.pulled_list.edit() as contents:
         contents.models[repo] = Record(gguf=users)
     catalog = CatalogSource(None, store).current()

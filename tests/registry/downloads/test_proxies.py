@@ -10,8 +10,8 @@ import pytest
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.model.spec import ModelSpec
-from llamaserve.registry.child import run_in_child
 from llamaserve.registry.downloads.store import ModelStore
+from llamaserve.registry.preview.search import look_up
 from tests.support.hub import stand_in_hub
 
 WEIGHTS = b"GGUF weights"
@@ -69,7 +69,7 @@ def test_a_pull_goes_through_a_socks_proxy(hub, proxy, tmp_path, monkeypatch, va
     monkeypatch.setenv(variable, f"{scheme}://127.0.0.1:{proxy.server_address[1]}/")
     assert pull(tmp_path) == WEIGHTS
     assert set(proxy.ports) == {hub.server_port}
-    assert run_in_child("llamaserve.registry.downloads.hub:download_size", "o/m") == len(WEIGHTS)
+    assert look_up(["o/m"])["o/m"].weights == len(WEIGHTS)
 
 
 def test_a_socks_proxy_that_the_hub_is_exempt_from_is_no_obstacle(proxy, tmp_path, monkeypatch):

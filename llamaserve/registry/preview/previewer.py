@@ -1,0 +1,91 @@
+"""Plans the load of a model that is not on disk: with the real planner, on a profile that is only estimated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from llamaserve.core.errors import DoesNotFit
+from llamaserve.core.files import FileVersion, ModelFiles
+from llamaserve.core.model.memory_profile import Device, DraftCosts
+from llamaserve.core.model.plan import Plan
+from llamaserve.core.model.spec import ModelSpec
+from llamaserve.registry.planning import hardware
+from llamaserve.registry.planning.fitter import Fitter
+from llamaserve.registry.planning.planner import Planner
+from llamaserve.registry.preview import speed
+from llamaserve.registry.preview.profile import estimate_drafter, estimate_profile
+from llamaserve.registry.preview.remote import RemoteModel
+from llamaserve.registry.probe import find_devices
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What an entry would be like on a machine. All but the download's size is an estimate."""
+
+    spec: ModelSpec
+    model: RemoteModel
+    download_bytes: int
+    plan: Plan | None = None  # None if it does not fit
+    problem: str = ""  # why it does not
+    speed: float | None = None  # tokens a second; None if it does not fit, or its weights are read from the disk
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The memory that one more model may use, as it was measured once for any number of previews."""
+
+    devices: Sequence[Device]
+    ram: int
+    cpu: speed.Throughput
+
+    @classmethod
+    def measure(cls, vram: int | None = None, unloading: Sequence[Plan] = ()) -> Self:
+        """Returns this machine, or this one with a card of `vram` bytes. What `unloading` hold counts as free."""
+        if vram is None:
+            devices = [hardware.adjust_free_memory(device, (), unloading) for device in find_devices()]
+        else:
+            devices = [Device("GPU", "imagined", vram, vram)] if vram else []
+        return cls(devices, hardware.ram_for_a_model(hardware.measure_ram(), (), unloading), speed.cpu_throughput())
+
+    def preview(self, spec: ModelSpec, model: RemoteModel) -> Preview:
+        files = _files_to_come(spec, model)
+        size = model.safetensors or files.size
+        profile = estimate_profile(model, spec)
+        devices = self.devices if spec.gpu_layers != 0 else ()
+        try:
+            plan = _EstimatingPlanner(model).plan_on(
+                Fitter(spec, files, profile, hardware.MemoryLimits(self.ram)), devices
+            )
+        except DoesNotFit as error:
+            return Preview(spec, model, size, problem=error.message)
+        rate = None if plan.paged else speed.estimate_speed(plan, model, profile.weights, devices, self.cpu)
+        return Preview(spec, model, size, plan, speed=rate)
+
+
+class _EstimatingPlanner(Planner):
+    """The planner without its dry loads, so that a preview and a load decide by the same rules."""
+
+    def __init__(self, model: RemoteModel) -> None:
+        self._model = model
+
+    def plan_on(self, fitter: Fitter, devices: Sequence[Device]) -> Plan:
+        return self._plan_on_devices(fitter, devices)
+
+    def _measure_drafter(self, fitter: Fitter, draft: ModelFiles) -> DraftCosts:
+        return estimate_drafter(self._model)
+
+
+def _files_to_come(spec: ModelSpec, model: RemoteModel) -> ModelFiles:
+    """Returns stand-ins, which have only sizes, for the files of the repo that this entry would use."""
+
+    def file(name: str, size: int) -> ModelFiles:
+        return ModelFiles((Path(name),), (FileVersion(size, 0, 0),))
+
+    has_projector = model.projector and spec.projector == "auto"
+    has_head = model.head and spec.draft == "auto" and spec.speculation != "off"
+    return replace(
+        file(model.hf, model.weights),
+        projector=file("projector", model.projector) if has_projector else None,
+        draft=file("head", model.head) if has_head else None,
+    )
