@@ -122,5 +122,5 @@ SHAPES = (
     *(_long_text(path, lambda words: {"from": words}) for path in ("/api/create", "/api/copy", "/api/push")),
     Shape("/page/render", "characters", 2000, lambda n: {"text": ("*a* `b`\n\n" * n)[:n]}, 500_000),
     Shape("/page/picture", "rows of 8192 pixels", 256, lambda n: {"data": blank(n)}, _ROWS),
-    Shape("/page/pdf", "bytes / 3", 100_000, pdf),
+    Shape("/page/document", "bytes / 3", 100_000, pdf),
 )

@@ -1,7 +1,6 @@
 """Standard input as text, and whether any is waiting."""
 
 import io
-import json
 import os
 import stat
 import sys
@@ -10,23 +9,26 @@ from contextlib import suppress
 from typing import cast
 
 from llamaserve.core.errors import InvalidRequest
+from llamaserve.documents.text import choose_encoding
 
 NOT_UNICODE = "is not Unicode text. It may be in an older encoding, such as Windows-1252. Save it as UTF-8."
 
 
-def input_lines() -> Iterator[str]:
-    """Yields each line as it arrives. A pipe or a file may be UTF-8, UTF-16 or UTF-32, with any line ending."""
+def input_lines(encoding: str | None = None) -> Iterator[str]:
+    """Yields each line as it arrives. A pipe or a file may be Unicode or in `encoding`, with any line ending."""
     stream = cast(io.TextIOWrapper, sys.stdin)
     if not stream.isatty():
         start = cast(io.BufferedReader, stream.buffer).peek(4)
-        stream.reconfigure(encoding=json.detect_encoding(start), errors="strict", newline=None)
+        stream.reconfigure(encoding=choose_encoding(start, encoding), errors="strict", newline=None)
+    unnamed = f"{NOT_UNICODE} Or name its encoding with --encoding. A document such as a PDF needs --file."
+    refusal = f"The input is not {encoding} text. Name its own encoding." if encoding else f"The input {unnamed}"
     try:
         for line in stream:
             if "\0" in line:  # a binary file, or UTF-16 that nothing marks as such
-                raise InvalidRequest(f"The input {NOT_UNICODE}")
+                raise InvalidRequest(refusal)
             yield line
     except UnicodeError:
-        raise InvalidRequest(f"The input {NOT_UNICODE}") from None
+        raise InvalidRequest(refusal) from None
 
 
 def has_unread_input() -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from llamaserve.core.attachments import Attachment
 from llamaserve.core.events import Notice
 from llamaserve.core.pictures import Picture
 from llamaserve.core.sampling import Sampling
@@ -31,6 +32,7 @@ class Message:
     call_id: str | None = None  # of the call that a tool message answers
     name: str | None = None
     pictures: tuple[Picture, ...] = ()  # each stands where `content` has its mark
+    attachments: tuple[Attachment, ...] = ()  # likewise, until the service has read them
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,1 +1,4 @@
-"""Reads the text of the documents that users attach."""
+"""Reads the documents that users attach: text, PDF, Word and Excel.
+
+`reader.py` is the way in. Each error's message starts with a verb, so that the caller can put the file's name first.
+"""

@@ -83,6 +83,7 @@ ROUTES = (
     Route("GET", "/page/unfinished", library.unfinished, manages=True),
     Route("GET", "/page/{name}", page_file, FileName, public=True),
     Route("POST", "/page/render", render, MarkdownText),
-    Route("POST", "/page/pdf", attachments.pdf, attachments.PdfFile),
-    Route("POST", "/page/picture", attachments.picture, attachments.PictureFile),
+    Route("POST", "/page/document", attachments.document, attachments.DocumentFile),
+    Route("POST", "/page/scans", attachments.scans, attachments.PdfPages),
+    Route("POST", "/page/picture", attachments.picture, attachments.File),
 )

@@ -64,17 +64,23 @@ class PictureReader:
         return replace(picture, size=size, digest=pixels)
 
 
-def pictures_in(request: object) -> Iterator[tuple[Picture, bool]]:
-    """Yields each picture, with whether a tool returned it.
+def with_origins(messages: Sequence[Message]) -> Iterator[tuple[Message, bool]]:
+    """Yields each message, with whether its pictures and files come from a tool.
 
-    Chat completions allow no picture in a tool's result, so agents send it in a user message before the next reply.
+    Chat completions allow neither in a tool's result, so agents send them in a user message before the next reply.
     """
+    follows_result = False
+    for message in messages:
+        if message.role in ("tool", "assistant"):
+            follows_result = message.role == "tool"
+        yield message, follows_result
+
+
+def pictures_in(request: object) -> Iterator[tuple[Picture, bool]]:
+    """Yields each picture, with whether a tool returned it."""
     if isinstance(request, ChatRequest):
-        follows_result = False
-        for message in request.messages:
-            if message.role in ("tool", "assistant"):
-                follows_result = message.role == "tool"
-            yield from ((picture, follows_result) for picture in message.pictures)
+        for message, from_tool in with_origins(request.messages):
+            yield from ((picture, from_tool) for picture in message.pictures)
     elif isinstance(request, CompletionRequest):
         yield from ((part, False) for prompt in request.prompts for part in prompt if isinstance(part, Picture))
 

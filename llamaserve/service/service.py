@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 from llamaserve.core import wire
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, QueueFull
@@ -16,12 +16,14 @@ from llamaserve.core.jobs import EncodeJob, Output, Prompt
 from llamaserve.core.model.info import ModelKind
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.requests import ChatRequest, EmbedRequest, EncodeRequest, LoadHints, TextRequest
+from llamaserve.documents.reader import DocumentReader
 from llamaserve.registry.catalog.source import CatalogSource
 from llamaserve.registry.downloads.store import ModelStore
 from llamaserve.registry.gguf_file import check_gguf
 from llamaserve.registry.pool.loadable import Loadable
 from llamaserve.registry.pool.pooled_model import RunningModel
 from llamaserve.service.admission import Request, admit, unmet_context, without_surrogates
+from llamaserve.service.attachments import AttachmentReader
 from llamaserve.service.conversations.longer_context import longer_context
 from llamaserve.service.conversations.next_turns import NextTurns
 from llamaserve.service.conversations.omitted_reasoning import OmittedReasoning
@@ -56,6 +58,7 @@ class Service:
         self.metrics = Metrics()
         self.responses = ResponseStore(settings.response_store, settings.response_seconds)
         self.pictures = PictureReader(settings)
+        self.documents = DocumentReader(lambda work: self.models.children.run("document", work))
         self._requests: list[RequestRecord] = []  # running or waiting
         self._next_turns = NextTurns(is_busy=lambda: bool(self._requests))
         self._omitted_reasoning = OmittedReasoning()
@@ -266,9 +269,17 @@ class Service:
         """Checks a request, and returns it as it will be served, with its model's files."""
         admitted, spec = await asyncio.to_thread(lambda: admit(request, self._catalog.current(), self.settings))
         record.model = spec.name
+        if isinstance(admitted, ChatRequest) and any(message.attachments for message in admitted.messages):
+            reader = AttachmentReader(self.documents, self.settings, lambda: self._why_no_vision(spec))
+            admitted = cast(Request, await reader.read(admitted))
         if any(pictures_in(admitted)) and not await self.models.files_if_complete(spec):
             await self.pictures.read(admitted)  # a bad picture must be refused without waiting for a download
         return admitted, await self.models.files(spec)
+
+    async def _why_no_vision(self, spec: ModelSpec) -> str | None:
+        """Returns why a model takes no pictures, or None if it does. It downloads the model if need be."""
+        loadable = await self.models.with_projector(await self.models.files(spec))
+        return None if loadable.files.projector else await self.models.explain_no_vision(spec)
 
     async def _find_files(self, name: str | None, record: RequestRecord) -> Loadable:
         spec = await self.models.find(name)

@@ -10,11 +10,10 @@ from llamaserve.core.errors import InvalidRequest
 HI = {"role": "user", "content": "Hi"}
 RULES = "Keep each change small."
 LINE = "x-anthropic-billing-header: cc_version=3.0.1; cc_entrypoint=cli; cch=1a2b3;"
-PDF = "data:application/pdf;base64,JVBERi0xLjQK"
-FILES = [
-    {"type": "file", "file": {"filename": "menu.pdf", "file_data": PDF}},
-    {"type": "input_file", "file_data": PDF},
-    {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "JVBERi0xLjQK"}},
+FILES = [  # none of these can be read
+    {"type": "file", "file": {"filename": "menu.pdf", "file_id": "f"}},
+    {"type": "input_file", "file_id": "f"},
+    {"type": "document", "source": {"type": "file", "file_id": "f"}},
     {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}},
     {"type": "video_url", "video_url": {"url": "data:video/mp4;base64,AAAA"}},
 ]
@@ -48,7 +47,7 @@ each_dialect = pytest.mark.parametrize(
 
 @each_dialect
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file["type"])
-def test_a_file_in_a_tool_s_result_or_after_it_is_left_out(body, history, file):
+def test_a_part_that_cant_be_read_in_a_tool_s_result_or_after_it_is_left_out(body, history, file):
     parts = [text("One page."), file]
     for sent in (history(parts), history("Done", {"role": "user", "content": parts})):
         request = body.parse(sent).to_request()
@@ -56,7 +55,7 @@ def test_a_file_in_a_tool_s_result_or_after_it_is_left_out(body, history, file):
         assert [notice.code for notice in request.notices] == ["ignored_content"]
 
 
-def test_a_document_beside_a_tool_s_result_is_left_out():
+def test_a_document_without_data_beside_a_tool_s_result_is_left_out():
     sent = messages("Read it.")
     sent["messages"][-1]["content"].append(FILES[2])
     request = MessagesBody.parse(sent).to_request()
@@ -64,9 +63,9 @@ def test_a_document_beside_a_tool_s_result_is_left_out():
 
 
 @each_dialect
-def test_a_file_that_the_user_sends_later_is_refused(body, history):
+def test_a_file_without_data_that_the_user_sends_later_is_refused(body, history):
     later = {"role": "assistant", "content": "Read."}, {"role": "user", "content": [FILES[2]]}
-    with pytest.raises(InvalidRequest, match=r"\[4\]\.content\[0\].*text and pictures"):
+    with pytest.raises(InvalidRequest, match=r"\[4\]\.content\[0\].*stores no files"):
         body.parse(history("Done", *later))
 
 

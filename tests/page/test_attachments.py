@@ -8,8 +8,10 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from llamaserve.core.attachments import as_prompt_text
+from llamaserve.documents.text import is_encoding
 from tests.support.browser import button, chat, downloaded, last_reply, picker, prompt, reload, send, sent, upload
-from tests.support.pdfs import pdf_of
+from tests.support.pdfs import Page, pdf_of, picture_at, text_at
 from tests.support.projectors import base64_of, empty_png, file_of, noise
 from tests.support.server import wait_until
 
@@ -40,12 +42,13 @@ def parts(request):
 
 
 def test_text_and_a_pdf_reach_the_model_at_the_cost_shown(page):
-    chips = attach(page, upload("a.py", b"if x:\n    y = '```'\n"), upload("b.pdf", pdf_of("Café", "", "End")))
-    expect(chips.last).to_contain_text("Pages with no text, left out: 1 of 3.")
+    chips = attach(page, upload("a.py", b"if x:\n    y = '```'\n"), upload("b.pdf", pdf_of("Café", "End")))
     costs = [int(re.fullmatch(r"(\d+) tokens", text)[1]) for text in chips.get_by_role("status").all_text_contents()]
     with sent(page) as request:
         reply = chat(page, "Sum up")
-    code, document = "File: \"a.py\"\n````\nif x:\n    y = '```'\n````\n", 'File: "b.pdf"\n```\nCafé\n\nEnd\n```\n'
+    code = "File: \"a.py\"\n````\nif x:\n    y = '```'\n````\n"
+    document = 'File: "b.pdf"\n```\n[Page 1 of 2]\nCafé\n\n[Page 2 of 2]\nEnd\n```\n'
+    assert code == as_prompt_text("a.py", "if x:\n    y = '```'\n")  # the API's form
     assert parts(request) == [code, document, "Sum up"]
     assert costs == [len(text.encode()) + 1 for text in (code, document)]  # a token a byte, and the line break after
     expect(reply.locator(".content")).to_have_text("Hello there!")
@@ -82,11 +85,11 @@ def test_a_picture_needs_a_model_that_sees(page):
 
 def test_a_file_that_cannot_be_used_says_why(page, tmp_path):
     files = {
-        "probably a scan": upload("scan.pdf", pdf_of("")),
+        "can't see pictures": upload("scan.pdf", pdf_of("")),
         "binary": upload("a.out", b"\x7fELF\0\1"),
-        "not UTF-8": upload("old.txt", "Привет".encode("cp1251")),
+        "Save it as .docx": upload("letter.rtf", rb"{\rtf1 Hi}"),
         "empty": upload("empty.txt", b""),
-        "too large: it has more than 2,000,000 characters": upload("long.log", b"a" * 2_000_001),
+        "too large: it has more than 5,000,000 characters": upload("long.log", b"a" * 5_000_001),
         "damaged": upload("cut.png", PICTURE["buffer"][:200], "image/png"),
     }
     expect(attach(page, *files.values()).locator(".error")).to_contain_text(list(files))
@@ -95,6 +98,82 @@ def test_a_file_that_cannot_be_used_says_why(page, tmp_path):
     page.locator("#attach-files").set_input_files(tmp_path / "film.mp4")
     expect(page.locator("#tray li").last).to_contain_text("too large: 21 MiB")
     expect(attach(page, upload("book.txt", b"a" * 5000)).last).to_contain_text("more than the context of 4,096")
+
+
+def test_a_file_that_is_not_unicode_is_sent_in_the_encoding_that_the_user_picks(page):
+    chip = attach(page, upload("old.csv", "name\r\nПривет\r\n".encode("cp1251")))
+    send(page, "Read it")
+    expect(page.locator("#obstacle")).to_contain_text("Remove the attachment")
+    button(chip, "Choose its encoding").click()
+    dialog = page.get_by_role("dialog", name="old.csv")
+    expect(dialog.locator("pre")).to_have_text("Ïðèâåò")
+    dialog.get_by_label("Encoding").select_option("Japanese (Shift JIS)")
+    expect(dialog).to_contain_text("The file is not in this encoding.")
+    expect(button(dialog, "Use this encoding")).to_be_disabled()
+    dialog.get_by_label("Encoding").select_option("Cyrillic (Windows)")
+    expect(dialog.locator("pre")).to_have_text("Привет")
+    assert all(is_encoding(each.get_attribute("value")) for each in dialog.locator("option").all())
+    button(dialog, "Use this encoding").click()
+    expect(chip).to_contain_text("tokens")
+    with sent(page) as request:
+        chat(page, "Read it")
+    assert parts(request) == ['File: "old.csv"\n```\nname\nПривет\n```\n', "Read it"]
+
+
+def choose(page, label, typed=None):
+    """Returns the range that the dialog offers."""
+    button(page, label).click()
+    dialog = page.locator("#page-picker")
+    expect(dialog).to_be_visible()
+    offered = dialog.locator("input").input_value()
+    if typed:
+        dialog.locator("input").fill(typed)
+    button(dialog, "Use these").click()
+    return offered
+
+
+def test_a_long_document_says_how_many_pages_fit_and_any_can_be_chosen(page):
+    chips = attach(page, upload("book.pdf", pdf_of(*["\n".join(["x" * 49] * 10)] * 30)), upload("a.txt", b"a"))
+    expect(chips.first).to_contain_text("more than the context of 4,096. 5 of 30 pages fit.")  # of 3,072 tokens
+    assert choose(page, "Choose pages") == "1-5"
+    expect(chips.first).to_contain_text("Only pages 1-5 of 30.")
+    expect(chips.first.get_by_role("status")).to_have_text(re.compile(r"^2,\d+ tokens$"))
+
+    choose(page, "Choose pages", "31")
+    expect(page.locator("#page-picker")).to_contain_text("31 is not among the pages 1-30.")
+    page.locator("#page-picker input").fill("29 - , 2")
+    page.keyboard.press("Enter")
+    expect(chips.first).to_contain_text("Only pages 2, 29-30 of 30.")
+    with sent(page) as request:
+        expect(chat(page, "Sum up")).to_contain_text("Hello there!")
+    assert re.findall(r"Page (\d+) of 30", parts(request)[0]) == ["2", "29", "30"]
+    assert "a.txt" in parts(request)[1]
+    wait_until(lambda: page.evaluate(COUNT_STORED) == 2)
+
+
+def test_the_lines_of_a_long_text_can_be_chosen_even_after_a_reload(page):
+    attach(page, upload("app.log", "".join(f"line {number}\n" for number in range(1, 1001)).encode()))
+    expect(reload(page).locator("#tray")).to_contain_text(re.compile(r"3\d\d of 1,000 lines fit"))
+    choose(page, "Choose lines", "999-")
+    expect(page.locator("#tray")).to_contain_text("Only lines")
+    with sent(page) as request:
+        chat(page, "")
+    assert parts(request) == ['File: "app.log"\n```\n[Only lines 999-1000 of 1000]\nline 999\nline 1000\n```\n']
+
+
+def test_scanned_pages_are_attached_as_pictures_and_many_are_chosen_first(page):
+    picker(page).select_option("seer")
+    figure = Page(text_at(50, 700, "Map") + picture_at(50, 300, 300, 300))
+    chips = attach(page, upload("mixed.pdf", pdf_of(figure, "")), upload("thick.pdf", pdf_of(*[""] * 9)))
+    expect(chips.first).to_contain_text("Left out: 1 picture.")
+    expect(chips.last).to_contain_text("It has 9 scanned pages")
+    button(chips.last, "Choose pages").click()
+    page.get_by_label("Pages to send").fill("7")
+    page.keyboard.press("Enter")
+    expect(chips.locator(".name")).to_have_text(["mixed.pdf", "mixed.pdf, page 2", "thick.pdf, page 7"])
+    with sent(page) as request:
+        chat(page, "Look")
+    assert parts(request)[1:] == ["image_url", "image_url", "Look"]
 
 
 def test_text_reads_alike_however_it_was_saved(page):
@@ -154,8 +233,8 @@ def test_a_photo_is_turned_upright_and_scaled(server):
 @pytest.mark.parametrize(
     ("route", "data", "cause"),
     [
-        ("pdf", pdf_of("Secret", password=True), "needs a password"),
-        ("pdf", b"%PDF-1.4 and no more", "is damaged"),
+        ("document", pdf_of("Secret", password=True), "needs a password"),
+        ("document", b"%PDF-1.4 and no more", "is damaged"),
         ("picture", base64.b64decode(empty_png(30_000)), "is too large"),
     ],
     ids=["password", "damaged", "too-large"],

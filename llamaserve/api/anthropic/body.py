@@ -1,7 +1,7 @@
 """The body of a request to Anthropic's Messages API: its turns, their content blocks, and its tools."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
@@ -21,13 +21,14 @@ from llamaserve.api.fields.content import (
     set_content,
     tool_files_as_text,
 )
+from llamaserve.api.fields.files import file_fields
 from llamaserve.api.fields.generation import ResponseFormat, TextBody
 from llamaserve.api.fields.thinking import ThinkingFields
 from llamaserve.core.events import Notice
 from llamaserve.core.pictures import Picture
 from llamaserve.core.requests import ChatRequest, Message, Tool, ToolCall
 
-_BLOCKS = ("text", "image", "thinking", "tool_use", "tool_result")
+_BLOCKS = ("text", "image", "document", "thinking", "tool_use", "tool_result")
 _LEFT_OUT = Notice("ignored_content", f"A content block was left out: this server reads only {', '.join(_BLOCKS)}.")
 
 
@@ -43,10 +44,13 @@ class ContentBlock(Body):
     content: ToolResult = ""
     is_error: bool = False
     source: PictureSource = Field(default_factory=PictureSource)
+    document: Part | None = Field(None, description="A block of type `document` is read as this part.")
 
     @classmethod
     def normalize(cls, data: Json) -> Json:
-        """Reduces a search result to its text, and an unsupported block to its type."""
+        """Makes a file a `Part`, and reduces a search result to its text and an unsupported block to its type."""
+        if file_fields(data):
+            return {"type": "document", "document": data}
         if data.get("type") in (*_BLOCKS, None):
             return data
         if data["type"] == "search_result":
@@ -55,7 +59,7 @@ class ContentBlock(Body):
 
     @model_validator(mode="after")
     def _check_type(self) -> Self:
-        if self.type in ("document", "audio"):
+        if self.type == "audio":
             raise ValueError(f"{UNSUPPORTED_MEDIA}. Remove this block")
         if self.type == "image" and not self.source.url:
             raise ValueError("This picture has no data. Give it a `source` of type base64: this server stores no files")
@@ -63,8 +67,10 @@ class ContentBlock(Body):
             raise ValueError("A tool_use block needs a `name`")
         return self
 
-    def piece(self) -> Piece:
-        return Picture(self.source.url) if self.type == "image" else self.text
+    def pieces(self) -> Sequence[Piece]:
+        if self.document:
+            return self.document.pieces()
+        return [Picture(self.source.url) if self.type == "image" else self.text]
 
 
 class Turn(Body):
@@ -82,14 +88,15 @@ class Turn(Body):
         for block in results:
             result = set_content(Message("tool", call_id=block.id), content_pieces(block.content))
             yield replace(result, content=f"Error: {result.content}") if block.is_error else result
-        visible = self._blocks("text", "image")
+        visible = self._blocks("text", "image", "document")
         if visible or not results:
             calls = (
                 ToolCall(block.id, block.name, json.dumps(block.input, ensure_ascii=False))
                 for block in self._blocks("tool_use")
             )
             reasoning = "\n".join(block.text for block in self._blocks("thinking"))
-            yield set_content(Message(self.role, "", reasoning, tuple(calls)), (block.piece() for block in visible))
+            pieces = (piece for block in visible for piece in block.pieces())
+            yield set_content(Message(self.role, "", reasoning, tuple(calls)), pieces)
 
     def _blocks(self, *kinds: str) -> list[ContentBlock]:
         return [block for block in self.content if block.type in kinds]

@@ -1,30 +1,36 @@
-"""The text and pictures of a message or a tool's result, in every dialect's form.
+"""The text, pictures and files of a message or a tool's result, in every dialect's form.
 
-A file is refused, unless a tool returned it. An agent can't take that out of its history, so a 400 would end the whole
-conversation. It becomes a stand-in text.
+Any other part is refused, unless a tool returned it. An agent can't take that out of its history, so a 400 would end
+the whole conversation. It becomes a stand-in text.
 """
 
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Annotated, Self
+from typing import Annotated, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items
+from llamaserve.api.fields.files import FileSource, file_fields, has_data
+from llamaserve.core.attachments import Attachment
 from llamaserve.core.events import Notice
 from llamaserve.core.pictures import STAND_IN, Picture
 from llamaserve.core.requests import ChatRequest, Message
 
-Piece = str | Picture
+Piece = str | Picture | Attachment
+P = TypeVar("P", bound=Piece)
 
-UNSUPPORTED_MEDIA = "This server reads text and pictures: audio, video and files are not supported"
+UNSUPPORTED_MEDIA = "This server reads text, pictures and documents: audio and video are not supported"
 _PICTURE_TYPES = "image_url", "input_image", "image"
 _TEXT_TYPES = "text", "input_text", "output_text", "refusal", "tool_reference"
 _NOT_FILES = None, "thinking", "reasoning", "redacted_thinking", "tool_result"  # a dialect's own classes read these
-_LEFT_OUT = Notice("ignored_content", "A file in a tool's result was left out: this server reads text and pictures.")
+_LEFT_OUT = Notice(
+    "ignored_content",
+    "A part of a tool's result was left out: this server reads text, and files that are sent as data.",
+)
 _PICTURE_TAG = "[img]"  # Ollama's place for the next of a request's `images`
 _NUMBERED_PICTURE_TAG = re.compile(r"(\[img-[0-9]+\])")
 
@@ -45,34 +51,45 @@ class PictureSource(Body):
 class Part(Body):
     # A tool_reference needs only its name, since every tool is in the prompt already.
     synonyms = {"refusal": "text", "name": "text", "tool_name": "text"}
+    unsupported = {"citations.enabled": ()}
 
     type: str = "text"
     text: str = ""
     image_url: PictureSource | None = None
+    file: FileSource | None = None
+    blocks: "Items[Part]" = Field([], description="Those of a document whose `source` is of type `content`.")
 
     @classmethod
     def normalize(cls, data: Json) -> Json:
         is_picture = data.get("type") in _PICTURE_TYPES
-        return {"type": data["type"], "image_url": _picture_source(data)} if is_picture else data
+        picture = {"type": data["type"], "image_url": _picture_source(data)} if is_picture else None
+        return file_fields(data) or picture or data
 
     @model_validator(mode="after")
     def _check_type(self) -> Self:
         if self.type in _PICTURE_TYPES:
             if not (self.image_url and self.image_url.url):
                 raise ValueError("This picture has no data. Send it in base64: this server stores no files")
-        elif self.type not in _TEXT_TYPES:
+        elif self.type not in (*_TEXT_TYPES, "file"):
             raise ValueError(f"{UNSUPPORTED_MEDIA}. Remove this part of type {self.type!r:.40}")
-        elif not self.model_fields_set & {"type", "text"} or self.image_url:
-            raise ValueError("This part has no `text`. If it is a picture, give it the type `image_url`")
+        elif not self.model_fields_set & {"type", "text"} or self.image_url or (self.file and self.type != "file"):
+            raise ValueError("This part has no `text`. Give a picture the type `image_url`, and a file the type `file`")
         return self
 
-    def piece(self) -> Piece:
-        return Picture(self.image_url.url) if self.image_url else self.text
+    def pieces(self) -> Sequence[Piece]:
+        if self.type == "file":
+            return self.file.pieces() if self.file else content_pieces(self.blocks)
+        return [Picture(self.image_url.url) if self.image_url else self.text]
 
 
 def _as_supported(part: object) -> object:
-    """Returns a text or a picture as it is, and any other part as its text or as the stand-in."""
+    """Returns a text, a picture or a file as it is, and any other part as its text or as the stand-in."""
     if not isinstance(part, dict) or part.get("type") in _TEXT_TYPES:
+        return part
+    file = file_fields(part)
+    if file and "blocks" in file:
+        return {"type": "document", "source": {"content": [_as_supported(block) for block in file["blocks"]]}}
+    if file and has_data(file["file"]):
         return part
     if part.get("type") in _PICTURE_TYPES:
         source = _picture_source(part)
@@ -89,7 +106,7 @@ def tool_files_as_text(is_result: Callable[[Json], bool]) -> BeforeValidator:
     """Returns a validator for a dialect's list of messages, where `is_result` recognises a tool's result.
 
     Few APIs take a file in a result, so agents also put it beside the result, or in a user message after it.
-    The validator therefore replaces each file from a result up to the next reply.
+    The validator therefore replaces each part that can't be read, from a result up to the next reply.
     """
 
     def replace_file(part: object) -> object:
@@ -123,13 +140,11 @@ def _picture_source(part: Json) -> Json:
 
 
 def extract_text(part: Json) -> str | None:
-    """Returns the text of a part that holds only text, such as a plain document, and None for any other part."""
+    """Returns the text of a part that holds only text, such as a search result, and None for any other part."""
     match part:
         case {"text": str(text)} | {"source": {"type": "text", "data": str(text)}} | {"resource": {"text": str(text)}}:
             return text
-        case {"source": {"content": str(text)}}:
-            return text
-        case {"source": {"content": list(blocks)}} | {"type": "search_result", "content": list(blocks)}:
+        case {"type": "search_result", "content": list(blocks)}:
             labels = [label for label in (part.get("title"), part.get("source")) if isinstance(label, str)]
             texts = [block.get("text") if isinstance(block, dict) else None for block in blocks]
             return "\n".join([*labels, *(text if isinstance(text, str) else STAND_IN for text in texts)])
@@ -137,7 +152,7 @@ def extract_text(part: Json) -> str | None:
 
 
 def content_pieces(content: str | list[Part]) -> list[Piece]:
-    return [content] if isinstance(content, str) else [part.piece() for part in content]
+    return [content] if isinstance(content, str) else [piece for part in content for piece in part.pieces()]
 
 
 def content_text(content: str | list[Part]) -> str:
@@ -146,27 +161,30 @@ def content_text(content: str | list[Part]) -> str:
 
 
 def set_content(message: Message, pieces: Iterable[Piece]) -> Message:
-    """Returns a copy of the message that holds the pieces, with a line break between two texts.
+    """Returns a copy of the message that holds the pieces, with a line break between two texts or files.
 
     A picture gets no line break, since the projector puts its own tokens around it.
     """
-    texts, pictures, follows_text = [], [], False
+    texts, pictures, attachments, follows_text = [], [], [], False
     for piece in pieces:
         if isinstance(piece, Picture):
             pictures.append(piece)
             texts.append(piece.mark)
+        elif isinstance(piece, Attachment):
+            attachments.append(piece)
+            texts.append("\n" * follows_text + piece.mark)
         else:
-            texts.append("\n" + piece if follows_text else piece)
-        follows_text = isinstance(piece, str)
-    return replace(message, content="".join(texts), pictures=tuple(pictures))
+            texts.append("\n" * follows_text + piece)
+        follows_text = not isinstance(piece, Picture)
+    return replace(message, content="".join(texts), pictures=tuple(pictures), attachments=tuple(attachments))
 
 
-def place_pictures(pieces: Sequence[Piece], images: Sequence[str]) -> list[Piece]:
+def place_pictures(pieces: Sequence[P], images: Sequence[str]) -> list[P | str | Picture]:
     """Returns the pieces with a picture in place of each `[img]`. Spare pictures go first, and spare tags stay text."""
     waiting = deque(map(Picture, images))
-    placed: list[Piece] = []
+    placed: list[P | str | Picture] = []
     for piece in pieces:
-        if isinstance(piece, Picture):
+        if not isinstance(piece, str):
             placed.append(piece)
             continue
         first, *others = piece.split(_PICTURE_TAG, len(waiting))
@@ -176,12 +194,12 @@ def place_pictures(pieces: Sequence[Piece], images: Sequence[str]) -> list[Piece
     return [*waiting, *placed]
 
 
-def place_pictures_in_raw_prompt(prompt: str, images: Sequence[str]) -> list[Piece]:
+def place_pictures_in_raw_prompt(prompt: str, images: Sequence[str]) -> list[str | Picture]:
     """Returns a raw prompt's pieces. There a tag may also name its picture, from `[img-0]`."""
     by_tag = {f"[img-{number}]": image for number, image in enumerate(images)}
     parts = _NUMBERED_PICTURE_TAG.split(prompt) if images else [prompt]
     named = by_tag.keys() & parts
     if not named:
         return place_pictures([prompt], images)
-    pieces = [Picture(by_tag[part]) if part in by_tag else part for part in parts]
+    pieces: list[str | Picture] = [Picture(by_tag[part]) if part in by_tag else part for part in parts]
     return place_pictures(pieces, [image for tag, image in by_tag.items() if tag not in named])

@@ -97,7 +97,7 @@ class ChatMessage(Body):
         parts = [self.content] if isinstance(self.content, str) else self.content
         for part in parts:
             if not isinstance(part, ThinkingPart):
-                pieces.append(part if isinstance(part, str) else part.piece())
+                pieces += [part] if isinstance(part, str) else part.pieces()
             elif self.role == "assistant":
                 thoughts.append(content_text(part.thinking))
             else:  # thinking in a system prompt is an example, and stays in its text

@@ -126,4 +126,5 @@ def _merge_messages(parts: Sequence[Message]) -> Message:
         reasoning="\n".join(part.reasoning for part in parts if part.reasoning),
         calls=tuple(call for part in parts for call in part.calls),
         pictures=tuple(picture for part in parts for picture in part.pictures),
+        attachments=tuple(attachment for part in parts for attachment in part.attachments),
     )

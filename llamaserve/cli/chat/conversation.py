@@ -8,7 +8,7 @@ from llamaserve.cli.chat.connection import Connection
 from llamaserve.cli.chat.syntax import as_content, split_at_pictures
 from llamaserve.cli.terminal import error_console, print_model_text, print_note, print_warning
 from llamaserve.core.errors import InvalidRequest
-from llamaserve.core.text import printable
+from llamaserve.core.text import one_line, printable
 
 Message = dict[str, Any]
 
@@ -18,13 +18,25 @@ class Conversation:
     connection: Connection
     system: str | None = None
     verbose: bool = False
+    encoding: str | None = None  # of files and piped input that are not Unicode
     parameters: dict[str, Any] = field(default_factory=dict)  # fields of each request
     messages: list[Message] = field(default_factory=list)  # questions and answers, in turns
+    attachments: list[Any] = field(default_factory=list)  # the content parts of files, for the next message
     _unanswered: Message | None = None
+
+    def attach(self, part: Any) -> None:
+        """Keeps a file for the next message. The server counts it now, so that one it can't read is refused now."""
+        body = {"model": self.connection.model, "messages": [{"role": "user", "content": [part]}]}
+        tokens = self.connection.client.call("/v1/chat/completions/input_tokens", body)["input_tokens"]
+        self.attachments.append(part)
+        print_note(f"Attached {one_line(part['file']['filename'])}: about {tokens:,} tokens.")
 
     def ask(self, text: str, typed: str | None = None) -> None:
         """Sends a message and prints the reply. If `typed` is given, only the pictures that it names are sent."""
-        self._unanswered = {"role": "user", "content": self._build_content(text, text if typed is None else typed)}
+        content = self._build_content(text, text if typed is None else typed)
+        if self.attachments:
+            content = [*self.attachments, *(as_content([content]) if isinstance(content, str) else content)]
+        self._unanswered, self.attachments = {"role": "user", "content": content}, []
         self._answer(self.messages, self._unanswered)
 
     def retry(self) -> None:

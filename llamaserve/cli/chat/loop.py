@@ -16,7 +16,7 @@ from llamaserve.core.errors import ContextOverflow, LlamaserveError
 def converse(conversation: Conversation, history_file: Path) -> None:
     commands = SlashCommands(conversation)
     is_typed = sys.stdin.isatty()
-    for text in _read_typed(commands, history_file) if is_typed else _read_piped():
+    for text in _read_typed(commands, history_file) if is_typed else _read_piped(conversation.encoding):
         command, argument = split_command(text) or ("", "")
         message = strip_triple_quotes(text)
         if command == "/bye" and not argument:
@@ -44,9 +44,9 @@ def _read_typed(commands: SlashCommands, history_file: Path) -> Iterator[str]:
     return typed_messages(history, commands.choices)
 
 
-def _read_piped() -> Iterator[str]:
+def _read_piped(encoding: str | None) -> Iterator[str]:
     """Yields each line of standard input as a message. Lines between triple quotes make one."""
-    lines = (line.removesuffix("\n") for line in input_lines())
+    lines = (line.removesuffix("\n") for line in input_lines(encoding))
     for text in lines:
         while has_open_quotes(text) and (more := next(lines, None)) is not None:
             text += "\n" + more

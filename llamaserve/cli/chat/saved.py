@@ -19,7 +19,7 @@ VERSION = 1
 
 class SavedMessage(BaseModel):
     role: Literal["user", "assistant"]
-    content: str | list[dict[str, Any]]  # OpenAI's parts, where there are pictures
+    content: str | list[dict[str, Any]]  # OpenAI's parts, where there are pictures or files
 
 
 class SavedConversation(BaseModel):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from llamaserve.cli.chat import saved
 from llamaserve.cli.chat.conversation import Conversation
+from llamaserve.cli.chat.files import check_encoding, file_part
 from llamaserve.cli.chat.syntax import QUOTES, strip_triple_quotes
 from llamaserve.cli.terminal import error_console, print_note, print_warning
 from llamaserve.core.errors import InvalidRequest, LlamaserveError, UnknownModel
@@ -24,7 +25,7 @@ from llamaserve.registry.catalog.overrides import read_overrides
 _KEYS_HELP = f"""
 Enter sends, and Alt-Enter starts a new line; so does Enter between {QUOTES} and {QUOTES}. A paste is one message.
 Up and Ctrl-R find earlier messages, Tab completes a command, and Ctrl-C ends a reply.
-To show a picture, write its path."""
+To show a picture, write its path. To attach a document, use /file PATH."""
 _SET_HELP = """\
 /set system TEXT       The system prompt
 /set NAME VALUE        temperature, top_p, max_tokens, stop, seed or another sampling key. `default` unsets it.
@@ -98,8 +99,18 @@ class SlashCommands:
 
     def _clear(self, _: str) -> None:
         self.conversation.set_messages([])
+        self.conversation.attachments.clear()
         self._own_files.clear()
         print_note("Cleared the conversation.")
+
+    def _attach(self, argument: str) -> None:
+        option = re.search(r"(?:^|\s)--encoding[\s=]+(\S+)", argument)
+        path = _strip_quotes(argument.replace(option[0], "").strip() if option else argument)
+        if not path:
+            raise InvalidRequest("/file needs a path, as in /file report.pdf.")
+        encoding = option[1] if option else self.conversation.encoding
+        check_encoding(encoding)
+        self.conversation.attach(file_part(path, encoding))
 
     def _retry(self, _: str) -> None:
         self.conversation.retry()
@@ -180,7 +191,7 @@ class SlashCommands:
     def _print_messages(self, last: int = 0) -> None:
         for message in self.conversation.messages[-last:]:
             parts = [{"text": message["content"]}] if isinstance(message["content"], str) else message["content"]
-            text = " ".join(str(part.get("text", "[picture]")) for part in parts)
+            text = " ".join(map(_describe_part, parts))
             error_console.print(printable(f">>> {text}" if message["role"] == "user" else text))
 
     def _save(self, name: str) -> None:
@@ -235,12 +246,20 @@ COMMANDS: Mapping[str, _Command] = {
     "/set": _Command(SlashCommands._set, "NAME VALUE", "Change the system prompt, sampling, thinking or context"),
     "/show": _Command(SlashCommands._show, "[TOPIC]", f"Print one of {', '.join(_SHOWABLE)}"),
     "/model": _Command(SlashCommands._switch_model, "[MODEL]", "Go on with another model, or list them"),
+    "/file": _Command(SlashCommands._attach, "PATH", "Attach a document or a picture to the next message"),
     "/retry": _Command(SlashCommands._retry, "", "Answer the last message again"),
     "/save": _Command(SlashCommands._save, "NAME", "Save the conversation and its settings"),
     "/load": _Command(SlashCommands._load, "[NAME]", "Go on with a saved conversation, or list them"),
     "/clear": _Command(SlashCommands._clear, "", "Forget the messages, and keep the settings"),
     "/bye": _Command(lambda _commands, _argument: None, "", "Leave; so does Ctrl-D"),
 }
+
+
+def _describe_part(part: dict[str, Any]) -> str:
+    match part:
+        case {"file": {"filename": name}}:
+            return f"[{name}]"
+    return str(part.get("text", "[picture]"))
 
 
 def _parse_request_field(name: str, text: str) -> Any:

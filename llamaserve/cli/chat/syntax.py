@@ -45,7 +45,7 @@ def split_at_pictures(text: str, only: list[Path] | None = None) -> list[str | P
     done = 0
     for ending in _EXTENSION.finditer(text):
         starts = _PATH_START.finditer(text, max(done, ending.end() - _LONGEST_PATH), ending.end())
-        found = ((each.start(), path) for each in starts for path in _existing_files(text[each.start() : ending.end()]))
+        found = ((each.start(), path) for each in starts for path in existing_files(text[each.start() : ending.end()]))
         start, path = next(found, (0, None))
         if path and (only is None or path in only):
             end = ending.end()
@@ -65,7 +65,7 @@ def as_content(pieces: list[str | Path]) -> list[Any]:
     ]
 
 
-def _existing_files(written: str) -> Iterator[Path]:
+def existing_files(written: str) -> Iterator[Path]:
     """Yields the file that the text names, as it is written or without a shell's backslashes."""
     for name in (written, re.sub(r"\\(\W)", r"\1", written)):
         # Unlike Path's, these raise nothing for a name that is too long or a user that is unknown.

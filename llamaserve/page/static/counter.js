@@ -16,16 +16,16 @@ export class TokenCounter {
   }
 
   /** Resolves to `tokens` and `isEstimate`, or to the server's `refusal`. It may load the model, to count a file. */
-  async ofAttachment(attachment) {
-    const { models, store } = this.#app;
+  async ofAttachment(attachment, stored = this.#app.store.attachments) {
+    const { models } = this.#app;
     const model = models.name;
     try {
-      const count = async () => this.#ofPart(model, await toPart(attachment, store.attachments));
+      const count = async () => this.#ofPart(model, await toPart(attachment, stored));
       if (models.isOnDisk) return { tokens: await this.#once([model, attachment.id], count), isEstimate: false };
     } catch (error) {
       if (isRefusal(error) && attachment.kind === "picture") return { refusal: error.message };
     }
-    const text = attachment.kind === "text" && (await store.attachments.get(attachment.id));
+    const text = attachment.kind === "text" && (await stored.get(attachment.id));
     return text ? { tokens: estimate(text), isEstimate: true } : {};
   }
 

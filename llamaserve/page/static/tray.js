@@ -1,7 +1,14 @@
 // The attachments of a message that is being written, each with its cost or the reason why it can't be used.
 
-import { readAttachment } from "./attachments.js";
+import { isPicture, readDocument, readPicture } from "./attachments.js";
 import { byId, element, fromTemplate, number, showOnly } from "./dom.js";
+import { Pages } from "./pages.js";
+import { describeFit, pickEncoding, pickPages } from "./pickers.js";
+import { shownMessages } from "./versions.js";
+
+// These were chosen by hand.
+const FEW_SCANS = 8; // with more, the user is asked which to send
+const REPLY_TOKENS = 2048; // are kept free when pages are fitted, or a quarter of a smaller context
 
 export class Tray {
   node = element("ul", { className: "attachments", ariaLabel: "Attachments" });
@@ -9,13 +16,15 @@ export class Tray {
   #app;
   #onChange;
   #chips = new Map(); // by attachment, or by file until it has been read
+  #origins = new WeakMap(); // by attachment, the `pages` of its whole document and all the `attachments` made of them
+  #latestPricing = 0;
 
   /** Changes `attachments` in place. */
   constructor(attachments, app, onChange) {
     this.#attachments = attachments;
     this.#app = app;
     this.#onChange = onChange;
-    for (const attachment of attachments) this.#show(attachment, chipOf(attachment, app.store.attachments));
+    for (const attachment of attachments) this.#show(attachment);
   }
 
   /** Throws an error that says why the message can't be sent yet, if it can't. */
@@ -43,16 +52,23 @@ export class Tray {
   async add(files) {
     const waiting = Array.from(files, (file) => [file, Object.assign(namedChip(file.name), { ariaBusy: true })]);
     for (const [file, chip] of waiting) this.#show(file, say(chip, "reading…"));
-    for (const [file, chip] of waiting) {
-      await this.#read(file).catch((error) => say(chip, error.message, "error"));
-      chip.ariaBusy = null;
-      this.#onChange();
-    }
+    for (const [file] of waiting) await this.#work(file, () => this.#read(file));
   }
 
-  /** Counts each attachment's tokens for the chosen model. */
-  price() {
-    for (const attachment of this.#attachments) this.#price(attachment);
+  /** Counts each attachment's tokens for the chosen model, and says of a long document how much of it fits. */
+  async price() {
+    const turn = ++this.#latestPricing;
+    const attachments = [...this.#attachments];
+    const tell = (attachment, ...status) => turn === this.#latestPricing && this.#tell(attachment, ...status);
+    for (const attachment of attachments) tell(attachment, "counting tokens…");
+    const counts = await Promise.all(attachments.map((attachment) => this.#app.counter.ofAttachment(attachment)));
+    if (turn !== this.#latestPricing) return;
+    counts.forEach(({ tokens, isEstimate }, index) => Object.assign(attachments[index], { tokens, isEstimate }));
+    for (const [index, attachment] of attachments.entries()) {
+      const { refusal } = counts[index];
+      tell(attachment, ...(refusal ? [refusal, "error"] : await this.#describeCost(attachment)));
+    }
+    if (attachments.length) this.#onChange();
   }
 
   /** Hands the attachments over to a message. */
@@ -62,36 +78,124 @@ export class Tray {
     return this.#attachments.splice(0);
   }
 
-  async #read(file) {
-    const { server, store } = this.#app;
-    const { data, ...facts } = await readAttachment(file, server);
-    const attachment = { id: await store.attachments.add(data), name: file.name, ...facts };
-    if (!this.#chips.delete(file)) return store.release([attachment]); // it was removed meanwhile
-    this.#attachments.push(attachment);
-    this.#show(attachment, chipOf(attachment, store.attachments));
-    this.#price(attachment);
-  }
-
-  async #price(attachment) {
-    const { counter, models } = this.#app;
-    const [model, chip] = [models.name, this.#chips.get(attachment)];
-    say(chip, "counting tokens…");
-    const { tokens, isEstimate, refusal } = await counter.ofAttachment(attachment);
-    if (model !== models.name) return;
-    Object.assign(attachment, { tokens, isEstimate });
-    const context = models.card?.context_length;
-    if (refusal) say(chip, refusal, "error");
-    else if (tokens > context) say(chip, `${cost(attachment)}, more than the context of ${number(context)}`, "warning");
-    else say(chip, cost(attachment));
+  /** Runs a step on a file or an attachment. Its chip is busy meanwhile, and shows any error. */
+  async #work(key, step) {
+    const chip = this.#chips.get(key);
+    if (!chip) return;
+    chip.ariaBusy = true;
+    try {
+      await step();
+      this.price();
+    } catch (error) {
+      say(chip, error.message, "error");
+    }
+    chip.ariaBusy = null;
     this.#onChange();
   }
 
+  async #read(file) {
+    const { server } = this.#app;
+    if (isPicture(file)) {
+      return this.#replace([file], [{ kind: "picture", name: file.name, data: await readPicture(file, server) }]);
+    }
+    try {
+      await this.#useDocument(file, await readDocument(file, server));
+    } catch (error) {
+      if (error.code !== "wrong_encoding") throw error;
+      const choose = async () => this.#useDocument(file, await pickEncoding(file, server));
+      this.#tell(file, "It is text in an older encoding than Unicode.", "error", ["Choose its encoding", choose]);
+    }
+  }
+
+  async #useDocument(file, read) {
+    if (!read) return;
+    const pages = new Pages({ ...read, name: file.name, file });
+    if (read.scans.length <= FEW_SCANS) return this.#usePages([file], pages, pages.numbers);
+    const choose = () => this.#choosePages([file], pages);
+    this.#tell(file, `It has ${read.scans.length} scanned pages, each a picture.`, "error", ["Choose pages", choose]);
+  }
+
+  async #choosePages(keys, pages) {
+    const numbers = await pickPages(pages, await this.#room(keys), this.#app);
+    if (numbers) await this.#usePages(keys, pages, numbers);
+  }
+
+  async #usePages(keys, pages, numbers) {
+    const attachments = await this.#replace(keys, await pages.attachments(numbers, this.#app.server));
+    for (const attachment of attachments) this.#origins.set(attachment, { pages, attachments, numbers });
+  }
+
+  /** Stores new attachments in place of a file, or of earlier ones, and returns them. */
+  async #replace(keys, made) {
+    const { store } = this.#app;
+    const attachments = [];
+    for (const { data, ...facts } of made) attachments.push({ id: await store.attachments.add(data), ...facts });
+    const place = keys.find((key) => this.#chips.has(key));
+    const chipsOfNew = attachments.map((attachment) => [attachment, this.#removable(attachment)]);
+    const chips = [...this.#chips].flatMap((entry) => (entry[0] === place ? chipsOfNew : [entry]));
+    const gone = place ? this.#attachments.filter((attachment) => keys.includes(attachment)) : attachments;
+    this.#chips = new Map(chips.filter(([key]) => !keys.includes(key)));
+    this.#attachments.splice(0, Infinity, ...[...this.#chips.keys()].filter((key) => !(key instanceof File)));
+    this.#draw();
+    this.#onChange();
+    store.release(gone); // the new ones, if their file was removed meanwhile
+    return attachments;
+  }
+
+  /** Resolves to the arguments of `#tell` for an attachment that has been counted. */
+  async #describeCost(attachment) {
+    const context = this.#app.models.card?.context_length;
+    const { attachments = [attachment], pages: whole, numbers } = this.#origins.get(attachment) ?? {};
+    const excess = attachment.tokens > context && `${cost(attachment)}, more than the context of ${number(context)}.`;
+    if (attachment.kind !== "text") return excess ? [excess, "warning"] : [cost(attachment)];
+    // After a reload, only the stored text is left to choose from.
+    const text = whole ? "" : await this.#app.store.attachments.get(attachment.id);
+    const pages = whole ?? new Pages({ name: attachment.name, text: text ?? "" });
+    const action = pages.numbers.length > 1 && [`Choose ${pages.unit}s`, () => this.#choosePages(attachments, pages)];
+    const room = await this.#room(attachments);
+    const tokens = attachments.reduce((sum, each) => sum + (this.#chips.has(each) && (each.tokens ?? 0)), 0);
+    const isPart = numbers?.length < pages.numbers.length;
+    if (tokens <= room) return [cost(attachment), "", (pages.unit === "page" || isPart) && action];
+    const fit = await pages.fitting(room, this.#app).then((fitting) => describeFit(fitting, pages), () => "");
+    return [`${excess || `${cost(attachment)}, which leaves too little room for a reply.`} ${fit}`, "warning", action];
+  }
+
+  /** Resolves to the tokens that `own` may take beside the chat, the other attachments and a reply. */
+  async #room(own) {
+    const { counter, current, models } = this.#app;
+    const context = models.card?.context_length;
+    if (!context) return Infinity;
+    const isNext = this === current.tray; // an edit's place in the chat is not known here
+    const before = isNext && !current.chat.trims ? shownMessages(current.chat) : [];
+    const attachments = this.#attachments.filter((attachment) => !own.includes(attachment));
+    const content = isNext ? current.draft.message.content : "";
+    const { tokens } = await counter.ofPrompt(current.chat, before, { content, attachments });
+    return Math.floor(context - tokens - Math.min(REPLY_TOKENS, context / 4));
+  }
+
+  /** Shows a chip's status. An `action` is the label of a button, and the step that it runs. */
+  #tell(key, text, level = "", action = null) {
+    const chip = this.#chips.get(key);
+    if (!chip) return;
+    const [label, step] = action || [];
+    const button = say(chip, text, level).querySelector(".action");
+    Object.assign(button, { textContent: label, hidden: !action });
+    button.onclick = async () => {
+      if (!chip.ariaBusy) await this.#work(key, step);
+      if (!button.isConnected) this.#focusText();
+    };
+  }
+
   #show(key, chip) {
+    this.#chips.set(key, this.#removable(key, chip));
+    this.#draw();
+  }
+
+  #removable(key, chip = chipOf(key, this.#app.store.attachments)) {
     const remove = element("button", { type: "button", textContent: "×", ariaLabel: `Remove ${key.name}` });
     remove.onclick = () => this.#remove(key);
     chip.append(remove);
-    this.#chips.set(key, chip);
-    this.#draw();
+    return chip;
   }
 
   #remove(key) {
@@ -99,8 +203,13 @@ export class Tray {
     if (index >= 0) this.#app.store.release(this.#attachments.splice(index, 1));
     this.#chips.delete(key);
     this.#draw();
-    this.node.closest("form").querySelector("textarea").focus();
+    this.#focusText();
     this.#onChange();
+    this.price(); // the others have more room
+  }
+
+  #focusText() {
+    this.node.closest("form")?.querySelector("textarea").focus();
   }
 
   #draw() {

@@ -67,8 +67,8 @@ def test_a_last_assistant_turn_is_continued():
     assert not request(("user", "Count")).continue_last
 
 
-def test_a_users_document_is_refused():
-    with pytest.raises(InvalidRequest, match="text and pictures") as raised:
+def test_a_users_document_without_data_is_refused():
+    with pytest.raises(InvalidRequest, match="no data") as raised:
         request(("user", [text("See"), DOCUMENT]))
     assert raised.value.param == "messages[0].content[1]"
 

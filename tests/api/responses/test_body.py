@@ -4,7 +4,7 @@ from llamaserve.api.responses.body import ResponsesBody
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.requests import Message, ToolCall
 
-FILE = {"type": "input_file", "file_data": "data:application/pdf;base64,"}
+FILE = {"type": "input_file", "file_id": "f"}
 A, B = {"type": "function", "name": "a"}, {"type": "function", "name": "b"}
 
 
@@ -80,7 +80,7 @@ def test_history_that_cant_be_read_is_left_out_with_a_warning(item):
 @pytest.mark.parametrize(
     ("fields", "param", "words"),
     [
-        ({"input": [{"role": "user", "content": [FILE]}]}, "input[0].content[0]", "text and pictures"),
+        ({"input": [{"role": "user", "content": [FILE]}]}, "input[0].content[0]", "no files"),
         (
             {"input": [{"role": "user", "content": [{"type": "input_image", "file_id": "f"}]}]},
             "input[0].content[0]",

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.support.pdfs import pdf_of
 from tests.support.scripts import agent, chatml
 from tests.support.server import llamaserve, serve
 
@@ -166,3 +167,38 @@ def test_a_private_server_logs_to_standard_error_at_the_debug_level(server, monk
     result = llamaserve("run", "hello", "Hello", "--catalog", server.catalog)
     assert result.stdout == "Hi \x1b[2J[bold]there.\n"
     assert " DEBUG " in result.stderr
+
+
+def test_files_go_with_the_first_message_in_the_encoding_named(run, server, tmp_path):
+    (tmp_path / "a.pdf").write_bytes(pdf_of("Soup"))
+    (tmp_path / "b.csv").write_bytes("£5".encode("cp1252"))
+    files = "--file", tmp_path / "a.pdf", "--file", tmp_path / "b.csv"
+    refused = run("chat", "hello", "Sum", *files)
+    assert refused.returncode and "'b.csv' is not Unicode text" in refused.stderr and "--encoding" in refused.stderr
+
+    assert "there." in run("chat", "hello", "Sum", *files, "--encoding", "windows-1252").stdout
+    text = 'File: "a.pdf"\n```\n[Page 1 of 1]\nSoup\n```\n\nFile: "b.csv"\n```\n£5\n```\n\nSum'
+    server.wait_for_log(rf"hello: {19 + len(text.encode())} prompt tokens")  # a token a byte, in a frame of 19
+
+
+def test_a_file_attached_in_a_chat_is_saved_with_it(run, tmp_path):
+    (tmp_path / "my list.txt").write_bytes("é".encode("cp850"))
+    lines = f'/file "{tmp_path / "my list.txt"}" --encoding cp850', "One", "Two", f"/save {tmp_path / 'chat.json'}"
+    assert "Attached my list.txt" in run("chat", stdin="\n".join(lines)).stderr
+    (tmp_path / "my list.txt").unlink()
+    result = run("chat", stdin=f"/load {tmp_path / 'chat.json'}\n/show messages\nThree")
+    assert ">>> [my list.txt] One" in result.stderr and ">>> Two" in result.stderr and "there." in result.stdout
+
+
+@pytest.mark.usefixtures("run")
+def test_piped_input_may_have_a_named_encoding(server):
+    assert in_bytes("run", "hello", "--encoding", "cp1252", stdin=b"\xa3" * 101).returncode == 0
+    server.wait_for_log(f"hello: {19 + 202} prompt tokens")
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "cause"), [("--file", "no such.pdf", "can't be read"), ("--encoding", "zlib", "no encoding")]
+)
+def test_a_bad_file_or_encoding_is_refused(run, flag, value, cause):
+    result = run("chat", "hello", "Hi", flag, value)
+    assert result.returncode and cause in result.stderr and not result.stdout
