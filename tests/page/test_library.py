@@ -1,7 +1,10 @@
 """The model library, against a stand-in hub."""
 
 import json
+import os
 import re
+from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 import pytest
@@ -11,12 +14,13 @@ from starlette.testclient import TestClient
 from llamaserve import Settings, create_app
 from llamaserve.core.machine.gpus import Gpu
 from llamaserve.registry.planning.hardware import Ram
-from tests.support.browser import button, chat, open_tab, picker, press, profile, prompt, send, tab_to, texts
+from tests.support.browser import button, chat, open_tab, picker, press, profile, prompt, reload, send, tab_to, texts
 from tests.support.hub import stand_in_hub
 from tests.support.projectors import write_seeing_model
 from tests.support.scripts import agent, chatml
 from tests.support.server import llamaserve, serve, write_catalog
 
+NAMES = "listed", "awaited", "new", "dropped", "shared", "found"
 MARKUP = "<img src=x onerror=pwned=1>"
 
 
@@ -27,9 +31,8 @@ def hub(tmp_path_factory):
     # The Hub's client reports progress only for each 10 MiB, so half of the file must be that long.
     data = (folder / "m.gguf").read_bytes().ljust(20 * 2**20, b"\0")
     with pytest.MonkeyPatch.context() as patch, stand_in_hub(folder, patch) as hub:
-        hub.repos = {
-            f"owner/{name}": {"m-Q4_0.gguf": data} for name in ("listed", "awaited", "new", "dropped", "shared")
-        }
+        hub.repos = {f"owner/{name}": {"m-Q4_0.gguf": data} for name in NAMES}
+        hub.facts["owner/found"] = {"downloads": 1234}
         yield hub
 
 
@@ -38,7 +41,7 @@ def server(tmp_path_factory, hub):
     folder = tmp_path_factory.mktemp("library")
     (folder / "broken.gguf").write_bytes(b"no model")
     models = {
-        "own": {"path": chatml("Mine."), "context": 512, "system": MARKUP},
+        "own": {"path": chatml("Mine."), "context": 512, "system": MARKUP, "description": MARKUP},
         "thinker": agent("<think>", "Hm", "</think>", "Four."),
         "seer": write_seeing_model(folder / "seeing", "gemma3"),
         "broken": folder / "broken.gguf",
@@ -72,6 +75,7 @@ def add(page, address):
 def test_each_model_has_its_size_abilities_state_and_fit(page):
     own = row(page, "own")
     expect(own.locator(".summary")).to_have_text(re.compile(r"^\d+ [KM]iB · \S+ parameters · .*chats$"))
+    expect(own.locator(".description")).to_have_text(MARKUP)
     expect(own.locator(".fit")).to_have_text(re.compile("Fits .* context of 512 tokens"))
     expect(row(page, "thinker").locator(".summary")).to_contain_text("chats, thinks")
     expect(row(page, "seer").locator(".summary")).to_contain_text("sees pictures")
@@ -121,16 +125,17 @@ def test_the_keyboard_alone_loads_unloads_and_chats(page, server):
 
 def test_a_download_shows_its_progress_is_cancelled_goes_on_and_is_deleted(page, server, hub, stalling):
     listed = row(page, "listed")
-    button(listed, "Download").click()
+    button(listed, "Download").dblclick()
     expect(listed.locator(".state")).to_have_text("downloading 50%, 10 MiB of 20 MiB")
     expect(listed.get_by_role("progressbar")).to_have_js_property("value", 0.5)
     button(listed, "Cancel").click()
-    expect(listed.locator(".state")).to_have_text("not downloaded")
+    expect(listed.locator(".state")).to_have_text("unfinished, 10 MiB so far")
+    expect(listed.get_by_role("button")).to_have_text(["Resume", "Delete"])
     expect(listed.locator(".error")).to_be_empty()
     server.wait_for_log("download of listed was stopped")
 
     stalling()
-    button(listed, "Download").click()
+    button(listed, "Resume").click()
     expect(listed.locator(".fit")).to_contain_text("Fits")
     assert hub.downloads == [("m-Q4_0.gguf", 0), ("m-Q4_0.gguf", 10 * 2**20)]
     button(listed, "Delete").click()
@@ -153,6 +158,7 @@ def test_the_download_that_a_chat_waits_for_is_shown_and_can_be_cancelled(page, 
     send(page, "Hi", "awaited")
     expect(page.locator("#model-state")).to_have_text("downloading 50%")
     button(row(page, "awaited"), "Cancel").click()
+    button(row(page, "awaited"), "Delete").click()
     expect(row(page, "awaited").locator(".state")).to_have_text("not downloaded")
     page.keyboard.press("Escape")
     expect(page.locator("article .error")).to_contain_text("was stopped")
@@ -169,19 +175,104 @@ def test_a_repo_is_added_by_its_address_and_answers(page):
     expect(new).to_have_count(0)
 
 
-def test_a_cancelled_repo_leaves_no_row(page, stalling):
+@pytest.mark.parametrize("action", ["Delete", "Resume"])
+def test_a_cancelled_repo_keeps_a_row_until_it_is_deleted_or_resumed(page, hub, stalling, action):
     row(page, "own")
     add(page, "owner/dropped")
-    dropped = row(page, "owner/dropped")
-    expect(dropped.locator(".state")).to_contain_text("50%")
-    button(dropped, "Cancel").click()
-    expect(dropped).to_have_count(0)
+    expect(row(page, "owner/dropped").locator(".state")).to_contain_text("50%")
+    button(row(page, "owner/dropped"), "Cancel").dblclick()
+    expect(row(page, "owner/dropped").get_by_role("button")).to_have_text(["Resume", "Delete"])
     expect(page.locator("#add-problem")).to_be_empty()
+    blobs = Path(os.environ["HF_HUB_CACHE"]) / "models--owner--dropped/blobs"
+    assert [file.stat().st_size for file in blobs.iterdir()] == [10 * 2**20]
+
+    stalling()
+    dropped = row(reload(page), "owner/dropped")
+    expect(dropped.locator(".state")).to_have_text("unfinished, 10 MiB so far")
+    button(dropped, action).click()
+    if action == "Resume":
+        expect(dropped.locator(".state")).to_have_text("on disk")
+        assert hub.downloads == [("m-Q4_0.gguf", 0), ("m-Q4_0.gguf", 10 * 2**20)]
+        button(dropped, "Delete").click()
+    expect(dropped).to_have_count(0)
+    assert not blobs.exists()
+
+
+def find(page, words):
+    row(page, "own")
+    if page.get_by_label("Words of its name").is_hidden():
+        page.get_by_text("Find a model").click()
+    page.get_by_label("Words of its name").fill(words)
+    page.keyboard.press("Enter")
+    return page.get_by_role("list", name="Found models").get_by_role("listitem")
+
+
+def test_our_picks_have_a_size_a_context_a_fit_and_an_estimated_speed(page):
+    picks = find(page, "")
+    expect(picks.locator(".state")).to_have_text(["for chat", "for coding", "for pictures", "for search"])
+    search = picks.last
+    expect(search.locator(".description")).to_contain_text("Embeddings")
+    expect(search.locator(".summary")).to_contain_text("MiB to download")
+    expect(search.locator(".fit")).to_contain_text(re.compile(r"Should fit .* context of [\d,]+ tokens"))
+    expect(search.locator(".caveats")).to_contain_text(re.compile(r"Estimate: it reads about [\d,.]+ tokens a second"))
+
+
+def test_a_found_repo_is_downloaded_and_answers(page):
+    found = find(page, "owner found")
+    expect(found.locator("h3")).to_have_text(["owner/found:Q4_0"])
+    button(found, "Download").dblclick()
+    expect(found.locator(".state")).to_have_text("1,234 downloads a month · on disk")
+    expect(button(found, "Download")).to_be_hidden()
+    button(row(page, "owner/found:Q4_0"), "Chat").click()
+    expect(chat(page, "Hi").locator(".content")).to_have_text("Pulled.")
+
+
+def test_a_search_says_why_it_has_no_match_and_keeps_words_as_text(page, hub, monkeypatch):
+    found = find(page, MARKUP)
+    expect(page.locator("#model-search > .hint")).to_contain_text(f"No GGUF repo on the Hub matches “{MARKUP}”")
+    monkeypatch.setattr(hub, "allowance", 0)
+    find(page, "owner")
+    expect(page.locator("#model-search > .warning")).to_contain_text(re.compile("rate limit.*our picks instead"))
+    expect(found).to_have_count(4)
+    assert page.locator("#library img").count() == 0
+
+
+def test_text_from_the_hub_stays_text(page, hub, monkeypatch):
+    monkeypatch.setitem(hub.repos, "owner/markup", {f"{MARKUP}.gguf": hub.repos["owner/new"]["m-Q4_0.gguf"]})
+    expect(find(page, "markup").locator("h3")).to_have_text([f"owner/markup:{quote(MARKUP)}.gguf"])
+    assert page.locator("#library img").count() == 0
+
+
+def test_without_the_key_the_library_says_so_and_stops_asking(browser, tmp_path):
+    with serve(tmp_path, {"m": chatml("Hi")}, "--api-key", "secret") as server, profile(browser, server.url) as context:
+        page = context.new_page()
+        page.clock.install()
+        page.goto("/")
+        key, asked = page.locator("#key"), []
+        expect(key).to_be_visible()
+        page.keyboard.press("Escape")
+        page.on("request", lambda request: asked.append(request.url))
+        button(page, "Models").click()
+        notice = page.locator("#library-outage:not(:empty)")
+        expect(notice.or_(page.locator("#key[open]"))).to_be_visible()
+        if key.is_visible():
+            page.keyboard.press("Escape")
+        expect(notice).to_contain_text("needs its API key")
+        asked.clear()
+        page.clock.run_for(10_000)
+        page.evaluate("fetch('health')")  # any request that the timers made comes before this one
+        assert asked == [f"{server.url}/health"]
+        expect(key).to_be_hidden()
 
 
 @pytest.mark.parametrize(
     ("address", "problem"),
-    [("llama3", "expected owner/repo"), ("owner/unknown", "no repo owner/unknown"), ("owner/new:Q9", "It has: Q4_0")],
+    [
+        ("llama3.2:3b", "llamaserve search llama 3.2 3b"),
+        ("llama3", "expected owner/repo"),
+        ("owner/unknown", "no repo owner/unknown"),
+        ("owner/new:Q9", "It has: Q4_0"),
+    ],
 )
 def test_a_wrong_repo_says_why_and_keeps_what_was_typed(page, address, problem):
     row(page, "own")
@@ -219,7 +310,13 @@ def test_an_unused_gpu_is_named(tmp_path, monkeypatch):
 def test_beyond_loopback_the_library_needs_a_key(tmp_path, hub, settings, status):
     app = create_app(Settings(catalog=write_catalog(tmp_path, {"m": {"hf": "a/b"}}), host="0.0.0.0", **settings))
     with TestClient(app) as http:
-        for path in ("/page/machine", "/page/model?name=m", "/page/repo?address=a/b"):
+        for path in (
+            "/page/machine",
+            "/page/model?name=m",
+            "/page/repo?address=a/b",
+            "/page/search",
+            "/page/unfinished",
+        ):
             assert http.get(path, headers={"x-api-key": "key"}).status_code == status
             assert http.get(path).status_code in (401, 403)
 

@@ -1,6 +1,17 @@
-// What `llamaserve show` knows of a model: its memory plan as bars, and its settings with their sources.
+// What `llamaserve show` knows of a model: its purpose and fit, its memory plan as bars, and its settings.
 
-import { element, formatSize } from "./dom.js";
+import { element, formatSize, number } from "./dom.js";
+
+/** Fills the lines under a model's name. Only a model that is not on disk has a `speed`, in tokens a second. */
+export function drawAbout(row, { description, facts, fit, kind, speed, notes = [] }) {
+  const part = (name) => row.querySelector(`.${name}`);
+  const verb = (kind ?? "chat") === "chat" ? "writes" : "reads";
+  const estimate = speed && `Estimate: it ${verb} about ${number(speed)} tokens a second.`;
+  part("description").textContent = description ?? "";
+  part("summary").textContent = facts.filter(Boolean).join(" · ");
+  Object.assign(part("fit"), { textContent: fit?.text ?? "", className: `fit ${fit?.level ?? ""}` });
+  part("caveats").textContent = [estimate, ...notes].filter(Boolean).join(" ");
+}
 
 export function drawDetails(root, { memories, settings, end_markers: markers, warnings }) {
   root.hidden = !settings;

@@ -1,7 +1,7 @@
 // One model in the library: what it is, its state, and the buttons that change that.
 
 import { formatSize, fromTemplate } from "./dom.js";
-import { drawDetails } from "./model-details.js";
+import { drawAbout, drawDetails } from "./model-details.js";
 import { isOnDisk, isWorking, showProgress } from "./models.js";
 
 const STATES = { not_downloaded: "not downloaded", on_disk: "on disk" };
@@ -21,6 +21,7 @@ export class ModelRow {
   #server;
   #hooks;
   #card = {};
+  #unfinished = null; // a download that has begun and not ended, with its `source` and the `size` that it has left
   #details = null;
   #described = null; // the model's state when #details were last asked for
   #isInView = false;
@@ -32,7 +33,8 @@ export class ModelRow {
     this.#name = this.node.ariaLabel = this.#part("h3").textContent = name;
     this.#server = server;
     this.#hooks = hooks;
-    this.#part(".controls").onclick = ({ target }) => target.name && this.#act(target.name);
+    // The second half of a double click would hit the button that has taken the first one's place.
+    this.#part(".controls").onclick = ({ target, detail }) => target.name && detail < 2 && this.#act(target.name);
     new IntersectionObserver((entries) => {
       this.#isInView = entries.at(-1).isIntersecting;
       this.#describe();
@@ -43,8 +45,10 @@ export class ModelRow {
     return this.#pull !== null;
   }
 
-  show(card) {
+  /** A repo has no `card` until its download has ended. */
+  show(card = { state: "not_downloaded" }, unfinished = null) {
     this.#card = card;
+    this.#unfinished = unfinished;
     this.#draw();
     this.#describe();
   }
@@ -54,7 +58,12 @@ export class ModelRow {
     this.#described = null;
   }
 
-  async pull(source = this.#name) {
+  /** The name by which the server knows the model. */
+  get #source() {
+    return this.#card.id ?? this.#unfinished?.source ?? this.#name;
+  }
+
+  async pull(source = this.#source) {
     this.#hooks.checkRoom();
     const pull = (this.#pull = { aborter: new AbortController(), state: "downloading" });
     this.#draw();
@@ -73,20 +82,21 @@ export class ModelRow {
   }
 
   async #act(action) {
-    const [server, model] = [this.#server, this.#name];
+    const [server, model] = [this.#server, this.#source];
     const unload = () => server.post("api/generate", { model, keep_alive: 0 });
     const actions = {
       chat: this.#hooks.chat,
       download: () => this.pull(),
+      resume: () => this.pull(),
       cancel: () => {
         this.#pull?.aborter.abort();
         return this.#card.id && unload(); // a chat, or another client, may be waiting for it too
       },
       load: () => server.post("api/generate", { model }),
       unload,
-      delete: () => confirm(`Delete the downloaded files of ${model}?`) && server.delete("api/delete", { model }),
+      delete: () => confirm(`Delete the downloaded files of ${this.#name}?`) && server.delete("api/delete", { model }),
       force: () =>
-        confirm(`Delete the files of ${model}, for the other entries that use them too?`) &&
+        confirm(`Delete the files of ${this.#name}, for the other entries that use them too?`) &&
         server.delete("api/delete", { model, force: true }),
     };
     this.#part(".error").textContent = "";
@@ -105,22 +115,24 @@ export class ModelRow {
     const now = this.#pull ? { state: this.#pull.state, progress: total ? completed / total : null } : this.#card;
     const { state, requests } = now;
     const bytes = total && state === "downloading" ? `, ${formatSize(completed)} of ${formatSize(total)}` : "";
-    this.#part(".state").textContent = (STATES[state] ?? state) + showProgress(this.#part("progress"), now) + bytes;
+    const isUnfinished = state === "not_downloaded" && this.#unfinished !== null;
+    const label = isUnfinished ? `unfinished, ${formatSize(this.#unfinished.size)} so far` : (STATES[state] ?? state);
+    this.#part(".state").textContent = label + showProgress(this.#part("progress"), now) + bytes;
     this.node.dataset.state = state;
 
-    const { size, is_download: isDownload, abilities = [], facts = [], fit } = this.#details ?? {};
+    const { size, is_download: isDownload, abilities = [], facts = [], ...about } = this.#details ?? {};
     const bytesOnDisk = size ?? this.#card.meta?.size;
     const weight = bytesOnDisk && formatSize(bytesOnDisk) + (isOnDisk(this.#card) ? "" : " to download");
-    this.#part(".summary").textContent = [weight, ...facts, abilities.join(", ")].filter(Boolean).join(" · ");
-    Object.assign(this.#part(".fit"), { textContent: fit?.text ?? "", className: `fit ${fit?.level ?? ""}` });
+    drawAbout(this.node, { ...about, kind: this.#card.kind, facts: [weight, ...facts, abilities.join(", ")] });
     this.#showButtons({
       chat: isOnDisk(now) && (this.#card.kind ?? "chat") === "chat",
-      download: state === "not_downloaded" && isDownload !== false,
+      download: state === "not_downloaded" && isDownload !== false && !isUnfinished,
+      resume: isUnfinished,
       cancel: isWorking(now) && state !== "loading",
       load: state === "on_disk",
       unload: state === "loaded" || state === "loading",
-      delete: isOnDisk(now) && isDownload && !requests,
-      force: isOnDisk(now) && this.#isShared,
+      delete: isUnfinished || (isOnDisk(now) && isDownload && !requests),
+      force: (isUnfinished || isOnDisk(now)) && this.#isShared,
     });
   }
 
@@ -150,7 +162,7 @@ export class ModelRow {
   }
 }
 
-/** Turns an error into a row's details. An outage or a 403 gets no text, since the dialog reports those once. */
+/** Turns an error into a row's details. An outage or a lack of access gets no text: the dialog reports those. */
 function asDetails({ message, status }) {
-  return status && status !== 403 ? { fit: { level: "bad", text: message } } : { isOutage: !status };
+  return status && ![401, 403].includes(status) ? { fit: { level: "bad", text: message } } : { isOutage: !status };
 }
