@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from llamaserve.core.errors import BadModelFile
 from llamaserve.core.files import ModelFiles
+from llamaserve.core.model.ollama_blobs import ollama_format_error
 from llamaserve.llama import native
 from llamaserve.llama.log import listen
 
@@ -49,7 +50,9 @@ def _read_part(path: Path) -> Header:
     with listen() as log:
         file = native.gguf_open(os.fsencode(path), native.GgufParams(no_alloc=True))
     if not file:
-        raise BadModelFile(f"{path} is cut short, corrupt or not a GGUF file ({log.reason}). Download it again.")
+        raise ollama_format_error(path, log.reason) or BadModelFile(
+            f"{path} is cut short, corrupt or not a GGUF file ({log.reason}). Download it again."
+        )
     try:
         _check_not_truncated(path, file)
         keys = range(native.gguf_key_count(file))

@@ -14,6 +14,7 @@ from llamaserve.core.events import Notice
 from llamaserve.core.machine.cores import usable_cores
 from llamaserve.core.machine.ram import has_huge_pages
 from llamaserve.core.model.memory_profile import EXPERT_TENSORS
+from llamaserve.core.model.ollama_blobs import ollama_format_error
 from llamaserve.core.model.plan import DraftPlan, LoadOptions, padded
 from llamaserve.core.model.spec import Pooling, Rope
 from llamaserve.core.wire import Loaded
@@ -142,7 +143,7 @@ def open_model(
         model = llama_cpp.llama_model_load_from_file(os.fsencode(options.files.path), params)
     if not model:
         raise_if_out_of_memory(log, "weights")
-        raise BadModelFile(
+        raise ollama_format_error(options.files.path, log.reason) or BadModelFile(
             f"The engine can't load {options.files.path} ({log.reason}). The file is corrupt, is not a language model, "
             "or is of a kind that this engine does not know: download it again, or choose another."
         )

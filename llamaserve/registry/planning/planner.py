@@ -13,6 +13,7 @@ from llamaserve.core.machine.gpus import find_gpus
 from llamaserve.core.machine.kernels import find_library, workspace_bytes
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.memory_profile import Device, DraftCosts, MeasuredPlan, MemoryProfile
+from llamaserve.core.model.ollama_blobs import ollama_format_error
 from llamaserve.core.model.plan import LoadOptions, Plan
 from llamaserve.core.model.spec import ModelSpec, Pooling
 from llamaserve.core.units import format_size
@@ -137,7 +138,7 @@ class Planner:
                 raise
             describe_build()  # raises if the engine dies without the file too
             fix = "Download it again, or choose another"
-            raise BadModelFile(
+            raise ollama_format_error(files.path, death.message) or BadModelFile(
                 f"{files.path} is corrupt, or too new for this engine. {fix}. {death.message}"
             ) from death
 
