@@ -81,6 +81,7 @@ class Resources:
     disk_cache_bytes: int = 0
     carry_over: CarryOver | None = None  # in place of the disk cache, where that is off
     stall_seconds: float = 20  # without progress, after which the front kills it
+    warm_up_seconds: float = 120  # for its first steps, in which a driver may compile its kernels
     debug: bool = False  # the worker also writes the engine's info lines and its own debug lines to stderr
 
 

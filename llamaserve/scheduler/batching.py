@@ -132,7 +132,8 @@ def _text_chunks(running: list[Sequence], backend: Backend, costs: StepCosts, dr
     if drafter and spare > 0:
         is_recurrent = not backend.max_rollback  # it undoes a draft of any length from a saved state
         drafts = _propose_drafts(chunks, drafter, spare if is_recurrent else min(spare, backend.max_rollback))
-        _add_drafts(chunks, drafts, spare, seconds, costs if is_recurrent else None)
+        switch = costs.switch_cost(seconds) if _size(chunks) == 1 else 0
+        _add_drafts(chunks, drafts, spare, seconds, switch, costs if is_recurrent else None)
     return chunks
 
 
@@ -170,13 +171,19 @@ def _propose_drafts(chunks: list[_Chunk], drafter: Drafter, limit: int) -> dict[
 
 
 def _add_drafts(
-    chunks: list[_Chunk], drafts: dict[_Chunk, Draft], spare: int, seconds: CostCurve, undo_costs: StepCosts | None
+    chunks: list[_Chunk],
+    drafts: dict[_Chunk, Draft],
+    spare: int,
+    seconds: CostCurve,
+    switch: float,
+    undo_costs: StepCosts | None,
 ) -> None:
     """Adds to the chunks the n likeliest draft tokens, for the n up to `spare` that makes an output token cheapest.
 
-        cost(n) = (seconds(size + n) - prefill + undo(n)) / (len(chunks) + the sum of the n acceptance probabilities)
+        cost(n) = (seconds(size + n) - prefill + switch + undo(n)) / (len(chunks) + the sum of the n probabilities)
 
     `prefill` is what the prompt tokens add to a step of one token a chunk. They must run anyway, so they don't count.
+    `switch` is what the next steps lose because this one has another size.
     `undo` is a recurrent model's cost of taking drafts back; `undo_costs` is None for a model that just truncates.
     A draft ends in padding, with a probability of 0, which is added only where the kernels make a larger step cheaper.
     Under `speculation: always` a draft `is_required`, and is added whatever it costs.
@@ -197,7 +204,7 @@ def _add_drafts(
         step_seconds = seconds(size + n)
         if not prob:
             step_seconds *= CLEAR_GAIN  # padding gains no token, so its saving must be beyond the noise
-        cost = (step_seconds - prefill + total_undo) / expected_tokens
+        cost = (step_seconds - prefill + switch + total_undo) / expected_tokens
         if cost < best_cost or (prob and drafts[chunk].is_required):
             best_n, best_cost = n, cost
     for _, _, chunk in candidates[:best_n]:

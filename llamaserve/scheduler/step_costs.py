@@ -3,7 +3,9 @@
 Cost is uneven: kernels take tokens in groups, so four can cost less than three. Each size is therefore measured by
 itself, in each band of `n_past` (0 to 511, 512 to 1535, and so on). The curve is estimated only where no step has run.
 
-    seconds(size, n_past) = base[band(n_past)][bucket(size)] * size / bucket(size) * depth_factor(n_past) * slowdown
+    seconds(size, n_past) = base[band(n_past)][bucket(size)] * size / bucket(size) * growth * slowdown
+
+`base` is the cost at the start of the band, and `growth` is what the depth has added since.
 
 `_GROUP` was measured on x86 kernels. The other constants were chosen by hand, and checked on two CPU cores.
 """
@@ -13,8 +15,12 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import pairwise
 from statistics import median_low
+
+from llamaserve.scheduler.depth_growth import DepthGrowth
+from llamaserve.scheduler.size_switch import SizeSwitch
 
 CLEAR_GAIN = 1.05  # by which a choice must beat the plain step, since estimates are noisy
 _MAX_EXACT_SIZE = 32  # the bucket of a larger step is the nearest power of two
@@ -41,6 +47,8 @@ class StepCosts:
         self.steps = 0
         self._bands: dict[int, dict[int, _Measurement]] = {}  # by band, then by bucket
         self._slowdown = 1.0  # a busy moment slows all sizes alike, so it is kept out of their measurements
+        self._growth = DepthGrowth()
+        self._switch = SizeSwitch()
         self._last_bucket = 0
         self._save_seconds: deque[float] = deque(maxlen=_MAX_SAMPLES)
 
@@ -52,7 +60,9 @@ class StepCosts:
         """
         self.steps += 1
         bucket = size if size <= _MAX_EXACT_SIZE else 2 ** round(math.log2(size))
-        sample = seconds * bucket / size / _depth_factor(n_past) / self._slowdown
+        seconds = self._switch.record(size, seconds) * bucket / size
+        self._growth.record(bucket, n_past, seconds)
+        sample = seconds / self._growth.factor(bucket, _band_start(_band(n_past)), n_past) / self._slowdown
         band = self._bands.setdefault(_band(n_past), {})
         if bucket not in band or self._is_stale(band[bucket]):
             band[bucket] = _Measurement(sample, self.steps)
@@ -70,6 +80,10 @@ class StepCosts:
     def record_save(self, seconds: float) -> None:
         """Learns how long it takes to save a recurrent state before a draft."""
         self._save_seconds.append(seconds)
+
+    def switch_cost(self, seconds: CostCurve) -> float:
+        """Returns the seconds that later steps lose if this one has more than its one token."""
+        return self._switch.lost_steps * seconds(1)
 
     def undo_cost(self, probs: Sequence[float], n_pending: int, seconds: CostCurve) -> list[float]:
         """Returns the expected seconds that each token of a draft adds for a recurrent model, which can't truncate.
@@ -95,16 +109,19 @@ class StepCosts:
         The first band gives the curve's shape. In a later band, that is scaled to the nearest size measured there.
         """
         shape = _fill_gaps(self._first_band())
-        measured = self._nearest_later_band(_band(n_past))
+        band, measured = self._nearest_later_band(_band(n_past))
         sizes = sorted(measured)
-        scale = _depth_factor(n_past) * self._slowdown
+
+        @cache
+        def scale(size: int) -> float:
+            return self._growth.factor(size, _band_start(band), n_past) * self._slowdown
 
         def seconds(size: int) -> float:
             if not measured:
-                return shape(size) * scale
+                return shape(size) * scale(1)
             below, above = _neighbours(sizes, size)
             nearest = below if size * size <= below * above else above
-            return measured[nearest] * shape(size) / shape(nearest) * scale
+            return measured[nearest] * shape(size) / shape(nearest) * scale(nearest)
 
         return seconds
 
@@ -122,27 +139,26 @@ class StepCosts:
                     curve[size] = curve[1] + slope * (size - 1)
         return curve
 
-    def _nearest_later_band(self, wanted: int) -> dict[int, float]:
-        """Returns `base` by size for the nearest band with fresh measurements, or nothing if the first is nearer."""
+    def _nearest_later_band(self, wanted: int) -> tuple[int, dict[int, float]]:
+        """Returns the nearest band with fresh measurements, with `base` by size. That is empty for the first band."""
         for band in sorted(self._bands, key=lambda band: abs(band - wanted)):
             if band == 0:
                 break
             fresh = {size: each.seconds for size, each in self._bands[band].items() if not self._is_stale(each)}
             if fresh:
-                return fresh
-        return {}
+                return band, fresh
+        return 0, {}
 
     def _is_stale(self, measurement: _Measurement) -> bool:
         return self.steps - measurement.last_step > _STALE_STEPS
 
 
-def _depth_factor(n_past: int) -> float:
-    """Returns a rough allowance for attention, so that steps within a band compare fairly. Bands correct the rest."""
-    return 1 + n_past / _FIRST_BAND
-
-
 def _band(n_past: int) -> int:
-    return int(math.log2(_depth_factor(n_past)))
+    return int(math.log2(1 + n_past / _FIRST_BAND))
+
+
+def _band_start(band: int) -> int:
+    return _FIRST_BAND * ((1 << band) - 1)
 
 
 def _fill_gaps(measured: dict[int, float]) -> CostCurve:

@@ -39,7 +39,7 @@ class Generation:
         """Any thread may call `wake`, when there may be work again, and `on_unwritable`, when the disk cache fails."""
         plan, resources = config.plan, config.resources
         backend = LlamaBackend(loaded, plan.undo_on_device)
-        costs = warm_up(backend, full_batch=bool(loaded.options.gpu_layers))
+        costs = warm_up(backend, on_gpu=bool(loaded.options.gpu_layers))
         drafter, drafter_name = _make_drafter(loaded, backend, costs, config)
         fixed_because = _reason_for_fixed_threads(loaded, config)
         if not fixed_because:

@@ -107,7 +107,7 @@ class Worker:
             self._pipe.send(wire.Answer(config.id, error))
             exit_process()
 
-        with time_limit(self._files.size, give_up):
+        with time_limit(config.resources.warm_up_seconds, self._files.size, give_up):
             self._generation = generation = Generation(loaded, self._vocabulary, config, wake, report_unwritable)
         self._runner, self._prepare = generation.scheduler, generation.preparer.prepare
         self._adapters, self._longest_step = generation.adapters, generation.full_step_seconds

@@ -10,25 +10,26 @@ from llamaserve.scheduler.step_costs import StepCosts
 
 # These were chosen by hand.
 _SIZES = (1, 4, 2, 8, 16, 3, 32) * 2  # the most telling first
+# A GPU is at its full speed only from the third step of a size. The plain steps between show what a change costs.
+_GPU_SIZES = tuple(each for size in (4, 2, 8, 16, 3, 32) for each in (1, 1, 1, size, size, size))
 _ENOUGH_SECONDS = 1.0  # a slow machine learns the rest from real steps
 _GROWTH = 4  # from one step to the next, on the way to a full batch
 _LONGEST_STEP_SECONDS = 8
-_MOST_SECONDS = 120  # a driver may compile its kernels in the first step
 _SLOW_DISK = 50e6  # bytes a second; the first step may read the weights in
 
 
-def warm_up(backend: Backend, full_batch: bool) -> StepCosts:
+def warm_up(backend: Backend, on_gpu: bool) -> StepCosts:
     """Runs and times steps of dummy tokens, and returns their costs.
 
-    With `full_batch` it first works up to the largest step, so that a device that allocates late fails now if at all.
+    With `on_gpu` it first works up to the largest step, so that a device that allocates late fails now if at all.
     """
     size = 2
     seconds = _time_step(backend, size, n_logits=1)
-    while full_batch and size < backend.max_batch and seconds * _GROWTH < _LONGEST_STEP_SECONDS:
+    while on_gpu and size < backend.max_batch and seconds * _GROWTH < _LONGEST_STEP_SECONDS:
         size = min(size * _GROWTH, backend.max_batch)
         seconds = _time_step(backend, size, n_logits=1)
     costs, spent = StepCosts(), 0.0
-    for size in _SIZES:
+    for size in _GPU_SIZES if on_gpu else _SIZES:
         if spent < _ENOUGH_SECONDS and size <= min(backend.max_batch, backend.max_logits):
             seconds = _time_step(backend, size, n_logits=size)
             costs.record(size, 0, seconds)
@@ -41,9 +42,9 @@ def warm_up(backend: Backend, full_batch: bool) -> StepCosts:
 
 
 @contextmanager
-def time_limit(model_bytes: int, on_time_out: Callable[[TimedOut], None]) -> Iterator[None]:
+def time_limit(base_seconds: float, model_bytes: int, on_time_out: Callable[[TimedOut], None]) -> Iterator[None]:
     """Calls `on_time_out` on another thread if the block takes too long. No step can be stopped, so it must exit."""
-    seconds = _MOST_SECONDS + model_bytes / _SLOW_DISK
+    seconds = base_seconds + model_bytes / _SLOW_DISK
     error = TimedOut(
         f"The model loaded, but its first steps timed out after {seconds:.0f} s. If it is on a GPU, update the driver "
         "or write `gpu_layers: 0`. Otherwise, close other programs or use a smaller model."

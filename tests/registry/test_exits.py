@@ -87,7 +87,10 @@ def test_a_sound_file_is_not_blamed_for_the_engine(engine, tmp_path, monkeypatch
     [
         (ILLEGAL_INSTRUCTION, "illegal instruction"),
         ("import os\ndef llama_decode(*_): os._exit(3)", "exit status 3"),
-        (f"{STUCK}\nimport llamaserve.worker.warm_up as w; w._MOST_SECONDS = 0.2", "first steps timed out"),
+        (
+            f"{STUCK}\nimport threading; T = threading.Timer; threading.Timer = lambda _, *a: T(0.2, *a)",
+            "first steps timed out",
+        ),
     ],
     ids=["instruction", "crash", "stuck"],
 )

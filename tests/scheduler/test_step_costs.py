@@ -79,3 +79,26 @@ def test_a_size_that_once_looked_slow_is_forgotten_in_time():
     for _ in range(10_000):
         costs.record(1, 3000, 25)
     assert costs.curve(3000)(4) == pytest.approx(50)
+
+
+@pytest.mark.parametrize("growth", [0, 1 / 20_000, 1 / 2000, 1 / 500], ids=["flat", "GPU", "CPU", "steep"])
+@pytest.mark.parametrize("size", [1, 512], ids=["reply", "prompt"])
+def test_deep_steps_leave_the_price_of_shallow_ones_alone_however_cost_grows_with_depth(growth, size):
+    times = {1: 20, 8: 25, 512: 400}
+    rng, costs = random.Random(0), learned(times)
+    for depth in range(0, 8000, size):
+        costs.record(size, depth, times[size] * (1 + growth * depth) * (1 + rng.expovariate(30)))
+    assert [costs.curve(0)(each) for each in times] == pytest.approx(list(times.values()), rel=0.2)
+    assert costs.curve(16_000)(size) == pytest.approx(times[size] * (1 + growth * 16_000), rel=0.2)
+
+
+@pytest.mark.parametrize(("after_a_switch", "lost"), [((14, 18), 12), ((10, 10), 0), ((10.5, 9), 0)])
+def test_the_slow_steps_after_a_change_of_size_are_charged_to_the_change(after_a_switch, lost):
+    costs = learned({1: 10, 4: 15})
+    for _ in range(20):
+        for size, seconds in [(4, 15), *((1, slow) for slow in after_a_switch), (1, 10), (1, 10)]:
+            costs.record(size, 0, seconds)
+    seconds = costs.curve(0)
+    assert (seconds(1), seconds(4), costs.switch_cost(seconds)) == pytest.approx((10, 15, lost), rel=0.1)
+    costs.record(4, 0, 15)
+    assert costs.switch_cost(seconds) == 0  # they are lost already
