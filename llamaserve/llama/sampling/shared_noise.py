@@ -8,13 +8,36 @@ import secrets
 
 import numpy as np
 
+# These were chosen by hand.
+_MANY_CANDIDATES = 1024
+_TAIL_GAP = 10  # a logit this far below the best is in the tail
+_TAIL_ID = 2**32 - 1  # that of no token
+
 
 class SharedNoise:
     def __init__(self, seed: int | None) -> None:
         self._seed = _hash(np.array([secrets.randbits(64) if seed is None else seed % 2**64], np.uint64))
 
     def choose(self, position: int, ids: np.ndarray, logits: np.ndarray) -> int:
-        """Returns the id whose logit is highest with its noise added, which is a sample of their softmax."""
+        """Returns a sample of the logits' softmax.
+
+        Noise for a whole vocabulary takes over 10 ms. So the unlikely tokens first compete as one, with the sum of
+        their probabilities, and get noise of their own only when that wins. The sample is still exact.
+        """
+        if len(ids) > _MANY_CANDIDATES:
+            logits = logits - logits.max()
+            in_head = logits > -_TAIL_GAP
+            tail = np.exp(logits).sum(where=~in_head, dtype=np.float64)
+            if tail:
+                head_ids, head_logits = ids[in_head].astype(np.int64), logits[in_head]
+                token = self._noisy_best(position, np.append(head_ids, _TAIL_ID), np.append(head_logits, np.log(tail)))
+                if token != _TAIL_ID:
+                    return token
+                ids, logits = ids[~in_head], logits[~in_head]
+        return self._noisy_best(position, ids, logits)
+
+    def _noisy_best(self, position: int, ids: np.ndarray, logits: np.ndarray) -> int:
+        """Returns the id whose logit is highest with its noise added."""
         bits = _hash(self._seed + np.uint64(position << 32) + ids.astype(np.uint64))
         uniform = ((bits >> np.uint64(12)) + 0.5) / 2**52
         return int(ids[np.argmax(logits - np.log(-np.log(uniform)))])
