@@ -119,7 +119,8 @@ def _command_table() -> dict[str, Any]:
     table = {}
     for name, command in typer.main.get_group(app).commands.items():
         table[name] = command
-        table |= {f"{name} {inner}": each for inner, each in getattr(command, "commands", {}).items()}
+        inner = getattr(command, "commands", {})
+        table |= {f"{name} {each}": inner[each] for each in inner if not inner[each].hidden}
     return table
 
 

@@ -15,6 +15,7 @@ from llamaserve.cli.commands.node import node
 from llamaserve.cli.commands.running import ps, stop
 from llamaserve.cli.commands.search import search
 from llamaserve.cli.commands.serve import serve
+from llamaserve.cli.commands.service import service
 from llamaserve.cli.commands.show import show
 from llamaserve.cli.terminal import console, print_error, set_up_streams
 from llamaserve.core.errors import LlamaserveError
@@ -56,6 +57,7 @@ app.command()(stop)
 app.command()(show)
 app.command()(doctor)
 app.command()(node)
+app.add_typer(service, name="service")
 app.add_typer(engine, name="engine")
 
 

@@ -1,4 +1,4 @@
-"""Runs the app on uvicorn, and sets up its process: the socket, the log, the system's limits and the shutdown."""
+"""Runs the app on uvicorn, and sets up its process: the socket, the system's limits and the shutdown."""
 
 import asyncio
 import ctypes
@@ -17,7 +17,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -27,10 +26,10 @@ from pydantic import SecretStr
 
 from llamaserve.app import create_app
 from llamaserve.cli.client import SERVER_HEADER, Client, base_url
+from llamaserve.cli.logs import log_to, log_to_file
 from llamaserve.core.errors import LlamaserveError, TooManyFiles, is_out_of_files
 from llamaserve.core.machine.engine import gpu_backends
 from llamaserve.core.machine.gpus import find_gpus
-from llamaserve.core.text import printable
 from llamaserve.core.threads import in_daemon_thread
 from llamaserve.core.units import format_size
 from llamaserve.install.kernels import set_up_kernels
@@ -45,7 +44,6 @@ _MMAP_THRESHOLD_BYTES = 2**20  # above asyncio's read buffer, so that a stream's
 _KEEP_ALIVE_SECONDS = 120  # longer than clients keep a connection, so that none is closed as it is reused
 _FILE_LIMITS = 65536, 10240  # macOS refuses more than the second, whatever its hard limit says
 _SECONDS_BETWEEN_WARNINGS = 60
-_LOG_FILE_BYTES = 2**22
 
 
 class PortInUse(LlamaserveError):
@@ -96,21 +94,8 @@ class _Server(uvicorn.Server):
         await self._service.close()
 
 
-class _PrintableFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        # Indented, a line from a model's file can't pass for a record.
-        return printable(super().format(record)).replace("\n", "\n    ")
-
-
-def _log_to(handler: logging.Handler, level: str) -> None:
-    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("llamaserve").setLevel(level.upper())
-    logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns of each write to a client that has just left
-
-
 def run_server(settings: Settings) -> None:
-    _log_to(logging.StreamHandler(sys.stdout), settings.log_level)
+    log_to(logging.StreamHandler(sys.stdout), settings.log_level)
     # These change the whole process, so `create_app` may not.
     _fix_malloc_thresholds()
     _raise_file_limit()
@@ -140,7 +125,7 @@ def _log_devices() -> None:
 def private_server(settings: Settings, model: str | None) -> Iterator[Client]:
     """Serves the catalog and `model` to one command, on a thread. It logs only at the debug level."""
     if settings.log_level == "debug":
-        _log_to(logging.StreamHandler(sys.stderr), settings.log_level)
+        log_to(logging.StreamHandler(sys.stderr), settings.log_level)
     else:
         logging.basicConfig(handlers=[logging.NullHandler()])
     key = secrets.token_hex()
@@ -153,10 +138,7 @@ def private_server(settings: Settings, model: str | None) -> Iterator[Client]:
 @contextmanager
 def background_server(settings: Settings, model: str | None, log_file: Path) -> Iterator[Client]:
     """Serves on a thread, while another program has the terminal. If the port is taken, it takes a free one."""
-    log_file.parent.mkdir(parents=True, exist_ok=True)
-    _log_to(
-        RotatingFileHandler(log_file, maxBytes=_LOG_FILE_BYTES, backupCount=1, encoding="utf-8"), settings.log_level
-    )
+    log_to_file(log_file, settings.log_level)
     settings = settings.model_copy(update={"models": [model] if model else [], "shutdown_seconds": 0})
     try:
         server = _Server(settings)
