@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test quick test-large test-agents test-windows test-vulkan lint bench soak docs setup setup-dev
+.PHONY: run test quick test-large test-agents test-windows test-vulkan test-gpu lint bench soak docs setup setup-dev
 
 run: setup
 	$(BIN)/llamaserve serve $(ARGS)
@@ -24,6 +24,10 @@ test-windows: setup-dev
 
 test-vulkan: setup-dev
 	$(BIN)/python -m scripts.on_lavapipe $(ARGS)
+
+test-gpu:
+	@$(PYTHON) scripts/set_up.py --dev --no-engine
+	$(BIN)/python -m scripts.gpu $(ARGS)
 
 lint: setup-dev
 	$(BIN)/ruff check .

@@ -5,7 +5,6 @@ import platform
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from llamaserve.core.machine.engine import engine_package
@@ -19,16 +18,20 @@ def vulkan_engine() -> Path:
     """The installed engine with ggml replaced, which spares compiling llama.cpp itself again."""
     folder = cached("vulkan", FLAGS)
     if not folder.exists():
-        with tempfile.TemporaryDirectory() as scratch:
-            from_conda_forge(headers := Path(scratch, "headers"), "libvulkan-headers")  # Debian 12's are too old
-            with built("ggml", [*FLAGS, f"-DVulkan_INCLUDE_DIR={headers / 'include'}"]) as (_, libraries):
-                package = folder.with_name(f"{folder.name}.part") / "llama_cpp"
-                shutil.copytree(
-                    engine_package(), package, ignore=shutil.ignore_patterns("*ggml*.so*"), dirs_exist_ok=True
-                )
-                shutil.copytree(libraries, package / "lib", dirs_exist_ok=True)
-                package.parent.rename(folder)
+        with built("ggml", vulkan_flags()) as (_, libraries):
+            package = folder.with_name(f"{folder.name}.part") / "llama_cpp"
+            shutil.copytree(engine_package(), package, ignore=shutil.ignore_patterns("*ggml*.so*"), dirs_exist_ok=True)
+            shutil.copytree(libraries, package / "lib", dirs_exist_ok=True)
+            package.parent.rename(folder)
     return folder
+
+
+def vulkan_flags() -> list[str]:
+    """The flags of a build that is quick to make. Debian 12's own Vulkan headers are too old for it."""
+    headers = cached("vulkan-headers")
+    if not (headers / "include").exists():
+        from_conda_forge(headers, "libvulkan-headers")
+    return [*FLAGS, f"-DVulkan_INCLUDE_DIR={headers / 'include'}"]
 
 
 def lavapipe() -> Path:
@@ -40,14 +43,16 @@ def lavapipe() -> Path:
     return manifest
 
 
-def main() -> None:
+def use_lavapipe() -> None:
+    """Installs the driver and the build tools, and makes it the GPU of this process and of those that it starts."""
     need_debian_packages(*PACKAGES)
-    environment = {
-        "PYTHONPATH": str(vulkan_engine()),
-        "VK_ICD_FILENAMES": str(lavapipe()),
-        "GGML_VK_VISIBLE_DEVICES": "0",  # or else the engine passes over a device that is really the CPU
-        "TESTS_NEED_GPU": "1",
-    }
+    os.environ["VK_ICD_FILENAMES"] = str(lavapipe())
+    os.environ["GGML_VK_VISIBLE_DEVICES"] = "0"  # or else the engine passes over a device that is really the CPU
+
+
+def main() -> None:
+    use_lavapipe()
+    environment = {"PYTHONPATH": str(vulkan_engine()), "TESTS_NEED_GPU": "1"}
     command = [sys.executable, "-m", "pytest", "-m", "gpu", *sys.argv[1:]]
     sys.exit(subprocess.call(command, env=os.environ | environment))
 

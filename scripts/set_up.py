@@ -6,6 +6,7 @@ This runs before anything is installed, so it uses the standard library alone, a
 import argparse
 import hashlib
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -20,17 +21,25 @@ ENGINE = "llama-cpp-python"
 ENGINE_NEEDS = ("diskcache",)  # beside our own libraries
 
 
-def set_up(*, compile_first: bool, dev: bool = False) -> None:
+def set_up(*, compile_first: bool, dev: bool = False, engine: bool = True) -> None:
     if sys.version_info < OLDEST_PYTHON:
         sys.exit(
             f"llamaserve needs Python 3.11 or later, and this is {sys.version.split()[0]}. Get one from python.org, "
             "or name one that you have, as in `python3.12 start.py` or `make run PYTHON=python3.12`."
         )
+    if not compile_first and not VENV.exists():
+        check_visual_cpp()
     make_venv()
-    install_libraries(dev)
+    flags = ["--compile"] * compile_first + ["--new"] * install_libraries(dev)
     # It says what went wrong itself.
-    if status := subprocess.call([str(PYTHON), "-P", "-m", "llamaserve.install", *["--compile"] * compile_first]):
+    if engine and (status := subprocess.call([str(PYTHON), "-P", "-m", "llamaserve.install", *flags])):
         sys.exit(status)
+
+
+def check_visual_cpp() -> None:
+    """Stops before any download if no prebuilt engine could load."""
+    if advice := runpy.run_path(str(ROOT / "llamaserve/core/machine/visual_cpp.py"))["why_no_runtime"]():
+        sys.exit(advice)
 
 
 def make_venv() -> None:
@@ -42,14 +51,14 @@ def make_venv() -> None:
         sys.exit("Python can't make a virtual environment. On Debian or Ubuntu: sudo apt install python3-venv")
 
 
-def install_libraries(dev: bool) -> None:
-    """All but the engine, which pip would compile."""
+def install_libraries(dev: bool) -> bool:
+    """Installs all but the engine, which pip would compile, and returns whether there was anything to do."""
     import tomllib
 
     text, marker = (ROOT / "pyproject.toml").read_text(encoding="utf-8"), VENV / "packages.done"
     state = hashlib.sha256(os.fsencode(ROOT) + text.encode()).hexdigest()[:12]
     if marker.exists() and marker.read_text() in (f"{state} {dev}", f"{state} {True}"):
-        return
+        return False
     project = tomllib.loads(text)["project"]
     wanted = [*project["dependencies"], *ENGINE_NEEDS, *(project["optional-dependencies"]["dev"] if dev else ())]
     libraries = [line for line in wanted if not line.startswith(ENGINE)]
@@ -61,9 +70,12 @@ def install_libraries(dev: bool) -> None:
     for link in VENV.glob(f"{SITE_PACKAGES}/_*llamaserve.pth"):
         link.write_text(os.path.relpath(ROOT, link.parent))
     marker.write_text(f"{state} {dev}")
+    return True
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Makes .venv, and compiles the engine for this machine if it can.")
     parser.add_argument("--dev", action="store_true", help="also install the tools for tests and benchmarks")
-    set_up(compile_first=True, dev=parser.parse_args().dev)
+    parser.add_argument("--no-engine", action="store_true", help="install only the libraries")
+    options = parser.parse_args()
+    set_up(compile_first=True, dev=options.dev, engine=not options.no_engine)

@@ -116,6 +116,10 @@ class EngineBroken(WorkerDied):
     """The engine can't run on this machine, whatever the model."""
 
 
+class IllegalInstruction(EngineBroken):
+    """The engine was built for a newer processor."""
+
+
 class RanOutOfMemory(WorkerDied):
     """The one kind of death that a smaller plan can cure."""
 

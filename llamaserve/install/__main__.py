@@ -9,6 +9,7 @@ from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.text import printable
 from llamaserve.install.installer import Installer
 from llamaserve.install.kernels import set_up_kernels
+from llamaserve.install.on_path import how_to_get_on_path
 from llamaserve.settings import Settings
 
 
@@ -22,6 +23,8 @@ if __name__ == "__main__":
     try:
         Installer(Settings().cache_dir, _say).set_up(compile_first="--compile" in sys.argv)
         set_up_kernels(_say)
+        if "--new" in sys.argv and (advice := how_to_get_on_path()):
+            _say(advice)
     except LlamaserveError as error:
         sys.exit(printable(error.message))
     except ValidationError as error:

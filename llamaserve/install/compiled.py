@@ -23,6 +23,8 @@ from llamaserve.core.machine.gpus import Gpu
 from llamaserve.install import pip
 
 _FLAGS = ("-DGGML_NATIVE=ON", "-DGGML_RPC=ON")
+# The engine's own advice for such cards, which makes them run the kernels of the generation before.
+_WITHOUT_TENSOR_CORES = ("-DCMAKE_CUDA_ARCHITECTURES=61-virtual;80-virtual", "-DGGML_CUDA_FORCE_MMQ=ON")
 _UNUSED_SOURCE = re.compile(r"[^/]+/vendor/llama\.cpp/(ui|examples)/")
 NO_COMPILER = """There is no C++ compiler. To install one:
   Debian, Ubuntu   sudo apt install build-essential
@@ -43,6 +45,7 @@ class Compiled:
         return "an engine compiled here" + ("" if self.backend == "cpu" else f" for {self.backend}")
 
     def install_into(self, folder: Path, say: Callable[[str], None]) -> None:
+        say(f"Trying {self} ...")
         pip.install_into(folder, str(self.wheel(say)))
 
     def wheel(self, say: Callable[[str], None]) -> Path:
@@ -89,12 +92,29 @@ def compiled_for(gpus: Sequence[Gpu], cache_dir: Path) -> list[Compiled]:
         flags = " ".join([*_FLAGS, *compiler_flags(), *gpu_flags, own_flags()]).strip()
         return Compiled(backend, flags, cache_dir / "wheels" / f"{pinned_version()}-{digest(flags + hardware)}")
 
-    if sys.platform == "darwin":
-        return [compiled("metal", "-DGGML_METAL=ON") if gpus else compiled("cpu", "-DGGML_METAL=OFF")]
-    if cards and (nvcc := shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")):
-        compiler = [] if sys.platform == "win32" else [f"-DCMAKE_CUDA_COMPILER={nvcc}"]
-        return [compiled("cuda", "-DGGML_CUDA=ON", *compiler), compiled("cpu")]
+    if sys.platform == "darwin":  # the package always builds Metal there, whatever the flags say
+        return [compiled("metal", "-DGGML_METAL=ON") if gpus else compiled("cpu")]
+    if for_cuda := cuda_flags(gpus):
+        return [compiled("cuda", *for_cuda), compiled("cpu")]
     return [compiled("cpu")]
+
+
+def cuda_flags(gpus: Sequence[Gpu]) -> list[str]:
+    """Returns the flags that build CUDA for these GPUs, or none if there is no NVIDIA card or no toolkit."""
+    nvcc = find_nvcc()
+    if not nvcc or not any(gpu.backend == "cuda" for gpu in gpus):
+        return []
+    flags = ["-DGGML_CUDA=ON"]
+    if sys.platform != "win32":
+        flags.append(f"-DCMAKE_CUDA_COMPILER={nvcc}")
+    if any(gpu.lacks_tensor_cores for gpu in gpus):
+        flags += _WITHOUT_TENSOR_CORES
+    return flags
+
+
+def find_nvcc() -> str | None:
+    """Returns the CUDA Toolkit's compiler, if it is installed."""
+    return shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
 
 
 def compiler_flags() -> list[str]:
@@ -120,13 +140,14 @@ def has_compiler() -> bool:
 
 
 def unpack_source(folder: Path) -> Path:
-    """Downloads and unpacks the engine's source, without its web page, whose paths are too long for Windows."""
+    """Downloads and unpacks the engine's source. On Windows it leaves out the web page, whose paths are too long."""
     links = pip.look_up({}, "--no-binary=:all:")
     if not links:
         raise pip.InstallFailed(f"pip finds no source of {pip.PACKAGE} {pinned_version()}.")
     try:
         with urllib.request.urlopen(links[0], timeout=30) as data, tarfile.open(fileobj=data, mode="r|gz") as archive:
-            archive.extractall(folder, (file for file in archive if not _UNUSED_SOURCE.match(file.name)), filter="data")
+            wanted = (file for file in archive if sys.platform != "win32" or not _UNUSED_SOURCE.match(file.name))
+            archive.extractall(folder, wanted, filter="data")
     except (OSError, tarfile.TarError) as error:
         raise pip.InstallFailed(f"The engine's source can't be downloaded: {error}.") from None
     return next(folder.glob("*/pyproject.toml")).parent

@@ -3,33 +3,19 @@
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
-from typing import Literal
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
 
 from llamaserve.core.errors import LlamaserveError
 from llamaserve.core.files import atomic_write
 from llamaserve.core.machine.engine import ENGINES, POINTER, engine_package, pinned_version, site_folder
 from llamaserve.core.machine.facts import read
+from llamaserve.core.machine.receipt import Receipt, read_receipt, write_receipt
 from llamaserve.install.pip import PACKAGE
-
-_RECEIPT = "llamaserve-engine.json"
-
-
-class Receipt(BaseModel):
-    """What our installer knew. An engine that the user installed with pip has none."""
-
-    version: Literal[1] = 1
-    origin: Literal["prebuilt", "source"]
-    chosen: str | None = None  # what the user asked `engine install` for
-    own_flags: str = ""  # their CMAKE_ARGS
-    processor: str | None = None  # a digest
-    gpus: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -51,11 +37,8 @@ def find_installed() -> Installed | None:
     package = engine_package()
     if not package:
         return None
-    folder, receipt = package.parent, None
-    with suppress(ValidationError):
-        receipt = Receipt.model_validate_json(read(folder / _RECEIPT))
-    wheel = _wheel_in(folder)
-    return Installed(folder, wheel.version if wheel else "unknown", receipt)
+    wheel = _wheel_in(package.parent)
+    return Installed(package.parent, wheel.version if wheel else "unknown", read_receipt())
 
 
 @contextmanager
@@ -81,11 +64,6 @@ def installing() -> Iterator[None]:
 
 def new_folder() -> Path:
     return site_folder() / ENGINES / secrets.token_hex(4)
-
-
-def write_receipt(folder: Path, receipt: Receipt) -> None:
-    with atomic_write(folder / _RECEIPT) as file:
-        file.write(receipt.model_dump_json().encode())
 
 
 def switch_to(folder: Path, receipt: Receipt) -> None:

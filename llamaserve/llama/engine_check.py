@@ -10,13 +10,12 @@ from llamaserve.core.errors import EngineBroken
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.machine.engine import Build
 from llamaserve.core.model.memory_profile import Device
-from llamaserve.core.model.plan import LoadOptions
+from llamaserve.core.model.plan import ALL_LAYERS, LoadOptions
 from llamaserve.llama.backend import LlamaBackend
 from llamaserve.llama.loading.devices import engine_features, list_devices
 from llamaserve.llama.loading.model import load
 from llamaserve.scheduler.backend import Span
 
-_ALL_LAYERS = 999
 _PROMPT = list(range(3, 43))  # long enough for the prefill kernels
 _LEAST_AGREEMENT = 0.98  # a cosine, chosen by hand; devices round differently
 
@@ -33,7 +32,7 @@ def run_test_model(model: Path, needs_gpu: bool) -> list[Device]:
     on_cpu, devices = _unit_logits(model, 0), list_devices(())
     if needs_gpu and not devices:
         raise EngineBroken("It finds no GPU. Check that the GPU's driver is installed and up to date.")
-    on_gpu = _unit_logits(model, _ALL_LAYERS) if devices else on_cpu
+    on_gpu = _unit_logits(model, ALL_LAYERS) if devices else on_cpu
     if not on_cpu @ on_gpu >= _LEAST_AGREEMENT:  # written so that NaN fails
         raise EngineBroken("It computes wrong results. If it uses a GPU, update the driver.")
     return devices

@@ -28,8 +28,8 @@ _CACHE_LINE = (
 
 def buffer_sizes(log: Transcript, devices: Iterable[str], purpose: str | None = None) -> Counter[str]:
     """Returns bytes by device, with all others under HOST, in all buffers or those of a purpose such as "model"."""
-    purposes = purpose or r"[\w ]+"
-    lines = log.find(rf"\w+: +(\S+) +{purposes} buffer size = +([\d.]+) MiB")
+    kinds = f"{purpose} buffer" if purpose else r"[\w ]+ buffer|MoE cache"
+    lines = log.find(rf"\w+: +(\S+) +(?:{kinds}) size = +([\d.]+) MiB")
     if not lines:
         raise _unreadable(f"its {purpose} buffer" if purpose else "any buffer")
     sizes: Counter[str] = Counter()

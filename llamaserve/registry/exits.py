@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from llamaserve.core.errors import (
     EngineBroken,
+    IllegalInstruction,
     ModelUnavailable,
     RanOutOfMemory,
     TooManyFiles,
@@ -36,9 +37,8 @@ def explain_exit(who: str, status: int, log: bytes, *, holds_model: bool = True)
     how, lines = _describe_status(status), last_lines(log)
     evidence = f"{how}\n{lines}"
     if _ILLEGAL_INSTRUCTION.search(evidence):
-        return _engine_broken(
-            "The engine died of an illegal instruction: it was built for a newer processor than this one."
-        )
+        cause = "The engine died of an illegal instruction: it was built for a newer processor than this one."
+        return _engine_broken(cause, IllegalInstruction)
     if "No module named 'llama_cpp'" in lines:
         return _engine_broken("No engine is installed.")
     reason = lines.rpartition(f"{IMPORT_FAILED}: ")[2].rstrip(".") or how
@@ -65,8 +65,8 @@ def without_engine_fix(message: str) -> str:
     return message.partition(_ENGINE_FIX)[0]
 
 
-def _engine_broken(cause: str) -> EngineBroken:
-    return EngineBroken(f"{cause}{_ENGINE_FIX}{install_command()}")
+def _engine_broken(cause: str, kind: type[EngineBroken] = EngineBroken) -> EngineBroken:
+    return kind(f"{cause}{_ENGINE_FIX}{install_command()}")
 
 
 def _describe_status(status: int) -> str:

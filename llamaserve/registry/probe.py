@@ -6,6 +6,7 @@ from llamaserve.core.errors import EngineBroken, ModelUnavailable, TimedOut, Wor
 from llamaserve.core.events import Notice
 from llamaserve.core.machine.engine import Build, gpu_backends, install_command
 from llamaserve.core.machine.gpus import Gpu
+from llamaserve.core.machine.receipt import CPU, read_receipt
 from llamaserve.core.model.memory_profile import Device
 from llamaserve.registry.child import run_in_child
 
@@ -36,8 +37,9 @@ def find_devices(nodes: Sequence[str] = ()) -> list[Device]:
 
 
 def unused_gpu(gpus: Sequence[Gpu], devices: Sequence[Device], backends: Sequence[str]) -> Notice | None:
-    """Returns a notice if the machine's best GPU is not among the engine's devices."""
-    if not gpus:
+    """Returns a notice if the machine's best GPU is not among the engine's devices, unless the CPU timed faster."""
+    receipt = read_receipt()
+    if not gpus or (receipt and receipt.fastest == CPU):
         return None
     # The engine takes an integrated GPU only when it sees no card, so an NVIDIA card has then been missed.
     missed_card = gpus[0].backend == "cuda" and all(device.shares_ram for device in devices)

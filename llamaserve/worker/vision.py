@@ -17,6 +17,12 @@ from llamaserve.worker.tile_encoder import TileEncoder, TileRequest
 if TYPE_CHECKING:
     from llamaserve.llama.projector import Projector
 
+_ON_THE_CPU = Notice(
+    "projector_on_cpu",
+    "The GPU has no room for the projector beside the model, so pictures are encoded on the CPU, which is slower. "
+    "A lower `context` makes room.",
+)
+
 
 @dataclass(eq=False)
 class PromptPictures:
@@ -81,6 +87,8 @@ class Vision:
             tokens.extend([MEDIA_ID] * chunk.rows, media)
             n_rows += chunk.rows
         notices += _limit_notices(self._plan.image_tokens, projector.limit, n_rows)
+        if not self._plan.device and self._loaded.options.gpu_layers and not self._loaded.options.rpc:
+            notices.append(_ON_THE_CPU)
 
     def prompt_pictures(self, tokens: Tokens, tiles: dict[bytes, TileRequest]) -> PromptPictures | None:
         return PromptPictures(self._open()[1], tokens.media, tiles) if tiles else None

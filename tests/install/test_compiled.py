@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import sys
 
@@ -63,3 +64,11 @@ def test_amx_is_off_for_a_compiler_that_breaks_it(tmp_path, monkeypatch, instruc
     monkeypatch.setattr(compiled, "processor", lambda: f"flags : sse {instructions}")
     monkeypatch.setattr(compiled, "output", lambda *_: compiler)
     assert ("-DCMAKE_CXX_FLAGS=-mno-amx-int8" in compiled.compiled_for([], tmp_path)[0].flags) == is_off
+
+
+@pytest.mark.parametrize(("name", "is_forced"), [("GeForce GTX 1660 Ti", True), ("MX550", True), ("GTX 1060", False)])
+def test_a_card_without_tensor_cores_is_compiled_for_as_the_engine_advises(tmp_path, name, is_forced):
+    write_program(tmp_path, "nvcc", "")
+    flags = shlex.split(compiled.compiled_for([Gpu(name, "NVIDIA", "cuda")], tmp_path)[0].flags)
+    advised = {"-DCMAKE_CUDA_ARCHITECTURES=61-virtual;80-virtual", "-DGGML_CUDA_FORCE_MMQ=ON"}
+    assert (advised <= set(flags)) == is_forced

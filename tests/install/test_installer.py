@@ -2,10 +2,12 @@
 
 import socket
 import zipfile
+from pathlib import Path
 
 import psutil
 import pytest
 
+from llamaserve.core.units import format_size
 from scripts.wheels import publish
 from tests.support import engines
 from tests.support.engines import ILLEGAL_INSTRUCTION, MISSING_LIBRARY, nvidia_driver, write_program
@@ -139,8 +141,54 @@ def test_a_damaged_wheel_is_passed_over(machine):
     assert machine.engine() == "compiled"
 
 
+def test_after_an_illegal_instruction_the_other_builds_for_that_runtime_are_tried(machine):
+    nvidia_driver(machine.programs)
+    machine.publish("cu124", ILLEGAL_INSTRUCTION)
+    machine.publish_with_gpu("cu123", "cuda", (900, 90))
+    machine.set_up()
+    assert (machine.engine(), machine.status()["timings"]) == ("cu123", [])
+
+
+def test_a_download_shows_its_size_resumes_and_leaves_no_spare_copies(machine):
+    def drop_the_first_half_way(request, data):
+        start = int((request.headers["Range"] or "=0-").partition("=")[2].rstrip("-"))
+        request.send_response(206 if start else 200)
+        request.send_header("Content-Length", len(data) - start)
+        request.send_header("Content-Range", f"bytes {start}-{len(data) - 1}/{len(data)}")
+        request.end_headers()
+        request.wfile.write(data[start:] if start else data[: len(data) // 2])
+        return True
+
+    wheel = machine.publish("cpu", files={"lib/spare": b"", "bin/spare": b"", "include/kept.h": b""})
+    machine.index.fault = drop_the_first_half_way
+    assert f"a download of {format_size(wheel.stat().st_size)}" in machine.set_up()
+    assert [bool(start) for _, start in machine.index.downloads] == [False, True]
+    folder = Path(machine.status()["folder"])
+    assert [(folder / name).exists() for name in ("lib", "bin", "include")] == [False, False, True]
+    assert list(folder.parent.glob("*/")) == [folder]
+
+
+@pytest.mark.parametrize("cause", ["server error", "index down"])
+def test_a_failure_that_may_pass_is_tried_again_at_the_next_start(machine, cause):
+    nvidia_driver(machine.programs)
+    for name in ("cu124", "cu123"):
+        machine.publish_with_gpu(name, "cuda", (900, 90))
+    has_compiled(machine)
+    machine.index.fault = lambda request, _: "/cu12" in request.path and not request.send_error(503)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        if cause == "index down":
+            machine.env["LLAMASERVE_ENGINE_INDEX"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        assert "The next start tries it again" in machine.set_up()
+        assert "Installed" not in machine.set_up()
+    assert "cu123" not in dict(machine.index.downloads)
+    machine.index.fault, machine.env = None, {}
+    assert "Installed the prebuilt cuda engine (cu124)" in machine.set_up()
+    assert machine.set_up() == ""
+
+
 @pytest.mark.gpu
-def test_a_gpu_engine_is_proved_on_its_device(machine):
+def test_a_gpu_engine_that_was_asked_for_is_proved_on_its_device_and_stays(machine):
     machine.publish("vulkan")
     assert "It ran a model on the CPU" not in machine.install("vulkan")
     status = machine.status()

@@ -1,7 +1,7 @@
 """A conversation that was saved in the terminal, and an engine's receipt."""
 
 from llamaserve.cli.chat import saved
-from llamaserve.install.installed import Receipt
+from llamaserve.core.machine.receipt import Receipt
 from tests.release.stored import SAMPLES
 
 
@@ -15,3 +15,4 @@ def test_a_saved_conversation_loads():
 def test_a_receipt_still_says_how_the_engine_was_chosen():
     receipt = Receipt.model_validate_json((SAMPLES / "llamaserve-engine.json").read_bytes())
     assert (receipt.origin, receipt.chosen, receipt.own_flags) == ("source", "cuda", "-DGGML_CUDA=on")
+    assert (receipt.version, receipt.postponed, receipt.timings) == (1, [], [])

@@ -25,6 +25,16 @@ import os, signal
 def llama_decode(*_):
     os._exit(0xC000001D - 2**32) if os.name == "nt" else signal.raise_signal(signal.SIGILL)
 """
+_IMAGINED_GPU = """
+import pkgutil
+def gpus(*_):
+    from llamaserve.core.model.memory_profile import Device
+    return [Device("GPU0", "an imagined GPU", 2**30, 2**30)]
+def measure(options, _):
+    return {} if options.gpu_layers else (100, 10)
+answers, resolve = dict(run_test_model=gpus, list_devices=gpus, measure=measure), pkgutil.resolve_name
+pkgutil.resolve_name = lambda target: answers.get(target.partition(":")[2]) or resolve(target)
+"""
 
 
 @cache
@@ -72,14 +82,20 @@ class Machine:
 
     folder: Path
     url: str
+    index: ThreadingHTTPServer
     env: dict = field(default_factory=dict)
 
     @property
     def programs(self):
         return self.folder / "programs"
 
-    def publish(self, name, last_lines=""):
-        return publish(self.folder / "index" / name, engine_files(f"NAME = {name!r}\n{last_lines}"))
+    def publish(self, name, last_lines="", files=None):
+        return publish(self.folder / "index" / name, engine_files(f"NAME = {name!r}\n{last_lines}") | (files or {}))
+
+    def publish_with_gpu(self, name, backend, gpu_speeds):
+        """Its GPU is imagined: it passes the proof, and has these speeds. The CPU has 100 and 10 tokens a second."""
+        files = {f"llama_cpp/lib/unused-ggml-{backend}.txt": b"", "sitecustomize.py": _IMAGINED_GPU.format(gpu_speeds)}
+        return self.publish(name, files=files)
 
     def start(self, *arguments):
         python = self.folder / "venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
@@ -115,7 +131,16 @@ class Machine:
         return self.python("-c", "import llama_cpp; print(llama_cpp.NAME)").splitlines()[-1]
 
 
-class _QuietFiles(SimpleHTTPRequestHandler):
+class _Files(SimpleHTTPRequestHandler):
+    """The server's `fault` may answer for a wheel in its own way. It gets the handler and the wheel's bytes."""
+
+    def do_GET(self):
+        if self.path.endswith(".whl"):
+            self.server.downloads.append((self.path.split("/")[1], self.headers["Range"]))
+            if self.server.fault and self.server.fault(self, Path(self.translate_path(self.path)).read_bytes()):
+                return
+        super().do_GET()
+
     def log_message(self, *_):
         pass
 
@@ -127,9 +152,10 @@ def machine(folder):
     venv.create(folder / "venv")
     own = sysconfig.get_path("purelib", "venv", vars={"base": str(folder / "venv")})
     Path(own, "shared.pth").write_text(f"import sys; sys.path += {[str(ROOT), str(site_folder())]!a}")
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_QuietFiles, directory=folder / "index")) as index:
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Files, directory=folder / "index")) as index:
+        index.fault, index.downloads = None, []
         threading.Thread(target=index.serve_forever, args=[0.02], daemon=True).start()
         try:
-            yield Machine(folder, f"http://127.0.0.1:{index.server_port}")
+            yield Machine(folder, f"http://127.0.0.1:{index.server_port}", index)
         finally:
             index.shutdown()

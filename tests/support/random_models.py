@@ -38,7 +38,7 @@ BLOCKS = {
 }
 
 
-def write_random_model(path, architecture, context=4096, seed=0, repeats=1, markers=()):
+def write_random_model(path, architecture, context=4096, seed=0, repeats=1, markers=(), experts=0):
     """`architecture` is "llama", "gemma3" (sliding window) or "qwen35" (hybrid). Returns `path`."""
     out = gguf.GGUFWriter(path, architecture)
     blocks = BLOCKS[architecture] * repeats
@@ -46,8 +46,14 @@ def write_random_model(path, architecture, context=4096, seed=0, repeats=1, mark
     add_vocabulary(out, markers)
     table = (len(TOKENS) + len(markers), WIDTH)
     shapes = {"token_embd.weight": table, "output.weight": table} | norms("output")
+    feed_forward = FEED_FORWARD
+    if experts:
+        out.add_expert_count(experts)
+        out.add_expert_used_count(2)
+        feed_forward = {f"ffn_{name}_exps.weight": (experts, *SQUARE) for name in ("gate", "up", "down")}
+        feed_forward["ffn_gate_inp.weight"] = experts, WIDTH
     for index, block in enumerate(blocks):
-        shapes |= {f"blk.{index}.{name}": shape for name, shape in (block | FEED_FORWARD).items()}
+        shapes |= {f"blk.{index}.{name}": shape for name, shape in (block | feed_forward).items()}
     return write_random_tensors(out, path, shapes, seed)
 
 

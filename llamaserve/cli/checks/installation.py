@@ -15,6 +15,7 @@ from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.requests import ChatRequest, Message
 from llamaserve.core.units import format_size
 from llamaserve.install.kernels import why_no_kernels
+from llamaserve.install.on_path import how_to_get_on_path
 from llamaserve.install.status import slow_build
 from llamaserve.registry.catalog.other_stores import store_hints
 from llamaserve.registry.catalog.source import CatalogSource
@@ -35,21 +36,22 @@ def check_machine() -> Iterator[Finding]:
     except ModelUnavailable as error:
         yield Finding("fault", "engine", error.message)
         return
-    # Compiling for the processor's sake would cost most users the GPU.
-    yield from judge_build(build, () if devices else processor().split())
+    yield from judge_build(build, processor().split(), has_gpu=bool(devices))
     if advice := why_no_kernels():
         yield Finding("note", "no kernels", advice)
     else:
         yield Finding("ok", "kernels", "llamaserve's own attention and matrix products are in use on the CPU")
     yield Finding("ok", "machine", f"{usable_cores()} usable cores, {format_size(free_ram())} of RAM free")
     yield from judge_gpus(devices, find_gpus(), gpu_backends())
+    if advice := how_to_get_on_path():
+        yield Finding("note", "not on PATH", advice)
 
 
-def judge_build(build: Build, cpu_flags: Sequence[str]) -> Iterator[Finding]:
+def judge_build(build: Build, cpu_flags: Sequence[str], *, has_gpu: bool = False) -> Iterator[Finding]:
     yield Finding("ok", "engine", f"llama-cpp-python {build.version}, with {' '.join(build.features) or 'plain C'}")
     if not build.has_rpc:
         yield Finding("note", "no RPC", no_rpc())
-    if advice := slow_build(build.features, cpu_flags):
+    if advice := slow_build(build.features, cpu_flags, has_gpu=has_gpu):
         yield Finding("note", "slow build", advice)
 
 
@@ -61,7 +63,9 @@ def judge_gpus(devices: Sequence[Device], gpus: Sequence[Gpu], backends: Sequenc
         yield Finding("note" if gpus[0].vendor == "Intel" else "fault", "GPU unused", notice.message)
     elif not devices:
         built = f"has {' and '.join(backends)} support" if backends else "was built without GPU support"
-        yield Finding("ok", "GPU", f"none found, and the engine {built}; models run on the CPU")
+        yield Finding(
+            "ok", "GPU", f"{'none in use' if gpus else 'none found'}, and the engine {built}; models run on the CPU"
+        )
 
 
 def check_catalog(settings: Settings) -> Iterator[Finding]:

@@ -41,9 +41,11 @@ def show_engine(
             _print_line(f"Built with: {' '.join(features) or 'plain C'}")
             for device in status.devices:
                 memory = f"{format_size(device.free)} free of {format_size(device.total)}"
-                _print_line(f"GPU: {device.description}, {memory}")
+                _print_line(f"GPU: {device.name}, {device.description}, {memory}")
             if not status.devices:
                 _print_line("It sees no GPU, so models run on the CPU.")
+            for timing in status.timings:
+                _print_line(f"Timed with a generated model, {timing}")
             _print_line(status.no_kernels or "On the CPU, llamaserve's own attention and matrix kernels are in use.")
         advice = status.error or status.better
         if advice:

@@ -15,6 +15,7 @@ from importlib.metadata import requires
 from pathlib import Path
 
 from llamaserve.core.machine.facts import read
+from llamaserve.core.machine.gpus import is_intel_mac
 
 ENGINES = "llamaserve-engines"
 POINTER = "llamaserve-engine.pth"
@@ -62,7 +63,14 @@ def engine_libraries() -> list[Path]:
 def gpu_backends() -> list[str]:
     """Returns the engine's GPU back ends, such as "cuda". Each is a library of its own."""
     names = {found[1] for path in engine_libraries() if (found := re.search(r"ggml-(\w+)", path.name))}
+    if is_intel_mac():
+        names.discard("metal")
     return sorted("rocm" if name == "hip" else name for name in names.difference(_NOT_GPU))
+
+
+def backend_in_use() -> str:
+    """Returns the engine's first GPU back end, or "cpu" if it has none."""
+    return next(iter(gpu_backends()), "cpu")
 
 
 def install_command(backend: str = "") -> str:

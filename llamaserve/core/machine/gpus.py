@@ -28,12 +28,22 @@ class Gpu:
     cuda: Version | None = None  # the newest that the driver runs
     capability: Version | None = None  # CUDA's compute capability
 
+    @property
+    def lacks_tensor_cores(self) -> bool:
+        """Whether it is a Turing card without tensor cores, on which the engine's usual CUDA kernels are slow."""
+        return bool(re.search(r"GTX 16|MX[45]50", self.name))
+
+    @property
+    def compiles_on_first_use(self) -> bool:
+        """Whether it is newer than any card that the CUDA wheels have kernels for, so that its driver compiles them."""
+        return (self.capability or (0, 0)) >= (10, 0)
+
 
 @functools.cache
 def find_gpus(root: Path = ROOT) -> tuple[Gpu, ...]:
     """Returns this machine's GPUs, with those that run models best first."""
     if platform.system() == "Darwin":
-        return (Gpu("Apple GPU", "Apple", "metal"),) if platform.machine() == "arm64" else ()
+        return () if is_intel_mac() else (Gpu("Apple GPU", "Apple", "metal"),)
     nvidia = list(_nvidia_cards())
     others = [
         Gpu(name or f"{vendor} GPU", vendor, "rocm" if vendor == "AMD" and _has_rocm(root) else "vulkan")
@@ -41,6 +51,11 @@ def find_gpus(root: Path = ROOT) -> tuple[Gpu, ...]:
         if not (nvidia and vendor == "NVIDIA")
     ]
     return *nvidia, *sorted(others, key=lambda gpu: list(_PCI_VENDORS.values()).index(gpu.vendor))
+
+
+def is_intel_mac() -> bool:
+    """Returns whether this is an Intel Mac, or a Python for one. Metal is slow or wrong there, so we don't use it."""
+    return platform.system() == "Darwin" and platform.machine() != "arm64"
 
 
 def _nvidia_cards() -> Iterator[Gpu]:
@@ -84,4 +99,5 @@ def _windows_cards() -> Iterator[tuple[str, str]]:
 
 def _has_rocm(root: Path) -> bool:
     """Returns whether ROCm's libraries are installed. The driver lacks them, and the engine is a large download."""
-    return bool(os.environ.get("HIP_PATH")) or ((root / "dev/kfd").exists() and (root / "opt/rocm").exists())
+    sdk = os.environ.get("HIP_PATH")
+    return bool(sdk and Path(sdk).is_dir()) or ((root / "dev/kfd").exists() and (root / "opt/rocm").exists())

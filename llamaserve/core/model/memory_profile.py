@@ -9,6 +9,7 @@ from llamaserve.core.model.plan import BATCH, LoadOptions, padded
 from llamaserve.core.model.spec import KvType
 
 EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
+FEED_FORWARD_TENSORS = r"\.ffn_(up|down|gate)\."
 
 
 def auto_context(info: ModelInfo) -> int:
@@ -32,6 +33,12 @@ class Weights:
     layers: tuple[int, ...]  # the blocks, then the output layer
     experts: tuple[int, ...]  # the part of each layer that is a mixture's experts
     tied: int = 0  # the input embedding, when the output layer is the same tensor: a device needs its own copy
+    feed_forward: tuple[int, ...] = ()  # the part of each layer that is dense feed-forward weights
+
+    @property
+    def blocks_with_experts(self) -> list[int]:
+        """The blocks that have experts, counted from 1."""
+        return [block for block, size in enumerate(self.experts, 1) if size]
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.info import ModelKind
 from llamaserve.core.model.spec import LOAD_KEYS, KvType, ModelSpec, Pooling, Rope
+from llamaserve.core.model.timing import Timing
 
 CONTEXT_STEP = 256  # the engine rounds a context up to this
 BATCH = 512  # the most tokens in a step, unless a plan says otherwise
+ALL_LAYERS = 999  # a `gpu_layers` that is more than any model has
 CHECKPOINTS = 4  # for each slot, when memory allows
 MOST_PROMPT_CACHE = 2 * 2**30  # bytes of RAM for each model, unless the settings say otherwise
-_PROJECTOR_COMPUTE = 2**29  # an allowance chosen by hand, since the engine has no dry load of a projector
+_PROJECTOR_COMPUTE = 2**29  # an allowance chosen by hand, since the bindings have no dry load of a projector
+
+# Where the weights go when they don't all fit on the card. `registry.planning.placements` explains them.
+Placement = Literal["plain", "pinned experts", "expert cache", "attention on the GPU"]
 
 
 def padded(context: int) -> int:
@@ -35,6 +40,9 @@ class LoadOptions:
     gpu_layers: int = 0  # counted from the back, starting with the output layer
     split: tuple[int, ...] = ()  # how many of them each device takes; empty leaves it to the engine
     cpu_experts: int = 0  # this many blocks, from the front, keep their experts on the CPU
+    pin_experts: bool = False  # they are read into memory that the GPU copies from directly, and are not mapped
+    expert_cache: int = 0  # bytes on the devices for the most used of them
+    cpu_feed_forward: int = 0  # this many blocks, from the front, keep their dense feed-forward weights on the CPU
     rpc: tuple[str, ...] = ()
     batch: int = BATCH
     repack: bool = True  # whether the CPU may get a copy of its weights, repacked or not, which can't be paged in
@@ -81,7 +89,7 @@ class Footprint:
 
 @dataclass(frozen=True)
 class ProjectorPlan:
-    """Where the vision projector goes. The first picture loads it, so nothing is set aside or given up for it."""
+    """Where the vision projector goes. The first picture loads it, so no footprint counts it."""
 
     files: ModelFiles
     image_tokens: int | None = None
@@ -116,6 +124,8 @@ class Plan:
     projector: ProjectorPlan | None = None
     draft: DraftPlan | None = None
     undo_on_device: bool = False  # the state from before a draft stays on the GPU, which spares it the bus
+    placement: Placement = "plain"
+    timings: tuple[Timing, ...] = ()  # of each placement on this machine, if they have been timed
 
     @property
     def device_bytes(self) -> int:

@@ -107,6 +107,12 @@ class Entry(BaseModel):
     gpu_memory: Annotated[int | None, IN_BYTES, AFFECTS_LOAD] = Field(
         None, ge=0, le=2**50, description="The most to use on each device. Unset is what is free, less a margin."
     )
+    devices: Annotated[tuple[Text, ...], AFFECTS_LOAD] = Field(
+        (), max_length=16, description="The GPUs that it may use, as `llamaserve engine` names them. Unset is any."
+    )
+    expert_cache: Annotated[Annotated[int, Field(ge=1, le=2**50), IN_BYTES] | Literal["auto", "off"], AFFECTS_LOAD] = (
+        Field("auto", description="GPU memory for a mixture's most used experts. `auto` has it where it times faster.")
+    )
     kv_cache: Annotated[KvType | Literal["auto"], AFFECTS_LOAD] = Field(
         "auto", description="Precision of the context's memory. `auto` is f16, or q8_0 on a GPU that is short of room."
     )

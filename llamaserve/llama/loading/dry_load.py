@@ -9,6 +9,7 @@ from llamaserve.core.errors import EngineBroken, ModelUnavailable
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.memory_profile import (
     EXPERT_TENSORS,
+    FEED_FORWARD_TENSORS,
     ContextCosts,
     MeasuredPlan,
     MemoryProfile,
@@ -84,17 +85,19 @@ def _block_count(model: Model) -> int:
 def _weight_sizes(model: Model, header: Header) -> Weights:
     """Sums the file's tensors by the layer that they belong to."""
     blocks, loaded_blocks = _block_count(model), llama_cpp.llama_model_n_layer(model)
-    layers, experts, inputs = [0] * (blocks + 1), [0] * (blocks + 1), 0
+    layers, experts, feed_forward = ([0] * (blocks + 1) for _ in range(3))
+    inputs = 0
     for name, size in header.tensors.items():
         if block := re.match(r"(?:enc\.)?blk\.(\d+)\.", name):
             index = int(block[1])
             if index < loaded_blocks:  # the rest are an MTP head, which stays on disk
                 layers[index] += size
                 experts[index] += size if re.search(EXPERT_TENSORS, name) else 0
+                feed_forward[index] += size if re.search(FEED_FORWARD_TENSORS, name) else 0
         elif name.startswith(("output", "cls")):
             layers[-1] += size
         else:
             inputs += size
     has_own_output = "output.weight" in header.tensors or header.get(".attention.causal", bool) is False
     tied = 0 if has_own_output else header.tensors.get("token_embd.weight", 0)
-    return Weights(inputs, tuple(layers), tuple(experts), tied)
+    return Weights(inputs, tuple(layers), tuple(experts), tied, tuple(feed_forward))

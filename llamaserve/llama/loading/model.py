@@ -13,9 +13,9 @@ from llamaserve.core.errors import BadModelFile, ModelUnavailable
 from llamaserve.core.events import Notice
 from llamaserve.core.machine.cores import usable_cores
 from llamaserve.core.machine.ram import has_huge_pages
-from llamaserve.core.model.memory_profile import EXPERT_TENSORS
+from llamaserve.core.model.memory_profile import EXPERT_TENSORS, FEED_FORWARD_TENSORS
 from llamaserve.core.model.ollama_blobs import ollama_format_error
-from llamaserve.core.model.plan import DraftPlan, LoadOptions, padded
+from llamaserve.core.model.plan import ALL_LAYERS, DraftPlan, LoadOptions, padded
 from llamaserve.core.model.spec import Pooling, Rope
 from llamaserve.core.wire import Loaded
 from llamaserve.llama import native
@@ -30,7 +30,7 @@ from llamaserve.llama.log_patterns import HOST, buffer_sizes, raise_if_out_of_me
 # These sizes were chosen by hand.
 ENCODER_SEQUENCES = 64
 DRAFT_CONTEXT = 4096  # for all slots together
-_DRAFT_BATCH, _ALL_LAYERS = 256, 999
+_DRAFT_BATCH = 256
 POOLING_TYPES: dict[Pooling, int] = {
     "mean": llama_cpp.LLAMA_POOLING_TYPE_MEAN,
     "cls": llama_cpp.LLAMA_POOLING_TYPE_CLS,
@@ -120,7 +120,7 @@ def open_model(
 
     # The engine keeps these pointers, so the arrays must live as long as the model.
     device_list = (ctypes.c_void_p * (len(devices) + 1))(*devices)
-    placements = _expert_placements(options.cpu_experts)
+    placements = _cpu_placements(options)
     params = llama_cpp.llama_model_default_params()
     params.devices = ctypes.addressof(device_list)
     params.tensor_buft_overrides = ctypes.addressof(placements)
@@ -132,9 +132,7 @@ def open_model(
     params.use_extra_bufts = options.repack and repack_pays(
         header, engine_features(), has_our_kernels=bool(options.kernels)
     )
-    # A mapped file has small pages, which slow a step that waits on memory. Repacking makes a copy by itself.
-    if options.repack and not params.use_extra_bufts and not options.gpu_layers and has_huge_pages():
-        params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
+    params.load_mode = _load_mode(options, is_repacked=params.use_extra_bufts)
     params.load_mtp = with_head
     params.progress_callback = llama_cpp.llama_progress_callback(report)
     if dry:
@@ -153,6 +151,15 @@ def open_model(
         llama_cpp.llama_model_free(model)
 
 
+def _load_mode(options: LoadOptions, *, is_repacked: bool) -> int:
+    """Returns whether the engine maps the file, or reads it into memory of its own."""
+    if not options.repack:  # the weights are paged. Left to itself, the engine maps nothing beside an integrated GPU.
+        return llama_cpp.LLAMA_LOAD_MODE_MMAP
+    # A mapped file has small pages, which slow a step that waits on memory. Repacking makes a copy by itself.
+    wants_huge_pages = not is_repacked and not options.gpu_layers and has_huge_pages()
+    return llama_cpp.LLAMA_LOAD_MODE_NONE if options.pin_experts or wants_huge_pages else llama_cpp.LLAMA_LOAD_MODE_AUTO
+
+
 @contextmanager
 def open_drafter(
     draft: DraftPlan,
@@ -167,9 +174,8 @@ def open_drafter(
     """Yields the draft model or the MTP head, with its own context, for a model that was loaded with `options`."""
     header = read_header(draft.files)
     # A head that reads the model's own KV cache must be laid out like it.
-    draft_options = replace(
-        options, files=draft.files, split=(), cpu_experts=0, gpu_layers=_ALL_LAYERS if devices else 0
-    )
+    draft_options = replace(options, files=draft.files, split=(), gpu_layers=ALL_LAYERS if devices else 0)
+    draft_options = replace(draft_options, cpu_experts=0, expert_cache=0, cpu_feed_forward=0)
     if not shares_cache(header):
         draft_options = replace(draft_options, context=DRAFT_CONTEXT, batch=_DRAFT_BATCH, kv_cache="f16")
     if not draft.is_head:
@@ -205,6 +211,7 @@ def open_context(
     params.n_threads = params.n_threads_batch = threads
     params.type_k = params.type_v = _KV_TYPES[options.kv_cache]
     params.kv_unified, params.swa_full = True, False
+    params.moe_cache_size = options.expert_cache
     rope.set_on_context(params, options.rope)
     if kernels:
         kernels.attach(params)
@@ -217,7 +224,8 @@ def open_context(
         context = llama_cpp.llama_init_from_model(model, params)
     if not context:
         raise_if_out_of_memory(log, f"context of {options.context} tokens")
-        raise ModelUnavailable(f"The engine can't make a context for {options.files.path} ({log.reason}).")
+        fix = " Raise `expert_cache`, or set it to `off`." if options.expert_cache else ""
+        raise ModelUnavailable(f"The engine can't make a context for {options.files.path} ({log.reason}).{fix}")
     try:
         yield context
     finally:
@@ -237,12 +245,17 @@ def _set_for_encoding(params: llama_cpp.llama_context_params, model: Model, opti
         params.pooling_type = POOLING_TYPES[options.pooling]
 
 
-def _expert_placements(blocks: int) -> ctypes.Array[native.TensorPlacement]:
-    """Returns the tensor overrides that keep the experts of the first `blocks` blocks on the CPU."""
+def _cpu_placements(options: LoadOptions) -> ctypes.Array[native.TensorPlacement]:
+    """Returns the tensor overrides that keep the first blocks' experts or feed-forward weights on the CPU.
+
+    It returns one override even if that matches nothing. With none, the engine takes several times the compute memory
+    on several GPUs, to pipeline a step's batches, although our steps have one batch each.
+    """
+    kept = {EXPERT_TENSORS: options.cpu_experts, FEED_FORWARD_TENSORS: options.cpu_feed_forward}
+    patterns = [rf"blk\.({'|'.join(map(str, range(blocks)))}){tensors}" for tensors, blocks in kept.items() if blocks]
     placements = (native.TensorPlacement * 2)()  # an empty pattern ends the list
-    if blocks:
-        placements[0].pattern = rf"blk\.({'|'.join(map(str, range(blocks)))}){EXPERT_TENSORS}".encode()
-        placements[0].buffer_type = native.cpu_buffer_type()
+    placements[0].pattern = ("|".join(patterns) or "^$").encode()
+    placements[0].buffer_type = native.cpu_buffer_type()
     return placements
 
 

@@ -30,6 +30,7 @@ _WORDS: dict[str, dict[str, str | None]] = {
     "gpu_layers": {"-1": "all"},
     "thinking": dict.fromkeys((*_YES, "1"), "on") | dict.fromkeys((*_NO, "0"), "off") | {"auto": None},
     "speculation": dict.fromkeys(_YES, "auto") | dict.fromkeys(_NO, "off"),
+    "expert_cache": dict.fromkeys(_YES, "auto") | dict.fromkeys((*_NO, "0"), "off"),
     "projector": dict.fromkeys(_YES, "auto") | dict.fromkeys(_NO, "none"),
     "draft": dict.fromkeys(_YES, "auto") | dict.fromkeys(_NO, "none"),
     "rope.scaling": dict.fromkeys(_NO, "none"),
@@ -108,7 +109,7 @@ def _read_reference(key: str, text: str, folder: Path) -> Path | str:
     match key:
         case "hf":
             return str(RepoRef.parse(text))
-        case "aliases":
+        case "aliases" | "devices":
             return read_name(text)
         case "rpc":
             address = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", text.strip(), re.ASCII)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from llamaserve.core.model.memory_profile import MemoryProfile
+from llamaserve.core.model.memory_profile import MemoryProfile, Weights
 from llamaserve.core.model.plan import Footprint, LoadOptions, Plan
 from llamaserve.registry.planning.hardware import MemoryLimits
 
@@ -21,13 +21,13 @@ def estimate_plan(
     # These lists hold the bytes of each layer.
     kv = costs.kv(options.context, layers, options.batch)
     adapters = _adapter_bytes(options, layers)
-    cpu_experts = [size if block < options.cpu_experts else 0 for block, size in enumerate(weights.experts)]
-    movable = [size - experts for size, experts in zip(weights.layers, cpu_experts, strict=True)]
+    kept_on_cpu = _kept_on_cpu(options, weights)
+    movable = [size - kept for size, kept in zip(weights.layers, kept_on_cpu, strict=True)]
 
     # A recurrent model also saves its state before each draft.
     saved_states = checkpoints + 1 if drafts and costs.is_recurrent else checkpoints
     host = Footprint(
-        weights=weights.input + sum(cpu_experts) + sum(movable[:first]),
+        weights=weights.input + sum(kept_on_cpu) + sum(movable[:first]),
         kv=sum(kv[:first]),
         compute=compute,
         checkpoints=saved_states * profile.checkpoint_bytes(options),
@@ -35,6 +35,8 @@ def estimate_plan(
     )
 
     movable[-1] += weights.tied
+    for layer in range(first, layers):  # the engine shares the expert cache among the devices as it does the layers
+        movable[layer] += options.expert_cache // options.gpu_layers
     sizes = [sum(parts) for parts in zip(movable[first:], kv[first:], adapters[first:], strict=True)]
     split = _split_layers(sizes, [max(budget - compute, 0) for budget in limits.devices.values()])
     devices = {
@@ -46,6 +48,15 @@ def estimate_plan(
     plan = Plan(options, host, devices, limits.devices, layers, in_ram=limits.in_ram, checkpoints=checkpoints)
     # Only weights that are not repacked can stay in their file.
     return plan if options.repack else replace(plan, paged=min(limits.ram_excess(plan), host.weights))
+
+
+def _kept_on_cpu(options: LoadOptions, weights: Weights) -> list[int]:
+    """Returns the bytes of each layer that stay in RAM even if the layer is on a device."""
+    kept = [0] * len(weights.layers)
+    for part in weights.experts[: options.cpu_experts], weights.feed_forward[: options.cpu_feed_forward]:
+        for block, size in enumerate(part):
+            kept[block] += size
+    return kept
 
 
 def _adapter_bytes(options: LoadOptions, layers: int) -> list[int]:

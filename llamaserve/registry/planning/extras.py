@@ -1,5 +1,7 @@
 """Adds to a model's plan what comes with the model: its drafter, projector and prompt cache, and our CPU kernels."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +11,6 @@ from llamaserve.core.files import ModelFiles
 from llamaserve.core.machine.kernels import workspace_bytes
 from llamaserve.core.model.memory_profile import DraftCosts
 from llamaserve.core.model.plan import MOST_PROMPT_CACHE, DraftPlan, Plan, ProjectorPlan
-from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
 from llamaserve.registry.planning.fitter import AMPLE_CONTEXT, Fitter
 
@@ -71,11 +72,17 @@ def move_undo_state_to_gpu(plan: Plan, fitter: Fitter) -> Plan:
     )
 
 
-def add_projector(plan: Plan, spec: ModelSpec) -> Plan:
-    """Puts the projector on a GPU that has space left for it, or else on the CPU."""
-    if not plan.options.files.projector:
-        return plan
-    projector = ProjectorPlan(plan.options.files.projector, spec.image_tokens)
+def add_projector(plain: Plan, fitter: Fitter, plan_again: Callable[[Fitter], Plan] = Fitter.plan) -> Plan:
+    """Puts the projector on a GPU if that costs no more than ample context, or else on the CPU, which is far slower."""
+    if not plain.options.files.projector:
+        return plain
+    projector = ProjectorPlan(plain.options.files.projector, fitter.spec.image_tokens)
+    plan, gpus = plain, _local_gpus(plain)
+    if gpus and not _gpu_with_space(plain, projector.bytes):
+        with suppress(DoesNotFit):
+            beside = plan_again(replace(fitter, limits=fitter.limits.less(projector.bytes, gpus[0])))
+            if not _gives_up_more(beside, plain) and beside.draft == plain.draft:
+                plan = replace(beside, budgets=plain.budgets)
     return replace(plan, projector=replace(projector, device=_gpu_with_space(plan, projector.bytes)))
 
 
@@ -112,8 +119,11 @@ def add_prompt_cache(plan: Plan, ram: int, wanted: int | None) -> Plan:
 
 def _gpu_with_space(plan: Plan, size: int) -> str | None:
     """Returns the first local GPU of the plan that has `size` bytes of its budget left."""
-    names = (name for name, used in plan.devices.items() if used.total + size <= plan.budgets[name])
-    return next((name for name in names if not name.startswith("RPC")), None)
+    return next((name for name in _local_gpus(plan) if plan.devices[name].total + size <= plan.budgets[name]), None)
+
+
+def _local_gpus(plan: Plan) -> list[str]:
+    return [name for name in plan.devices if not name.startswith("RPC")]
 
 
 def _gives_up_more(plan: Plan, plain: Plan) -> bool:

@@ -9,10 +9,10 @@ from llamaserve.core.errors import DoesNotFit, ModelUnavailable
 from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.model.memory_profile import MeasuredPlan, MemoryProfile, auto_context
-from llamaserve.core.model.plan import BATCH, CHECKPOINTS, CONTEXT_STEP, LoadOptions, Plan
+from llamaserve.core.model.plan import BATCH, CHECKPOINTS, CONTEXT_STEP, LoadOptions, Placement, Plan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.core.units import format_size
-from llamaserve.registry.planning import rope
+from llamaserve.registry.planning import placements, rope
 from llamaserve.registry.planning.estimate import estimate_plan
 from llamaserve.registry.planning.hardware import MemoryLimits
 from llamaserve.registry.planning.pooling import check_pooling
@@ -35,6 +35,7 @@ class Fitter:
     profile: MemoryProfile
     limits: MemoryLimits
     measure: Callable[[LoadOptions], MeasuredPlan] | None = None
+    placement: Placement = "plain"  # it is used if it applies to the plain plan, and fits
 
     def plan(self) -> Plan:
         """Returns the best plan that fits, or raises DoesNotFit with the settings that would."""
@@ -60,7 +61,7 @@ class Fitter:
         """Returns the options that the model would get if memory were endless."""
         spec, info = self.spec, self.profile.info
         layers = len(self.profile.weights.layers) if self.limits.devices else 0
-        return LoadOptions.from_spec(
+        options = LoadOptions.from_spec(
             spec,
             files=self.files,
             kind=info.kind,
@@ -68,7 +69,19 @@ class Fitter:
             context=auto_context(info) if spec.context == "auto" else spec.context,
             kv_cache="f16" if spec.kv_cache == "auto" else spec.kv_cache,
             gpu_layers=min(spec.gpu_layers, layers) if isinstance(spec.gpu_layers, int) else layers,
+            expert_cache=0,
         )
+        weights = self.profile.weights
+        if not (isinstance(spec.expert_cache, int) and options.gpu_layers and any(weights.experts)):
+            return options
+        # The engine caches only the experts of blocks that keep them all on the CPU.
+        cache, blocks = min(spec.expert_cache, sum(weights.experts)), weights.blocks_with_experts[-1]
+        return replace(options, expert_cache=cache, cpu_experts=blocks, batch=self._expert_batches(options)[0])
+
+    def _expert_batches(self, options: LoadOptions) -> tuple[int, ...]:
+        """Returns the batch sizes for a model with experts on the CPU, the best first."""
+        crosses_bus = options.kind == "chat" and not options.rpc and not self.limits.in_ram
+        return (_EXPERT_BATCH, BATCH) if crosses_bus else (BATCH,)
 
     def _profile_covers(self, options: LoadOptions) -> bool:
         """Returns whether the profile holds the exact sizes. It was measured on the CPU, with default options."""
@@ -82,8 +95,9 @@ class Fitter:
         spec, info, plan = self.spec, self.profile.info, self._search()
         if not self._fits(plan):
             raise DoesNotFit(self._explain_refusal(plan))
+        plan = self._with_placement(plan)
         context = plan.options.context
-        notices = list(rope.rope_notices(spec, info, context))
+        notices = [*rope.rope_notices(spec, info, context), *self._unused_cache_notices(plan)]
         given_up = "; ".join(_describe_losses(plan, self.ideal_options()))
         if given_up:
             notices.append(Notice("memory_short", f"To fit in memory, {spec.name} runs with {given_up}."))
@@ -95,6 +109,22 @@ class Fitter:
             notices.append(Notice("ram_short", message))
         options = replace(plan.options, rope=rope.overrides(spec.rope, info, context), repack=not plan.paged)
         return replace(plan, options=options, reduced=bool(given_up or plan.paged), notices=tuple(notices))
+
+    def _with_placement(self, plain: Plan) -> Plan:
+        """Returns the estimate with the wanted placement, or the plain one if that does not apply or fit."""
+        if self.placement not in placements.alternatives(self.spec, plain):
+            return plain
+        options = placements.options_for(self.placement, plain.options, self.profile.weights)
+        fitting = filter(self._fits, (self._estimate(each, plain.checkpoints) for each in options))
+        return next((replace(plan, placement=self.placement) for plan in fitting if not plan.paged), plain)
+
+    def _unused_cache_notices(self, plan: Plan) -> Iterator[Notice]:
+        if isinstance(self.spec.expert_cache, int) and not plan.options.expert_cache:
+            cause = "has no layer on a GPU" if any(self.profile.weights.experts) else "is not a mixture of experts"
+            yield Notice("expert_cache_unused", f"`expert_cache` has no effect, since {self.spec.name} {cause}.")
+
+    def _estimate(self, options: LoadOptions, checkpoints: int) -> Plan:
+        return estimate_plan(options, self.profile, self.limits, checkpoints, drafts=self.spec.speculation != "off")
 
     def _search(self) -> Plan:
         """Returns the best estimate that fits, or else the smallest that leaves the user's values alone."""
@@ -127,10 +157,7 @@ class Fitter:
         """Returns the estimate of the first fallback that fits the devices. What is left goes back to the context."""
 
         def plan_at(options: LoadOptions, context: int) -> Plan:
-            drafts = self.spec.speculation != "off"
-            return estimate_plan(
-                replace(options, context=context), self.profile, self.limits, checkpoints, drafts=drafts
-            )
+            return self._estimate(replace(options, context=context), checkpoints)
 
         def fits(options: LoadOptions, context: int) -> bool:
             return not self._device_excess(plan_at(options, context))
@@ -150,14 +177,13 @@ class Fitter:
             options = replace(options, kv_cache="q8_0")
             yield options
         if self.spec.gpu_layers == "auto":
-            crosses_bus = options.kind == "chat" and not options.rpc and not self.limits.in_ram
-            blocks = [block for block, experts in enumerate(self.profile.weights.experts, 1) if experts]
-            for batch, block in product((_EXPERT_BATCH, BATCH) if crosses_bus else (BATCH,), blocks):
+            blocks = [block for block in self.profile.weights.blocks_with_experts if block >= wanted.cpu_experts]
+            for batch, block in product(self._expert_batches(options), blocks):
                 options = replace(options, cpu_experts=block, batch=batch)
                 yield options
         options = self._cap_context(options, _USABLE_CONTEXT)
         yield options
-        if self.spec.gpu_layers == "auto":
+        if self.spec.gpu_layers == "auto" and not wanted.expert_cache:  # a written cache serves only layers on a GPU
             yield from (replace(options, gpu_layers=layers) for layers in range(options.gpu_layers - 1, 0, -1))
             yield replace(wanted, gpu_layers=0)  # on the CPU, nothing else need be given up
 
@@ -180,7 +206,7 @@ class Fitter:
     def _explain_refusal(self, plan: Plan) -> str:
         limits = self.limits
         excess, free = self._device_excess(plan), sum(limits.devices.values())
-        place = f"the memory of {' and '.join(limits.devices)}"
+        place = f"the memory of {' and '.join(plan.devices or limits.devices)}"
         if not excess:
             excess, free, place = limits.ram_excess(plan), limits.ram or 0, "this machine's RAM"
         if fixes := " or ".join(f"`{fix}`" for fix in self._single_key_fixes()):
@@ -203,6 +229,8 @@ class Fitter:
             fewer = next((layers for layers in reversed(range(ideal.gpu_layers)) if fits(gpu_layers=layers)), None)
             if fewer is not None:
                 yield f"gpu_layers: {fewer}"
+        if ideal.expert_cache and fits(expert_cache="auto"):
+            yield "expert_cache: auto"
         if smaller := next((kv for kv in self.profile.contexts if fits(kv_cache=kv)), None):
             yield f"kv_cache: {smaller}"
 
@@ -225,8 +253,11 @@ def _describe_losses(plan: Plan, ideal: LoadOptions) -> Iterator[str]:
         yield f"a context of {options.context} tokens, not {ideal.context}"
     if options.kv_cache != ideal.kv_cache:
         yield f"a {options.kv_cache} KV cache"
-    if options.cpu_experts:
-        yield f"the experts of its first {options.cpu_experts} layers on the CPU"
+    if options.cpu_experts > ideal.cpu_experts:
+        cache = f", with {format_size(options.expert_cache)} of them cached on the GPU" if options.expert_cache else ""
+        yield f"the experts of its first {options.cpu_experts} layers on the CPU{cache}"
+    if options.cpu_feed_forward:
+        yield f"the feed-forward weights of its first {options.cpu_feed_forward} layers on the CPU"
     if options.gpu_layers < ideal.gpu_layers:
         yield f"{options.gpu_layers} of its {ideal.gpu_layers} layers on the GPU"
     if plan.host.checkpoints and plan.checkpoints < CHECKPOINTS:

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field, replace
 
 import psutil
 
+from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.machine.ram import free_ram
 from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.model.plan import Plan
+from llamaserve.core.model.spec import ModelSpec
+from llamaserve.core.text import one_line
 
 GIB = 2**30
 # These allowances, and the margins below, were chosen by hand.
@@ -28,6 +31,10 @@ class MemoryLimits:
 
     def ram_excess(self, plan: Plan) -> int:
         return 0 if self.ram is None else max(plan.ram_bytes - self.ram, 0)
+
+    def only_on(self, device: str) -> "MemoryLimits":
+        """Returns the limits with no room on any other device."""
+        return replace(self, devices=dict.fromkeys(self.devices, 0) | {device: self.devices[device]})
 
     def less(self, size: int, device: str | None) -> "MemoryLimits":
         """Returns the limits that are left once `size` bytes are taken from a device, or from RAM if it is None."""
@@ -87,6 +94,22 @@ def adjust_free_memory(
     # Some back ends report as free all that the asking process does not hold itself.
     free = min(device.free + held(unloading), device.total - held(loaded))
     return replace(device, free=max(free - held(starting), 0))
+
+
+def keep_to_named(devices: Sequence[Device], spec: ModelSpec) -> list[Device]:
+    """Returns the devices with no free memory on each GPU that the entry's `devices` leaves out. Nodes all stay."""
+    if not spec.devices:
+        return list(devices)
+    gpus = {device.name.casefold(): device for device in devices if not device.name.startswith("RPC")}
+    for name in spec.devices:
+        if name.casefold() not in gpus:
+            seen = " and ".join(f"{gpu.name} ({gpu.description})" for gpu in gpus.values()) or "no GPU"
+            raise ModelUnavailable(
+                f"{spec.name} has {one_line(name)} in `devices`, but the engine sees {seen}. "
+                "Correct the name, or remove the key. For the CPU alone, write `gpu_layers: 0`."
+            )
+    left_out = gpus.keys() - {name.casefold() for name in spec.devices}
+    return [replace(device, free=0) if device.name.casefold() in left_out else device for device in devices]
 
 
 def limits_for_devices(

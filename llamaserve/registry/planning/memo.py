@@ -15,7 +15,7 @@ from llamaserve.core.errors import is_out_of_files
 from llamaserve.core.files import ModelFiles, atomic_write, file_version, warn_unwritable
 from llamaserve.core.machine.engine import engine_libraries
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _MOST_IN_MEMORY = 256
 
 Answer = TypeVar("Answer")
@@ -28,11 +28,14 @@ class DryLoadMemo(Generic[Answer]):
         self._recent: dict[str, Answer] = {}
         self._asking: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
+    def find(self, files: ModelFiles, question: str) -> Answer | None:
+        """Returns the kept answer to a question about these weights, if there is one."""
+        key = _key(files, question)
+        return self._recent.get(key) or self._read(key)
+
     def get(self, files: ModelFiles, question: str, ask: Callable[[], Answer]) -> Answer:
         """Returns the kept answer to a question about these weights. If there is none, it calls `ask` for one."""
-        engine = [(os.path.realpath(path), file_version(path)) for path in engine_libraries()]
-        facts = engine, list(map(os.path.realpath, files.weights)), files.versions, question
-        key = hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+        key = _key(files, question)
         with self._asking.setdefault(key, threading.Lock()):  # callers with one question share one child
             answer = self._recent.get(key) or self._read(key)
             if answer is None:
@@ -56,3 +59,9 @@ class DryLoadMemo(Generic[Answer]):
         except OSError as error:
             if not is_out_of_files(error):
                 warn_unwritable(self._folder.parents[1], error.strerror or str(error))
+
+
+def _key(files: ModelFiles, question: str) -> str:
+    engine = [(os.path.realpath(path), file_version(path)) for path in engine_libraries()]
+    facts = engine, list(map(os.path.realpath, files.weights)), files.versions, question
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]

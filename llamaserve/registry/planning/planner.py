@@ -1,6 +1,7 @@
 """Plans a load: it asks dry loads what the model needs and the machine what is free, and gives both to a `Fitter`."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,14 @@ from llamaserve.core.model.plan import LoadOptions, Plan
 from llamaserve.core.model.spec import ModelSpec, Pooling
 from llamaserve.core.units import format_size
 from llamaserve.registry.child import run_in_child
-from llamaserve.registry.planning import extras, hardware
+from llamaserve.registry.planning import extras, hardware, placements
 from llamaserve.registry.planning.fitter import Fitter
 from llamaserve.registry.planning.hardware import MemoryLimits
 from llamaserve.registry.planning.memo import DryLoadMemo
+from llamaserve.registry.planning.placements import PlacementTimings
 from llamaserve.registry.planning.pooling import pooling_override
 from llamaserve.registry.probe import CHILD_SECONDS, describe_build, find_devices, unused_gpu
+from llamaserve.registry.timing import time_load
 
 
 class Planner:
@@ -34,6 +37,7 @@ class Planner:
         self._profiles = DryLoadMemo(cache_dir, MemoryProfile)
         self._measurements = DryLoadMemo(cache_dir, MeasuredPlan)
         self._drafters = DryLoadMemo(cache_dir, DraftCosts)
+        self._timings = PlacementTimings(cache_dir)
 
     def describe(self, files: ModelFiles, spec: ModelSpec | None = None) -> ModelInfo:
         """Returns what the file says of itself. With its entry, the kind and pooling are those it runs with."""
@@ -64,9 +68,34 @@ class Planner:
             devices = [
                 hardware.adjust_free_memory(device, loaded, unloading, starting) for device in find_devices(spec.rpc)
             ]
+            devices = hardware.keep_to_named(devices, spec)
         ram = hardware.ram_for_a_model(hardware.measure_ram(), loaded, unloading, starting)
-        plan = self._plan_on_devices(Fitter(spec, files, profile, MemoryLimits(ram), self._measure_plan), devices)
+        timings = self._timings.find(spec, files) if devices else ()
+        fitter = Fitter(spec, files, profile, MemoryLimits(ram), self._measure_plan, placements.fastest(timings))
+        plan = replace(self._plan_on_devices(fitter, devices), timings=timings)
         return extras.add_prompt_cache(plan, ram, self._ram_cache).add_notices(*_unused_gpu_notices(spec, devices))
+
+    def placements(self, spec: ModelSpec, plain: Plan) -> list[Plan]:
+        """Returns a plain plan, and then a plan for each other placement that fits in the same room."""
+        files, ram = plain.options.files, hardware.ram_for_a_model(hardware.measure_ram())
+        limits = MemoryLimits(ram, plain.budgets, plain.in_ram, may_page=True)
+        fitter = Fitter(spec, files, self._profile_entry(spec, files, spec.parallel), limits, self._measure_plan)
+        plans = [plain]
+        for placement in placements.alternatives(spec, plain):
+            with suppress(ModelUnavailable):  # the engine may refuse a placement for this model
+                plan = self._plan_with_extras(replace(fitter, placement=placement))
+                if plan.placement == placement:
+                    plans.append(extras.add_prompt_cache(plan, ram, self._ram_cache))
+        return plans
+
+    def time_placements(self, spec: ModelSpec, plans: Sequence[Plan], threads: int | None = None) -> Plan:
+        """Loads and times each of `placements`' plans, and returns the one to use. Later plans follow that choice."""
+        plain = time_load("plain", plans[0].options, threads)
+        if plain.error:  # the fault is not in the placement, and the real load will name it
+            return plans[0]
+        timings = plain, *(time_load(plan.placement, plan.options, threads) for plan in plans[1:])
+        self._timings.keep(spec, plans[0].options.files, timings)
+        return next(replace(plan, timings=timings) for plan in plans if plan.placement == placements.fastest(timings))
 
     def smaller(self, spec: ModelSpec, failed: Plan) -> Plan | None:
         """Returns a plan to try after one that would not load, or None if no `auto` has anything left to give."""
@@ -102,7 +131,8 @@ class Planner:
         """Plans within the fitter's RAM and these devices. A written `gpu_layers` may use their margins if it must."""
         most, ram = fitter.spec.gpu_memory, fitter.limits.ram
         try:
-            return self._plan_with_extras(replace(fitter, limits=hardware.limits_for_devices(devices, most, ram)))
+            fitter = replace(fitter, limits=hardware.limits_for_devices(devices, most, ram))
+            return self._plan_on_one_card(fitter) or self._plan_with_extras(fitter)
         except DoesNotFit:
             if fitter.spec.gpu_layers == "auto" or not devices:
                 raise
@@ -110,8 +140,23 @@ class Planner:
             replace(fitter, limits=hardware.limits_for_devices(devices, most, ram, margins=False))
         )
 
+    def _plan_on_one_card(self, fitter: Fitter) -> Plan | None:
+        """Returns a plan for the roomiest of several cards, if that gives nothing up. Each other card slows a step."""
+        budgets = fitter.limits.devices
+        if len(budgets) < 2 or fitter.spec.rpc:
+            return None
+        roomiest = max(budgets, key=lambda name: budgets[name])
+        with suppress(DoesNotFit):
+            plan = self._plan_with_extras(replace(fitter, limits=fitter.limits.only_on(roomiest)))
+            if not plan.reduced and not (plan.projector and plan.projector.device is None):
+                return plan
+        return None
+
     def _plan_with_extras(self, fitter: Fitter) -> Plan:
         """Plans the model first, and then its drafter, its kernels and its projector."""
+        return extras.add_projector(self._plan_for_text(fitter), fitter, self._plan_for_text)
+
+    def _plan_for_text(self, fitter: Fitter) -> Plan:
         draft = extras.draft_files(fitter)
         kernels = find_library() if fitter.spec.attention == "auto" else None
         if kernels:
@@ -120,8 +165,7 @@ class Planner:
         plan = fitter.plan()
         if draft:
             plan = extras.add_drafter(plan, fitter, draft, self._measure_drafter(fitter, draft))
-        plan = extras.add_kernels(extras.move_undo_state_to_gpu(plan, fitter), kernels)
-        return extras.add_projector(plan, fitter.spec)
+        return extras.add_kernels(extras.move_undo_state_to_gpu(plan, fitter), kernels)
 
     def _profile_entry(self, spec: ModelSpec, files: ModelFiles, parallel: int) -> MemoryProfile:
         """Returns the file's profile, measured again as an embedding model's if the entry runs it as one."""

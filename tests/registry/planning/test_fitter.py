@@ -1,6 +1,7 @@
 """Plans for the published shapes of large models. The sizes are the engine's; the cards are imagined."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -158,12 +159,20 @@ def test_no_device_of_several_is_overfilled(plan, name, sizes):
 def test_a_projector_takes_only_the_room_that_text_leaves(tmp_path, size, device):
     path = PUBLISHED[LARGE].write(tmp_path / "model.gguf")
     text, both = ModelFiles.of(path), ModelFiles.of(path, write_projector(tmp_path / "mmproj.gguf"))
-    spec = ModelSpec(name="m")
-    plain, seeing = (
-        add_projector(Fitter(spec, files, profile(text, 4), card(size)).plan(), spec) for files in (text, both)
-    )
+    fitters = (Fitter(ModelSpec(name="m"), files, profile(text, 4), card(size)) for files in (text, both))
+    plain, seeing = (add_projector(fitter.plan(), fitter) for fitter in fitters)
     assert (seeing.devices, seeing.host, seeing.projector.device) == (plain.devices, plain.host, device)
     assert seeing.options.cache_key() == plain.options.cache_key()
+
+
+def test_a_projector_takes_context_beyond_the_ample_length(tmp_path, fitter):
+    small = fitter(SMALL, MemoryLimits(None, {"GPU": 2000 * MIB}))
+    seeing = replace(small, files=ModelFiles.of(Path(SMALL), write_projector(tmp_path / "mmproj.gguf")))
+    plain = seeing.plan()
+    made = add_projector(plain, seeing)
+    assert 16384 <= made.options.context < plain.options.context == 32768
+    assert made.projector.device == "GPU"
+    assert made.device_bytes + made.projector.bytes <= made.budgets["GPU"] == 2000 * MIB
 
 
 @pytest.fixture

@@ -49,10 +49,11 @@ def plan(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shapes")
     profiles = {name: profile(ModelFiles.of(shape.write(folder / f"{name}.gguf")), 4) for name, shape in SHAPES.items()}
 
-    def on(machine, name, loaded=(), unloading=(), **keys):
+    def on(machine, name, loaded=(), unloading=(), placement="plain", **keys):
         devices = [adjust_free_memory(device, loaded, unloading) for device in machine.devices]
         limits = limits_for_devices(devices, None, ram_for_a_model(machine.ram, loaded, unloading))
-        return Fitter(ModelSpec(name=name, **keys), ModelFiles.of(Path(name)), profiles[name], limits).plan()
+        spec = ModelSpec(name=name, **keys)
+        return Fitter(spec, ModelFiles.of(Path(name)), profiles[name], limits, placement=placement).plan()
 
     return on
 
@@ -121,3 +122,43 @@ def test_checkpoints_are_planned_and_give_way_before_the_weights_do(plan):
     assert (tight.checkpoints < 4, tight.paged) == (True, 0)
     assert "checkpoints" in tight.notices[0].message
     assert plan(DESKTOP, "4B").host.checkpoints == 0
+
+
+@pytest.mark.parametrize("name", [MIXTURE, "20B mixture"])
+def test_an_expert_cache_takes_the_room_of_the_experts_that_were_on_the_card(plan, name):
+    machine = replace(LAPTOP, ram=Ram(30 * GIB, 32 * GIB))
+    plain, cached = plan(machine, name), plan(machine, name, placement="expert cache")
+    assert (plain.options.expert_cache, plain.options.pin_experts, cached.options.pin_experts) == (0, False, True)
+    assert cached.options.cpu_experts == cached.layers - 1 > plain.options.cpu_experts
+    assert cached.options.expert_cache == cached.host.weights - plain.host.weights > GIB
+    assert cached.device_bytes == pytest.approx(plain.device_bytes, abs=100)
+    assert cached.options.context == plain.options.context
+
+
+@pytest.mark.parametrize("placement", ["pinned experts", "expert cache"])
+def test_experts_are_neither_pinned_nor_cached_where_ram_is_short_or_shared_or_the_entry_says_off(plan, placement):
+    roomy = replace(LAPTOP, ram=Ram(30 * GIB, 32 * GIB))
+    assert plan(roomy, MIXTURE, placement=placement).placement == placement
+    for machine, keys in (LAPTOP, {}), (MAC_16, {}), (roomy, {"expert_cache": "off"}):
+        assert plan(machine, MIXTURE, placement=placement, **keys) == plan(machine, MIXTURE, **keys)
+
+
+def test_a_written_expert_cache_is_kept_or_refused_or_said_to_have_no_effect(plan):
+    machine = replace(LAPTOP, ram=Ram(30 * GIB, 32 * GIB))
+    made = plan(machine, MIXTURE, expert_cache=2 * GIB)
+    assert (made.options.expert_cache, made.options.cpu_experts, made.options.gpu_layers) == (2 * GIB, 48, 49)
+    assert 2 * GIB < made.devices["CUDA0"].weights < made.device_bytes <= made.budgets["CUDA0"]
+    with pytest.raises(DoesNotFit, match="`expert_cache: auto`"):
+        plan(machine, MIXTURE, expert_cache=5 * GIB)
+    for unsuited in plan(machine, "4B", expert_cache=GIB), plan(DESKTOP, MIXTURE, expert_cache=GIB):
+        assert (unsuited.options.expert_cache, "expert_cache_unused" in codes(unsuited)) == (0, True)
+
+
+def test_a_dense_model_can_keep_its_attention_on_a_small_card(plan):
+    machine = described(10, 16, Device("CUDA0", "", int(3.8 * GIB), 4 * GIB))
+    plain, moved = plan(machine, MEDIUM), plan(machine, MEDIUM, placement="attention on the GPU")
+    assert plain.options.gpu_layers < moved.options.gpu_layers == moved.layers
+    assert (moved.host.kv, moved.options.context) == (0, plain.options.context)
+    assert 0 <= moved.budgets["CUDA0"] - moved.device_bytes < GIB / 8
+    assert f"feed-forward weights of its first {moved.options.cpu_feed_forward} layers" in moved.notices[0].message
+    assert plan(machine, MEDIUM, placement="attention on the GPU", gpu_layers=10).placement == "plain"
