@@ -16,21 +16,47 @@ PARAMETERS = {"temperature": 0, "num_ctx": 1024, "num_predict": 12, "seed": 42, 
 MESSAGES = [{"role": "user", "content": "Who are you?"}, {"role": "assistant", "content": "A pirate."}]
 
 
+def write_blob(store, given):
+    """Stores a file, a text or JSON, and returns its digest."""
+    text = None if hasattr(given, "read_bytes") else given if isinstance(given, str) else json.dumps(given)
+    data = given.read_bytes() if text is None else text.encode()
+    digest = hashlib.sha256(data).hexdigest()
+    (store / "blobs").mkdir(parents=True, exist_ok=True)
+    (store / "blobs" / f"sha256-{digest}").write_bytes(data)
+    return f"sha256:{digest}"
+
+
+def manifest_of(store, **layers):
+    listed = [
+        {"mediaType": f"application/vnd.ollama.image.{kind}", "digest": write_blob(store, given)}
+        for kind, given in layers.items()
+    ]
+    return {"schemaVersion": 2, "layers": listed}
+
+
 def write_model(store, name, **layers):
     """`name` is host/namespace/model/tag. A layer is a file, a text, or JSON."""
-    (store / "blobs").mkdir(parents=True, exist_ok=True)
-    listed = []
-    for kind, given in layers.items():
-        data = (
-            given.read_bytes()
-            if hasattr(given, "read_bytes")
-            else (given if isinstance(given, str) else json.dumps(given)).encode()
-        )
-        digest = hashlib.sha256(data).hexdigest()
-        (store / "blobs" / f"sha256-{digest}").write_bytes(data)
-        listed.append({"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{digest}"})
     (manifest := store / "manifests" / name).parent.mkdir(parents=True, exist_ok=True)
-    manifest.write_text(json.dumps({"schemaVersion": 2, "layers": listed}))
+    manifest.write_text(json.dumps(manifest_of(store, **layers)))
+
+
+def write_v2(store, name, manifest):
+    """Names a manifest in the newer tree: by a link to its blob, or by a copy on Windows. Returns the blob."""
+    blob = store / "blobs" / write_blob(store, manifest).replace(":", "-")
+    (entry := store / "manifests-v2" / name).parent.mkdir(parents=True, exist_ok=True)
+    entry.unlink(missing_ok=True)
+    if os.name == "nt":
+        shutil.copy(blob, entry)
+    else:
+        entry.symlink_to(os.path.relpath(blob, entry.parent))
+    return blob
+
+
+def list_of(store, **by_runner):
+    """Returns a manifest list. A runner's manifest is None if it was not pulled."""
+    digests = {runner: write_blob(store, own) if own else f"sha256:{'0' * 64}" for runner, own in by_runner.items()}
+    children = [{"digest": digest, "runner": runner} for runner, digest in digests.items()]
+    return {"schemaVersion": 2, "mediaType": "application/vnd.ollama.manifest.list.v2+json", "manifests": children}
 
 
 def by_hand(store, base, adapter):

@@ -3,10 +3,11 @@
 import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
+from urllib.parse import unquote
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
@@ -16,9 +17,15 @@ from llamaserve.core.requests import Message
 from llamaserve.core.sampling import Sampling
 from llamaserve.core.text import one_line
 from llamaserve.registry.catalog.entry import Setting, SettingsByKey
+from llamaserve.registry.search_words import OLLAMA_HOST, search_command
 
 log = logging.getLogger(__name__)
 
+# A name in the newer tree wins. The older one may keep another file under it, for a way back to an older Ollama.
+_TREES = "manifests", "manifests-v2"
+# Best first. A GGUF for `ggml` may be in Ollama's own format, and `mlx` has safetensors.
+_RUNNERS = "llamacpp", "ggml"
+_ROLLBACK_NAME = re.compile("llamacpp/[0-9a-f]{64}")  # a second name, so that an older Ollama keeps a converted model
 # The catalog key for each parameter of a Modelfile.
 _KEYS = {"num_ctx": "context", "num_predict": "max_tokens", "num_gpu": "gpu_layers", "stop": "stop", "seed": "seed"}
 _KEYS |= {name: f"sampling.{name}" for name in Sampling.model_fields}
@@ -41,51 +48,98 @@ _PARAMETERS = TypeAdapter(dict[str, Any])
 _MESSAGES = TypeAdapter(tuple[Message, ...])
 
 
+Digest = Annotated[str, Field(pattern="^sha256[:-][0-9a-f]{64}$")]
+Watch = Callable[[Path], None]
+Layers = dict[str, list[Path]]  # the blobs by their kind, such as "model"
+
+
 class _Layer(BaseModel):
     media_type: str = Field(alias="mediaType")
-    digest: str = Field(pattern="^sha256[:-][0-9a-f]{64}$")
+    digest: Digest
 
 
 class _Manifest(BaseModel):
+    """A model's layers, or a list with a manifest for each runner. In a list, one may be only a blob's digest."""
+
     layers: list[_Layer] | None = None
+    manifests: list[Self] | None = None
+    runner: str = ""
+    digest: Digest | None = None
+
+
+class _NoGguf(Exception):
+    """The model is on disk, but only for a runner of another kind."""
 
 
 def find_store(folder: Path) -> Path | None:
     """Returns Ollama's store if it is this folder or its `models`, since people name `~/.ollama` just as often."""
-    places = folder, folder / "models"
-    return next((each for each in places if all(os.path.isdir(each / part) for part in ("manifests", "blobs"))), None)
+    places = (each for each in (folder, folder / "models") if os.path.isdir(each / "blobs"))
+    return next((each for each in places if any(os.path.isdir(each / tree) for tree in _TREES)), None)
 
 
-def scan_store(store: Path, watch: Callable[[Path], None] = lambda _: None) -> dict[str, SettingsByKey]:
+def scan_store(store: Path, watch: Watch = lambda _: None) -> dict[str, SettingsByKey]:
     """Returns the store's models by Ollama's names, and calls `watch` on what it reads. A damaged model is left out."""
+    manifests = {name: path for tree in _TREES for name, path in _named_manifests(store / tree, watch)}
     models = {}
-    root = store / "manifests"
+    for name, path in manifests.items():
+        try:
+            if layers := _choose_layers(path, store / "blobs", watch):
+                models[name] = _read_model(path, layers)
+        except _NoGguf:
+            log.warning("Ollama's model %s is left out: it has no GGUF. `%s` finds one.", name, search_command(name))
+        except (OSError, ValueError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "it is damaged, or of a newer kind"
+            log.warning("Ollama's model %s is left out: %s. Its manifest is %s.", name, reason, path)
+    return models
+
+
+def _named_manifests(root: Path, watch: Watch) -> Iterator[tuple[str, Path]]:
+    """Yields each model's name in one tree with its manifest. As in Ollama, a link whose blob has gone is no model."""
+    watch(root)
     for parent, folders, files in os.walk(root):
         folders.sort()
         here = Path(parent)
         watch(here)
         for path in (here / name for name in sorted(files) if not name.startswith(".")):
             parts = path.relative_to(root).parts  # host, namespace, model and tag
-            if len(parts) != 4:
-                continue
-            name = one_line(re.sub(r"^registry\.ollama\.ai/(library/)?", "", "{}/{}/{}:{}".format(*parts)))
             watch(path)
-            try:
-                if settings := _read_model(path, store / "blobs"):
-                    models[name] = settings
-            except (OSError, ValueError) as error:
-                reason = error.strerror if isinstance(error, OSError) else "it is damaged, or of a newer kind"
-                log.warning("Ollama's model %s is left out: %s. Its manifest is %s.", name, reason, path)
-    return models
+            if len(parts) == 4 and os.path.exists(path) and not _ROLLBACK_NAME.fullmatch("/".join(parts[2:])):
+                yield one_line(OLLAMA_HOST.sub("", "{}/{}/{}:{}".format(unquote(parts[0]), *parts[1:]))), path
 
 
-def _read_model(manifest: Path, blobs: Path) -> SettingsByKey:
-    """Returns the settings of a manifest's model, or none if it has no GGUF, as when it runs in Ollama's cloud."""
-    files: dict[str, list[Path]] = {}
-    for layer in _Manifest.model_validate_json(_read_start(manifest)).layers or ():
-        files.setdefault(layer.media_type.rpartition(".")[2], []).append(blobs / layer.digest.replace(":", "-"))
-    if "model" not in files:
-        return {}
+def _choose_layers(path: Path, blobs: Path, watch: Watch) -> Layers | None:
+    """Returns the layers of the manifest, or of the best one in its list. None is a model in Ollama's cloud."""
+    manifest = _Manifest.model_validate_json(_read_start(path))
+    if not manifest.manifests:
+        layers = _layers_of(manifest, blobs)
+        if "tensor" in layers and "model" not in layers:
+            raise _NoGguf
+        return layers if "model" in layers else None
+    for child in (each for runner in _RUNNERS for each in manifest.manifests if each.runner.lower() == runner):
+        if child.digest and not child.layers:
+            own = _blob(child.digest, blobs)
+            watch(own)
+            if not os.path.exists(own):  # a pull takes only the one for its own machine
+                continue
+            child = _Manifest.model_validate_json(_read_start(own))
+        layers = _layers_of(child, blobs)
+        if "model" in layers and os.path.exists(layers["model"][0]):
+            return layers
+    raise _NoGguf
+
+
+def _layers_of(manifest: _Manifest, blobs: Path) -> Layers:
+    layers: Layers = {}
+    for layer in manifest.layers or ():
+        layers.setdefault(layer.media_type.rpartition(".")[2], []).append(_blob(layer.digest, blobs))
+    return layers
+
+
+def _blob(digest: str, blobs: Path) -> Path:
+    return blobs / digest.replace(":", "-")
+
+
+def _read_model(manifest: Path, files: Layers) -> SettingsByKey:
     values: dict[str, object] = {"path": files["model"][0]}
     if "projector" in files:
         values["projector"] = files["projector"][0]
