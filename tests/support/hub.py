@@ -46,6 +46,7 @@ class Hub(ThreadingHTTPServer):
         self.page_size = 3  # of a search
         self.searches = []  # the query of each page that was asked for
         self.allowance = None  # how many more requests it answers before its rate limit
+        self.xet = None  # a function of a path under /xet/ and the headers, which gives the answer
         self.is_down = False
         self.downloads = []  # the name and first byte of each
         self.headers = {}  # added to each file's
@@ -81,6 +82,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(503, {})
         elif (self.server.allowance or 0) < 0:
             self._send(429, {"RateLimit": '"api";r=0;t=240'})
+        elif self.path.startswith("/xet/"):
+            self._send(*self.server.xet(self.path, self.headers))
         elif urlsplit(self.path).path == "/api/models":
             self._search()
         else:

@@ -19,13 +19,14 @@ import huggingface_hub as hf
 from filelock import FileLock
 from huggingface_hub import constants, errors
 from huggingface_hub.file_download import are_symlinks_supported, http_get, repo_folder_name
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import XetFileData, build_hf_headers  # type: ignore[attr-defined]
 
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.units import format_size
 from llamaserve.core.wire import ByteFraction
 from llamaserve.registry.downloads.hub_errors import explain
 from llamaserve.registry.downloads.pulled_list import PulledList, size_and_time
+from llamaserve.registry.downloads.xet import append_from_xet, needs_xet
 from llamaserve.registry.repo import HubUnavailable, RepoRef
 
 TIMEOUT_SECONDS = 30
@@ -38,6 +39,7 @@ class _RemoteFile:
     size: int | None
     blob: Path  # where the Hub's cache keeps the content, under its checksum
     link: Path  # its name in the snapshot folder
+    xet: XetFileData | None
 
     @property
     def partial(self) -> Path:
@@ -108,7 +110,7 @@ class RepoSnapshot:
         url = hf.hf_hub_url(self.ref.repo, name, revision=self.folder.name)
         metadata = hf.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
         blob = _safe_join(_repo_folder(self.ref) / "blobs", metadata.etag or "")
-        return _RemoteFile(name, url, metadata.size, blob, self.folder / name)
+        return _RemoteFile(name, url, metadata.size, blob, self.folder / name, metadata.xet_file_data)
 
     def _check_disk_space(self, wanted: list[_RemoteFile], total: int) -> None:
         needed = total - sum(file.bytes_on_disk() for file in wanted)
@@ -127,8 +129,7 @@ class RepoSnapshot:
         repo, link = _repo_folder(self.ref), file.link
         with FileLock(repo.parent / ".locks" / repo.name / f"{file.blob.name}.lock"):
             is_new = not link.exists()
-            # Past this size the Hub offers only its Xet transfer, which the client then runs below.
-            if is_new and not file.blob.exists() and (file.size or 0) <= constants.MAX_HTTP_DOWNLOAD_SIZE:
+            if is_new and not file.blob.exists():
                 _download_partial(file, on_write)
                 # Where links can't be made, the client would copy the blob, which takes twice the space.
                 destination = file.blob if are_symlinks_supported(repo) else link
@@ -174,7 +175,10 @@ def _download_partial(file: _RemoteFile, on_write: Callable[[], None]) -> None:
         file.partial.unlink()
     with _ProgressFile(file.partial, on_write) as out:
         on_write()
-        http_get(file.url, out, resume_size=out.tell(), headers=build_hf_headers(), expected_size=file.size)
+        if file.size and needs_xet(file.size):
+            append_from_xet(file.name, file.xet, file.size, out)
+        else:
+            http_get(file.url, out, resume_size=out.tell(), headers=build_hf_headers(), expected_size=file.size)
         os.fsync(out.fileno())
     if not _has_right_checksum(file):
         file.partial.unlink()

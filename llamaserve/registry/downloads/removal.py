@@ -10,6 +10,7 @@ from pathlib import Path
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.files import ModelFiles, file_version, parts_of
 from llamaserve.core.model.spec import ModelSpec
+from llamaserve.registry.child import run_in_child
 from llamaserve.registry.downloads.pulled_list import Contents
 from llamaserve.registry.repo import canonical_repo
 
@@ -39,7 +40,13 @@ def files_to_delete(contents: Contents, repo: str) -> set[Path]:
     # Another program may have linked a later commit of the repo to a file that we downloaded.
     folders = _hub_cache_folders(contents.models[repo].files)
     links = (link for folder in folders for link in folder.glob("snapshots/**/*") if link.is_symlink())
-    return to_delete - {link.resolve() for link in links if link not in to_delete}
+    linked = {link.resolve() for link in links if link not in to_delete}
+    return to_delete - linked - {blob for blob in _shared_blobs(to_delete) if blob.resolve() in linked}
+
+
+def _shared_blobs(files: set[Path]) -> list[Path]:
+    """Returns the blobs that are links into the Hub's shared store, as earlier releases left any over 50 GB."""
+    return [path for path in files if path.parent.name == "blobs" and path.is_symlink()]
 
 
 def bytes_of(files: Iterable[Path]) -> int:
@@ -54,7 +61,10 @@ def remove_model(contents: Contents, repo: str) -> Removal:
     removed = contents.models.pop(repo)
     # The weights go first. Windows refuses to delete them while they are loaded, and the model must then stay whole.
     weights = {part.resolve() for part in parts_of(removed.gguf)} if removed.gguf else set()
+    shared = [blob.resolve() for blob in _shared_blobs(to_delete)]
     freed = sum(map(_delete, sorted(to_delete, key=lambda path: path not in weights)))
+    if shared:
+        freed += run_in_child("llamaserve.registry.downloads.xet:sweep_shared_blobs", shared)
     for path in removed.files - contents.files_of_others(repo):
         contents.ours.pop(path, None)
     for folder in _hub_cache_folders(removed.files):
