@@ -69,6 +69,8 @@ def as_data(overview: Overview) -> dict[str, Any]:
     memory: dict[str, Any] = {"device_bytes": plan.device_bytes, "host_bytes": plan.host_bytes}
     if plan.projector:
         memory |= {"projector_bytes": plan.projector.bytes, "projector_device": plan.projector.device}
+    if plan.timings:
+        memory |= {"placement": plan.placement, "timings": list(map(asdict, plan.timings))}
     markers = overview.format.end_markers if overview.format else ()
     return {
         "downloaded": True,
@@ -92,6 +94,8 @@ def memory_uses(plan: Plan) -> list[MemoryUse]:
     holds = f"{plan.layers - plan.options.gpu_layers} of {plan.layers} layers"
     if plan.options.cpu_experts:
         holds += f" and the experts of {plan.options.cpu_experts}"
+    if plan.options.cpu_feed_forward:
+        holds += f" and the feed-forward weights of {plan.options.cpu_feed_forward}"
     return [*uses, MemoryUse("RAM", holds, None, plan.host, projector_on(None))]
 
 
@@ -119,6 +123,9 @@ def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
             case "adapters":
                 listed = [{"source": str(adapter.source), "scale": adapter.scale} for adapter in spec.adapters]
                 yield ShownSetting(name, listed, source)
+            case "expert_cache":
+                value = options.expert_cache or "off"
+                yield ShownSetting(name, value, source if value == written else f"{source} ({written})")
             case "context" | "gpu_layers" | "kv_cache" | "attention":
                 value = getattr(options, name)
                 yield ShownSetting(name, value, source if value == written else f"{source} ({written})")
