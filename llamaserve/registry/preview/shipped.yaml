@@ -84,7 +84,7 @@ ggml-org/gemma-4-E2B-it-GGUF:
 ggml-org/gpt-oss-20b-GGUF:
   quant: MXFP4
   parameters: 20914757184
-  weights: 12109566560
+  weights: 12109566624
   shape: {architecture: gpt-oss, block_count: 24, context_length: 131072, embedding_length: 2880, vocab_size: 201088,
           head_count: 64, head_count_kv: 8, key_length: 64, sliding_window: 128, expert_count: 32,
           expert_used_count: 4, expert_feed_forward_length: 2880}
