@@ -14,3 +14,8 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """Returns printable text that can't start a line of its own in a log."""
     return printable(text).replace("\n", "\\n")
+
+
+def join_surrogates(text: str) -> str:
+    """Returns the text with each pair of UTF-16's halves as one character, and a lone half as U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -7,7 +7,6 @@ from llamaserve.core.errors import InvalidRequest
 
 Kind = Literal["text", "picture", "pdf", "zip"]  # Word and Excel files are zip archives
 
-NOT_A_DOCUMENT = "is a binary file of a kind that can't be read. Attach text, a PDF, a .docx or an .xlsx file."
 NEEDS_PASSWORD = "needs a password. Attach a copy that has none."
 
 _PDF = re.compile(rb"(\xef\xbb\xbf)?\s*%PDF-")

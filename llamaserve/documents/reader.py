@@ -7,10 +7,11 @@ by the file's hash, since every turn of a conversation brings its files again.
 import asyncio
 import copy
 import hashlib
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from cachetools import LRUCache
+from cachetools import TLRUCache
 
 from llamaserve.core.errors import InvalidRequest, LimitExceeded, RanOutOfMemory, TimedOut, WorkerDied
 from llamaserve.documents.document import Document
@@ -21,7 +22,8 @@ from llamaserve.registry.child import run_in_child
 
 # These were chosen by hand.
 _MOST_SECONDS = 60
-_CACHED_CHARACTERS = 2**26
+_REFUSAL_SECONDS = 600  # how long one is kept, since a busy machine may have been its cause
+_CACHED_CHARACTERS = 64_000_000
 _ENTRY_CHARACTERS = 1000  # what an entry counts for beside its text
 
 _Outcome = Document | tuple[str, ...] | InvalidRequest
@@ -31,7 +33,7 @@ class DocumentReader:
     def __init__(self, run_limited: Callable[[Callable[[], _Outcome]], Awaitable[_Outcome]]) -> None:
         """`run_limited` runs work that starts a child, as `ChildLimiter.run` does."""
         self._run_limited = run_limited
-        self._known: LRUCache[object, _Outcome] = LRUCache(_CACHED_CHARACTERS, _size)
+        self._known: TLRUCache[object, _Outcome] = TLRUCache(_CACHED_CHARACTERS, _expiry, getsizeof=_size)
         self._parsing = asyncio.Lock()  # so that two requests with one new file parse it once
 
     async def read(self, data: bytes, encoding: str | None = None) -> Document:
@@ -80,6 +82,10 @@ def _parse(function: str, *arguments: object) -> _Outcome:
     except WorkerDied:
         return InvalidRequest(f"is damaged, or takes too much memory to read. {fix}")
     return outcome
+
+
+def _expiry(_key: object, outcome: _Outcome, now: float) -> float:
+    return now + _REFUSAL_SECONDS if isinstance(outcome, InvalidRequest) else math.inf
 
 
 def _size(outcome: _Outcome) -> int:

@@ -5,9 +5,9 @@ import json
 
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.documents.document import Document, within_limit
-from llamaserve.documents.kinds import NOT_A_DOCUMENT
 
-_NOT_FOR_FILES = "idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"  # Python's own codecs
+_NOT_FOR_FILES = "idna", "punycode", "utf-7", "unicode-escape", "raw-unicode-escape", "undefined"
+_BINARY = "is a binary file, or text with NUL bytes in it. Attach text, a PDF, a .docx or an .xlsx file."
 
 
 class WrongEncoding(InvalidRequest):
@@ -21,9 +21,9 @@ def read_text(data: bytes, encoding: str | None = None) -> Document:
         text = data.decode(chosen)
     except UnicodeDecodeError as error:
         is_binary = b"\0" in data and chosen != "utf-16"
-        raise InvalidRequest(NOT_A_DOCUMENT) if is_binary else _wrong_encoding(error, chosen) from None
+        raise InvalidRequest(_BINARY) if is_binary else _wrong_encoding(error, chosen) from None
     if "\0" in text:
-        raise InvalidRequest(NOT_A_DOCUMENT)
+        raise InvalidRequest(_BINARY)
     if not text.strip():
         raise InvalidRequest("is empty.")
     return Document(tuple(within_limit([text.replace("\r\n", "\n").replace("\r", "\n")])))

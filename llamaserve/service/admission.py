@@ -23,6 +23,7 @@ from llamaserve.core.requests import (
     TextRequest,
     ToolCall,
 )
+from llamaserve.core.text import join_surrogates
 from llamaserve.registry.catalog.names import Catalog
 from llamaserve.registry.pool.pooled_model import RunningModel
 from llamaserve.settings import Settings
@@ -108,7 +109,7 @@ def without_surrogates(value: Any) -> Any:
     """
     match value:
         case str():
-            return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            return join_surrogates(value)
         case int() | float() | None:
             return value
         case tuple() | list():

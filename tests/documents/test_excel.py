@@ -80,6 +80,7 @@ def test_a_thread_of_comments_is_read_once():
         (time(0, 0, 5), "", "00:00:05"),
         (timedelta(hours=26, minutes=5), "", "26:05:00"),
         ("one_x000D_\ntwo", "", "one\ntwo"),
+        ("_xD83C__xDF19_ _xD83C_", "", "🌙 \ufffd"),
     ],
 )
 def test_a_value_keeps_its_digits_and_its_unit(value, number_format, text):

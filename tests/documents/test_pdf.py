@@ -133,6 +133,14 @@ def test_a_scan_is_told_from_a_page_with_a_picture_and_from_a_blank_one(drawing,
     assert document.left_out == (("1 picture",) if mark == "[Picture]" else ())
 
 
+def test_glyphs_that_name_no_character_are_counted_and_a_page_of_them_is_a_scan():
+    font = "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica /Encoding << /Differences [97 /g1 /g2] >> >>"
+    fonts = f"/Resources << /Font << /F {font} >> >>"
+    document = read_pdf(pdf_of(Page(text_at(50, 400, "Cost: ab"), fonts), Page(text_at(50, 400, "abab!"), fonts)))
+    assert document.pages[0] == "[Page 1 of 2]\nCost: \ufffd\ufffd"
+    assert (document.left_out, document.scans) == (("2 unreadable characters",), (2,))
+
+
 def test_a_page_is_rendered_large_enough_to_read():
     (url,) = render_pages(pdf_of("Text", ""), (2,))
     image = Image.open(io.BytesIO(base64.b64decode(url.removeprefix("data:image/jpeg;base64,"))))

@@ -26,7 +26,7 @@ class FileSource(Body):
     @model_validator(mode="after")
     def _require_data(self) -> Self:
         if not self.file_data and self.text is None:
-            raise ValueError("This file has no data. Send it in base64: this server stores no files")
+            raise ValueError("This file is empty, or has no data. Send it in base64: this server stores no files")
         return self
 
     def pieces(self) -> list[str | Attachment]:

@@ -6,6 +6,8 @@ from functools import cache
 
 from openpyxl.utils.escape import unescape
 
+from llamaserve.core.text import join_surrogates
+
 _DIGITS = 15  # Excel keeps no more, so 0.1 + 0.2 is 0.3
 # A format's currency, quoted text, escaped or currency character, or else what only pads or colours the number.
 _LITERAL = re.compile(r'\[\$([^\]-]*)[^\]]*\]|"([^"]*)"|\\(.)|([$£€¥₹₩])|[_*].|\[[^\]]*\]')
@@ -26,7 +28,7 @@ def cell_text(value: object, number_format: str) -> str:
         case timedelta():
             minutes, seconds = divmod(round(abs(value).total_seconds()), 60)
             return f"{'-' * (value < timedelta())}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    return "\n".join(unescape(str(value)).splitlines())
+    return "\n".join(join_surrogates(unescape(str(value))).splitlines())
 
 
 def _number(number: float, number_format: str) -> str:

@@ -15,7 +15,7 @@ from llamaserve.documents.kinds import NEEDS_PASSWORD
 from llamaserve.documents.pdf.annotations import read_annotations
 from llamaserve.documents.pdf.graphics import is_blank, read_graphics
 from llamaserve.documents.pdf.layout import lay_out, with_answers
-from llamaserve.documents.pdf.words import Box, Word, read_words
+from llamaserve.documents.pdf.words import UNREADABLE, Box, Word, read_words
 
 # These were chosen by hand.
 _MARGIN = 0.1  # of a page's height. A scanner's stamp or a page number stands there.
@@ -73,6 +73,7 @@ def _open(data: bytes) -> pypdfium2.PdfDocument:
 def _read_page(page: pypdfium2.PdfPage, left_out: Counter[str]) -> tuple[str, bool]:
     """Returns the page's text, and whether it is a scan. It counts in `left_out` what the text can't hold."""
     words, turn = read_words(page)
+    left_out["unreadable character"] += sum(word.text.count(UNREADABLE) for word in words)
     answers, notes = read_annotations(page, words, turn, left_out)
     rules, pictures = read_graphics(page, turn)
     area = Box.of(page.get_bbox(), turn)

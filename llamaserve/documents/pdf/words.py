@@ -9,10 +9,14 @@ from typing import NamedTuple
 import pypdfium2
 from pypdfium2 import raw
 
+from llamaserve.core.text import join_surrogates
+
+UNREADABLE = "\ufffd"  # stands for a glyph whose font does not say which character it is
+
 _JOINED_HYPHEN = re.compile("[\x02\ufffe]")  # PDFium's mark for a hyphen at a line's end, whose line break it drops
 _WORD = re.compile(r"[^\s\x02\ufffe\0]+[\x02\ufffe]?|[\x02\ufffe]")
 _CONTROL = re.compile("[\x00-\x1f]")
-_SAMPLES = 50  # of a page's characters, which tell the direction of its text and whether it is readable
+_SAMPLES = 50  # of a page's characters, which tell the direction of its text
 # Shares of a character's height, chosen by hand.
 _EXPONENT_HEIGHT = 0.85  # at most
 _USUAL_WIDTH = 0.7  # at most, on average over a word
@@ -81,17 +85,18 @@ class Word(NamedTuple):
 
 
 def read_words(page: pypdfium2.PdfPage) -> tuple[list[Word], int]:
-    """Returns the page's words, and their turn for `Box.of`. There are none if its fonts don't say what they draw."""
+    """Returns the page's words, and their turn for `Box.of`. There are none if most are unreadable."""
     characters = page.get_textpage()
     handle, count = characters.raw, characters.count_chars()
+    unmapped = {index for index in range(count) if raw.FPDFText_HasUnicodeMapError(handle, index)}
+    if len(unmapped) >= count / 2:
+        return [], -page.get_rotation() // 90 % 4
     samples = range(0, count, count // _SAMPLES + 1)
-    unmapped = sum(raw.FPDFText_HasUnicodeMapError(handle, index) == 1 for index in samples)
-    if not count or unmapped > len(samples) / 2:
-        return [], page.get_rotation() // 90 * 3 % 4
     turn = mode(round(raw.FPDFText_GetCharAngle(handle, index) / (math.pi / 2)) % 4 for index in samples)
     text = characters.get_text_range()
-    if len(text) != count:  # the indices of its characters must be those of their boxes
-        text = "".join([chr(raw.FPDFText_GetUnicode(handle, index)) for index in range(count)])
+    if unmapped or len(text) != count:  # the indices of its characters must be those of their boxes
+        codes = (raw.FPDFText_GetUnicode(handle, index) for index in range(count))
+        text = "".join(UNREADABLE if index in unmapped else chr(code) for index, code in enumerate(codes))
     rectangle = raw.FS_RECTF()
 
     def box_at(index: int) -> Box:
@@ -132,5 +137,4 @@ def _split_by_boxes(word: str, boxes: list[Box]) -> Iterator[Word]:
 def _clean(word: str) -> str:
     if word.isascii() and word.isprintable():
         return word
-    word = _CONTROL.sub("\ufffd", _JOINED_HYPHEN.sub("-", word))
-    return word.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # PDFium gives UTF-16's halves
+    return join_surrogates(_CONTROL.sub(UNREADABLE, _JOINED_HYPHEN.sub("-", word)))
