@@ -16,6 +16,7 @@ SWITCH = {"enum": [True, False, "on", "off", "yes", "no"]}
 ALSO: dict[str, list[Schema]] = {
     "gpu_layers": [{"const": -1}],
     "gpu_memory": [{"const": "auto"}],
+    "expert_cache": [SWITCH, {"const": 0}],
     "idle_unload": [{"enum": ["never", "off", -1]}],
     "image_tokens": [{"const": "auto"}],
     "projector": [SWITCH],

@@ -21,6 +21,7 @@ from scripts.catalog_schema import Schema, catalog_schema, forms
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 NAMED_FORMS = {"gpu_memory": "a size, such as `6GiB`", "idle_unload": "a time, such as `10m`"}
 NAMED_FORMS |= {"adapters": "paths or repos, each alone or as `{path, scale}`", "template_vars": "names and values"}
+NAMED_FORMS |= {"expert_cache": "`auto`, `off`, or a size, such as `2GiB`"}
 
 
 def references() -> dict[str, str]:

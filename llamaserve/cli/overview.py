@@ -103,6 +103,8 @@ def print_overview(overview: Overview) -> None:
 def print_plan(plan: Plan) -> None:
     for use in memory_uses(plan):
         _print_memory(use)
+    for timing in plan.timings:
+        console.print(one_line(f"Timed here, {timing}{' (in use)' if timing.name == plan.placement else ''}"))
     projector = plan.projector
     if projector:
         place = f"on {projector.device}" if projector.device else "in RAM"

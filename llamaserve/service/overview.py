@@ -123,11 +123,8 @@ def settings_in_force(overview: Overview) -> Iterator[ShownSetting]:
             case "adapters":
                 listed = [{"source": str(adapter.source), "scale": adapter.scale} for adapter in spec.adapters]
                 yield ShownSetting(name, listed, source)
-            case "expert_cache":
-                value = options.expert_cache or "off"
-                yield ShownSetting(name, value, source if value == written else f"{source} ({written})")
-            case "context" | "gpu_layers" | "kv_cache" | "attention":
-                value = getattr(options, name)
+            case "context" | "gpu_layers" | "kv_cache" | "attention" | "expert_cache":
+                value = (options.expert_cache or "off") if name == "expert_cache" else getattr(options, name)
                 yield ShownSetting(name, value, source if value == written else f"{source} ({written})")
             case _:
                 yield ShownSetting(name, list(written) if isinstance(written, tuple) else written, source)

@@ -33,8 +33,7 @@ def expected_fit(preview: Preview) -> Fit:
 def place_of(plan: Plan) -> str:
     if not plan.options.gpu_layers:
         return "in RAM"
-    is_whole = plan.options.gpu_layers >= plan.layers and not plan.options.cpu_experts
-    return "on the GPU" if is_whole else "partly on the GPU"
+    return "on the GPU" if plan.is_wholly_offloaded else "partly on the GPU"
 
 
 def rounded_speed(preview: Preview) -> float | None:

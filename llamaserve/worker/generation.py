@@ -105,7 +105,6 @@ def _reason_for_fixed_threads(loaded: LoadedModel, config: Load) -> str | None:
     """Returns why other thread counts should not be tried, or None if they should."""
     if config.resources.threads:
         return "the settings give their number"
-    options, uses_gpu = loaded.options, any(loaded.report.device_buffers.values())
-    if uses_gpu and options.gpu_layers >= config.plan.layers and not options.cpu_experts:
+    if any(loaded.report.device_buffers.values()) and config.plan.is_wholly_offloaded:
         return "every layer is on a GPU"
     return None

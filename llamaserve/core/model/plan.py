@@ -128,6 +128,11 @@ class Plan:
     timings: tuple[Timing, ...] = ()  # of each placement on this machine, if they have been timed
 
     @property
+    def is_wholly_offloaded(self) -> bool:
+        options = self.options
+        return options.gpu_layers >= self.layers and not options.cpu_experts and not options.cpu_feed_forward
+
+    @property
     def device_bytes(self) -> int:
         return sum(footprint.total for footprint in self.devices.values())
 

@@ -57,6 +57,8 @@ def read_value(key: str, node: Node, folder: Path) -> object:
     if key == "adapters":
         is_off = isinstance(node.value, str) and node.value.lower() in _NO
         return [] if is_off else [_read_adapter(item, folder) for item in node.as_list()]
+    if key == "devices" and isinstance(node.value, str) and node.value.lower() in ("auto", "all"):
+        return []
     if dict in FIELD_TYPES[key]:
         return _read_variable(Node(node.as_mapping(f"`{key}`", "language: French"), node.origin))
     if tuple in FIELD_TYPES[key]:

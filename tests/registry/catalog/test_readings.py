@@ -61,6 +61,11 @@ def read(key, typed, defaults=""):
         ("sampling.temperature", "1,200", 1.2),
         ("sampling.temperature", "1.200", 1.2),
         ("gpu_memory", "1,5 GiB", 3 * 2**29),
+        ("expert_cache", "2 GiB", 2**31),
+        ("expert_cache", "no", "off"),
+        ("expert_cache", "0", "off"),
+        ("devices", "CUDA0, CUDA1", ("CUDA0", "CUDA1")),
+        ("devices", "auto", ()),
         ("thinking", "1", "on"),
     ],
 )
