@@ -51,7 +51,9 @@ def caveats(preview: Preview) -> list[str]:
             "Its metadata can't be read, so its context, fit and speed are those of a typical model of its size."
         )
     if model.safetensors:
-        notes.append(f"It is converted once, to {format_size(model.weights + model.projector)} more on the disk.")
+        notes.append(
+            f"It is converted once, which takes {format_size(model.weights + model.projector)} more of the disk."
+        )
     return notes
 
 
@@ -62,7 +64,7 @@ def as_data(preview: Preview) -> dict[str, Any]:
         "name": preview.spec.name,
         "hf": model.hf,
         "description": preview.spec.description,
-        "kind": plan.options.kind if plan else model.shape.kind,
+        "kind": preview.kind,
         "parameters": model.parameters,
         "quant": model.quant,
         "sees_pictures": bool(model.projector) and preview.spec.projector == "auto",

@@ -33,6 +33,7 @@ _MOST_FOUND = 10
 _MOST_LISTED = 100  # repos that are looked through for those
 _START_BYTES = 2**16  # of a file, which hold a GGUF's leading metadata or a whole config.json
 _USUAL_CONTEXT = 32768
+_REMOVED_QUANTS = "Q4_0_4_4", "Q4_0_4_8", "Q4_0_8_8"  # many repos still have them, and the engine no longer reads them
 # GGUF is also used for pictures, video and speech. Many repos name no task.
 _TASKS = {None, "text-generation", "image-text-to-text", "any-to-any", "translation", "summarization"}
 _TASKS |= {"feature-extraction", "sentence-similarity", "text-ranking", "text-classification", "question-answering"}
@@ -135,7 +136,8 @@ class _Repo:
         quants = []
         # Some repos hold several models, whose shapes differ.
         same_model = [file for file in model_files(files) if name_of_file(file).key == name_of_file(parts[0]).key]
-        for file in sorted(same_model, key=lambda file: file != parts[0]):
+        usable = (file for file in same_model if quant_of(file) not in _REMOVED_QUANTS)
+        for file in sorted(usable, key=lambda file: file != parts[0]):
             with suppress(ModelUnavailable):  # a part is missing, or the file's name is not one that can be typed
                 ref = self._name_of(file)
                 size = self._size(choose_gguf(ref, files))

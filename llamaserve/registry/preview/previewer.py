@@ -7,6 +7,7 @@ from typing import Self
 
 from llamaserve.core.errors import DoesNotFit
 from llamaserve.core.files import FileVersion, ModelFiles
+from llamaserve.core.model.info import ModelKind
 from llamaserve.core.model.memory_profile import Device, DraftCosts
 from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import ModelSpec
@@ -29,6 +30,10 @@ class Preview:
     plan: Plan | None = None  # None if it does not fit
     problem: str = ""  # why it does not
     speed: float | None = None  # tokens a second; None if it does not fit, or its weights are read from the disk
+
+    @property
+    def kind(self) -> ModelKind:
+        return self.plan.options.kind if self.plan else self.model.shape.kind
 
 
 @dataclass(frozen=True)

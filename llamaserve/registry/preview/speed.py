@@ -4,6 +4,7 @@ Writing a token reads every weight that it uses once, so it waits on memory. Emb
 each weight and token, so it waits on arithmetic. docs/models.md compares the estimates with timings.
 """
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from threading import Lock
@@ -24,7 +25,7 @@ _STEP_SECONDS = 0.002  # what a step takes beside its weights; chosen by hand
 _CARD_READS_A_SECOND = 30
 _CARD_OPERATIONS_A_SECOND = 800
 _LARGEST_CARD = 32 * 2**30  # beyond this, more memory says little of the speed
-_KEPT_SECONDS = 600  # not for ever, since a timing on a busy machine is too low
+_KEPT_SECONDS = 600  # not for ever, since a busy machine or a laptop that saves power is slower
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ class Throughput:
 
 @cached(TTLCache(1, _KEPT_SECONDS), lock=Lock())
 def cpu_throughput() -> Throughput:
-    measured: Throughput = run_in_child("llamaserve.registry.preview.timing:time_cpu", timeout=CHILD_SECONDS)
+    one_thread = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
+    measured: Throughput = run_in_child(
+        "llamaserve.registry.preview.timing:time_cpu", timeout=CHILD_SECONDS, environment=os.environ | one_thread
+    )
     return measured
 
 

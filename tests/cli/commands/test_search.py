@@ -54,8 +54,10 @@ def test_the_picks_are_a_table_of_estimates_and_need_no_hub(run, hub):
 def test_matches_are_printed_for_people_and_as_json(run, hub):
     hub.repos["o/m-gated"], hub.gated = hub.repos["o/m"], {"o/m-gated"}
     result = run("search", "o", "m", "--vram", "0")
-    assert re.search(r"o/m:Q4_K_M +100 MiB +4096 +in RAM +\d+.*\no/m-gated:Q4_K_M \(gated\) +100 MiB", result.stdout)
-    assert "o/m-gated is gated. Accept its terms" in result.stderr
+    name, facts, fit, *gated = result.stdout.splitlines()
+    assert name == "o/m:Q4_K_M" and facts.startswith("  100 MiB to download, 175M chat model")
+    assert re.fullmatch(r"  Should fit in RAM, with a context of 4,096 tokens; about [\d.]+ tokens/s \(estimate\)", fit)
+    assert gated[0] == "o/m-gated:Q4_K_M" and "is gated. Accept its terms" in gated[3]
     first, gated = json.loads(run("search", "o/m", "--json").stdout)["matches"]
     assert (first["hf"], first["download_bytes"], first["estimate"]["context"]) == ("o/m:Q4_K_M", 100 * MIB, 4096)
     assert (first["gated"], gated["gated"]) == (False, True)

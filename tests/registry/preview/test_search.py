@@ -17,6 +17,8 @@ from llamaserve.registry.preview.search import look_up, search
 from llamaserve.registry.preview.speed import Throughput
 from tests.support.hub import LargeFile, gguf_start, stand_in_hub
 
+pytestmark = pytest.mark.slow
+
 GIB = 2**30
 LLAMA_8B = gguf_start(
     "llama",
@@ -91,7 +93,7 @@ def test_a_copy_of_an_older_catalog_gets_picks_sizes_and_descriptions(find):
 
 
 def test_each_machine_gets_the_best_quant_that_fits(find, hub):
-    hub.repos["o/llama"] = QUANTS
+    hub.repos["o/llama"] = QUANTS | {"m-Q4_0_4_4.gguf": LargeFile(LLAMA_8B, int(SIZES["Q3_K_M"]) + 1)}
     with_card = [(16, 24, "Q8_0"), (16, 12, "Q6_K"), (16, 6, "Q4_K_M")]
     for ram, vram, quant in [*with_card, (32, 0, "Q4_K_M"), (4.6, 0, "Q3_K_M"), (2, 0, "Q2_K")]:
         (match,) = find("llama", machine(ram, vram)).matches
