@@ -7,6 +7,7 @@ by the file's hash, since every turn of a conversation brings its files again.
 import asyncio
 import copy
 import hashlib
+import logging
 import math
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -14,11 +15,14 @@ from typing import Any
 from cachetools import TLRUCache
 
 from llamaserve.core.errors import InvalidRequest, LimitExceeded, RanOutOfMemory, TimedOut, WorkerDied
+from llamaserve.core.text import one_line
 from llamaserve.documents.document import Document
 from llamaserve.documents.kinds import kind_of
 from llamaserve.documents.parsing import MOST_MEMORY
 from llamaserve.documents.text import read_text
 from llamaserve.registry.child import run_in_child
+
+log = logging.getLogger(__name__)
 
 # These were chosen by hand.
 _MOST_SECONDS = 60
@@ -79,7 +83,8 @@ def _parse(function: str, *arguments: object) -> _Outcome:
         return LimitExceeded(f"takes more than {_MOST_SECONDS} s to read. {fix}")
     except RanOutOfMemory:
         return LimitExceeded(f"takes more than {MOST_MEMORY >> 30} GiB of memory to read. {fix}")
-    except WorkerDied:
+    except WorkerDied as error:
+        log.warning("A document's parser failed. %s", one_line(error.message))
         return InvalidRequest(f"is damaged, or takes too much memory to read. {fix}")
     return outcome
 

@@ -45,6 +45,7 @@ def test_a_workbook_that_libreoffice_wrote_is_read_whole():
 def test_a_formula_that_was_never_calculated_is_shown_with_the_coordinates(stored):
     files = files_in(xlsx_of({"B2": 4, "B3": "=B2*2"}))
     files[SHEET] = re.sub(rb"</f><v ?/>|</f><v></v>", b"</f>" + stored, files[SHEET])
+    assert read_office_file(zip_of(files)).left_out == ("1 formula result",)
     assert lines(zip_of(files)) == ["|  | B |", "| 2 | 4 |", "| 3 | [Formula with no stored result: =B2*2] |"]
 
 

@@ -1,5 +1,7 @@
 import base64
 import io
+import random
+import re
 from pathlib import Path
 
 import pytest
@@ -106,6 +108,16 @@ def test_rows_with_no_rules_between_them_stay_apart():
 
 def test_numbers_that_only_their_spacing_parts_stay_apart():
     assert lines("BT /F 12 Tf 60 Tc 50 700 Td (30) Tj ET") == ["| 3 | 0 |"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_word_is_read_once_wherever_words_and_rules_stand(seed):
+    chance = random.Random(seed)
+    places = chance.sample([(x, y) for x in range(20, 540, 45) for y in range(100, 700, 13)], 150)
+    cells = [(x, y + chance.random(), f"w{number}") for number, (x, y) in enumerate(places)]
+    grids = (rules(*(sorted(chance.sample(range(10, 590), 4)) for _ in "xy")) for _ in range(seed % 4))
+    read = re.findall(r"w\d+", " ".join(lines("".join(grids) + drawn(cells))))
+    assert sorted(read) == sorted(text for _, _, text in cells)
 
 
 def test_two_columns_of_prose_are_read_one_after_the_other():

@@ -120,4 +120,9 @@ def test_pictures_are_named_as_left_out_and_a_file_of_nothing_else_is_refused():
     document = read_office_file(docx_of(paragraph(PICTURE + run(" Look")) * 2))
     assert (document.text.splitlines()[0], document.left_out) == ("[Picture: A crane] Look", ("2 pictures",))
     with pytest.raises(InvalidRequest, match="only pictures"):
-        read(paragraph("<w:drawing><a:pic/></w:drawing>"))
+        read(paragraph(PICTURE))
+
+
+def test_text_that_a_program_left_for_word_to_convert_is_not_skipped():
+    with pytest.raises(InvalidRequest, match="Open it in Word"):
+        read(paragraph("Title") + '<w:altChunk r:id="html"/>')

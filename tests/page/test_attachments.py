@@ -135,6 +135,7 @@ def choose(page, label, typed=None):
 def test_a_long_document_says_how_many_pages_fit_and_any_can_be_chosen(page):
     chips = attach(page, upload("book.pdf", pdf_of(*["\n".join(["x" * 49] * 10)] * 30)), upload("a.txt", b"a"))
     expect(chips.first).to_contain_text("more than the context of 4,096. 5 of 30 pages fit.")  # of 3,072 tokens
+    expect(chips.last.get_by_role("status")).to_have_text(re.compile(r"^\d+ tokens$"))
     assert choose(page, "Choose pages") == "1-5"
     expect(chips.first).to_contain_text("Only pages 1-5 of 30.")
     expect(chips.first.get_by_role("status")).to_have_text(re.compile(r"^2,\d+ tokens$"))

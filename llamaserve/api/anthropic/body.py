@@ -19,7 +19,7 @@ from llamaserve.api.fields.content import (
     content_pieces,
     extract_text,
     set_content,
-    tool_files_as_text,
+    stand_ins_after_results,
 )
 from llamaserve.api.fields.files import file_fields
 from llamaserve.api.fields.generation import ResponseFormat, TextBody
@@ -143,7 +143,7 @@ class MessagesBody(TextBody, ThinkingFields):
         **dict.fromkeys(["container", "mcp_servers"], ()),
     }
 
-    messages: Annotated[Items[Turn], tool_files_as_text(_has_tool_result)] = Field(min_length=1)
+    messages: Annotated[Items[Turn], stand_ins_after_results(_has_tool_result)] = Field(min_length=1)
     system: str | Items[Part] = ""
     tools: Items[ToolDefinition] = Field([])
     tool_choice: ToolChoice = Field(default_factory=ToolChoice)

@@ -61,9 +61,11 @@ class Part(Body):
 
     @classmethod
     def normalize(cls, data: Json) -> Json:
+        file = file_fields(data)
+        if file:
+            return file
         is_picture = data.get("type") in _PICTURE_TYPES
-        picture = {"type": data["type"], "image_url": _picture_source(data)} if is_picture else None
-        return file_fields(data) or picture or data
+        return {"type": data["type"], "image_url": _picture_source(data)} if is_picture else data
 
     @model_validator(mode="after")
     def _check_type(self) -> Self:
@@ -102,7 +104,7 @@ def _as_supported(part: object) -> object:
 ToolResult = str | Items[Annotated[Part, BeforeValidator(_as_supported)]]
 
 
-def tool_files_as_text(is_result: Callable[[Json], bool]) -> BeforeValidator:
+def stand_ins_after_results(is_result: Callable[[Json], bool]) -> BeforeValidator:
     """Returns a validator for a dialect's list of messages, where `is_result` recognises a tool's result.
 
     Few APIs take a file in a result, so agents also put it beside the result, or in a user message after it.

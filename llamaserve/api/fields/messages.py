@@ -15,7 +15,7 @@ from llamaserve.api.fields.content import (
     content_text,
     place_pictures,
     set_content,
-    tool_files_as_text,
+    stand_ins_after_results,
 )
 from llamaserve.core.errors import InvalidRequest
 from llamaserve.core.events import Notice
@@ -116,7 +116,7 @@ def _is_tool_result(message: Json) -> bool:
     return message.get("role") in ("tool", "function")
 
 
-ChatMessages = Annotated[Items[ChatMessage], tool_files_as_text(_is_tool_result)]
+ChatMessages = Annotated[Items[ChatMessage], stand_ins_after_results(_is_tool_result)]
 
 
 class Function(Body):

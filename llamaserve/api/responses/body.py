@@ -8,7 +8,7 @@ from pydantic import Field, PrivateAttr
 
 from llamaserve.api.encoding import Json
 from llamaserve.api.fields.body import Body, Items, ignored
-from llamaserve.api.fields.content import add_file_notice, tool_files_as_text
+from llamaserve.api.fields.content import add_file_notice, stand_ins_after_results
 from llamaserve.api.fields.generation import ResponseFormat, TextBody
 from llamaserve.api.fields.messages import allowed_tools
 from llamaserve.api.fields.thinking import ThinkingFields
@@ -21,7 +21,7 @@ from llamaserve.core.requests import ChatRequest, Message
 _SKIPPED = Notice(
     "ignored_content", "An input item was left out: this server reads messages, reasoning and tool calls."
 )
-_Input = Annotated[Items[Item], tool_files_as_text(is_tool_result)]
+_Input = Annotated[Items[Item], stand_ins_after_results(is_tool_result)]
 
 
 class NamedTool(Body):

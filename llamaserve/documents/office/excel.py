@@ -8,6 +8,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import time
 from functools import cached_property
 from typing import Any
 
@@ -53,15 +54,17 @@ class _Workbook:
 
     def lines(self, name: str, sheet: Part) -> Iterator[str]:
         remarks = self._comments(sheet)
-        margins, uncalculated = self._scan(sheet, remarks)
+        margins, lacks_results = self._scan(sheet, remarks)
         if name in self._values.sheetnames and hasattr(self._values[name], "iter_rows"):  # a chart's sheet has none
-            cells = self._cell_texts(self._values[name])
-            if uncalculated:
-                formulas = self._cell_texts(self._formulas[name])
-                cells |= {place: labelled("Formula with no stored result", formulas[place]) for place in uncalculated}
-            for place, texts in remarks.items():
-                cells[place] = " ".join([cells.get(place, ""), *texts])
-            yield from within_limit(_table(cells, has_coordinates=bool(uncalculated)))
+            cells = _cells(self._values[name])
+            texts = (cell_text(cell.value, _number_format(cell)) for cell in cells.values())
+            table = dict(zip(cells, within_limit(texts), strict=True))
+            formulas = dict(self._uncalculated(name, cells)) if lacks_results else {}
+            self._main.package.left_out["formula result"] += len(formulas)
+            table |= formulas
+            for place, notes in remarks.items():
+                table[place] = " ".join([table.get(place, ""), *notes])
+            yield from within_limit(_table(table, has_coordinates=bool(formulas)))
         for drawing in sheet.related("drawing"):
             yield from read_drawing(drawing.root, drawing, paragraphs)
         self._main.package.left_out["embedded file"] += len(sheet.related("oleObject") + sheet.related("package"))
@@ -75,25 +78,22 @@ class _Workbook:
         file = io.BytesIO(self._main.package.data)
         return openpyxl.load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
 
-    def _cell_texts(self, sheet: Any) -> dict[Place, str]:
-        sheet.reset_dimensions()  # some programs write wrong ones, which would cut the sheet
-        cells = [cell for row in sheet.iter_rows() for cell in row if cell.value is not None]
-        # An array formula is an object that holds its text.
-        texts = (cell_text(getattr(cell.value, "text", cell.value), _number_format(cell)) for cell in cells)
-        return {(cell.row, cell.column): text for cell, text in zip(cells, within_limit(texts), strict=True)}
+    def _uncalculated(self, name: str, values: dict[Place, Any]) -> Iterator[tuple[Place, str]]:
+        """Yields the place and the text of each formula that has no result."""
+        for place, cell in _cells(self._formulas[name]).items():
+            is_dummy = self._has_dummy_results and place in values and values[place].value in (0, time())
+            if cell.data_type == "f" and (place not in values or is_dummy):
+                # An array formula is an object that holds its text.
+                yield place, labelled("Formula with no stored result", str(getattr(cell.value, "text", cell.value)))
 
-    def _scan(self, sheet: Part, remarks: defaultdict[Place, list[str]]) -> tuple[list[str], set[Place]]:
-        """Returns a sheet's headers and footers, and its formulas without a result. It adds its links to `remarks`."""
-        margins, uncalculated = [], set()
+    def _scan(self, sheet: Part, remarks: defaultdict[Place, list[str]]) -> tuple[list[str], bool]:
+        """Returns a sheet's headers and footers, and whether a formula may lack its result. Links go to `remarks`."""
+        margins, lacks_results = [], False
         for element in sheet.elements():
             if element.tag == "row":
                 element.clear()
-            elif element.tag == "c" and element.find("f") is not None and "r" in element.attrib:
-                result = element.findtext("v")
-                if (not result and element.get("t") != "str") or (
-                    self._has_dummy_results and result in ("0", "", None)
-                ):
-                    uncalculated.add(_place(element.attrib["r"]))
+            elif element.tag == "c" and element.find("f") is not None:
+                lacks_results |= self._has_dummy_results or not element.findtext("v")
             elif element.tag == "hyperlink" and (address := sheet.target(element.get("id"))):
                 remarks[_place(element.attrib["ref"])].append(labelled("Link", address))
             elif element.tag in _MARGINS:
@@ -101,7 +101,7 @@ class _Workbook:
                 text = " ".join("&".join(parts).split())
                 if text and text != "Page":  # which LibreOffice gives every sheet
                     margins.append(labelled(_MARGINS[element.tag], text))
-        return margins, uncalculated
+        return margins, lacks_results
 
     def _comments(self, sheet: Part) -> defaultdict[Place, list[str]]:
         """Returns each cell's comments. Excel repeats a thread of them as a note, for older versions."""
@@ -112,6 +112,13 @@ class _Workbook:
         for each in (each for part in sheet.related("comments") for each in part.root.iter("comment")):
             comments.setdefault(_place(each.attrib["ref"]), [labelled("Note", run_text(each))])
         return comments
+
+
+def _cells(sheet: Any) -> dict[Place, Any]:
+    """Returns the cells that hold anything, or a formula whose result is an empty text."""
+    sheet.reset_dimensions()  # some programs write wrong ones, which would cut the sheet
+    cells = (cell for row in sheet.iter_rows() for cell in row)
+    return {(cell.row, cell.column): cell for cell in cells if cell.value is not None or cell.data_type == "str"}
 
 
 def _number_format(cell: Any) -> str:

@@ -22,12 +22,13 @@ _CHANGES = {"ins": "Inserted", "del": "Deleted"}
 _NOTE_PREFIXES = {"footnote": "", "endnote": "e"}
 _WINGDINGS = {"F0FC": "✓", "F0FB": "✗", "F0FE": "☑", "F0FD": "☒", "F078": "☒", "F0A8": "☐", "F06F": "☐", "F0E0": "→"}
 _LINK_FIELD = re.compile(r'\s*HYPERLINK\s+"([^"]+)"')
+_PICTURE = re.compile(r"\[Picture(: [^\]]*)?\]")
 _DEEPEST_STYLE = 20  # styles that are based on each other may form a ring
 
 
 def read_word(main: Part) -> Document:
     text = "\n".join(within_limit(_WordFile(main).blocks())).strip()
-    if not text.replace(labelled("Picture"), "").strip():
+    if not _PICTURE.sub("", text).strip():
         raise InvalidRequest("has only pictures. Save it as PDF, for a model that sees." if text else "is empty.")
     return Document((re.sub(r"\n{3,}", "\n\n", text),), left_out=counted(main.package.left_out))
 
@@ -69,8 +70,7 @@ class _WordFile:
             elif child.tag == "tr":
                 yield table_row(self._cells(child, part))
             elif child.tag == "altChunk":
-                part.package.left_out["embedded file"] += 1
-                yield labelled("Embedded file")
+                raise InvalidRequest("holds text that Word has yet to convert. Open it in Word, and save it again.")
             elif child.tag not in _NOT_TEXT:
                 yield from self._blocks(child, part)
 

@@ -50,7 +50,8 @@ export async function pickEncoding(file, server) {
     if (encoding !== list.value) return;
     read = outcome instanceof Error ? null : outcome;
     preview.textContent = read ? tellingLines(read.text) : "";
-    problem.textContent = outcome.code === "wrong_encoding" ? "The file is not in this encoding." : (outcome.message ?? "");
+    const isWrong = outcome.code === "wrong_encoding";
+    problem.textContent = isWrong ? "The file is not in this encoding." : (outcome.message ?? "");
     save.disabled = !read;
   };
   dialog.querySelector("h2").textContent = file.name;

@@ -57,14 +57,15 @@ export class Tray {
 
   /** Counts each attachment's tokens for the chosen model, and says of a long document how much of it fits. */
   async price() {
-    const turn = ++this.#latestPricing;
+    const [turn, model] = [++this.#latestPricing, this.#app.models.name];
     const attachments = [...this.#attachments];
     const tell = (attachment, ...status) => turn === this.#latestPricing && this.#tell(attachment, ...status);
     for (const attachment of attachments) tell(attachment, "counting tokens…");
     const counts = await Promise.all(attachments.map((attachment) => this.#app.counter.ofAttachment(attachment)));
-    if (turn !== this.#latestPricing) return;
+    if (model !== this.#app.models.name) return;
     counts.forEach(({ tokens, isEstimate }, index) => Object.assign(attachments[index], { tokens, isEstimate }));
     for (const [index, attachment] of attachments.entries()) {
+      if (turn !== this.#latestPricing) return;
       const { refusal } = counts[index];
       tell(attachment, ...(refusal ? [refusal, "error"] : await this.#describeCost(attachment)));
     }
@@ -155,19 +156,21 @@ export class Tray {
     const room = await this.#room(attachments);
     const tokens = attachments.reduce((sum, each) => sum + (this.#chips.has(each) && (each.tokens ?? 0)), 0);
     const isPart = numbers?.length < pages.numbers.length;
-    if (tokens <= room) return [cost(attachment), "", (pages.unit === "page" || isPart) && action];
+    const isOutweighed = this.#attachments.some((other) => other.kind === "text" && other.tokens > tokens);
+    const isFine = !excess && (tokens <= room || isOutweighed); // the longest is the one to shorten
+    if (isFine) return [cost(attachment), "", (pages.unit === "page" || isPart) && action];
     const fit = await pages.fitting(room, this.#app).then((fitting) => describeFit(fitting, pages), () => "");
     return [`${excess || `${cost(attachment)}, which leaves too little room for a reply.`} ${fit}`, "warning", action];
   }
 
-  /** Resolves to the tokens that `own` may take beside the chat, the other attachments and a reply. */
+  /** Resolves to the tokens that `own` may take beside the chat, the other attachments that fit, and a reply. */
   async #room(own) {
     const { counter, current, models } = this.#app;
     const context = models.card?.context_length;
     if (!context) return Infinity;
     const isNext = this === current.tray; // an edit's place in the chat is not known here
     const before = isNext && !current.chat.trims ? shownMessages(current.chat) : [];
-    const attachments = this.#attachments.filter((attachment) => !own.includes(attachment));
+    const attachments = this.#attachments.filter((other) => !(own.includes(other) || other.tokens > context));
     const content = isNext ? current.draft.message.content : "";
     const { tokens } = await counter.ofPrompt(current.chat, before, { content, attachments });
     return Math.floor(context - tokens - Math.min(REPLY_TOKENS, context / 4));
