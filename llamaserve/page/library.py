@@ -70,7 +70,7 @@ async def model(service: Service, query: ModelQuery) -> Result:
         return about | _details(overview, await _usable_ram(models))
     if not card.spec.hf:
         return about | _cannot_run(f"Its file is missing: {card.spec.path}")
-    preview = await models.library.preview(card.spec)
+    preview = await models.undownloaded.preview(card.spec)
     if isinstance(preview, LlamaserveError):
         return about | {"notes": [preview.message]}
     fit, speed = expected_fit(preview), rounded_speed(preview)
@@ -79,12 +79,12 @@ async def model(service: Service, query: ModelQuery) -> Result:
 
 async def search(service: Service, query: SearchQuery) -> Result:
     """Give our picks for this machine, or the Hub's GGUF repos that match, as `llamaserve search --json` does."""
-    return await service.models.library.search(query.words)
+    return await service.models.undownloaded.search(query.words)
 
 
 async def unfinished(service: Service, _: Body) -> Result:
     """List the downloads that have begun and not ended, with the bytes that each has left on disk."""
-    begun = await service.models.library.unfinished()
+    begun = await service.models.undownloaded.unfinished()
     return {"data": [{"name": spec.name, "source": f"hf.co/{spec.hf}", "size": size} for spec, size in begun]}
 
 

@@ -42,6 +42,7 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos = {}  # "owner/repo" to its files' names and bytes
         self.gated = set()
+        self.refused = set()  # repos whose files get a 403, as from a company's proxy
         self.facts = {}  # by repo: what else the Hub says of it, such as "downloads", "pipeline_tag" or "gguf"
         self.page_size = 3  # of a search
         self.searches = []  # the query of each page that was asked for
@@ -122,6 +123,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(200, {}, json.dumps(self._describe(repo, "blobs=true" in self.path.lower())).encode())
         elif repo in self.server.gated:
             self._send(401, {"X-Error-Code": "GatedRepo"})
+        elif repo in self.server.refused:
+            self._send(403, {})
         elif name not in files:
             self._send(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
         elif start := re.fullmatch(r"bytes=0-(\d+)", self.headers.get("Range", "")):  # which is no download

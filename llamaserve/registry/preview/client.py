@@ -41,12 +41,14 @@ def set_up_client() -> None:
 
 @contextmanager
 def explained(ref: RepoRef) -> Iterator[None]:
-    """Turns the client's errors in the enclosed code into ours."""
+    """Turns the client's errors in the enclosed code into ours. Those that say nothing of the repo are outages."""
     try:
         yield
     except LlamaserveError:
         raise
-    except errors.HfHubHTTPError as error:
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
         raise ModelUnavailable(explain(ref, error)) from None
+    except errors.HfHubHTTPError as error:
+        raise HubUnavailable(explain(ref, error)) from None
     except Exception as error:  # the client's errors change between versions
         raise HubUnavailable(explain_outage(error)) from error

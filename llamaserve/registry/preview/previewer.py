@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from llamaserve.core.errors import DoesNotFit
+from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.files import FileVersion, ModelFiles
 from llamaserve.core.model.info import ModelKind
 from llamaserve.core.model.memory_profile import Device, DraftCosts
@@ -43,6 +43,7 @@ class Machine:
     devices: Sequence[Device]
     ram: int
     cpu: speed.Throughput
+    is_imagined: bool = False  # its card is not this machine's, so an entry's `devices` can't name it
 
     @classmethod
     def measure(cls, vram: int | None = None, unloading: Sequence[Plan] = ()) -> Self:
@@ -51,21 +52,29 @@ class Machine:
             devices = [hardware.adjust_free_memory(device, (), unloading) for device in find_devices()]
         else:
             devices = [Device("GPU", "imagined", vram, vram)] if vram else []
-        return cls(devices, hardware.ram_for_a_model(hardware.measure_ram(), (), unloading), speed.cpu_throughput())
+        ram = hardware.ram_for_a_model(hardware.measure_ram(), (), unloading)
+        return cls(devices, ram, speed.cpu_throughput(), is_imagined=vram is not None)
 
     def preview(self, spec: ModelSpec, model: RemoteModel) -> Preview:
-        files = _files_to_come(spec, model)
-        size = model.safetensors or files.size
-        profile = estimate_profile(model, spec)
-        devices = self.devices if spec.gpu_layers != 0 else ()
+        size, profile = download_bytes(spec, model), estimate_profile(model, spec)
+        fitter = Fitter(spec, _files_to_come(spec, model), profile, hardware.MemoryLimits(self.ram))
         try:
-            plan = _EstimatingPlanner(model).plan_on(
-                Fitter(spec, files, profile, hardware.MemoryLimits(self.ram)), devices
-            )
-        except DoesNotFit as error:
+            devices = self._devices_for(spec)
+            plan = _EstimatingPlanner(model).plan_on(fitter, devices)
+        except ModelUnavailable as error:
             return Preview(spec, model, size, problem=error.message)
         rate = None if plan.paged else speed.estimate_speed(plan, model, profile.weights, devices, self.cpu)
         return Preview(spec, model, size, plan, speed=rate)
+
+    def _devices_for(self, spec: ModelSpec) -> Sequence[Device]:
+        if spec.gpu_layers == 0:
+            return ()
+        return self.devices if self.is_imagined else hardware.keep_to_named(self.devices, spec)
+
+
+def download_bytes(spec: ModelSpec, model: RemoteModel) -> int:
+    """Returns the size of the repo's files that this entry would download."""
+    return model.safetensors or _files_to_come(spec, model).size
 
 
 class _EstimatingPlanner(Planner):

@@ -42,4 +42,4 @@ class Hits:
 def shipped_figures() -> dict[str, RemoteModel]:
     """Returns the models of this and earlier shipped catalogs, by their `hf` in lower case."""
     listed = yaml.safe_load(Path(__file__).with_name("shipped.yaml").read_bytes())
-    return {hf.casefold(): RemoteModel(hf=hf, **own | {"shape": Shape(**own["shape"])}) for hf, own in listed.items()}
+    return {hf.lower(): RemoteModel(hf=hf, **own | {"shape": Shape(**own["shape"])}) for hf, own in listed.items()}

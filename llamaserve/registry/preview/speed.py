@@ -38,7 +38,9 @@ class Throughput:
 def cpu_throughput() -> Throughput:
     one_thread = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
     measured: Throughput = run_in_child(
-        "llamaserve.registry.preview.timing:time_cpu", timeout=CHILD_SECONDS, environment=os.environ | one_thread
+        "llamaserve.registry.preview.cpu_throughput:time_cpu",
+        timeout=CHILD_SECONDS,
+        environment=os.environ | one_thread,
     )
     return measured
 
@@ -58,7 +60,7 @@ def estimate_speed(
     unused = 1 - model.shape.used_expert_share
     host_experts = sum(weights.experts[: max(plan.options.cpu_experts, plan.layers - plan.options.gpu_layers)])
     total = sum(weights.layers) + weights.tied - unused * sum(weights.experts)
-    device_weights = sum(footprint.weights for footprint in plan.devices.values())
+    device_weights = sum(used.weights for used in plan.devices.values()) - plan.options.expert_cache
     on_gpu = min(max(device_weights - unused * (sum(weights.experts) - host_experts), 0), total)
     return 1 / (_STEP_SECONDS + (on_gpu / gpu.bytes + (total - on_gpu) / cpu.bytes) / _BANDWIDTH_SHARE)
 

@@ -41,8 +41,8 @@ from llamaserve.registry.search_words import is_ollama_name, search_command
 from llamaserve.service.admission import find_model, without_surrogates
 from llamaserve.service.models.card import ModelCard, expected_kind
 from llamaserve.service.models.formats import ThreadedFormat
-from llamaserve.service.models.library import Library
 from llamaserve.service.models.task_cache import TaskCache, has_result
+from llamaserve.service.models.undownloaded import Undownloaded
 from llamaserve.service.overview import Overview
 from llamaserve.service.pictures import no_vision_message
 from llamaserve.settings import Settings
@@ -84,7 +84,7 @@ class Models:
         self._carry_overs = CarryOvers(settings.cache_dir)
         self.pool = Pool(Loader(store, self._planner, resources, self.children, self._carry_overs))
         self._downloads = Downloads(store, self.children)
-        self.library = Library(catalog, store, self.children, self.pool)
+        self.undownloaded = Undownloaded(catalog, store, self.children, self.pool)
         self._formats: TaskCache[ThreadedFormat] = TaskCache()
         # One cache for each purpose, so that one model's card never shares a task that is queued behind a long list.
         self._dry_loads = {

@@ -101,6 +101,7 @@ def test_the_entry_s_settings_count():
     assert usual.download_bytes == qwen.weights + qwen.projector and usual.plan.draft
     assert machine(16, 6).preview(ModelSpec(name="m", projector="none"), qwen).download_bytes == qwen.weights
     assert machine(16, 6).preview(ModelSpec(name="m", gpu_layers=0), qwen).speed < usual.speed / 2
+    assert "CUDA1" in machine(16, 6).preview(ModelSpec(name="m", devices=["CUDA1"]), qwen).problem
     too_long = machine(4).preview(ModelSpec(name="m", context=262144), qwen)
     assert (too_long.plan, too_long.speed) == (None, None) and "would fit with `context:" in too_long.problem
 

@@ -130,6 +130,11 @@ def test_a_match_is_named_so_that_a_pull_gets_that_file_and_all_its_parts_count(
     assert result.matches[0].preview.download_bytes == 4 * GIB + len(b"eyes")
 
 
+def test_a_repo_whose_file_is_refused_is_not_passed_over_in_silence(find, hub):
+    hub.repos, hub.refused = {"o/m": QUANTS}, {"o/m"}
+    assert "answered 403 for o/m" in find("m").problem
+
+
 def test_nothing_matches(find, hub):
     result = find("nothing")
     assert (result.matches, result.picks, result.problem, result.has_more) == ([], {}, None, False)

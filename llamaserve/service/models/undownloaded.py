@@ -20,7 +20,7 @@ from llamaserve.service.previews import search_as_data
 _KEPT_SECONDS = 120  # also when the Hub gave no answer, so that a machine without a network is not slow each time
 
 
-class Library:
+class Undownloaded:
     def __init__(self, catalog: CatalogSource, store: ModelStore, children: ChildLimiter, pool: Pool) -> None:
         self._catalog = catalog
         self._store = store
