@@ -106,6 +106,18 @@ def test_rows_with_no_rules_between_them_stay_apart():
     ]
 
 
+def test_a_printed_spreadsheet_keeps_its_numbers_under_their_headings():
+    cells = [
+        (50, 700, "Qty"),
+        (130, 700, "Unit"),
+        (113, 686, "40"),
+        (130, 686, "box"),
+        (200, 686, "A"),
+        (200, 700, "Bin"),
+    ]
+    assert lines(drawn(cells)) == ["| Qty | Unit | Bin |", "| 40 | box | A |"]
+
+
 def test_numbers_that_only_their_spacing_parts_stay_apart():
     assert lines("BT /F 12 Tf 60 Tc 50 700 Td (30) Tj ET") == ["| 3 | 0 |"]
 

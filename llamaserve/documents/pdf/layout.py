@@ -4,10 +4,10 @@ Prose keeps the order in which the file draws it, which is the reading order eve
 that stand level with each other are a row, whenever they are drawn: a form is often drawn before its answers.
 """
 
+import math
 import re
 from bisect import bisect
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from llamaserve.documents.document import table_row
@@ -21,21 +21,39 @@ _LINES_OF_PROSE = 3  # long ones in one column
 _LIST_MARKER = re.compile(r"\W|\(?\w{1,3}[.)]")  # a tab after one starts no column
 
 
-@dataclass
+class _Phrase:
+    """A run of words with no wide gap in it."""
+
+    def __init__(self, word: Word) -> None:
+        self.words = [word]
+        self.box = word.box
+
+    @property
+    def text(self) -> str:
+        return " ".join(word.text for word in self.words)
+
+    def add(self, word: Word) -> None:
+        self.words.append(word)
+        self.box = self.box.union(word.box)
+
+    def continues_with(self, word: Word) -> bool:
+        return self.box.gap_to(word.box) < _WIDE_GAP * word.box.height or bool(_LIST_MARKER.fullmatch(self.text))
+
+
 class _Line:
-    phrases: list[Word]  # runs of words with no wide gap in them
-    is_final: bool = False  # nothing that is level with it joins it
+    def __init__(self, word: Word, is_final: bool = False) -> None:
+        self.phrases = [_Phrase(word)]
+        self.is_final = is_final  # nothing that is level with it joins it
 
     @property
     def box(self) -> Box:
         return self.phrases[0].box
 
     def add(self, word: Word) -> None:
-        last = self.phrases[-1]
-        if _continues(last, word):
-            self.phrases[-1] = Word(f"{last.text} {word.text}", last.box.union(word.box))
+        if self.phrases[-1].continues_with(word):
+            self.phrases[-1].add(word)
         else:
-            self.phrases.append(word)
+            self.phrases.append(_Phrase(word))
 
 
 def lay_out(words: list[Word], rules: list[Box]) -> list[str]:
@@ -83,7 +101,7 @@ def _with_ruled_tables(words: list[Word], grids: list[Grid]) -> list[Word | _Lin
         elif grid.box not in done:
             done.add(grid.box)
             rows = grid.rows([each for each, place in zip(words, places, strict=True) if place is grid], _as_text)
-            items.append(_Line([Word("\n".join(rows), grid.box)], is_final=True))
+            items.append(_Line(Word("\n".join(rows), grid.box), is_final=True))
     return items
 
 
@@ -93,19 +111,11 @@ def _drawn_lines(items: Sequence[Word | _Line]) -> list[_Line]:
     for item in items:
         if isinstance(item, _Line):
             lines.append(item)
-            continue
-        phrase = lines[-1].phrases[-1] if lines and not lines[-1].is_final else None
-        if not phrase:
-            lines.append(_Line([item]))
-        elif phrase.box.is_level_with(item.box):
+        elif lines and not lines[-1].is_final and lines[-1].phrases[-1].box.is_level_with(item.box):
             lines[-1].add(item)
         else:
-            lines.append(_Line([item]))
+            lines.append(_Line(item))
     return lines
-
-
-def _continues(phrase: Word, word: Word) -> bool:
-    return phrase.box.gap_to(word.box) < _WIDE_GAP * word.box.height or bool(_LIST_MARKER.fullmatch(phrase.text))
 
 
 def _mark_prose(lines: list[_Line]) -> None:
@@ -122,7 +132,7 @@ def _mark_prose(lines: list[_Line]) -> None:
                 line.is_final |= index <= long[-1] or line.phrases[0].text.endswith(".")
 
 
-def _is_long(phrase: Word) -> bool:
+def _is_long(phrase: _Phrase) -> bool:
     """Returns whether a phrase may be a line of prose. A form's label or question is none."""
     return phrase.box.width >= _LONG_LINE * phrase.box.height and not phrase.text.endswith((":", "?", "_"))
 
@@ -144,24 +154,48 @@ def _join_level_lines(lines: list[_Line]) -> list[_Line]:
     for first, *others in map(sorted, level):
         if others:
             phrases = [phrase for index in (first, *others) for phrase in lines[index].phrases]
-            leftmost, *rest = sorted(phrases, key=lambda phrase: phrase.box.left)
-            lines[first] = _Line([leftmost])
-            for phrase in rest:
-                lines[first].add(phrase)
+            phrases.sort(key=lambda phrase: phrase.box.left)
+            leftmost, *rest = (word for phrase in phrases for word in phrase.words)
+            lines[first] = _Line(leftmost)
+            for word in rest:
+                lines[first].add(word)
             joined.update(others)
     return [line for index, line in enumerate(lines) if index not in joined]
 
 
-def _unruled_table(rows: list[list[Word]]) -> Iterator[str]:
-    """Yields the rows. A column starts after each gap that all of them share, so that an empty cell keeps its place."""
-    starts, end = [], float("-inf")
-    for box in sorted(phrase.box for row in rows for phrase in row):
-        if box.left > end:
-            starts.append(box.left)
-        end = max(end, box.right)
-    for row in sorted(rows, key=lambda row: row[0].box.middle):
+def _unruled_table(rows: list[list[_Phrase]]) -> Iterator[str]:
+    """Yields the rows. Each cell keeps its column, however many before it are empty."""
+    lefts = {round(phrase.box.left, 1) for row in rows for phrase in row}
+    rows = [[cell for phrase in row for cell in _split_at(lefts, phrase)] for row in rows]
+    rows.sort(key=lambda row: row[0].box.middle)
+    starts = _column_starts(rows)
+    for row in rows:
         cells: list[str] = []
         for phrase in sorted(row, key=lambda phrase: phrase.box.left):
             column = bisect(starts, phrase.box.left) - 1
             cells += [*[""] * (column - len(cells)), phrase.text]
         yield table_row(cells + [""] * (len(starts) - len(cells)))
+
+
+def _split_at(lefts: set[float], phrase: _Phrase) -> list[_Phrase]:
+    """Splits a phrase where another row starts a cell. A spreadsheet sets a number close to the text on its right."""
+    cells: list[_Phrase] = []
+    for word in phrase.words:
+        if cells and round(word.box.left, 1) not in lefts:
+            cells[-1].add(word)
+        else:
+            cells.append(_Phrase(word))
+    return cells
+
+
+def _column_starts(rows: list[list[_Phrase]]) -> list[float]:
+    """Returns where the columns start, which is after each gap that all rows share."""
+    columns: list[tuple[float, set[int]]] = [(-math.inf, set())]  # each with the rows that have a cell in it
+    end = -math.inf
+    for box, number in sorted((phrase.box, number) for number, row in enumerate(rows) for phrase in row):
+        if box.left > end:
+            columns.append((box.left, set()))
+        columns[-1][1].add(number)
+        end = max(end, box.right)
+    # A heading that is set to the left may end before its numbers start. They are one column.
+    return [start for (_, before), (start, filled) in pairwise(columns) if before != {0} or 0 in filled]
