@@ -64,6 +64,11 @@ async def render(service: Service, source: MarkdownText) -> Result:
     return await asyncio.to_thread(_render_markdown, source.text)
 
 
+async def limits(service: Service, _: Body) -> Result:
+    """Give the limits that the chat page keeps a request within."""
+    return {"max_body": int(service.settings.max_body), "max_pictures": service.settings.max_pictures}
+
+
 def _render_markdown(text: str) -> Json:
     from llamaserve.page import markdown  # its libraries are slow to import, and only the page needs them
 
@@ -81,9 +86,10 @@ ROUTES = (
     Route("GET", "/page/repo", library.repo, library.RepoQuery, manages=True),
     Route("GET", "/page/search", library.search, library.SearchQuery, manages=True),
     Route("GET", "/page/unfinished", library.unfinished, manages=True),
+    Route("GET", "/page/limits", limits),
     Route("GET", "/page/{name}", page_file, FileName, public=True),
     Route("POST", "/page/render", render, MarkdownText),
     Route("POST", "/page/document", attachments.document, attachments.DocumentFile),
     Route("POST", "/page/scans", attachments.scans, attachments.PdfPages),
-    Route("POST", "/page/picture", attachments.picture, attachments.File),
+    Route("POST", "/page/picture", attachments.picture, attachments.PictureFile),
 )

@@ -28,6 +28,10 @@ class DocumentFile(File):
     encoding: str | None = Field(None, description="That of a text file which is not Unicode.")
 
 
+class PictureFile(File):
+    most_pixels: int = Field(_MOST_PIXELS, ge=2**16, le=_MOST_PIXELS, description="A larger one is scaled down.")
+
+
 class PdfPages(File):
     pages: Items[int] = Field(max_length=100, description="Their numbers, from 1.")
 
@@ -45,20 +49,20 @@ async def scans(service: Service, file: PdfPages) -> Result:
         return {"urls": await service.documents.render(await asyncio.to_thread(file_bytes, file.data), (*file.pages,))}
 
 
-async def picture(service: Service, file: File) -> Result:
+async def picture(service: Service, file: PictureFile) -> Result:
     """Turn a picture into an upright PNG or JPEG of a size that the chat page can keep."""
-    work = service.pictures.thread.submit(_convert_picture, file.data, service.settings.max_picture_pixels)
+    work = service.pictures.thread.submit(_convert_picture, file, service.settings.max_picture_pixels)
     return await asyncio.wrap_future(work)
 
 
-def _convert_picture(source: str, most_pixels: int) -> Json:
+def _convert_picture(picture: PictureFile, limit: int) -> Json:
     from llamaserve.core.pixels import as_rgb, open_picture  # Pillow is imported for the first picture
 
     with _named("This picture"):
-        opened = open_picture(source, most_pixels)
+        opened = open_picture(picture.data, limit)
         is_photo = opened.format in ("JPEG", "MPO", "HEIF")
         image = as_rgb(opened)
-    scale = math.sqrt(_MOST_PIXELS / (image.width * image.height))
+    scale = math.sqrt(picture.most_pixels / (image.width * image.height))
     image.thumbnail((image.width * scale, image.height * scale))
     for kind in ("jpeg",) if is_photo else ("png", "jpeg"):
         file = io.BytesIO()

@@ -27,6 +27,7 @@ def server(tmp_path_factory):
         "brooder": {"path": thoughts, **WITHOUT_END},
         "silent": chatml(context=64),
         "strict": chatml("Aye.", template=turns(CHATML_TURN, CHATML_OPEN, guard=ALTERNATE), context=256),
+        "small": chatml("Aye.", context=256),
         "seer": {"path": write_seeing_model(folder / "seeing", "gemma3"), "max_tokens": 2},
     }
     with serve(folder, models) as server:

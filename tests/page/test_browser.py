@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 from playwright.sync_api import expect
 
@@ -13,6 +14,7 @@ from tests.support.browser import (
     downloaded,
     edit,
     last_reply,
+    open_record,
     open_tab,
     picker,
     press,
@@ -117,24 +119,6 @@ def test_settings_continue_and_regenerate(page):
     expect(texts(page)).to_have_text(["Hi", "Hello there!"])
 
 
-def test_two_tabs_follow_each_other_and_keep_both_sides_of_a_conflict(page, context):
-    chat(page, "One")
-    other = open_tab(context, page.url)
-    expect(other.locator("article")).to_have_count(2)
-    chat(other, "Two")
-    expect(page.locator("article")).to_have_count(4)
-
-    turn = page.locator("article").last
-    button(turn, "Edit").click()
-    chat(other, "Three")
-    turn.get_by_label("Edited message").fill("Mine")
-    button(turn, "Save").click()
-    expect(other.locator("#chats a")).to_have_text(["One (copy)", "One"])
-    expect(other.locator("article")).to_have_count(6)
-    page.reload()
-    expect(texts(page).last).to_have_text("Mine")
-
-
 def test_a_full_storage_is_reported_and_the_chat_can_be_exported(context, server):
     page = context.new_page()
     browser = context.new_cdp_session(page)
@@ -198,6 +182,62 @@ def test_the_page_asks_for_the_key(context, tmp_path):
         expect(chat(page, "Hi").locator("strong")).to_have_text("there")
 
 
+def test_a_cancelled_key_prompt_comes_back_only_when_the_user_acts(context, tmp_path):
+    with serve(tmp_path, {"hello": chatml("Hello")}, "--api-key", "open-sesame") as locked:
+        page = context.new_page()
+        page.clock.install()
+        page.goto(locked.url)
+        key = page.locator("#key")
+        button(key, "Cancel").click()
+        expect(page.get_by_role("alert")).to_contain_text("needs its API key")
+        button(page, "Models").click()
+        button(key, "Cancel").click()
+        expect(page.locator("#library-outage")).to_contain_text("needs its API key")
+        page.clock.run_for(10_000)
+        button(page, "Close").click()
+        send(page, "Hi")
+        button(key, "Cancel").click()
+        expect(last_reply(page)).to_contain_text("failed")
+        page.clock.run_for(10_000)
+        expect(page.locator("#context")).to_be_visible()
+
+        button(page, "Enter the key").click()  # which a prompt would cover
+        page.get_by_label("API key").fill("open-sesame")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_be_empty()
+        button(page, "Try again").click()
+        expect(texts(page)).to_have_text(["Hi", "Hello"])
+
+
+def test_a_reply_that_was_stopped_while_thinking_goes_on(page):
+    record = chat_record("Sum", ["Two and two?", ""], "thinker")
+    record["messages"][1] |= {"reasoning": "So far", "outcome": {"cause": "stopped"}}
+    with sent(open_record(page, record)) as request:
+        button(page, "Continue").click()
+    assert request["continue_final_message"]
+    assert request["messages"][-1] == {"role": "assistant", "content": "", "reasoning_content": "So far"}
+    expect(last_reply(page).locator(".content")).to_have_text("Four.")
+    expect(page.locator(".assistant .reasoning")).to_have_text(re.compile("So far.*Let me see", re.DOTALL))
+
+
+def test_what_markdown_would_drop_can_be_read(page):
+    lines = [r"C:\Users\me\.ssh", "__init__", "[1]: https://a.test/b"]
+    table = "| a | b |\n|---|---|\n| `x|y` | $5% + z$ |"
+    open_record(page, chat_record("Marks", ["Hi", "\n\n".join([*lines, table, "```py a.py\n1\n```"])]))
+    expect(page.locator(".assistant .content > p")).to_have_text(lines)
+    expect(page.locator("td")).to_have_text(["x|y", "5%+z"])
+    expect(page.locator(".code header span")).to_have_text("py a.py")
+
+
+def test_a_reply_that_is_too_much_to_format_is_shown_as_written(page):
+    ragged = ("|a" * 250 + "|\n" + "|-" * 250 + "|\n" + "a\n" * 250 + "\n") * 4
+    references = f"[a]: http://h/{'x ' * 75_000}\n\n" + "[a] " * 37_500
+    open_record(page, chat_record("Ragged", ["Hi", ragged]))
+    expect(page.locator("article td")).to_have_count(1_000)
+    open_record(page, chat_record("References", ["Hi", references]))
+    assert page.locator(".plain").text_content() == references
+
+
 def test_thinking_is_open_while_it_lasts_and_then_folded_away(page):
     send(page, "Two and two?", "brooder")
     expect(page.locator(".assistant .reasoning")).to_contain_text("hmm")
@@ -243,21 +283,6 @@ def test_unfenced_code_keeps_its_indentation(page):
     assert f"```\n{code}\n```" in downloaded(page, "Export").read_text()
 
 
-def test_search_finds_a_hidden_version_and_shows_it(page):
-    store_chats(page, [chat_record("Soup", ["Leeks (raw)?", "Yes."]), chat_record("Trains", ["When?", "At noon."])])
-    reload(page).get_by_role("link", name="Soup").click()
-    edit(page.locator("article.user"), "Onions?")
-    last_reply(page)
-    page.get_by_role("link", name="Trains").click()
-
-    page.get_by_label("Search chats").fill("(RAW soup")
-    expect(page.locator("#chats mark")).to_have_text(["(raw"])
-    page.locator("#chats a").click()
-    expect(texts(page)).to_have_text(["Leeks (raw)?", "Yes."])
-    page.get_by_label("Search chats").fill("leeks noon")
-    expect(page.get_by_text("No chat has all of these words.")).to_be_visible()
-
-
 def test_a_long_chat_renders_only_what_is_scrolled_to(page):
     store_chats(page, [chat_record("Long", [f"*{place}*" for place in range(500)])])
     reload(page).get_by_role("link", name="Long").click()
@@ -265,6 +290,26 @@ def test_a_long_chat_renders_only_what_is_scrolled_to(page):
     assert page.locator("article em").count() < 50
     page.locator("article").first.scroll_into_view_if_needed()
     expect(page.locator("article em").first).to_have_text("1")
+
+
+def test_a_picture_can_be_pasted_wherever_the_focus_is(page, context):
+    context.grant_permissions(["clipboard-read", "clipboard-write"])
+    open_record(page, chat_record("Look", ["Hi", "Ho"], "seer"))
+    page.evaluate("""async () => {
+        const canvas = new OffscreenCanvas(8, 8);
+        canvas.getContext("2d").fillRect(0, 0, 8, 8);
+        await navigator.clipboard.write([new ClipboardItem({ "image/png": await canvas.convertToBlob() })]);
+        document.activeElement.blur();
+    }""")
+    for count, focus in enumerate(["body", "#search", "#open-settings", "article [name=copy]", "#prompt"], start=1):
+        page.locator(focus).first.focus()
+        press(page, "ControlOrMeta+v")
+        expect(page.locator("#tray img[src]")).to_have_count(count)
+
+    button(page.locator("article.user"), "Edit").click()
+    press(page, "Tab", "ControlOrMeta+v")
+    expect(page.locator(".editor img[src]")).to_have_count(1)
+    expect(page.locator("#tray li")).to_have_count(count)
 
 
 def test_the_keyboard_alone_goes_between_versions_and_chats(page):

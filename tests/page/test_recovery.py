@@ -1,37 +1,42 @@
 """Every error leaves a way on."""
 
 import json
+import random
 
 import httpx
 import psutil
 import pytest
+from markdown_it import MarkdownIt
 from playwright.sync_api import expect
 
 from tests.support.browser import (
     button,
     chat,
     chat_record,
+    configure,
     downloaded,
     last_reply,
+    open_record,
     open_tab,
     picker,
     profile,
     prompt,
     reload,
     send,
+    sent,
     store_chats,
+    stored_chats,
     texts,
     upload,
 )
 from tests.support.scripts import chatml
-from tests.support.server import serve, write_catalog
+from tests.support.server import serve, wait_until, write_catalog
 
 TOO_LONG = "x" * 300
 
 
 def test_a_message_that_is_too_long_can_be_edited_or_deleted(page):
     reply = chat(page, TOO_LONG, "strict")
-    expect(button(reply, "Go on without the oldest turns")).to_be_hidden()
     button(reply, "Edit my message").click()
     page.get_by_label("Edited message").fill("Short")
     page.keyboard.press("Enter")
@@ -42,12 +47,34 @@ def test_a_message_that_is_too_long_can_be_edited_or_deleted(page):
     expect(texts(page)).to_have_text(["Short", "Aye.", "Next", "Aye."])
 
 
+@pytest.mark.parametrize(("system", "text"), [("", TOO_LONG), ("s" * 150, "x" * 100)], ids=["alone", "with system"])
+def test_a_message_that_is_too_long_by_itself_gets_only_ways_on_that_can_work(page, system, text):
+    configure(page, system=system)
+    chat(page, "Hi", "small")
+    prompt(page).fill(text)
+    expect(page.locator("#overflow:visible")).to_contain_text("Shorten it")
+    expect(button(page, "Leave out the oldest turns")).to_be_hidden()
+    remedies = chat(page, text).locator(".remedies").get_by_role("button")
+    wait_until(lambda: "fitsAlone" in str(stored_chats(page)))
+    reload(page)
+    expect(remedies).to_have_text(["Edit my message", "Delete my message"])
+
+    picker(page).select_option("hello")
+    button(page, "Try again").click()
+    expect(texts(page).last).to_have_text("Hello there!")
+
+
 def test_a_chat_goes_on_without_its_oldest_turns_and_keeps_them(page):
     chat(page, TOO_LONG, "strict")
     button(chat(page, "Short"), "Go on without the oldest turns").click()
     expect(last_reply(page).locator(".warning")).to_contain_text("were left out")
     chat(reload(page), "More")
     expect(texts(page)).to_have_text([TOO_LONG, "", "Short", "Aye.", "More", "Aye."])
+
+    button(page, "New chat").click()
+    with sent(page) as request:
+        chat(page, "Fresh")
+    assert "overflow" not in request
 
 
 @pytest.mark.parametrize(("overflow", "status"), [("trim", 200), ("error", 400), (None, 400)])
@@ -165,6 +192,31 @@ def test_importing_twice_adds_nothing_twice(page):
     for count in (1, 0):
         expect(imported(page, other)).to_contain_text(f"imported: {count}.")
     expect(page.locator("#chats a")).to_have_text(["A", "A (imported)"])
+
+
+def test_a_chat_whose_settings_or_title_differ_is_imported(page):
+    record = chat_record("A", ["Hi", "Ho"]) | {"sampling": {"seed": 1, "top_k": 2}}
+    changes = [{}, {"sampling": {"seed": 2}}, {"thinking": False}, {"trims": True}, {"model": "strict"}, {"title": "B"}]
+    export = export_of(*(record | change for change in changes)).encode()
+    expect(imported(page, export)).to_contain_text("imported: 6.")
+    expect(imported(page, export)).to_contain_text("imported: 0.")
+    reordered = export_of(record | {"sampling": {"top_k": 2, "seed": 1}}).encode()
+    expect(imported(page, reordered)).to_contain_text("imported: 0. Already here: 1.")
+
+
+def test_no_turn_of_a_markdown_export_swallows_the_next(page):
+    cut = ["```py\nx =", "~~~~\n~~~", "1. So:\n   ```\n   x", "- ```\n  x\n  ```", "> ```\n> x", "<!-- a", "```\n<b>"]
+    starts = ["", "", "", "  ", "   ", "    ", "- ", "1. ", "> ", "  - "]
+    ends = ["```", "````", "~~~", "```py", "``` a`", "x", "x", "", "<pre>", "<div>", "* * *"]
+    choose = random.Random(0).choice
+    mixed = ["\n".join(choose(starts) + choose(ends) for _ in range(3)) for _ in range(300)]
+    turns = [text for reply in (*cut, *mixed) for text in ("Next", f"So\n\n{reply}")]
+    export = downloaded(open_record(page, chat_record("Cut", [*cut, "End", *turns, "End"])), "Export").read_text()
+    tokens = MarkdownIt().parse(export)
+    assert [token.content for token in tokens if token.type != "inline" and "## " in token.content] == []
+    assert sum(token.type == "heading_open" and token.tag == "h2" for token in tokens) == export.count("\n## ")
+    assert "```py\nx =\n```\n" in export
+    assert "```\n<b>\n```\n" in export
 
 
 def test_an_export_is_read_as_an_editor_saves_it(page):

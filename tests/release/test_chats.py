@@ -109,6 +109,33 @@ def test_a_stored_chat_of_version_2_opens_with_its_attachment_and_its_unsent_tex
             assert_the_chat_of_version_2_is_whole(page)
             expect(prompt(page)).to_have_value("Not sent yet")
 
+            prompt(page).fill("Changed since")
+            other = context.new_page()
+            other.goto(page.url)
+            expect(prompt(other)).to_have_value("Changed since")
+            assert "Not sent yet" not in other.evaluate("JSON.stringify(localStorage)")
+
+
+def test_a_tabs_own_draft_of_version_1_opens_beside_another_tabs(browser, tmp_path):
+    with serve(tmp_path, {"hello": chatml("Hi")}) as server:
+        storage = json.loads((SAMPLES / "chats-2.json").read_bytes()) | {"origin": server.url}
+        name, shared = storage["localStorage"][1].values()
+        files = storage["indexedDB"][0]["stores"][0]["records"][0]["value"]["messages"][0]["attachments"]
+        typed = {
+            "message": {"content": "Mine", "attachments": files},
+            "edits": {2: {"content": "Ho", "attachments": []}},
+        }
+        with browser.new_context(storage_state={"cookies": [], "origins": [storage]}) as context:
+            page = context.new_page()
+            page.goto(f"{server.url}/health")
+            page.evaluate("(item) => sessionStorage.setItem(...item)", [name, json.dumps(json.loads(shared) | typed)])
+            page.goto(f"{server.url}/#{name.rpartition('.')[2]}")
+            button(page, "Add it here").click()
+            expect(prompt(page)).to_have_value("Mine\n\nNot sent yet")
+            expect(page.get_by_label("Edited message")).to_have_value("Ho")
+            button(page.locator("#tray"), "notes.txt").click()
+            expect(page.locator("#preview pre")).to_have_text("Café")
+
 
 def test_an_export_of_version_2_is_imported(page):
     page.goto("/")

@@ -129,6 +129,12 @@ def configure(page, **fields):
     expect(page.locator("#settings")).to_be_hidden()
 
 
+def rename(page, title):
+    page.locator("#chats li:has([aria-current])").get_by_role("button", name="Rename").click()
+    page.get_by_label("Title", exact=True).fill(title)
+    page.keyboard.press("Enter")
+
+
 def downloaded(page, name):
     with page.expect_download() as download:
         button(page, name).click()
@@ -163,6 +169,12 @@ def store_chats(page, records):
         });
     }"""
     page.evaluate(script, json.dumps(records))
+
+
+def open_record(page, record):
+    store_chats(page, [record])
+    reload(page).get_by_role("link", name=record["title"], exact=True).click()
+    return page
 
 
 def chat_record(name, messages, model="hello"):

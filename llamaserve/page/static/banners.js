@@ -5,12 +5,15 @@ import { byId, fromTemplate } from "./dom.js";
 const NEWS_MS = 10_000;
 const banners = new Map();
 
-export function showBanner(cause, text) {
-  if (banners.get(cause)?.firstElementChild.textContent === text) return;
+/** An `action` is the `label` of a button, and the function that it runs (`run`). */
+export function showBanner(cause, text, action) {
+  if (!action && banners.get(cause)?.firstElementChild.textContent === text) return;
   clearBanner(cause);
   const banner = fromTemplate("banner");
-  banner.firstElementChild.textContent = text;
-  banner.lastElementChild.onclick = () => clearBanner(cause);
+  const [message, act, dismiss] = banner.children;
+  message.textContent = text;
+  Object.assign(act, { hidden: !action, textContent: action?.label, onclick: action?.run });
+  dismiss.onclick = () => clearBanner(cause);
   banners.set(cause, banner);
   byId("banners").append(banner);
 }

@@ -15,10 +15,6 @@ export function newChat(settings) {
 
 export const isNew = (chat) => !chat.revision && !chat.messages.length;
 
-export const titleFrom = (text) => text.trim().match(/.{0,60}/u)[0];
-
-export const titleOf = (chat) => chat.title || "Empty chat";
-
 export const attachmentsOf = (messages) => messages.flatMap((message) => message.attachments ?? []);
 
 /** Returns a stored record as a chat, or null. An unreadable record is kept and exported, and never changed. */

@@ -2,12 +2,14 @@
 
 import { byId, onEnter } from "./dom.js";
 import { ContextMeter } from "./meter.js";
+import { OtherDraft } from "./other-draft.js";
 
 const DOUBLE_TAP_MS = 500;
 
 export class Composer {
   #app;
   #meter;
+  #otherDraft;
   #field = byId("prompt");
   #shown = null;
   #lastTap = -Infinity;
@@ -15,6 +17,7 @@ export class Composer {
   constructor(app) {
     this.#app = app;
     this.#meter = new ContextMeter(app);
+    this.#otherDraft = new OtherDraft(app);
     this.#listenToText();
     this.#listenToButtons();
     this.#listenToDrops();
@@ -27,7 +30,15 @@ export class Composer {
     byId("stop").hidden = !current.busy;
     byId("thinking").hidden = !models.thinks;
     byId("thinking").value = JSON.stringify(current.chat.thinking ?? null);
+    this.#otherDraft.draw();
     this.noteChange();
+  }
+
+  /** Shows a draft whose text was changed elsewhere than in the field. */
+  showText(conversation) {
+    if (conversation !== this.#shown) return;
+    this.#field.value = conversation.draft.message.content;
+    conversation.tray.price();
   }
 
   /** Updates the token count, and the reason why the message can't be sent, if one is shown. */
@@ -38,9 +49,8 @@ export class Composer {
 
   #take(conversation) {
     this.#shown = conversation;
-    this.#field.value = conversation.draft.message.content;
     byId("tray").replaceChildren(conversation.tray.node);
-    conversation.tray.price();
+    this.showText(conversation);
     this.#meter.hide();
   }
 
@@ -64,7 +74,8 @@ export class Composer {
 
   #listenToText() {
     onEnter(this.#field, () => this.#send());
-    this.#field.onpaste = (event) => this.#app.current.tray.paste(event);
+    // Wherever the focus is, unless an open edit has taken the files.
+    addEventListener("paste", (event) => event.defaultPrevented || this.#app.current.tray.paste(event));
     this.#field.oninput = () => {
       this.#app.current.draft.message.content = this.#field.value;
       this.#app.current.saveDraft();

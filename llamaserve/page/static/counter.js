@@ -29,14 +29,21 @@ export class TokenCounter {
     return text ? { tokens: estimate(text), isEstimate: true } : {};
   }
 
-  /** Counts the prompt if `typed` were sent after `messages`: its `tokens`, those of `typed` (`own`), `isEstimate`. */
+  /** Counts the prompt if `typed` were sent after `messages`: its `tokens`, and whether that `isEstimate`. */
   async ofPrompt(chat, messages, typed) {
     const files = total(typed.attachments);
     const exact = this.#app.models.card?.state === "loaded" && (await this.#exactly(chat, messages, typed.content));
     const said = [chat.system, ...messages.map((message) => message.content)].join("\n\n");
     const [before, own] = exact || [estimate(said) + total(attachmentsOf(messages)), estimate(typed.content)];
     const isEstimate = !exact || typed.attachments.some((file) => file.isEstimate !== false);
-    return { tokens: before + own + files, own: own + files, isEstimate };
+    return { tokens: before + own + files, isEstimate };
+  }
+
+  /** Resolves to the tokens of a prompt that has only `messages`, or to Infinity if the server won't take it. */
+  async ofMessages(chat, messages) {
+    const { models, store } = this.#app;
+    const count = async () => this.#count(await toRequest(chat, messages, store.attachments, models.thinks));
+    return count().catch(() => Infinity);
   }
 
   /** The history is counted once, so that typing does not send it again and again. */
@@ -58,7 +65,8 @@ export class TokenCounter {
     return (await count(part, filler)) - (await this.#once([model], () => count(filler)));
   }
 
-  async #count(request) {
+  async #count(whole) {
+    const { request } = await this.#app.limits.fit(whole);
     return (await this.#app.server.post("v1/chat/completions/input_tokens", request)).input_tokens;
   }
 

@@ -7,7 +7,7 @@ import { Tray } from "./tray.js";
  * Returns the `form` and its `tray`, which change `typed` in place.
  * `onSave` may throw, which keeps the form open with the error.
  */
-export function createEditor(typed, app, { takesFiles, onChange, onSave, onCancel }) {
+export function createEditor(typed, app, { takesFiles, onChange, onSave, onEscape, onCancel }) {
   const form = fromTemplate("editor");
   const [field, problem] = [form.querySelector("textarea"), form.querySelector(".error")];
   const tray = new Tray(typed.attachments, app, onChange);
@@ -15,7 +15,7 @@ export function createEditor(typed, app, { takesFiles, onChange, onSave, onCance
   form.attach.hidden = !takesFiles;
   form.attach.onclick = () => tray.choose();
   field.value = typed.content;
-  field.onpaste = (event) => takesFiles && tray.paste(event);
+  form.onpaste = (event) => takesFiles && tray.paste(event);
   field.oninput = () => {
     typed.content = field.value;
     problem.textContent = "";
@@ -23,8 +23,10 @@ export function createEditor(typed, app, { takesFiles, onChange, onSave, onCance
   };
   onEnter(field, () => form.requestSubmit());
   form.cancel.onclick = onCancel;
-  form.onkeydown = ({ key, isComposing }) => {
-    if (key === "Escape" && !isComposing) onCancel();
+  form.onkeydown = (event) => {
+    if (event.key !== "Escape" || event.isComposing) return;
+    event.stopPropagation();
+    if (!event.repeat) onEscape();
   };
   form.onsubmit = (event) => {
     event.preventDefault();

@@ -1,11 +1,9 @@
-// Chats as files: all of them as JSON, which can be imported, and one as Markdown.
+// All chats as one JSON file, which can be imported.
 
-import { attachmentsOf, isListOf, isObject, readChat, titleOf, VERSION } from "./chat.js";
-import { fenced } from "./request.js";
-import { shownMessages } from "./versions.js";
+import { attachmentsOf, isListOf, isObject, readChat, settingsOf, VERSION } from "./chat.js";
+import { hasOwnTitle } from "./titles.js";
 
 const FORMAT = "llamaserve-chats";
-const SPEAKERS = { system: "System", user: "You", assistant: "Assistant" };
 
 export async function toExport(store) {
   const ids = attachmentsOf(store.chats.flatMap((chat) => chat.messages)).map((file) => file.id);
@@ -59,30 +57,16 @@ function holdsAll(stored, imported) {
     own.content.startsWith(message.content) &&
     (own.reasoning ?? "").startsWith(message.reasoning ?? "") &&
     files(own) === files(message);
-  return stored.system === imported.system && imported.messages.every((message) => isKept(message));
+  const isTitleKept = stored.title === imported.title || !hasOwnTitle(imported);
+  const areSettingsKept = settingsText(stored) === settingsText(imported);
+  return isTitleKept && areSettingsKept && imported.messages.every((message) => isKept(message));
 }
+
+const settingsText = (chat) => JSON.stringify({ ...settingsOf(chat), sampling: Object.entries(chat.sampling).sort() });
 
 /** FNV-1a, with the length. crypto.subtle is missing over plain HTTP. */
 function hash(text) {
   let value = 0x811c9dc5;
   for (let index = 0; index < text.length; index++) value = Math.imul(value ^ text.charCodeAt(index), 0x01000193);
   return `${text.length}-${(value >>> 0).toString(36)}`;
-}
-
-/** Returns a chat as Markdown, with only the versions of its messages that are shown. */
-export async function toMarkdown(chat, attachments) {
-  const turns = [{ role: "system", content: chat.system }, ...shownMessages(chat)];
-  const blocks = [`# ${titleOf(chat)}`];
-  for (const { role, content, attachments: files = [] } of turns) {
-    if (content || files.length) blocks.push(`## ${SPEAKERS[role]}`);
-    for (const file of files) blocks.push(attachmentBlock(file, (await attachments.get(file.id)) ?? ""));
-    const hasBareCode = role !== "assistant" && /^[ \t]+\S/m.test(content) && !content.includes("```");
-    if (content) blocks.push(hasBareCode ? fenced(content) : content);
-  }
-  return `${blocks.join("\n\n")}\n`;
-}
-
-function attachmentBlock({ kind, name }, data) {
-  const label = name.replace(/\s/g, " ").replace(/[\\`*_[\]<>&$]/g, "\\$&");
-  return kind === "picture" ? `![${label}](${data})` : `File: ${label}\n\n${fenced(data)}`;
 }

@@ -1,34 +1,38 @@
 // Joins the page's parts. The address's fragment names the open chat.
 
-import { showNews } from "./banners.js";
-import { isNew, newChat, settingsOf, titleOf } from "./chat.js";
+import { clearBanner, showBanner, showNews } from "./banners.js";
+import { isNew, newChat, settingsOf } from "./chat.js";
 import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
 import { TokenCounter } from "./counter.js";
 import { byId, download, hasMouse } from "./dom.js";
 import { isDrawerOpen, listenToDrawer, setDrawer } from "./drawer.js";
-import { toMarkdown } from "./exports.js";
 import { Library } from "./library.js";
+import { RequestLimits } from "./limits.js";
+import { toMarkdown } from "./markdown-export.js";
 import { ModelPicker } from "./models.js";
 import { Server } from "./server.js";
 import { editSettings } from "./settings.js";
 import { addressOf, Sidebar } from "./sidebar.js";
 import { Store } from "./store.js";
+import { typedIn } from "./stored-drafts.js";
+import { titleOf } from "./titles.js";
 import { Transcript } from "./transcript.js";
-import { shownMessages } from "./versions.js";
+import { forkOf } from "./versions.js";
 
 class App {
   server = new Server();
-  store = new Store(() => this.#followStore());
+  limits = new RequestLimits(this.server);
+  store = new Store(() => this.followStore(), (id) => this.#followDeletion(id));
   models = new ModelPicker(this.server, (model) => this.current.configure({ model }), () => this.#followModel());
   counter = new TokenCounter(this);
   transcript = new Transcript();
   composer = new Composer(this);
   #sidebar = new Sidebar(this);
-  #conversations = new WeakMap();
+  #conversations = new Set();
   #blank = this.#conversationOf(newChat());
   current = this.#blank;
-  #isLoaded = false;
+  isLoaded = false;
 
   async start() {
     this.#listenToButtons();
@@ -37,22 +41,23 @@ class App {
     new Library(this);
     this.models.refresh();
     await this.store.load();
-    this.#isLoaded = true;
+    this.isLoaded = true;
     byId("prompt").readOnly = false; // until now, it was not known whose draft this is
     this.#openAddress();
     addEventListener("hashchange", () => this.#openAddress());
     addEventListener("focus", () => this.models.refreshIfOld());
   }
 
-  /** Opens a chat, at one of its messages if that is given. */
-  visit(chatId, messageId) {
+  /** Opens a chat as it was left, at a search's `hit` if there is one. A `hiddenHit` is only offered. */
+  visit(chatId, hit, hiddenHit) {
     const chat = this.store.find(chatId);
-    if (chat !== this.current.chat) history.pushState(null, "", addressOf(chat));
+    if (chatId !== this.current.chat.id) history.pushState(null, "", addressOf(chat));
     this.#open(this.#conversationOf(chat));
-    const message = chat.messages.find(({ id }) => id === messageId);
-    if (!message) return;
-    if (!this.current.busy && !shownMessages(chat).includes(message)) this.current.show(message);
-    this.transcript.scrollTo(this.current.turns.viewOf(message).node);
+    const hidden = this.#messageOf(hiddenHit);
+    this.#scrollTo(this.#messageOf(hit) ?? (hidden && forkOf(this.current.chat, hidden)), hit?.word);
+    if (!hidden) return;
+    const action = { label: "Show that version", run: () => this.#showHidden(hiddenHit) };
+    showBanner("hit", `A version that is not shown has: ${hiddenHit.snippet.join("")}`, action);
   }
 
   /** Goes to the new chat, with another model if one is given. */
@@ -64,14 +69,22 @@ class App {
     byId("prompt").focus();
   }
 
+  rename(chatId, name) {
+    const chat = this.store.find(chatId);
+    if (chat) this.#conversationOf(chat).rename(name);
+  }
+
   async delete(chatId) {
-    const doomed = this.#conversationOf(this.store.find(chatId));
-    if (chatId === this.current.chat.id) this.#openNew(doomed.chat);
-    await doomed.discard().catch(() => showNews("delete", "The browser could not delete the chat."));
+    const chat = this.store.find(chatId);
+    if (!chat) return;
+    const doomed = this.#conversationOf(chat);
+    this.#close(doomed);
+    await this.store.remove(doomed.chat).catch(() => showNews("delete", "The browser could not delete the chat."));
+    await this.store.release(doomed.draft.attachments);
   }
 
   redraw({ scroll = false } = {}) {
-    if (!this.#isLoaded) return;
+    if (!this.isLoaded) return;
     const { chat } = this.current;
     const focused = document.activeElement;
     const address = isNew(chat) ? "" : addressOf(chat);
@@ -83,7 +96,15 @@ class App {
     this.composer.draw();
     this.#sidebar.draw();
     if (!focused.checkVisibility() && hasMouse()) byId("prompt").focus();
-    if (scroll) this.transcript.scrollToBottom();
+    if (!scroll) return;
+    clearBanner("hit");
+    this.transcript.scrollToBottom();
+  }
+
+  /** Takes up another tab's changes to the open chat, unless this tab is in the middle of its own. */
+  followStore() {
+    const engaged = this.transcript.isBeingEdited || byId("settings").open;
+    this.redraw({ scroll: !engaged && this.current.follow() });
   }
 
   announce(text) {
@@ -96,14 +117,44 @@ class App {
     if (conversation.draft.openSettings) editSettings(conversation);
   }
 
-  /** There is one new chat at a time. It takes the settings of `example`, unless it was given its own. */
+  #close(conversation) {
+    conversation.close();
+    this.#conversations.delete(conversation);
+    if (conversation === this.current) this.#openNew(conversation.chat);
+  }
+
+  #messageOf(hit) {
+    return this.current.chat.messages.find(({ id }) => id === hit?.id);
+  }
+
+  #scrollTo(message, word) {
+    if (message) this.transcript.scrollTo(this.current.turns.viewOf(message).node, word);
+  }
+
+  #showHidden(hit) {
+    const message = this.#messageOf(hit);
+    if (this.current.busy) return showNews("busy", "Stop the reply before you switch to another version.");
+    clearBanner("hit");
+    if (message) this.current.show(message);
+    this.#scrollTo(message, hit.word);
+  }
+
+  /**
+   * There is one new chat at a time. It takes the settings of `example`, unless it was given its own.
+   * Leaving out old turns is not passed on, since that was chosen for one long chat.
+   */
   #openNew(example) {
-    if (!isNew(this.#blank.chat)) this.#blank = this.#conversationOf(newChat());
-    if (example && !this.#blank.draft.hasOwnSettings) {
-      Object.assign(this.#blank.chat, settingsOf(example));
-      this.#blank.saveDraft();
+    const blank = this.#newChat();
+    if (example && !blank.draft.hasOwnSettings) {
+      Object.assign(blank.chat, settingsOf(example), { trims: false });
+      blank.saveDraft();
     }
-    this.#open(this.#blank);
+    this.#open(blank);
+  }
+
+  #newChat() {
+    if (!isNew(this.#blank.chat)) this.#blank = this.#conversationOf(newChat());
+    return this.#blank;
   }
 
   #openAddress() {
@@ -113,21 +164,31 @@ class App {
     else this.#openNew(this.#blank.draft.settings ? null : chats[0]);
   }
 
-  #conversationOf(chat, draft) {
-    if (!this.#conversations.has(chat)) this.#conversations.set(chat, new Conversation(chat, this, draft));
-    return this.#conversations.get(chat);
+  #conversationOf(chat) {
+    const conversation = this.#known(chat.id) ?? new Conversation(chat, this);
+    this.#conversations.add(conversation);
+    conversation.follow();
+    return conversation;
   }
 
-  /** Takes up another tab's changes to the open chat, unless this tab is in the middle of its own. */
-  #followStore() {
-    const stored = this.store.find(this.current.chat.id);
-    const engaged = this.current.busy || this.transcript.isBeingEdited || byId("settings").open;
-    if (!stored || stored === this.current.chat || engaged) this.redraw();
-    else this.#open(this.#conversationOf(stored, this.current.draft));
+  #known(chatId) {
+    return [...this.#conversations].find(({ chat }) => chat.id === chatId);
+  }
+
+  /** Closes a chat that another tab has deleted. What was typed in it here goes to the new chat. */
+  #followDeletion(chatId) {
+    const deleted = this.#known(chatId);
+    if (!deleted) return;
+    const [wasOpen, { draft }] = [deleted === this.current, deleted];
+    if (wasOpen) byId("settings").close();
+    this.#close(deleted);
+    if (draft.hasText) this.#newChat().addToDraft(typedIn(draft));
+    const kept = draft.hasText ? " What you had typed there is now in the new chat." : "";
+    if (wasOpen || kept) showNews("delete", `"${titleOf(deleted.chat)}" was deleted in another tab.${kept}`);
   }
 
   #followModel() {
-    if (!this.#isLoaded) return;
+    if (!this.isLoaded) return;
     this.counter.forget();
     this.composer.draw();
     for (const tray of [this.current.tray, ...this.current.turns.trays]) tray.price();
@@ -140,6 +201,8 @@ class App {
       download(`${titleOf(chat)}.md`, await toMarkdown(chat, this.store.attachments));
     };
     byId("open-settings").onclick = () => editSettings(this.current);
+    byId("open-library").addEventListener("click", () => this.server.allowAsking());
+    byId("settings").onclose = () => this.followStore();
   }
 
   #listenToKeys() {
@@ -153,7 +216,7 @@ class App {
       }
       if (key !== "Escape") return;
       if (isDrawerOpen()) setDrawer(false);
-      else if (!target.closest("#search, .editor")) this.current.stop();
+      else if (!target.closest("#search")) this.current.stop();
     });
   }
 }

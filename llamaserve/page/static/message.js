@@ -30,6 +30,8 @@ export class MessageView {
   #app;
   #markdown;
   #place = "";
+  #failure = null;
+  #isStreaming = false;
 
   /** `onAction` gets the name of a pressed button. */
   constructor(message, app, onAction) {
@@ -40,11 +42,15 @@ export class MessageView {
     this.node.ariaLabel = message.role === "user" ? "You" : "Assistant";
     this.node.onclick = ({ target }) => {
       if (target.name === "copy") copy(message.content, target);
-      else if (target.matches(":is(footer, .remedies) button")) onAction(target.name);
+      else if (target.matches(":is(footer, .versions, .remedies) button")) onAction(target.name);
     };
     this.update();
     views.set(this.node, this);
     nearness.observe(this.node);
+  }
+
+  get notes() {
+    return this.#part(".notes");
   }
 
   /** Renders the Markdown and the attachments, which is put off until the message is nearly in view. */
@@ -57,20 +63,30 @@ export class MessageView {
 
   update() {
     const { content, reasoning = "", outcome } = this.#message;
+    this.#isStreaming = false;
     if (this.#markdown) this.#markdown.replace(content);
     else this.#part(".content").textContent = content;
     this.#part(".reasoning").textContent = reasoning;
     this.#part("details").hidden = !reasoning;
-    this.#part("[name=continue]").hidden = this.#part("[name=copy]").hidden = !content;
+    this.#part("[name=copy]").hidden = !content;
+    this.#part("[name=continue]").hidden = !content && !reasoning;
     this.#part(".facts").textContent = outcome ? facts(outcome) : "";
-    this.#part(".notes").replaceChildren(...notes(outcome ?? {}));
+    this.#drawNotes();
+  }
+
+  /** Says why a regeneration gave no new version, from its outcome. Null takes that away. */
+  showFailure(outcome) {
+    if (outcome === this.#failure) return;
+    this.#failure = outcome;
+    this.#drawNotes();
   }
 
   /** Adds streamed text. The thinking stays unfolded until the answer begins. */
   append(content, reasoning) {
     const details = this.#part("details");
     if (reasoning) this.#part(".reasoning").append(reasoning);
-    if (reasoning && details.hidden) Object.assign(details, { hidden: false, open: true });
+    if (reasoning && !this.#isStreaming) Object.assign(details, { hidden: false, open: true });
+    if (reasoning) this.#isStreaming = true;
     if (content && content === this.#message.content) details.open = false;
     if (content) this.#markdown.append(content);
   }
@@ -92,7 +108,13 @@ export class MessageView {
   }
 
   focus(name) {
-    this.#part(`footer [name=${name}]`).focus();
+    this.#part(`:is(footer, .versions) [name=${name}]`).focus({ preventScroll: name !== "edit" });
+  }
+
+  #drawNotes() {
+    const failures = notes(this.#failure ?? {});
+    failures[0]?.prepend("No new version was written. ");
+    this.notes.replaceChildren(...notes(this.#message.outcome ?? {}), ...failures);
   }
 
   #part(selector) {

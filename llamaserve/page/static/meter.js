@@ -30,20 +30,22 @@ export class ContextMeter {
     if (current.busy) return;
     await models.refreshIfOld(); // or counting could load a model that has just given way to another
     const prompt = await counter.ofPrompt(chat, messages, draft.message);
-    if (turn === this.#latest) draw(prompt, models.card?.context_length, chat.trims, messages.length > 0);
+    const context = models.card?.context_length;
+    const alone = prompt.tokens >= context && (await counter.ofPrompt(chat, [], draft.message));
+    if (turn === this.#latest) draw(prompt, context, chat, alone.tokens < context);
   }
 }
 
-function draw({ tokens, own, isEstimate }, context, trims, hasHistory) {
+function draw({ tokens, isEstimate }, context, { trims, system }, trimmingHelps) {
   const [meter, label] = byId("context").children;
   byId("context").hidden = false;
   label.textContent = `${isEstimate ? "about " : ""}${number(tokens)}${context ? ` of ${number(context)}` : ""} tokens`;
   Object.assign(meter, { hidden: !context, value: context ? tokens / context : 0, high: NEARLY_FULL });
 
-  const trimmingHelps = hasHistory && own < context;
+  const what = system ? "This message, with the system prompt," : "This message";
   byId("overflow").hidden = !(tokens >= context);
   byId("trim").hidden = trims || !trimmingHelps;
   byId("overflow").firstElementChild.textContent = !trimmingHelps
-    ? "This message is too long for the model's context. Shorten it, or choose another model."
+    ? `${what} is too long for the model's context. Shorten it, or choose another model.`
     : `This chat is too long for the model's context${trims ? ", so its oldest turns will be left out" : ""}.`;
 }

@@ -2,35 +2,32 @@
 
 const PREFIX = "llamaserve.v1.";
 
-export function recall(name) {
-  try {
-    return sessionStorage.getItem(PREFIX + name) ?? localStorage.getItem(PREFIX + name) ?? "";
-  } catch {
-    return "";
-  }
-}
+export const inTab = area(() => sessionStorage);
+export const inBrowser = area(() => localStorage);
+
+export const recall = (name) => inTab.get(name) ?? inBrowser.get(name) ?? "";
 
 export function remember(name, value, { thisTabOnly = false } = {}) {
-  forget(name);
-  attempt(() => (thisTabOnly ? sessionStorage : localStorage).setItem(PREFIX + name, value));
+  (thisTabOnly ? inBrowser : inTab).remove(name);
+  (thisTabOnly ? inTab : inBrowser).set(name, value);
 }
 
-/** Stores a value for this tab's reloads, and as the latest for new tabs. Returns whether this tab's was kept. */
-export function rememberTwice(name, value) {
-  attempt(() => localStorage.setItem(PREFIX + name, value));
-  return attempt(() => sessionStorage.setItem(PREFIX + name, value));
+/** Wraps a Web Storage area, where even naming it may throw. `set` returns whether the value was kept. */
+function area(storage) {
+  const keys = () => attempt(() => Object.keys(storage()), []);
+  return {
+    get: (name) => attempt(() => storage().getItem(PREFIX + name), null),
+    set: (name, value) => attempt(() => storage().setItem(PREFIX + name, value), false) !== false,
+    remove: (name) => attempt(() => storage().removeItem(PREFIX + name)),
+    names: (start) => keys().filter((key) => key.startsWith(PREFIX + start)).map((key) => key.slice(PREFIX.length)),
+  };
 }
 
-export function forget(name) {
-  attempt(() => [sessionStorage, localStorage].forEach((storage) => storage.removeItem(PREFIX + name)));
-}
-
-function attempt(change) {
+function attempt(action, otherwise) {
   try {
-    change();
-    return true;
+    return action();
   } catch (error) {
-    console.warn("The browser did not keep a value.", error);
-    return false;
+    console.warn("The browser's storage failed.", error);
+    return otherwise;
   }
 }

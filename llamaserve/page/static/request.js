@@ -2,7 +2,8 @@
 
 /** Builds a chat completion's body. If `thinks` is false, the thinking switch is left out, to avoid a warning. */
 export async function toRequest({ model, system, sampling, thinking, trims }, messages, attachments, thinks) {
-  const said = messages.filter((message) => message.content || message.attachments?.length);
+  const goesOn = (message) => message.reasoning && message === messages.at(-1); // it was stopped while thinking
+  const said = messages.filter((message) => message.content || message.attachments?.length || goesOn(message));
   const turns = await Promise.all(said.map((message) => toTurn(message, attachments)));
   return {
     ...sampling,

@@ -6,21 +6,28 @@ import { recall, remember } from "./preferences.js";
 
 const RETRY_MS = 1000;
 const UNREACHABLE = "The server can't be reached. Check that llamaserve is still running.";
+const NEEDS_KEY = "This server needs its API key.";
 const GATEWAY_ERRORS = [502, 503, 504];
 
 /** Fires "back" when the server answers again, after an outage or a missing key. */
 export class Server extends EventTarget {
   #key = recall("key");
   #asking = null;
-  #isAway = false;
+  #isKeyDeclined = false; // then it is asked for again only after `allowAsking`
+  #problem = ""; // why calls fail
   #isProbing = false;
 
   get isAway() {
-    return this.#isAway;
+    return this.#problem !== "";
   }
 
-  async get(path) {
-    return (await this.#call("GET", path)).json();
+  /** Lets the next call ask for the key, since the user has asked for something. */
+  allowAsking() {
+    this.#isKeyDeclined = false;
+  }
+
+  async get(path, signal) {
+    return (await this.#call("GET", path, undefined, signal)).json();
   }
 
   async post(path, body, signal) {
@@ -59,7 +66,7 @@ export class Server extends EventTarget {
 
   /** Resolves when a call that failed is worth another try. */
   whenBack() {
-    if (!this.#isAway) return sleep(3 * RETRY_MS);
+    if (!this.isAway) return sleep(3 * RETRY_MS);
     return new Promise((resolve) => this.addEventListener("back", resolve, { once: true }));
   }
 
@@ -76,9 +83,9 @@ export class Server extends EventTarget {
       return response;
     }
     if (response.status === 401) {
-      const hasNewKey = key !== this.#key || (await (this.#asking ??= this.#askForKey()));
+      const hasNewKey = key !== this.#key || (!this.#isKeyDeclined && (await (this.#asking ??= this.#askForKey())));
       if (hasNewKey) return this.#call(method, path, body, signal);
-      this.#away("This server needs its API key. Send a message or reload the page to enter it.");
+      this.#away(NEEDS_KEY, { label: "Enter the key", run: () => this.#askAgain() });
     }
     const { error, code } = (await response.json().catch(() => null)) ?? {};
     if (!error && GATEWAY_ERRORS.includes(response.status)) this.#lost();
@@ -92,14 +99,14 @@ export class Server extends EventTarget {
     throw new Error(UNREACHABLE, { cause });
   }
 
-  #away(why) {
-    if (!this.#isAway) showBanner("server", why);
-    this.#isAway = true;
+  #away(why, action) {
+    if (why !== this.#problem) showBanner("server", why, action);
+    this.#problem = why;
   }
 
   #found() {
-    if (!this.#isAway) return;
-    this.#isAway = false;
+    if (!this.isAway) return;
+    this.#problem = "";
     clearBanner("server");
     this.dispatchEvent(new Event("back"));
   }
@@ -107,11 +114,16 @@ export class Server extends EventTarget {
   async #probe() {
     if (this.#isProbing) return;
     this.#isProbing = true;
-    while (this.#isAway) {
+    while (this.#problem === UNREACHABLE) {
       await sleep(RETRY_MS);
       await this.get("health").catch(() => {});
     }
     this.#isProbing = false;
+  }
+
+  #askAgain() {
+    this.allowAsking();
+    this.get("v1/models").catch(console.warn);
   }
 
   async #askForKey() {
@@ -124,6 +136,7 @@ export class Server extends EventTarget {
     }
     form.key.value = "";
     this.#asking = null;
+    this.#isKeyDeclined = !given;
     return given;
   }
 }

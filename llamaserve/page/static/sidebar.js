@@ -1,12 +1,12 @@
 // The list of chats, with search, export, import and the theme.
 
 import { showNews } from "./banners.js";
-import { titleOf } from "./chat.js";
-import { byId, debounced, download, element, fromTemplate, readFile, showOnly } from "./dom.js";
+import { ask, byId, debounced, download, element, fromTemplate, readFile, showOnly } from "./dom.js";
 import { setDrawer } from "./drawer.js";
 import { fromExport, toExport } from "./exports.js";
 import { recall, remember } from "./preferences.js";
 import { search } from "./search.js";
+import { titleOf } from "./titles.js";
 
 const SEARCH_PAUSE_MS = 150;
 
@@ -22,6 +22,7 @@ export class Sidebar {
     byId("import").onclick = () => byId("import-file").click();
     byId("import-file").onchange = ({ target }) => this.#import(target.files[0]).then(() => (target.value = ""));
     byId("search").oninput = debounced(() => this.draw(), SEARCH_PAUSE_MS);
+    byId("search").onkeydown = (event) => this.#leaveSearch(event);
     byId("chats").onkeydown = moveFocus;
     byId("theme").onchange = ({ target }) => useTheme(target.value);
     useTheme(recall("theme"));
@@ -31,7 +32,7 @@ export class Sidebar {
     const { store, current } = this.#app;
     const results = search(store.chats, byId("search").value);
     const rows = results.map((result) => {
-      const key = JSON.stringify([result.chat.id, result.chat.title, result.message?.id, result.snippet]);
+      const key = JSON.stringify([result.chat.id, result.chat.title, result.hit, result.hiddenHit]);
       return [key, this.#rows.get(key) ?? this.#row(result)];
     });
     this.#rows = new Map(rows);
@@ -47,23 +48,44 @@ export class Sidebar {
       `Chats in a format that this page can't read: ${unreadable}. They are kept, and exported with the rest.`;
   }
 
-  #row({ chat, message, snippet }) {
+  #row({ chat, hit, hiddenHit }) {
     const row = fromTemplate("chat-row");
-    const [[link, button], title] = [row.children, titleOf(chat)];
+    const [[link, rename, remove], title] = [row.children, titleOf(chat)];
     Object.assign(link, { href: addressOf(chat), textContent: title, title });
-    if (snippet) {
-      link.append(element("small"));
-      link.lastChild.append(snippet[0], element("mark", { textContent: snippet[1] }), snippet[2]);
+    if (hit ?? hiddenHit) {
+      const [before, word, after] = (hit ?? hiddenHit).snippet;
+      link.append(element("small", { className: hit ? "" : "elsewhere" }));
+      link.lastChild.append(before, element("mark", { textContent: word }), after);
     }
+    const { id } = chat; // which changes if the chat becomes a copy
     link.onclick = (event) => {
       if (event.ctrlKey || event.metaKey || event.shiftKey) return;
       event.preventDefault();
       setDrawer(false);
-      this.#app.visit(chat.id, message?.id);
+      this.#app.visit(id, hit, hiddenHit);
     };
-    button.ariaLabel = `Delete ${title}`;
-    button.onclick = () => confirm(`Delete "${title}"?`) && this.#app.delete(chat.id);
+    Object.assign(rename, { ariaLabel: `Rename ${title}`, onclick: () => this.#rename(id) });
+    remove.ariaLabel = `Delete ${title}`;
+    remove.onclick = () => confirm(`Delete "${title}"?`) && this.#app.delete(id);
     return row;
+  }
+
+  /** Enter opens the first result, and the down arrow goes to it. */
+  #leaveSearch(event) {
+    if (!["Enter", "ArrowDown"].includes(event.key) || event.isComposing) return;
+    event.preventDefault();
+    this.draw(); // the last letters may not have been searched for yet
+    const first = byId("chats").querySelector("a");
+    first?.focus();
+    if (event.key === "Enter") first?.click();
+  }
+
+  async #rename(id) {
+    const field = byId("rename").querySelector("input");
+    field.value = this.#app.store.find(id).title;
+    const isSaved = ask(byId("rename"));
+    field.select();
+    if (await isSaved) this.#app.rename(id, field.value);
   }
 
   async #import(file) {
@@ -80,18 +102,18 @@ export class Sidebar {
   }
 }
 
-function mark({ children: [link, button] }, isOpen, isTabStop) {
+function mark({ children: [link, ...buttons] }, isOpen, isTabStop) {
   if (isOpen !== (link.ariaCurrent === "page")) link.ariaCurrent = isOpen ? "page" : null;
-  if (isTabStop !== (link.tabIndex === 0)) link.tabIndex = button.tabIndex = isTabStop ? 0 : -1;
+  if (isTabStop !== (link.tabIndex === 0)) for (const each of [link, ...buttons]) each.tabIndex = isTabStop ? 0 : -1;
 }
 
 function moveFocus(event) {
   const row = event.target.closest("li");
   const targets = {
     ArrowDown: row?.nextElementSibling?.firstElementChild,
-    ArrowUp: row?.previousElementSibling?.firstElementChild,
-    ArrowLeft: row?.firstElementChild,
-    ArrowRight: row?.lastElementChild,
+    ArrowUp: row?.previousElementSibling?.firstElementChild ?? byId("search"),
+    ArrowLeft: event.target.previousElementSibling,
+    ArrowRight: event.target.nextElementSibling,
   };
   if (!targets[event.key] || event.altKey) return;
   event.preventDefault();

@@ -4,6 +4,7 @@ import { AttachmentStore } from "./attachment-store.js";
 import { clearBanner, showBanner } from "./banners.js";
 import { attachmentsOf, newId, readChat } from "./chat.js";
 import { Database } from "./database.js";
+import { draftedAttachments } from "./draft.js";
 import { newRecords } from "./exports.js";
 
 const NAME = "llamaserve";
@@ -17,10 +18,16 @@ export class Store {
   #otherTabs = new BroadcastChannel(NAME);
   #writes = Promise.resolve();
   #onChange;
+  #onDelete;
 
-  constructor(onChange) {
+  /** `onDelete` gets the id of a chat that another tab has deleted. */
+  constructor(onChange, onDelete) {
     this.#onChange = onChange;
-    this.#otherTabs.onmessage = ({ data: id }) => this.#reread(id).catch(console.warn);
+    this.#onDelete = onDelete;
+    // A message is the id of a chat that has changed, or null once attachments have been deleted.
+    this.#otherTabs.onmessage = ({ data: id }) => {
+      (id === null ? this.#keepDrafted() : this.#reread(id)).catch(console.warn);
+    };
     addEventListener("beforeunload", (event) => this.#unsaved.size && event.preventDefault());
   }
 
@@ -79,12 +86,19 @@ export class Store {
     for (const refused of this.#unsaved) this.save(refused); // there may be room now
   }
 
-  /** Deletes those of the attachments that no chat has. */
+  /** Deletes those of the attachments that no chat and no draft has. */
   release(attachments) {
-    return this.#inTurn(() => {
-      const used = new Set(attachmentsOf(this.chats.flatMap((chat) => chat.messages)).map(({ id }) => id));
-      return this.attachments.remove(attachments.map(({ id }) => id).filter((id) => !used.has(id)));
+    return this.#inTurn(async () => {
+      const used = [...attachmentsOf(this.chats.flatMap((chat) => chat.messages)), ...draftedAttachments()];
+      const unused = attachments.map(({ id }) => id).filter((id) => !used.some((file) => file.id === id));
+      await this.attachments.remove(unused);
+      if (unused.length) this.#otherTabs.postMessage(null);
     }).catch(console.warn);
+  }
+
+  /** Stores the drafts' attachments again, since the tab that deleted some can't see all that this one shows. */
+  #keepDrafted() {
+    return this.attachments.keep(draftedAttachments());
   }
 
   async #write(chat) {
@@ -129,8 +143,12 @@ export class Store {
   }
 
   #reread(id) {
-    const read = () => this.#database.transact("readonly", (store) => store.get(id));
-    return this.#inTurn(async () => this.#keep(id, await read()));
+    return this.#inTurn(async () => {
+      const record = await this.#database.transact("readonly", (store) => store.get(id));
+      if (!record) this.#settle(this.find(id));
+      this.#keep(id, record);
+      if (!record) this.#onDelete(id);
+    });
   }
 
   /** Runs one change after the other, so that each starts from the revision that the last one left. */

@@ -33,6 +33,15 @@ export class Tray {
     if (this.node.querySelector(".error")) throw new Error("Remove the attachment that can't be used.");
   }
 
+  /** Adds attachments that are stored already. */
+  include(attachments) {
+    for (const attachment of attachments) {
+      if (this.#attachments.some(({ id }) => id === attachment.id)) continue;
+      this.#attachments.push(attachment);
+      this.#show(attachment, chipOf(attachment, this.#app.store.attachments));
+    }
+  }
+
   choose() {
     const input = byId("attach-files");
     input.value = "";

@@ -3,7 +3,8 @@
 import { showNews } from "./banners.js";
 import { createEditor } from "./editor.js";
 import { MessageView } from "./message.js";
-import { shownTurns, versionsOf } from "./versions.js";
+import { isTooLong } from "./reply.js";
+import { childrenOf, parentOf, shownTurns, versionsOf } from "./versions.js";
 
 export class Turns {
   #conversation;
@@ -18,12 +19,15 @@ export class Turns {
 
   /** Brings each shown message's node up to date, and returns them. */
   draw() {
-    const { chat, draft, busy } = this.#conversation;
+    const { chat, draft, busy, failure } = this.#conversation;
     const turns = shownTurns(chat);
     return turns.map(({ message, versions }, index) => {
       const view = this.viewOf(message);
       view.showPlace(versions.indexOf(message), versions.length);
-      view.showRemedies(index === turns.length - 1 && index && !busy ? remedies(message, chat, index > 1) : []);
+      const failed = failure?.reply === message ? failure.outcome : null;
+      const outcome = failed ?? (index === turns.length - 1 && message.outcome);
+      view.showFailure(failed);
+      view.showRemedies(outcome && index && !busy ? remedies(outcome, chat, index > 1) : []);
       if (draft.edits[message.id]) this.#editorOf(message);
       return view.node;
     });
@@ -33,6 +37,12 @@ export class Turns {
     const create = () => new MessageView(message, this.#app, (action) => this.#act(action, message));
     if (!this.#views.has(message)) this.#views.set(message, create());
     return this.#views.get(message);
+  }
+
+  /** Scrolls to why a regeneration failed, since the turns after it have come back. */
+  scrollToFailure() {
+    const { notes } = this.viewOf(this.#conversation.failure.reply);
+    if (notes.isConnected) this.#app.transcript.scrollTo(notes);
   }
 
   get trays() {
@@ -45,7 +55,7 @@ export class Turns {
 
   #act(action, message) {
     const conversation = this.#conversation;
-    const question = conversation.chat.messages.find(({ id }) => id === message.parent);
+    const question = parentOf(conversation.chat, message);
     const actions = {
       previous: () => this.#step(message, -1, action),
       next: () => this.#step(message, 1, action),
@@ -54,7 +64,7 @@ export class Turns {
       "edit-question": () => this.#edit(question),
       "delete-question": () => this.#delete(question),
       regenerate: () => this.#withModel(() => conversation.regenerate(message)),
-      continue: () => this.#withModel(() => conversation.write(message)),
+      continue: () => this.#withModel(() => conversation.continue(message)),
       trim: () => this.#withModel(() => this.#trim(message)),
     };
     if (!conversation.busy) actions[action]();
@@ -64,20 +74,21 @@ export class Turns {
     const versions = versionsOf(this.#conversation.chat, message);
     const other = versions[versions.indexOf(message) + distance];
     if (!other) return;
-    this.#app.transcript.stayPut();
+    this.#app.transcript.holdPlace();
     this.#conversation.show(other);
     this.viewOf(other).focus(button);
   }
 
   #delete(message) {
-    const what = message.role === "user" ? "this message and its replies" : "this reply";
-    if (confirm(`Delete ${what}? The turns after it stay.`)) this.#conversation.remove(message);
+    if (confirm(deletionQuestion(this.#conversation.chat, message))) this.#conversation.remove(message);
   }
 
   #trim(reply) {
-    this.#conversation.configure({ trims: true });
-    if (reply.content) this.#conversation.write(reply);
-    else this.#conversation.regenerate(reply);
+    const conversation = this.#conversation;
+    const wasCut = conversation.failure?.reply !== reply && (reply.content || reply.reasoning);
+    conversation.configure({ trims: true });
+    if (wasCut) conversation.continue(reply);
+    else conversation.regenerate(reply);
   }
 
   #withModel(action) {
@@ -110,10 +121,15 @@ export class Turns {
         this.#closeEditor(message);
         conversation.edit(message, typed);
       },
+      onEscape: () => {
+        if (conversation.busy) return conversation.stop();
+        const isChanged = typed.content !== message.content || idsOf(typed) !== idsOf(message);
+        if (!isChanged || confirm("Discard your changes?")) editor.form.cancel.click();
+      },
       onCancel: () => {
         this.#closeEditor(message);
         conversation.saveDraft();
-        this.#app.store.release(typed.attachments);
+        this.#app.store.release(typed.attachments); // after which the page follows other tabs again
       },
     });
     this.viewOf(message).node.append(editor.form);
@@ -129,10 +145,23 @@ export class Turns {
   }
 }
 
-/** Returns the names of the buttons to offer after a chat's last reply has failed or filled the context. */
-function remedies({ outcome }, { trims }, hasEarlierTurns) {
-  const { cause, code } = outcome ?? {};
-  const isTooLong = cause === "context_full" || code === "context_length_exceeded";
-  const trimming = isTooLong && hasEarlierTurns && !trims ? ["trim"] : [];
-  return cause === "error" ? [...trimming, "regenerate", "edit-question", "delete-question"] : trimming;
+const idsOf = ({ attachments = [] }) => String(attachments.map(({ id }) => id));
+
+function deletionQuestion(chat, message) {
+  const isQuestion = message.role === "user";
+  const what = isQuestion ? "message and its replies" : "reply";
+  if (versionsOf(chat, message).length === 1) return `Delete this ${what}? The turns after it stay.`;
+  const replies = isQuestion ? childrenOf(chat, message) : [message];
+  const question = `Delete this version of the ${what}?`;
+  const hasLaterTurns = replies.some((reply) => childrenOf(chat, reply).length);
+  return hasLaterTurns ? `${question} Its later turns move to the end of another version.` : question;
+}
+
+/** Returns the names of the buttons that can lead on after a reply has failed or filled the context. */
+function remedies(outcome, { trims, model }, hasEarlierTurns) {
+  const ownMessage = outcome.cause === "error" ? ["edit-question", "delete-question"] : [];
+  const again = outcome.cause === "error" ? ["regenerate"] : [];
+  if (!isTooLong(outcome) || model !== outcome.model) return [...again, ...ownMessage];
+  const trimmingHelps = hasEarlierTurns && outcome.fitsAlone;
+  return [...(trimmingHelps ? (trims ? again : ["trim"]) : []), ...ownMessage];
 }
