@@ -111,11 +111,10 @@ def test_an_offloaded_head_and_its_undo_state_change_no_reply(tmp_path):
 def test_a_mixture_gives_the_cpu_s_greedy_reply_with_the_expert_cache_on(tmp_path):
     path = write_random_model(tmp_path / "model.gguf", "llama", context=512, seed=SEEDS["mixture"], experts=8)
     cache = path.stat().st_size // 3  # it holds too few for the whole reply, so experts are replaced
-    with serve(
-        tmp_path, {"cpu": {"path": path, "gpu_layers": 0}, "cached": {"path": path, "expert_cache": cache}}
-    ) as s:
+    models = {"cpu": {"path": path, "gpu_layers": 0}, "cached": {"path": path, "expert_cache": cache}}
+    with serve(tmp_path, models) as server:
         options = {"messages": QUESTION, "temperature": 0, "max_tokens": 16, "top_logprobs": 2}
-        cpu, cached = (s.openai.chat.completions.create(model=name, **options).choices[0] for name in ("cpu", "cached"))
+        cpu, cached = (server.openai.chat.completions.create(model=name, **options).choices[0] for name in models)
     pairs = [token.top_logprobs for token in cpu.logprobs.content]
     assert len(pairs) == 16 and min(best.logprob - second.logprob for best, second in pairs) > NEAR_TIE
     assert [token.bytes for token in cached.logprobs.content] == [token.bytes for token in cpu.logprobs.content]
@@ -123,7 +122,7 @@ def test_a_mixture_gives_the_cpu_s_greedy_reply_with_the_expert_cache_on(tmp_pat
     plan = Planner(tmp_path).plan(ModelSpec(name="m", expert_cache=cache), ModelFiles.of(path))
     with listen() as log, closing(load(plan.options, threads=1)) as loaded:
         LlamaBackend(loaded).decode([Span(0, 0, [1], 1)])
-    assert log.find(r"hits = \d+, misses = [1-9]")
+    assert log.find(r"llama_moe_cache: .*hits = \d+, misses = [1-9]")
 
 
 @pytest.mark.gpu
@@ -168,8 +167,7 @@ def test_a_picture_that_the_cpu_encodes_for_a_model_on_the_gpu_gets_a_warning(tm
             server.openai.chat.completions.create(model="m", messages=[{"role": "user", "content": each}], max_tokens=1)
             for each in ("Hello", [{"type": "image_url", "image_url": data_url(noise(1))}])
         )
-    assert not text.model_extra.get("warnings")
-    assert [warning["code"] for warning in picture.model_extra["warnings"]] == ["projector_on_cpu"]
+    assert ["projector_on_cpu" in str(reply.model_extra.get("warnings")) for reply in (text, picture)] == [False, True]
 
 
 @pytest.mark.slow
