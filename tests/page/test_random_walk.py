@@ -151,6 +151,7 @@ class Walk:
             button(page, "Show that version").click()
         expect(page.locator("article.user", has_text=question)).to_be_in_viewport()
         page.get_by_label("Search chats").fill("")
+        expect(page.locator("#chats mark")).to_have_count(0)
 
     def type(self):
         label = self.label("D") + "."

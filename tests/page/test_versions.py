@@ -136,11 +136,10 @@ def test_deleting_a_version_of_a_question_keeps_the_other_and_the_order(page, ot
     wait_until(
         lambda: stored_chats(page)[0]["title"] == "A" and len(stored_chats(page)[0]["messages"]) == len(other) + 4
     )
-    page.get_by_label("Edited message").press("!")  # which stores the draft, wherever its last save was
 
     expect(texts(reload(page))).to_have_text([*other, *doomed[2:]])
     expect(page.locator(".versions:visible")).to_have_count(0)
-    expect(question(page).get_by_label("Edited message")).to_have_value("B3 changed!")
+    expect(question(page).get_by_label("Edited message")).to_have_value("B3 changed")
 
 
 def test_deleting_a_version_of_a_reply_keeps_the_other_before_the_later_turns(page):

@@ -137,6 +137,18 @@ def test_a_tabs_own_draft_of_version_1_opens_beside_another_tabs(browser, tmp_pa
             expect(page.locator("#preview pre")).to_have_text("Café")
 
 
+def test_the_drafts_of_version_2_open(browser, tmp_path):
+    with serve(tmp_path, {"hello": chatml("Hi")}) as server:
+        drafts = {"localStorage": json.loads((SAMPLES / "drafts-2.json").read_bytes()), "origin": server.url}
+        storage = json.loads((SAMPLES / "chats-2.json").read_bytes()) | drafts
+        with browser.new_context(storage_state={"cookies": [], "origins": [storage]}) as context:
+            page = context.new_page()
+            page.goto(server.url)
+            page.get_by_role("link", name="Read this").click()
+            button(page, "Add it here").click()
+            expect(prompt(page)).to_have_value("In another\n\nIn one tab")
+
+
 def test_an_export_of_version_2_is_imported(page):
     page.goto("/")
     page.locator("#import-file").set_input_files(SAMPLES / "chats-export-2.json")

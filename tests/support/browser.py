@@ -130,6 +130,7 @@ def configure(page, **fields):
 
 
 def rename(page, title):
+    page.locator("#chats [aria-current]").hover()
     page.locator("#chats li:has([aria-current])").get_by_role("button", name="Rename").click()
     page.get_by_label("Title", exact=True).fill(title)
     page.keyboard.press("Enter")

@@ -129,7 +129,8 @@ export class Turns {
       onCancel: () => {
         this.#closeEditor(message);
         conversation.saveDraft();
-        this.#app.store.release(typed.attachments); // after which the page follows other tabs again
+        this.#app.store.release(typed.attachments);
+        this.#app.followStore();
       },
     });
     this.viewOf(message).node.append(editor.form);
