@@ -137,27 +137,20 @@ export class Conversation {
   /** Has the model write the last shown message. If it writes nothing, the version `fallback` is shown again. */
   async #write(message, fallback) {
     const { models } = this.#app;
-    const view = this.turns.viewOf(message);
-    const saver = setInterval(() => isEmpty(message) || this.#save(), SAVE_EVERY_MS);
+    const [view, question] = [this.turns.viewOf(message), parentOf(this.chat, message)];
     const outcome = { model: models.name, cause: "interrupted" }; // what a reload would leave
-    [this.#reply, this.failure, this.chat.model, message.outcome] = [new AbortController(), null, models.name, outcome];
-    let isStored = !fallback; // an empty version is not, or a reload would find it in place of the good one
-    const written = writeReply(this.#app, this.chat, this.#reply.signal, (...delta) => {
-      view.append(...delta);
-      if (isStored || isEmpty(message)) return;
-      isStored = true;
-      this.#save();
-    });
+    message.outcome = outcome;
+    this.chat.model = models.name;
+    this.failure = null;
+    this.#reply = new AbortController();
+    const written = this.#stream(message, view, { storesEmpty: !fallback });
     view.update();
     this.#app.redraw({ scroll: true });
-    if (isStored) this.#save();
     this.#app.announce("The model is replying.");
 
     const watched = models.watch(written);
     await written;
-    clearInterval(saver);
     this.chat.model ||= outcome.model;
-    const needed = [parentOf(this.chat, message), message].filter(Boolean);
     if (fallback && isEmpty(message)) {
       this.#goBack(message, fallback);
       this.failure = { reply: fallback, outcome };
@@ -168,12 +161,30 @@ export class Conversation {
     if (this.failure) this.turns.scrollToFailure();
     this.#app.announce(outcome.error ?? "The reply has ended.");
 
-    // The server may be frozen, so nothing above waits for it.
-    await watched;
-    const context = models.contextOf(outcome.model);
+    await watched; // the server may be frozen, so nothing above waits for it
+    await this.#completeOutcome(view, outcome, question ? [question, message] : [message]);
+  }
+
+  /** Stores the reply as it grows. A reload must not find an empty version in place of a good one. */
+  async #stream(message, view, { storesEmpty }) {
+    const saver = setInterval(() => isEmpty(message) || this.#save(), SAVE_EVERY_MS);
+    let isStored = storesEmpty;
+    if (isStored) this.#save();
+    await writeReply(this.#app, this.chat, this.#reply.signal, (...delta) => {
+      view.append(...delta);
+      if (isStored || isEmpty(message)) return;
+      isStored = true;
+      this.#save();
+    });
+    clearInterval(saver);
+  }
+
+  /** Adds the loaded model's context, and for a chat that was too long, whether its last `turn` would fit alone. */
+  async #completeOutcome(view, outcome, turn) {
+    const context = this.#app.models.contextOf(outcome.model);
     if (outcome.tokens && outcome.context !== context) await this.#note(view, outcome, { context });
     if (!isTooLong(outcome)) return;
-    const tokens = await this.#app.counter.ofMessages({ ...this.chat, model: outcome.model }, needed);
+    const tokens = await this.#app.counter.ofMessages({ ...this.chat, model: outcome.model }, turn);
     await this.#note(view, outcome, { fitsAlone: tokens < context });
   }
 
