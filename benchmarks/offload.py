@@ -57,6 +57,7 @@ def race_offloaded(model: Path, peer: Path, rounds: int) -> list[Row]:
             flags = ["-c", options.context, "-ngl", options.gpu_layers, "--n-cpu-moe", options.cpu_experts]
             with llamaserve(model, Path(cache), **keys) as ours, llama_server(peer, model, *map(str, flags)) as theirs:
                 for workload in (prompt, reply):
+                    race(workload, [ours.server, theirs.server], 1, seed=1)  # a driver compiles kernels at first use
                     result = race(workload, [ours.server, theirs.server], rounds, seed=0)
                     speeds = f"{1 / result.median(0):.0f} against {1 / result.median(1):.0f} tokens a second"
                     rows.append(Row(f"{model.stem}, {how}, {result.workload}", f"{result.speedup():.2f}x: {speeds}"))
