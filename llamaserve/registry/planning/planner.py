@@ -11,7 +11,6 @@ from llamaserve.core.events import Notice
 from llamaserve.core.files import ModelFiles
 from llamaserve.core.machine.engine import gpu_backends
 from llamaserve.core.machine.gpus import find_gpus
-from llamaserve.core.machine.kernels import find_library, workspace_bytes
 from llamaserve.core.model.info import ModelInfo
 from llamaserve.core.model.memory_profile import Device, DraftCosts, MeasuredPlan, MemoryProfile
 from llamaserve.core.model.ollama_blobs import ollama_format_error
@@ -20,6 +19,7 @@ from llamaserve.core.model.spec import ModelSpec, Pooling
 from llamaserve.core.units import format_size
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.planning import extras, hardware, placements
+from llamaserve.registry.planning.assembler import PlanAssembler
 from llamaserve.registry.planning.fitter import Fitter
 from llamaserve.registry.planning.hardware import MemoryLimits
 from llamaserve.registry.planning.memo import DryLoadMemo
@@ -37,6 +37,7 @@ class Planner:
         self._profiles = DryLoadMemo(cache_dir, MemoryProfile)
         self._measurements = DryLoadMemo(cache_dir, MeasuredPlan)
         self._drafters = DryLoadMemo(cache_dir, DraftCosts)
+        self._assembler = PlanAssembler(self._measure_drafter)
         self._timings = PlacementTimings(cache_dir)
 
     def describe(self, files: ModelFiles, spec: ModelSpec | None = None) -> ModelInfo:
@@ -72,7 +73,7 @@ class Planner:
         ram = hardware.ram_for_a_model(hardware.measure_ram(), loaded, unloading, starting)
         timings = self._timings.find(spec, files) if devices else ()
         fitter = Fitter(spec, files, profile, MemoryLimits(ram), self._measure_plan, placements.fastest(timings))
-        plan = replace(self._plan_on_devices(fitter, devices), timings=timings)
+        plan = replace(self._assembler.plan_on_devices(fitter, devices), timings=timings)
         return extras.add_prompt_cache(plan, ram, self._ram_cache).add_notices(*_unused_gpu_notices(spec, devices))
 
     def placements(self, spec: ModelSpec, plain: Plan) -> list[Plan]:
@@ -83,7 +84,7 @@ class Planner:
         plans = [plain]
         for placement in placements.alternatives(spec, plain):
             with suppress(ModelUnavailable):  # the engine may refuse a placement for this model
-                plan = self._plan_with_extras(replace(fitter, placement=placement))
+                plan = self._assembler.plan_with_extras(replace(fitter, placement=placement))
                 if plan.placement == placement:
                     plans.append(extras.add_prompt_cache(plan, ram, self._ram_cache))
         return plans
@@ -111,14 +112,14 @@ class Planner:
             limits = MemoryLimits(ram, budgets, may_page=bool(failed.paged))
         profile = self._profile_entry(spec, files, spec.parallel)
         try:
-            plan = self._plan_with_extras(Fitter(spec, files, profile, limits, self._measure_plan))
+            plan = self._assembler.plan_with_extras(Fitter(spec, files, profile, limits, self._measure_plan))
         except DoesNotFit:
             return None
         return extras.add_prompt_cache(plan, free_ram, self._ram_cache)
 
     def _plan_for_imagined_card(self, fitter: Fitter, vram: int) -> Plan:
         """Plans with no limit on RAM, since the card may be meant for another machine, and warns if RAM is short."""
-        plan = self._plan_on_devices(fitter, [Device("GPU", "imagined", vram, vram)])
+        plan = self._assembler.plan_on_devices(fitter, [Device("GPU", "imagined", vram, vram)])
         ram = hardware.ram_for_a_model(hardware.measure_ram())
         if plan.host_bytes <= ram:
             return extras.add_prompt_cache(plan, ram, self._ram_cache)
@@ -126,46 +127,6 @@ class Planner:
             f"This plan needs {format_size(plan.host_bytes)} of RAM, and this machine has {format_size(ram)} free."
         )
         return plan.add_notices(Notice("ram_short", message))
-
-    def _plan_on_devices(self, fitter: Fitter, devices: Sequence[Device]) -> Plan:
-        """Plans within the fitter's RAM and these devices. A written `gpu_layers` may use their margins if it must."""
-        most, ram = fitter.spec.gpu_memory, fitter.limits.ram
-        try:
-            fitter = replace(fitter, limits=hardware.limits_for_devices(devices, most, ram))
-            return self._plan_on_one_card(fitter) or self._plan_with_extras(fitter)
-        except DoesNotFit:
-            if fitter.spec.gpu_layers == "auto" or not devices:
-                raise
-        return self._plan_with_extras(
-            replace(fitter, limits=hardware.limits_for_devices(devices, most, ram, margins=False))
-        )
-
-    def _plan_on_one_card(self, fitter: Fitter) -> Plan | None:
-        """Returns a plan for the roomiest of several cards, if that gives nothing up. Each other card slows a step."""
-        budgets = fitter.limits.devices
-        if len(budgets) < 2 or fitter.spec.rpc:
-            return None
-        roomiest = max(budgets, key=lambda name: budgets[name])
-        with suppress(DoesNotFit):
-            plan = self._plan_with_extras(replace(fitter, limits=fitter.limits.only_on(roomiest)))
-            if not plan.reduced and not (plan.projector and plan.projector.device is None):
-                return plan
-        return None
-
-    def _plan_with_extras(self, fitter: Fitter) -> Plan:
-        """Plans the model first, and then its drafter, its kernels and its projector."""
-        return extras.add_projector(self._plan_for_text(fitter), fitter, self._plan_for_text)
-
-    def _plan_for_text(self, fitter: Fitter) -> Plan:
-        draft = extras.draft_files(fitter)
-        kernels = find_library() if fitter.spec.attention == "auto" else None
-        if kernels:
-            contexts = 2 if draft else 1
-            fitter = replace(fitter, limits=fitter.limits.less(contexts * workspace_bytes(), None))
-        plan = fitter.plan()
-        if draft:
-            plan = extras.add_drafter(plan, fitter, draft, self._measure_drafter(fitter, draft))
-        return extras.add_kernels(extras.move_undo_state_to_gpu(plan, fitter), kernels)
 
     def _profile_entry(self, spec: ModelSpec, files: ModelFiles, parallel: int) -> MemoryProfile:
         """Returns the file's profile, measured again as an embedding model's if the entry runs it as one."""

@@ -8,12 +8,12 @@ from typing import Self
 from llamaserve.core.errors import ModelUnavailable
 from llamaserve.core.files import FileVersion, ModelFiles
 from llamaserve.core.model.info import ModelKind
-from llamaserve.core.model.memory_profile import Device, DraftCosts
+from llamaserve.core.model.memory_profile import Device
 from llamaserve.core.model.plan import Plan
 from llamaserve.core.model.spec import ModelSpec
 from llamaserve.registry.planning import hardware
+from llamaserve.registry.planning.assembler import PlanAssembler
 from llamaserve.registry.planning.fitter import Fitter
-from llamaserve.registry.planning.planner import Planner
 from llamaserve.registry.preview import speed
 from llamaserve.registry.preview.profile import estimate_drafter, estimate_profile
 from llamaserve.registry.preview.remote import RemoteModel
@@ -60,7 +60,7 @@ class Machine:
         fitter = Fitter(spec, _files_to_come(spec, model), profile, hardware.MemoryLimits(self.ram))
         try:
             devices = self._devices_for(spec)
-            plan = _EstimatingPlanner(model).plan_on(fitter, devices)
+            plan = PlanAssembler(lambda *_: estimate_drafter(model)).plan_on_devices(fitter, devices)
         except ModelUnavailable as error:
             return Preview(spec, model, size, problem=error.message)
         rate = None if plan.paged else speed.estimate_speed(plan, model, profile.weights, devices, self.cpu)
@@ -75,19 +75,6 @@ class Machine:
 def download_bytes(spec: ModelSpec, model: RemoteModel) -> int:
     """Returns the size of the repo's files that this entry would download."""
     return model.safetensors or _files_to_come(spec, model).size
-
-
-class _EstimatingPlanner(Planner):
-    """The planner without its dry loads, so that a preview and a load decide by the same rules."""
-
-    def __init__(self, model: RemoteModel) -> None:
-        self._model = model
-
-    def plan_on(self, fitter: Fitter, devices: Sequence[Device]) -> Plan:
-        return self._plan_on_devices(fitter, devices)
-
-    def _measure_drafter(self, fitter: Fitter, draft: ModelFiles) -> DraftCosts:
-        return estimate_drafter(self._model)
 
 
 def _files_to_come(spec: ModelSpec, model: RemoteModel) -> ModelFiles:
