@@ -10,12 +10,26 @@ from playwright.sync_api import expect
 
 from llamaserve.core.attachments import as_prompt_text
 from llamaserve.documents.text import is_encoding
-from tests.support.browser import button, chat, downloaded, last_reply, picker, prompt, reload, send, sent, upload
+from tests.support.browser import (
+    button,
+    chat,
+    chat_record,
+    downloaded,
+    last_reply,
+    open_record,
+    picker,
+    prompt,
+    reload,
+    send,
+    sent,
+    upload,
+)
 from tests.support.pdfs import Page, pdf_of, picture_at, text_at
 from tests.support.projectors import base64_of, empty_png, file_of, noise
 from tests.support.server import wait_until
 
 PICTURE = upload("cat.png", file_of(noise(1)), "image/png")
+BOOK = upload("book.pdf", pdf_of(*["\n".join(["x" * 49] * 10)] * 30))
 HAND_OVER = """(target, [kind, name]) => {
     const files = new DataTransfer();
     files.items.add(new File(["words"], name));
@@ -133,7 +147,7 @@ def choose(page, label, typed=None):
 
 
 def test_a_long_document_says_how_many_pages_fit_and_any_can_be_chosen(page):
-    chips = attach(page, upload("book.pdf", pdf_of(*["\n".join(["x" * 49] * 10)] * 30)), upload("a.txt", b"a"))
+    chips = attach(page, BOOK, upload("a.txt", b"a"))
     expect(chips.first).to_contain_text("more than the context of 4,096. 5 of 30 pages fit.")  # of 3,072 tokens
     expect(chips.last.get_by_role("status")).to_have_text(re.compile(r"^\d+ tokens$"))
     assert choose(page, "Choose pages") == "1-5"
@@ -155,11 +169,68 @@ def test_a_long_document_says_how_many_pages_fit_and_any_can_be_chosen(page):
 def test_the_lines_of_a_long_text_can_be_chosen_even_after_a_reload(page):
     attach(page, upload("app.log", "".join(f"line {number}\n" for number in range(1, 1001)).encode()))
     expect(reload(page).locator("#tray")).to_contain_text(re.compile(r"3\d\d of 1,000 lines fit"))
-    choose(page, "Choose lines", "999-")
-    expect(page.locator("#tray")).to_contain_text("Only lines")
+    choose(page, "Choose lines", "7, 500-")
+    expect(page.locator("#tray")).to_contain_text("Only lines 7, 500-1000 of 1000.")
+    choose(reload(page), "Choose lines", "7, 999-")
+    expect(page.locator("#tray")).to_contain_text("Only lines 7, 999-1000 of 1000.")
     with sent(page) as request:
         chat(page, "")
-    assert parts(request) == ['File: "app.log"\n```\n[Only lines 999-1000 of 1000]\nline 999\nline 1000\n```\n']
+    lines = "[Only lines 7, 999-1000 of 1000]\nline 7\nline 999\nline 1000"
+    assert parts(request) == [f'File: "app.log"\n```\n{lines}\n```\n']
+
+
+def test_an_edit_has_room_beside_the_turns_before_it_and_its_part_keeps_the_note(page):
+    open_record(page, chat_record("Long", ["a" * 1200, "So.", "Next", "Well.", "b" * 1200, "Yes."]))
+    question = page.locator("article.user").nth(1)
+    button(question, "Edit").click()
+    with page.expect_file_chooser() as chooser:
+        button(question, "Attach").click()
+    chooser.value.set_files(BOOK)
+    expect(question).to_contain_text("3 of 30 pages fit.")
+    choose(page, "Choose pages", "4-6")
+    expect(question).to_contain_text("Only pages 4-6 of 30.")
+    assert choose(reload(page), "Choose pages", "4-5") == "4-6"
+    expect(question).to_contain_text("Only pages 4-5 of 30.")
+
+
+def test_an_edit_takes_what_is_dropped_on_it_and_pasted_text(page, context):
+    context.grant_permissions(["clipboard-read", "clipboard-write"])
+    question, reply = (open_record(page, chat_record("Hi", ["Hi", "Ho"])).locator("article").nth(n) for n in (0, 1))
+    page.evaluate("navigator.clipboard.writeText('Pasted')")
+    for turn in (question, reply):
+        button(turn, "Edit").click()
+        page.keyboard.press("ControlOrMeta+v")
+        expect(turn.locator("textarea")).to_have_value(re.compile("Pasted"))
+    question.locator("textarea").evaluate(HAND_OVER, ["drop", "dropped.txt"])
+    expect(question.locator(".name")).to_have_text("dropped.txt")
+    expect(page.locator("#tray li")).to_have_count(0)
+
+
+def test_two_files_that_wait_for_a_dialog_each_get_their_own(page):
+    words = {"a.csv": "Привет", "b.csv": "Пока"}
+    chips = attach(page, *(upload(name, word.encode("cp1251")) for name, word in words.items()))
+    chips.locator(".action").evaluate_all("(buttons) => buttons.forEach((button) => button.click())")
+    for name, word in words.items():
+        dialog = page.get_by_role("dialog", name=name)
+        dialog.get_by_label("Encoding").select_option("Cyrillic (Windows)")
+        expect(dialog.locator("pre")).to_have_text(word)
+        button(dialog, "Use this encoding").click()
+    expect(chips).to_contain_text(["tokens", "tokens"])
+    with sent(page) as request:
+        chat(page, "")
+    assert parts(request) == [f'File: "{name}"\n```\n{word}\n```\n' for name, word in words.items()]
+
+
+def test_the_typed_pages_among_scans_can_be_chosen_for_a_model_that_does_not_see(page):
+    chips = attach(page, upload("mixed.pdf", pdf_of(*[""] * 9, "End")))
+    button(chips, "Choose pages").click()
+    expect(page.locator("#page-picker[open]")).to_contain_text("can't see pictures")
+    page.get_by_label("Pages to send").fill("10")
+    page.keyboard.press("Enter")
+    expect(chips).to_contain_text("Only page 10 of 10.")
+    with sent(page) as request:
+        chat(page, "")
+    assert parts(request) == ['File: "mixed.pdf"\n```\n[Page 10 of 10]\nEnd\n```\n']
 
 
 def test_scanned_pages_are_attached_as_pictures_and_many_are_chosen_first(page):

@@ -110,9 +110,8 @@ export class Composer {
     });
     onFiles("dragleave", () => mark(false));
     onFiles("drop", (event) => {
-      event.preventDefault(); // or the browser leaves the page for the file
       mark(false);
-      this.#app.current.tray.add(event.dataTransfer.files);
+      if (!event.defaultPrevented) this.#app.current.tray.drop(event);
     });
   }
 }

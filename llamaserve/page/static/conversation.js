@@ -21,9 +21,12 @@ export class Conversation {
     this.#app = app;
     this.chat = chat;
     this.draft = new Draft(this.#storedId);
-    this.tray = new Tray(this.draft.message.attachments, app, () => {
-      this.saveDraft();
-      app.composer.noteChange();
+    this.tray = new Tray(this.draft.message, app, {
+      earlier: () => shownMessages(this.chat),
+      onChange: () => {
+        this.saveDraft();
+        app.composer.noteChange();
+      },
     });
     this.turns = new Turns(this, app);
     if (isNew(chat) && this.draft.settings) Object.assign(chat, settingsOf(this.draft.settings));

@@ -5,17 +5,20 @@ import { Tray } from "./tray.js";
 
 /**
  * Returns the `form` and its `tray`, which change `typed` in place.
- * `onSave` may throw, which keeps the form open with the error.
+ * `earlier` returns the messages before it. `onSave` may throw, which keeps the form open with the error.
  */
-export function createEditor(typed, app, { takesFiles, onChange, onSave, onEscape, onCancel }) {
+export function createEditor(typed, app, { takesFiles, earlier, onChange, onSave, onEscape, onCancel }) {
   const form = fromTemplate("editor");
   const [field, problem] = [form.querySelector("textarea"), form.querySelector(".error")];
-  const tray = new Tray(typed.attachments, app, onChange);
+  const tray = new Tray(typed, app, { earlier, onChange });
   form.prepend(tray.node);
   form.attach.hidden = !takesFiles;
   form.attach.onclick = () => tray.choose();
   field.value = typed.content;
-  form.onpaste = (event) => takesFiles && tray.paste(event);
+  if (takesFiles) {
+    form.onpaste = (event) => tray.paste(event);
+    form.ondrop = (event) => tray.drop(event);
+  }
   field.oninput = () => {
     typed.content = field.value;
     problem.textContent = "";

@@ -8,7 +8,7 @@ import { isOnDisk, isWorking } from "./models.js";
 const POLL_MS = 1000;
 const MOST_DOWNLOADS = 3; // each holds one of the six connections that a browser gives a server
 const UNREACHABLE = "The server can't be reached, so this list may be old.";
-const NO_KEY = "This server needs its API key to show its models. Reload the page to enter it.";
+const NO_KEY = "This server needs its API key to show its models. Open Models again to enter it.";
 
 export class Library {
   #app;

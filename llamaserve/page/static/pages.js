@@ -5,6 +5,7 @@ import { newId } from "./chat.js";
 
 const PAGE_MARK = /^\[Page (\d+) of \d+\](?:\n|$)/;
 const BEFORE_PAGE = /\n\n(?=\[Page \d+ of \d+\](?:\n|$))/;
+const PART_NOTE = /^Only (?:page|line)s? ([\d, -]+) of (\d+)\. ?/;
 const LONGEST_TOKEN = 20; // characters, on average over a text. It bounds what is sent to be counted.
 const MOST_SCANS = 100; // the server's usual limit on a request's pictures
 
@@ -13,19 +14,27 @@ export class Pages {
   note;
   unit; // "page" or "line"
   #texts; // by number
+  #wholeLength; // of the document, if this is a part that was chosen from it earlier
   #scans;
   #file;
   #id = newId();
 
-  /** `scans` are the numbers of the pages that are sent as pictures, which are made from `file`. */
+  /**
+   * `scans` are the numbers of the pages that are sent as pictures, which are made from `file`.
+   * If the `note` says that the text is a part, its lines keep the numbers that they have in the whole.
+   */
   constructor({ name, text, note = "", scans = [], file = null }) {
-    Object.assign(this, { name, note, unit: PAGE_MARK.test(text) ? "page" : "line" });
+    const [part, ranges = "1-", wholeLength] = PART_NOTE.exec(note) ?? [];
+    Object.assign(this, { name, note: note.replace(PART_NOTE, ""), unit: PAGE_MARK.test(text) ? "page" : "line" });
     const pages = this.unit === "page" ? text.split(BEFORE_PAGE).map((page) => [+PAGE_MARK.exec(page)[1], page]) : [];
     this.#texts = new Map(pages);
     if (!pages.length || this.#texts.size < pages.length) {
       this.unit = "line"; // also for a text that only looks as if it had pages
-      this.#texts = new Map(text.replace(/\n$/, "").split("\n").map((line, index) => [index + 1, line]));
+      const [lines, numbers] = [text.replace(/\n$/, "").split("\n"), fromRanges(ranges)];
+      if (part) lines.shift(); // it tells the model so
+      this.#texts = new Map(lines.map((line) => [numbers.next().value, line]));
     }
+    this.#wholeLength = part && Number(wholeLength);
     this.#scans = new Set(scans);
     this.#file = file;
   }
@@ -46,18 +55,17 @@ export class Pages {
     return [{ kind: "text", name: this.name, ...(note && { note }), data: this.#text(numbers) }, ...pictures];
   }
 
-  /** Resolves to the tokens that some pages take. Every scan counts as the first one does. */
-  async tokens(numbers, { counter, server }) {
+  /** Resolves to the `tokens` that some pages take, and any `refusal` of their scans, which all count as the first. */
+  async cost(numbers, { counter, server }) {
     const count = async (kind, key, data) => {
       const attachment = { id: `${this.#id} ${key}`, kind, name: this.name };
-      const { tokens = 0, refusal } = await counter.ofAttachment(attachment, { get: data });
-      if (refusal) throw new Error(refusal);
-      return tokens;
+      return { tokens: 0, ...(await counter.ofAttachment(attachment, { get: data })) };
     };
     const scans = numbers.filter((page) => this.#scans.has(page)).length;
     const firstScan = async () => (await readScans(this.#file, server, [...this.#scans].slice(0, 1)))[0];
     const text = await count("text", toRanges(numbers), () => this.#text(numbers));
-    return text + (scans && scans * (await count("picture", "scan", firstScan)));
+    const scan = scans ? await count("picture", "scan", firstScan) : { tokens: 0 };
+    return { tokens: text.tokens + scans * scan.tokens, refusal: scan.refusal };
   }
 
   /** Resolves to how many pages, from the first, take no more than `room` tokens. */
@@ -73,7 +81,7 @@ export class Pages {
     let [least, most] = [0, firstTooMany < 0 ? numbers.length : firstTooMany];
     while (least < most) {
       const middle = Math.ceil((least + most) / 2);
-      if ((await this.tokens(numbers.slice(0, middle), app)) <= room) least = middle;
+      if ((await this.cost(numbers.slice(0, middle), app)).tokens <= room) least = middle;
       else most = middle - 1;
     }
     return least;
@@ -92,11 +100,12 @@ export class Pages {
   }
 
   #isPart(numbers) {
-    return numbers.length < this.#texts.size;
+    return numbers.length < (this.#wholeLength ?? this.#texts.size);
   }
 
   #describe(numbers) {
-    return `${this.unit}${numbers.length > 1 ? "s" : ""} ${toRanges(numbers)} of ${this.numbers.at(-1)}`;
+    const last = this.#wholeLength ?? this.numbers.at(-1);
+    return `${this.unit}${numbers.length > 1 ? "s" : ""} ${toRanges(numbers)} of ${last}`;
   }
 
   /** The model is told that it has a part: by each page's mark, or by a first line. */
@@ -104,6 +113,14 @@ export class Pages {
     const texts = numbers.map((page) => this.#texts.get(page));
     if (this.unit === "page") return texts.join("\n\n");
     return (this.#isPart(numbers) ? [`[Only ${this.#describe(numbers)}]`, ...texts] : texts).join("\n");
+  }
+}
+
+/** Yields the numbers that `toRanges` has written. A range such as "1-" has no end. */
+function* fromRanges(ranges) {
+  for (const range of ranges.split(", ")) {
+    const [first, last = first] = range.split("-");
+    for (let number = Number(first); !last || number <= last; number++) yield number;
   }
 }
 

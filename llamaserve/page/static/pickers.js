@@ -8,6 +8,15 @@ const PAUSE_MS = 300;
 const PREVIEW_LINES = 12;
 const PREVIEW_WIDTH = 200; // characters
 
+let choosing = Promise.resolve();
+
+/** Runs one choice after the other. A dialog opens only once it has its content, and two files must not share it. */
+export function inTurn(choose) {
+  const chosen = choosing.then(choose);
+  choosing = chosen.catch(() => {});
+  return chosen;
+}
+
 /** Says how many of the pages fit, as in "12 of 300 pages fit." */
 export function describeFit(fitting, { numbers, unit }) {
   if (!fitting) return `Not even its first ${unit} fits.`;
@@ -21,7 +30,7 @@ export async function pickPages(pages, room, app) {
   const fitting = await pages.fitting(room, app);
   const showCost = async () => {
     const typed = field.value;
-    const cost = await describeCost(() => pages.tokens(pages.parse(typed), app), room);
+    const cost = await describeCost(() => pages.cost(pages.parse(typed), app), room);
     if (typed === field.value) Object.assign(status, cost);
   };
   const showCostSoon = debounced(showCost, PAUSE_MS);
@@ -61,7 +70,8 @@ export async function pickEncoding(file, server) {
 
 async function describeCost(count, room) {
   try {
-    const tokens = await count();
+    const { tokens, refusal } = await count();
+    if (refusal) throw new Error(refusal);
     const excess = tokens > room ? `, and there is room for ${number(Math.max(room, 0))}` : "";
     return { textContent: `${number(tokens)} tokens${excess}`, className: excess && "warning" };
   } catch (error) {

@@ -3,8 +3,7 @@
 import { isPicture, readDocument, readPicture } from "./attachments.js";
 import { byId, element, fromTemplate, number, showOnly } from "./dom.js";
 import { Pages } from "./pages.js";
-import { describeFit, pickEncoding, pickPages } from "./pickers.js";
-import { shownMessages } from "./versions.js";
+import { describeFit, inTurn, pickEncoding, pickPages } from "./pickers.js";
 
 // These were chosen by hand.
 const FEW_SCANS = 8; // with more, the user is asked which to send
@@ -12,19 +11,23 @@ const REPLY_TOKENS = 2048; // are kept free when pages are fitted, or a quarter 
 
 export class Tray {
   node = element("ul", { className: "attachments", ariaLabel: "Attachments" });
+  #typed;
   #attachments;
   #app;
+  #earlier;
   #onChange;
   #chips = new Map(); // by attachment, or by file until it has been read
   #origins = new WeakMap(); // by attachment, the `pages` of its whole document and all the `attachments` made of them
   #latestPricing = 0;
 
-  /** Changes `attachments` in place. */
-  constructor(attachments, app, onChange) {
-    this.#attachments = attachments;
+  /** Changes the attachments of the message `typed` in place. `earlier` returns the messages before that one. */
+  constructor(typed, app, { earlier, onChange }) {
+    this.#typed = typed;
+    this.#attachments = typed.attachments;
     this.#app = app;
+    this.#earlier = earlier;
     this.#onChange = onChange;
-    for (const attachment of attachments) this.#show(attachment);
+    for (const attachment of typed.attachments) this.#show(attachment);
   }
 
   /** Throws an error that says why the message can't be sent yet, if it can't. */
@@ -55,6 +58,12 @@ export class Tray {
     if (!files.length || (types.includes("text/plain") && types.includes("text/html"))) return;
     event.preventDefault();
     this.add(files);
+  }
+
+  drop(event) {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault(); // or the browser leaves the page for the file
+    this.add(event.dataTransfer.files);
   }
 
   /** Reads them one after the other, so that they keep their order. */
@@ -158,9 +167,9 @@ export class Tray {
     const { attachments = [attachment], pages: whole, numbers } = this.#origins.get(attachment) ?? {};
     const excess = attachment.tokens > context && `${cost(attachment)}, more than the context of ${number(context)}.`;
     if (attachment.kind !== "text") return excess ? [excess, "warning"] : [cost(attachment)];
-    // After a reload, only the stored text is left to choose from.
+    // After a reload, or in an edit, only the stored text is left to choose from.
     const text = whole ? "" : await this.#app.store.attachments.get(attachment.id);
-    const pages = whole ?? new Pages({ name: attachment.name, text: text ?? "" });
+    const pages = whole ?? new Pages({ name: attachment.name, note: attachment.note, text: text ?? "" });
     const action = pages.numbers.length > 1 && [`Choose ${pages.unit}s`, () => this.#choosePages(attachments, pages)];
     const room = await this.#room(attachments);
     const tokens = attachments.reduce((sum, each) => sum + (this.#chips.has(each) && (each.tokens ?? 0)), 0);
@@ -177,11 +186,9 @@ export class Tray {
     const { counter, current, models } = this.#app;
     const context = models.card?.context_length;
     if (!context) return Infinity;
-    const isNext = this === current.tray; // an edit's place in the chat is not known here
-    const before = isNext && !current.chat.trims ? shownMessages(current.chat) : [];
+    const before = current.chat.trims ? [] : this.#earlier();
     const attachments = this.#attachments.filter((other) => !(own.includes(other) || other.tokens > context));
-    const content = isNext ? current.draft.message.content : "";
-    const { tokens } = await counter.ofPrompt(current.chat, before, { content, attachments });
+    const { tokens } = await counter.ofPrompt(current.chat, before, { ...this.#typed, attachments });
     return Math.floor(context - tokens - Math.min(REPLY_TOKENS, context / 4));
   }
 
@@ -193,7 +200,7 @@ export class Tray {
     const button = say(chip, text, level).querySelector(".action");
     Object.assign(button, { textContent: label, hidden: !action });
     button.onclick = async () => {
-      if (!chip.ariaBusy) await this.#work(key, step);
+      if (!chip.ariaBusy) await this.#work(key, () => inTurn(step));
       if (!button.isConnected) this.#focusText();
     };
   }

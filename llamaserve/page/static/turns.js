@@ -4,7 +4,7 @@ import { showNews } from "./banners.js";
 import { createEditor } from "./editor.js";
 import { MessageView } from "./message.js";
 import { isTooLong } from "./reply.js";
-import { childrenOf, parentOf, shownTurns, versionsOf } from "./versions.js";
+import { childrenOf, parentOf, shownMessages, shownTurns, versionsOf } from "./versions.js";
 
 export class Turns {
   #conversation;
@@ -114,6 +114,7 @@ export class Turns {
     const typed = conversation.draft.edits[message.id];
     const editor = createEditor(typed, this.#app, {
       takesFiles: message.role === "user",
+      earlier: () => shownMessages(conversation.chat).filter(({ id }) => id < message.id),
       onChange: () => conversation.saveDraft(),
       onSave: () => {
         if (conversation.busy) throw new Error("Stop the reply before you save the edit.");
