@@ -38,6 +38,7 @@ _SET_HELP = """\
 _REQUEST_FIELDS = (*Sampling.model_fields, "max_tokens", "stop", "seed", "think", "response_format")
 _LOAD_KEYS = "context", "gpu_layers"  # changing one loads the model again
 _OLLAMA_NAMES: Mapping[str, str] = {"num_ctx": "context", "num_gpu": "gpu_layers", "num_predict": "max_tokens"}
+_SWITCHES = {"think", "verbose", "history"}
 _SWITCH_WORDS: Mapping[str, bool] = {"on": True, "true": True, "off": False, "false": False}
 _EFFORTS = "minimal", "low", "medium", "high", "xhigh", "max"
 # Ollama's words, each of which stands for a name and a value.
@@ -136,12 +137,14 @@ class SlashCommands:
             name = _OLLAMA_NAMES.get(name, name)
         elif name in _SHORTHANDS:
             name, text = _SHORTHANDS[name]
-        if name not in _SETTABLE or name in _SHORTHANDS.keys() - {"think", "verbose", "history"}:
+        if name not in _SETTABLE or name in _SHORTHANDS.keys() - _SWITCHES:
             raise InvalidRequest(f"/set knows no {name[:40]!r}.{did_you_mean(name, _SETTABLE)} /help set lists them.")
         if not text:
             raise InvalidRequest(f"/set {name} needs a value. `/set {name} default` unsets it.")
         self._apply_setting(name, text)
-        return print_note(f"Unset {name}." if text == "default" else f"Set {name}.")
+        if text == "default":
+            return print_note(f"Unset {name}.")
+        return print_note(f"Turned {name} {text}." if name in _SWITCHES and text in ("on", "off") else f"Set {name}.")
 
     def _apply_setting(self, name: str, text: str) -> None:
         conversation = self.conversation

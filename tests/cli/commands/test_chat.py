@@ -181,6 +181,12 @@ def test_files_go_with_the_first_message_in_the_encoding_named(run, server, tmp_
     server.wait_for_log(rf"hello: {19 + len(text.encode())} prompt tokens")  # a token a byte, in a frame of 19
 
 
+def test_a_switch_says_which_way_it_was_turned(run):
+    lines = "/set nohistory", "/set nothink", "/set think", "/set quiet", "/set system off"
+    said = "Turned history off.", "Turned think off.", "Turned think on.", "Turned verbose off.", "Set system."
+    assert "\n".join(said) in run("chat", stdin="\n".join(lines)).stderr
+
+
 def test_a_file_attached_in_a_chat_is_saved_with_it(run, tmp_path):
     (tmp_path / "my list.txt").write_bytes("é".encode("cp850"))
     lines = f'/file "{tmp_path / "my list.txt"}" --encoding cp850', "One", "Two", f"/save {tmp_path / 'chat.json'}"
