@@ -36,11 +36,19 @@ def references() -> dict[str, str]:
 def _commands() -> Iterator[str]:
     yield "`llamaserve` and `python -m llamaserve` are the same program. Each command takes `--help`."
     for name, command in _command_table().items():
-        arguments = [param.metavar for param in command.params if param.param_type_name == "argument"]
         yield f"## {name}"
         yield inspect.cleandoc(command.help)
-        yield f"```sh\n{' '.join(['llamaserve', name, *arguments])} [OPTIONS]\n```"
-        yield _table(["Argument", "Meaning"], ([f"`{_usage(param)}`", param.help or ""] for param in command.params))
+        yield f"```sh\n{_synopsis(name, command)}\n```"
+        if rows := [[f"`{_usage(param)}`", param.help or ""] for param in command.params]:
+            yield _table(["Argument", "Meaning"], rows)
+
+
+def _synopsis(name: str, command: Any) -> str:
+    """Returns how the command is written. The options go first, since whatever follows `--` is an argument."""
+    arguments = [param.metavar for param in command.params if param.param_type_name == "argument"]
+    options = ["[OPTIONS]"] if len(arguments) < len(command.params) else []
+    needs_subcommand = hasattr(command, "commands") and not command.invoke_without_command
+    return " ".join(["llamaserve", name, *options, *arguments, *(["COMMAND"] if needs_subcommand else [])])
 
 
 def _usage(param: Any) -> str:

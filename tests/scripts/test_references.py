@@ -15,6 +15,13 @@ def test_the_references_are_current():
     assert not stale, "run `make docs`"
 
 
+def test_a_command_is_given_as_it_must_be_typed():
+    commands = references()["commands.md"]
+    assert "llamaserve launch [OPTIONS] AGENT [-- ARGS]\n" in commands
+    assert "llamaserve service COMMAND\n" in commands and "llamaserve service stop\n```\n\n## " in commands
+    assert r"`--log-level debug\|info\|warning`" in commands
+
+
 def test_the_schema_and_the_reader_take_the_shipped_catalog_and_the_manuals():
     manual = re.findall(r"```yaml\n(.*?)```", (FOLDER.parent / "models.md").read_text(encoding="utf-8"), re.DOTALL)
     assert manual

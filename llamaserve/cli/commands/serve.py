@@ -26,10 +26,12 @@ def serve(
         list[str] | None, typer.Option(metavar="NAME", help="Answer to this Host name too. Repeatable.")
     ] = None,
     unknown_model: Annotated[
-        Literal["error", "default"] | None, typer.Option(help="What an unknown model name gets; error by default.")
+        Literal["error", "default"] | None,
+        typer.Option(metavar="error|default", help="What an unknown model name gets; error by default."),
     ] = None,
     log_level: Annotated[
-        Literal["debug", "info", "warning"] | None, typer.Option(help="How much is logged; info by default.")
+        Literal["debug", "info", "warning"] | None,
+        typer.Option(metavar="debug|info|warning", help="How much is logged; info by default."),
     ] = None,
     context: options.ContextOption = None,
     gpu_layers: options.GpuLayersOption = None,
