@@ -33,6 +33,10 @@ _ENTRY_CHARACTERS = 1000  # what an entry counts for beside its text
 _Outcome = Document | tuple[str, ...] | InvalidRequest
 
 
+class IsPicture(InvalidRequest):
+    code = "is_picture"  # on which the chat page attaches it as one
+
+
 class DocumentReader:
     def __init__(self, run_limited: Callable[[Callable[[], _Outcome]], Awaitable[_Outcome]]) -> None:
         """`run_limited` runs work that starts a child, as `ChildLimiter.run` does."""
@@ -44,7 +48,7 @@ class DocumentReader:
         """Returns what the file says. `encoding` is that of a text file which is not Unicode."""
         kind = await asyncio.to_thread(kind_of, data)
         if kind == "picture":
-            raise InvalidRequest("is a picture, not a document. Attach it as a picture.")
+            raise IsPicture("is a picture, not a document. Attach it as a picture.")
         if kind == "text":
             return await asyncio.to_thread(read_text, data, encoding)
         document: Document = await self._parse_once(f"parse_{kind}", data)

@@ -4,6 +4,7 @@ import json
 import re
 
 import httpx
+import pillow_heif
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
@@ -95,6 +96,16 @@ def test_a_picture_needs_a_model_that_sees(page):
     assert parts(request) == ["image_url", "What is it?"]
     expect(reply.locator(".facts")).to_contain_text("tokens of context")
     expect(reload(page).locator("article img")).to_have_js_property("naturalWidth", 96)
+
+
+def test_an_iphones_photo_is_a_picture_whatever_its_name(page):
+    photo = io.BytesIO()
+    pillow_heif.from_pillow(noise(1)).save(photo)
+    picker(page).select_option("seer")
+    attach(page, upload("IMG_1.HEIC", photo.getvalue()), upload("download", photo.getvalue()))
+    with sent(page) as request:
+        chat(page, "Look")
+    assert parts(request) == ["image_url", "image_url", "Look"]
 
 
 def test_a_file_that_cannot_be_used_says_why(page, tmp_path):

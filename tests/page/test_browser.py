@@ -195,6 +195,11 @@ def test_a_cancelled_key_prompt_comes_back_only_when_the_user_acts(context, tmp_
         expect(page.locator("#library-outage")).to_contain_text("needs its API key")
         page.clock.run_for(10_000)
         button(page, "Close").click()
+        with page.expect_file_chooser() as chooser:
+            button(page, "Attach files").click()
+        chooser.value.set_files(upload("note.txt", b"milk"))
+        button(key, "Cancel").click()
+        button(page, "Remove note.txt").click()
         send(page, "Hi")
         button(key, "Cancel").click()
         expect(last_reply(page)).to_contain_text("failed")

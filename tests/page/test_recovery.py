@@ -58,6 +58,8 @@ def test_a_message_that_is_too_long_by_itself_gets_only_ways_on_that_can_work(pa
     wait_until(lambda: "fitsAlone" in str(stored_chats(page)))
     reload(page)
     expect(remedies).to_have_text(["Edit my message", "Delete my message"])
+    expect(page.locator("#context")).to_be_visible()
+    expect(button(page, "Leave out the oldest turns")).to_be_hidden()
 
     picker(page).select_option("hello")
     button(page, "Try again").click()

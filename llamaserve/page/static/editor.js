@@ -29,6 +29,7 @@ export function createEditor(typed, app, { takesFiles, earlier, onChange, onSave
   form.onkeydown = (event) => {
     if (event.key !== "Escape" || event.isComposing) return;
     event.stopPropagation();
+    problem.textContent = "";
     if (!event.repeat) onEscape();
   };
   form.onsubmit = (event) => {

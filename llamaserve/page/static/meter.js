@@ -1,6 +1,7 @@
 // Shows how full the context would be if the draft were sent.
 
 import { byId, debounced, number } from "./dom.js";
+import { isTooLong } from "./reply.js";
 import { shownMessages } from "./versions.js";
 
 const PAUSE_MS = 400;
@@ -26,13 +27,18 @@ export class ContextMeter {
     const { current, counter, models } = this.#app;
     const [{ chat, draft }, turn] = [current, ++this.#latest];
     const messages = shownMessages(chat);
-    if (!messages.length && !draft.message.content && !draft.message.attachments.length) return this.hide();
+    const isBlank = !draft.message.content && !draft.message.attachments.length;
+    if (isBlank && !messages.length) return this.hide();
     if (current.busy) return;
     await models.refreshIfOld(); // or counting could load a model that has just given way to another
     const prompt = await counter.ofPrompt(chat, messages, draft.message);
     const context = models.card?.context_length;
     const alone = prompt.tokens >= context && (await counter.ofPrompt(chat, [], draft.message));
-    if (turn === this.#latest) draw(prompt, context, chat, alone.tokens < context);
+    if (turn !== this.#latest) return;
+    draw(prompt, context, chat, alone.tokens < context);
+    // Until there is a next message, the buttons under a reply that had no room are the ways on.
+    const outcome = messages.at(-1)?.outcome ?? {};
+    if (isBlank && isTooLong(outcome) && outcome.model === chat.model) byId("overflow").hidden = true;
   }
 }
 

@@ -68,6 +68,7 @@ export class Tray {
 
   /** Reads them one after the other, so that they keep their order. */
   async add(files) {
+    this.#app.server.allowAsking();
     const waiting = Array.from(files, (file) => [file, Object.assign(namedChip(file.name), { ariaBusy: true })]);
     for (const [file, chip] of waiting) this.#show(file, say(chip, "reading…"));
     for (const [file] of waiting) await this.#work(file, () => this.#read(file));
@@ -114,16 +115,20 @@ export class Tray {
 
   async #read(file) {
     const { server } = this.#app;
-    if (isPicture(file)) {
-      return this.#replace([file], [{ kind: "picture", name: file.name, data: await readPicture(file, server) }]);
-    }
+    if (isPicture(file)) return this.#usePicture(file);
     try {
       await this.#useDocument(file, await readDocument(file, server));
     } catch (error) {
+      if (error.code === "is_picture") return this.#usePicture(file);
       if (error.code !== "wrong_encoding") throw error;
       const choose = async () => this.#useDocument(file, await pickEncoding(file, server));
       this.#tell(file, "It is text in an older encoding than Unicode.", "error", ["Choose its encoding", choose]);
     }
+  }
+
+  async #usePicture(file) {
+    const data = await readPicture(file, this.#app.server);
+    await this.#replace([file], [{ kind: "picture", name: file.name, data }]);
   }
 
   async #useDocument(file, read) {
