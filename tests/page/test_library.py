@@ -193,7 +193,7 @@ def test_a_cancelled_repo_keeps_a_row_until_it_is_deleted_or_resumed(page, hub, 
     if action == "Resume":
         expect(dropped.locator(".state")).to_have_text("on disk")
         assert hub.downloads == [("m-Q4_0.gguf", 0), ("m-Q4_0.gguf", 10 * 2**20)]
-        button(dropped, "Delete").click()
+        button(row(page, "owner/dropped"), "Delete").click()
     expect(dropped).to_have_count(0)
     assert not blobs.exists()
 

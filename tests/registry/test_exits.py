@@ -5,7 +5,14 @@ import os
 import openai
 import pytest
 
-from llamaserve.core.errors import EngineBroken, ModelUnavailable, RanOutOfMemory, TimedOut, WorkerDied
+from llamaserve.core.errors import (
+    EngineBroken,
+    IllegalInstruction,
+    ModelUnavailable,
+    RanOutOfMemory,
+    TimedOut,
+    WorkerDied,
+)
 from llamaserve.core.files import ModelFiles
 from llamaserve.registry.child import run_in_child
 from llamaserve.registry.exits import explain_exit
@@ -30,8 +37,8 @@ def engine(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("status", "log", "kind", "words"),
     [
-        (0xC000001D, "", EngineBroken, "illegal instruction"),
-        (1, "OSError: [WinError -1073741795] Windows Error 0xc000001d", EngineBroken, "illegal instruction"),
+        (0xC000001D, "", IllegalInstruction, "illegal instruction"),
+        (1, "OSError: [WinError -1073741795] Windows Error 0xc000001d", IllegalInstruction, "illegal instruction"),
         (0xC0000135, "", EngineBroken, "library that the engine needs is missing"),
         (1, "The engine does not load: Library not loaded: @rpath/libggml.dylib", EngineBroken, "missing: Library not"),
         (1, "The engine does not load: undefined symbol: ggml_x", EngineBroken, "does not load: undefined symbol"),

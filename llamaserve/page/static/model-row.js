@@ -25,6 +25,7 @@ export class ModelRow {
   #details = null;
   #described = null; // the model's state when #details were last asked for
   #isInView = false;
+  #wasPulled = false; // then it is described even if other rows have pushed it out of view, since Delete needs that
   #pull = null;
   #isShared = false; // the server has refused to delete it, since other entries use its files
 
@@ -65,6 +66,7 @@ export class ModelRow {
 
   async pull(source = this.#source) {
     this.#hooks.checkRoom();
+    this.#wasPulled = true;
     const pull = (this.#pull = { aborter: new AbortController(), state: "downloading" });
     this.#draw();
     try {
@@ -147,7 +149,8 @@ export class ModelRow {
   async #describe() {
     const { id, state, created, context_length: context } = this.#card;
     const described = JSON.stringify([state, created, context]);
-    if (!id || !this.#isInView || described === this.#described || (this.#details && isWorking(this.#card))) return;
+    const isWanted = this.#isInView || this.#wasPulled;
+    if (!id || !isWanted || described === this.#described || (this.#details && isWorking(this.#card))) return;
     this.#described = described;
     const details = await inLane(() => this.#server.get(`page/model?name=${encodeURIComponent(id)}`)).catch(asDetails);
     if (described !== this.#described) return;

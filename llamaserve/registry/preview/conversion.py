@@ -15,11 +15,27 @@ def estimate_conversion(ref: RepoRef, config: LlamaConfig | BertConfig, download
         hf=str(ref),
         quant=quant,
         parameters=parameters,
-        shape=Shape.from_config(config),
+        shape=_shape_of(config),
         weights=round(parameters * _PARAMETER_BYTES[quant]),
         projector=round(vision_parameters * _PARAMETER_BYTES["F16"]),
         safetensors=download_bytes,
     )
+
+
+def _shape_of(config: LlamaConfig | BertConfig) -> Shape:
+    shape = Shape(
+        architecture="bert" if isinstance(config, BertConfig) else config.architecture,
+        block_count=config.num_hidden_layers,
+        context_length=config.context,
+        embedding_length=config.hidden_size,
+        vocab_size=config.vocab_size,
+        feed_forward_length=config.intermediate_size,
+        head_count=config.num_attention_heads,
+    )
+    if isinstance(config, BertConfig):
+        return shape.model_copy(update={"kind": "rerank" if config.reranks else "embedding", "is_encoder": True})
+    own = {"head_count_kv": config.kv_heads, "key_length": config.head_size, "is_tied": config.tie_word_embeddings}
+    return shape.model_copy(update=own)
 
 
 def _count_parameters(config: LlamaConfig | BertConfig) -> int:

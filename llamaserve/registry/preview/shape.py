@@ -7,7 +7,6 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from llamaserve.core.model.info import ModelKind
-from llamaserve.registry.convert.config import BertConfig, LlamaConfig
 from llamaserve.registry.gguf_file import RANK_POOLING, TOKEN_COUNT
 
 Size = Annotated[int, Field(ge=0, lt=2**31)]
@@ -75,23 +74,6 @@ class Shape(BaseModel):
             return cls.model_validate(keys | ours)
         except ValidationError:
             return None
-
-    @classmethod
-    def from_config(cls, config: LlamaConfig | BertConfig) -> Self:
-        """Returns the shape that a repo of safetensors will have once it is converted."""
-        shape = cls(
-            architecture="bert" if isinstance(config, BertConfig) else config.architecture,
-            block_count=config.num_hidden_layers,
-            context_length=config.context,
-            embedding_length=config.hidden_size,
-            vocab_size=config.vocab_size,
-            feed_forward_length=config.intermediate_size,
-            head_count=config.num_attention_heads,
-        )
-        if isinstance(config, BertConfig):
-            return shape.model_copy(update={"kind": "rerank" if config.reranks else "embedding", "is_encoder": True})
-        own = {"head_count_kv": config.kv_heads, "key_length": config.head_size, "is_tied": config.tie_word_embeddings}
-        return shape.model_copy(update=own)
 
     @classmethod
     def typical(cls, parameters: int, context: int, kind: ModelKind) -> Self:

@@ -266,11 +266,11 @@ def test_a_bad_value_is_a_400_that_names_it(post, fields, param):
     assert (response.status_code, response.json()["error"]["param"]) == (400, param)
 
 
-@pytest.mark.parametrize("kind", ["video_url", "input_audio", "file"])
+@pytest.mark.parametrize("kind", ["video_url", "input_audio"])
 def test_media_is_refused(post, kind):
     response = post(messages=[{"role": "user", "content": [{"type": "text", "text": "See"}, {"type": kind, kind: {}}]}])
     assert response.status_code == 400
-    assert response.json()["error"]["message"].startswith("`messages[0].content[1]`: This server reads text and")
+    assert response.json()["error"]["message"].startswith("`messages[0].content[1]`: This server reads text, ")
 
 
 def test_half_a_character_and_nul_get_an_answer(http):
