@@ -31,6 +31,11 @@ def print_model_text(text: str) -> None:
     print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
 
 
+def print_line(message: str) -> None:
+    """Prints a result on standard output, with control codes escaped."""
+    console.print(printable(message))
+
+
 def print_error(message: str) -> None:
     error_console.print(Text.assemble(("error: ", "bold red"), printable(message)))
 

@@ -7,9 +7,8 @@ from typing import Annotated
 
 import typer
 
-from llamaserve.cli.options import settings_from
-from llamaserve.cli.terminal import console
-from llamaserve.core.text import printable
+from llamaserve.cli.options import JsonOption, settings_from
+from llamaserve.cli.terminal import console, print_line
 from llamaserve.core.units import format_size
 
 engine = typer.Typer(rich_markup_mode=None)
@@ -21,9 +20,7 @@ _KINDS = (
 
 
 @engine.callback(invoke_without_command=True)
-def show_engine(
-    context: typer.Context, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
-) -> None:
+def show_engine(context: typer.Context, as_json: JsonOption = False) -> None:
     """Show the installed engine and the devices that it sees, or install another."""
     if context.invoked_subcommand:
         return
@@ -35,21 +32,21 @@ def show_engine(
     else:
         origin = {"prebuilt": "prebuilt", "source": "compiled here", "unknown": "installed with pip"}[status.origin]
         if status.version:
-            _print_line(f"llama-cpp-python {status.version} for {status.backend}, {origin}, in {status.folder}")
+            print_line(f"llama-cpp-python {status.version} for {status.backend}, {origin}, in {status.folder}")
         if not status.error:
             features = [*status.features, "RPC"] if status.rpc else status.features
-            _print_line(f"Built with: {' '.join(features) or 'plain C'}")
+            print_line(f"Built with: {' '.join(features) or 'plain C'}")
             for device in status.devices:
                 memory = f"{format_size(device.free)} free of {format_size(device.total)}"
-                _print_line(f"GPU: {device.name}, {device.description}, {memory}")
+                print_line(f"GPU: {device.name}, {device.description}, {memory}")
             if not status.devices:
-                _print_line("It sees no GPU, so models run on the CPU.")
+                print_line("It sees no GPU, so models run on the CPU.")
             for timing in status.timings:
-                _print_line(f"Timed with a generated model, {timing}")
-            _print_line(status.no_kernels or "On the CPU, llamaserve's own attention and matrix kernels are in use.")
+                print_line(f"Timed with a generated model, {timing}")
+            print_line(status.no_kernels or "On the CPU, llamaserve's own attention and matrix kernels are in use.")
         advice = status.error or status.better
         if advice:
-            _print_line(advice)
+            print_line(advice)
     raise typer.Exit(1 if status.error else 0)
 
 
@@ -63,11 +60,7 @@ def install(
     from llamaserve.install.kernels import install_kernels
 
     if choice is EngineChoice.kernels:
-        raise typer.Exit(0 if install_kernels(_print_line) else 1)
-    Installer(settings_from().cache_dir, _print_line).install(choice.value)
+        raise typer.Exit(0 if install_kernels(print_line) else 1)
+    Installer(settings_from().cache_dir, print_line).install(choice.value)
     if not find_library():
-        install_kernels(_print_line)
-
-
-def _print_line(message: str) -> None:
-    console.print(printable(message))
+        install_kernels(print_line)

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from llamaserve.cli.terminal import console, print_note
-from llamaserve.core.text import printable
+from llamaserve.cli.terminal import print_line, print_note
 
 if TYPE_CHECKING:
     from llamaserve.cli.service.control import LoginService
@@ -57,7 +56,7 @@ def logs(
     if not path.exists():
         print_note(f"The service has written no log yet. It will be {path}")
     for line in read_log(path, lines, follow=follow):
-        _print_line(line)
+        print_line(line)
 
 
 @service.command()
@@ -78,8 +77,4 @@ def run(folder: Path) -> None:
 def _service() -> "LoginService":
     from llamaserve.cli.service.control import LoginService
 
-    return LoginService(_print_line)
-
-
-def _print_line(message: str) -> None:
-    console.print(printable(message))
+    return LoginService(print_line)
